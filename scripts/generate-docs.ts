@@ -1,12 +1,11 @@
 import { writeFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
-import { DOCTOR_CODES } from '../src/cli/doctor/codes.ts';
-import { LINT_CODES } from '../src/cli/lint/codes.ts';
-import { ADMISSION_CODES } from '../src/core/admission/codes.ts';
-import { ANNOTATIONS, DEFAULT_VARIABLES, keyOf, namesInScope, type Scope } from '../src/core/annotations/table.ts';
-import type { CodeInfo } from '../src/core/finding.ts';
-import { HETZNER_PREFIX } from '../src/core/names.ts';
-import { CLUSTER_CODES } from '../src/core/ownership/codes.ts';
+import { ANNOTATIONS, DEFAULT_VARIABLES, type Group, keyOf, namesInGroup } from '../src/core/annotations/table.ts';
+import { ADMISSION_CODES, CLUSTER_CODES } from '../src/core/api/codes.ts';
+import type { CodeInfo } from '../src/core/api/findings.ts';
+import { HETZNER_PREFIX } from '../src/core/api/names.ts';
+import { DOCTOR_CODES } from '../src/doctor/codes.ts';
+import { LINT_CODES } from '../src/lint/codes.ts';
 
 export const REFERENCE_PAGE = new URL('../docs/annotations.md', import.meta.url);
 export const FINDINGS_PAGE = new URL('../docs/findings.md', import.meta.url);
@@ -27,7 +26,7 @@ Quote every value. The accepted spellings are HCCM's:
 | List | \`a,b\` | \`a, b\` |
 | Choice | Any letter case | \`Managed\`, which works only in lower case |`;
 
-const SECTIONS: Record<Scope, readonly [title: string, note: string]> = {
+const SECTIONS: Record<Group, readonly [title: string, note: string]> = {
   balancer: ['The balancer and its targets', "On a shared balancer these are the holder's."],
   sharing: ['Sharing', 'Written on the Service that holds the balancer.'],
   status: ['Status', 'These change only what the Service publishes in `status.loadBalancer.ingress`.'],
@@ -82,8 +81,8 @@ function table(head: readonly string[], rows: readonly (readonly string[])[]): s
   return [head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 }
 
-function keysIn(scope: Scope): string {
-  const rows = namesInScope(scope).map((name) => {
+function keysIn(group: Group): string {
+  const rows = namesInGroup(group).map((name) => {
     const { type, doc, default: fallback = '' } = ANNOTATIONS[name];
     const expects = type.expects.replace(/"(.+?)"/g, '`$1`');
     return [`\`${keyOf(name).replace(HETZNER_PREFIX, '')}\``, expects, fallback, doc];
@@ -95,7 +94,7 @@ export function referencePage(): string {
   const variables = DEFAULT_VARIABLES.map(({ variable, name }) => [`\`${variable}\``, `\`${name}\``]);
   return `${[
     INTRODUCTION,
-    ...Object.entries(SECTIONS).flatMap(([scope, [title, note]]) => [`## ${title}`, note, keysIn(scope as Scope)]),
+    ...Object.entries(SECTIONS).flatMap(([group, [title, note]]) => [`## ${title}`, note, keysIn(group as Group)]),
     DEFAULTS,
     table(['Variable', 'Fills'], variables),
     '## Rules',

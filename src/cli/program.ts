@@ -1,13 +1,13 @@
 import { Command, CommanderError } from 'commander';
-import { PRODUCT } from '../core/names.ts';
+import { PRODUCT } from '../core/api/names.ts';
 import { printable } from '../core/text.ts';
-import { registerControlPlane } from './control-plane/register.ts';
-import { registerDoctor } from './doctor/register.ts';
-import { registerLint } from './lint/register.ts';
-import { registerPlan } from './plan/register.ts';
-import { registerRelease } from './release/register.ts';
-import { registerServe } from './serve/register.ts';
-import { UsageError } from './usage-error.ts';
+import { UsageError } from '../runtime/usage-error.ts';
+import { registerControlPlane } from './commands/control-plane.ts';
+import { registerDoctor } from './commands/doctor.ts';
+import { registerLint } from './commands/lint.ts';
+import { registerPlan } from './commands/plan.ts';
+import { registerRelease } from './commands/release.ts';
+import { registerServe } from './commands/serve.ts';
 
 const EXIT_USAGE = 2;
 

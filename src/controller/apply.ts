@@ -1,46 +1,46 @@
 import type { Logger } from 'pino';
-import { describeStep } from '../core/balancer/describe.ts';
-import type { Plan } from '../core/balancer/plan.ts';
+import type { Balancer } from '../core/api/hetzner.ts';
+import type { Service } from '../core/api/service.ts';
+import { isPrivateTarget } from '../core/api/targets.ts';
+import type { Plan } from '../core/plan/plan.ts';
 import {
   type BalancerStep,
   type CertificateStep,
+  describeStep,
   isCertificateStep,
   isKubernetesStep,
   type Step,
-} from '../core/balancer/steps.ts';
-import { isPrivateTarget } from '../core/balancer/target.ts';
-import type { Balancer } from '../core/cloud.ts';
-import type { Service } from '../core/service.ts';
+} from '../core/plan/steps.ts';
 import { HetznerError } from '../hetzner/errors.ts';
-import type { Inventory } from '../hetzner/inventory.ts';
 import type { CloudWriter } from '../hetzner/writer.ts';
-import { Cover } from './cover.ts';
+import type { CloudCache } from '../state/cloud-cache.ts';
 import type { KubeWriter } from './kube-writer.ts';
-import type { Setbacks } from './setbacks.ts';
+import type { RetryState } from './retries.ts';
+import { TargetDrain } from './target-drain.ts';
 
 export interface Writers {
   readonly cloud: CloudWriter;
   readonly kube: KubeWriter;
-  readonly inventory: Inventory;
+  readonly cloudCache: CloudCache;
   readonly signal: AbortSignal;
 }
 
 type StepOf<Kind extends Step['kind']> = Extract<Step, { kind: Kind }>;
 
 /** Carries out one plan. A refusal is noted for the next plan and ends this one; any other failure is thrown. */
-export class Application {
+export class StepApplier {
   /** The steps that succeeded. */
   readonly applied: Step[] = [];
   readonly #writers: Writers;
-  readonly #setbacks: Setbacks;
+  readonly #retries: RetryState;
   readonly #log: Logger;
   #balancer: Balancer | undefined;
-  #cover: Cover | undefined;
+  #drain: TargetDrain | undefined;
   #detached: StepOf<'detach-network'> | undefined;
 
-  constructor(writers: Writers, setbacks: Setbacks, log: Logger) {
+  constructor(writers: Writers, retries: RetryState, log: Logger) {
     this.#writers = writers;
-    this.#setbacks = setbacks;
+    this.#retries = retries;
     this.#log = log;
   }
 
@@ -57,12 +57,12 @@ export class Application {
         this.#log.info({ balancer: this.#balancer?.id }, `Done: ${describeStep(step)}`);
       } catch (error) {
         if (!(error instanceof HetznerError)) throw error;
-        const isRefusal = this.#isRefusal(step, error);
+        const isRejection = this.#isRejection(step, error);
         // Whatever its cause, a failure that cost traffic must not be repeated at the pace of an ordinary retry.
         const interrupted =
           step.kind === 'convert-target' || (step.kind === 'attach-network' && this.#detached !== undefined);
-        if (isRefusal || interrupted) this.#setbacks.refuse(step, error.message, interrupted);
-        if (!isRefusal) throw error;
+        if (isRejection || interrupted) this.#retries.reject(step, error.message, interrupted);
+        if (!isRejection) throw error;
         this.#log.warn(
           { code: error.code, correlationId: error.correlationId },
           `Refused: ${describeStep(step)}. ${error.message}`,
@@ -75,8 +75,8 @@ export class Application {
   }
 
   /** A server error that comes back for one target may be that target's fault, and must not hold up the others. */
-  #isRefusal(step: Step, { kind, status }: HetznerError): boolean {
-    return kind === 'refused' || (step.kind === 'add-target' && status >= 500 && this.#setbacks.isFailing);
+  #isRejection(step: Step, { kind, status }: HetznerError): boolean {
+    return kind === 'refused' || (step.kind === 'add-target' && status >= 500 && this.#retries.isFailing);
   }
 
   async #perform(service: Service, step: Step): Promise<void> {
@@ -91,10 +91,10 @@ export class Application {
     const { cloud } = this.#writers;
     switch (step.kind) {
       case 'create-certificate':
-        this.#setbacks.noteCertificateAttempt();
+        this.#retries.noteCertificateAttempt();
         return cloud.createManagedCertificate(step.certificate);
       case 'retry-certificate':
-        this.#setbacks.noteCertificateAttempt();
+        this.#retries.noteCertificateAttempt();
         return cloud.retryCertificate(step.id);
       case 'update-certificate':
         return cloud.updateCertificate(step.id, step.after);
@@ -139,11 +139,11 @@ export class Application {
       case 'delete-listener':
         return cloud.act(id, 'delete_service', { listen_port: step.listener.listen_port });
       case 'add-target':
-        this.#coverOf(balancer).touch(step.target);
+        this.#drainOf(balancer).touch(step.target);
         return cloud.act(id, 'add_target', step.target);
       case 'remove-target':
-        await this.#coverOf(balancer).awaitFor(step.target);
-        this.#coverOf(balancer).touch(step.target);
+        await this.#drainOf(balancer).awaitFor(step.target);
+        this.#drainOf(balancer).touch(step.target);
         return cloud.act(id, 'remove_target', step.target);
       case 'convert-target':
         return this.#convert(balancer, step);
@@ -163,13 +163,13 @@ export class Application {
 
   async #convert(balancer: Balancer, { before, after }: StepOf<'convert-target'>): Promise<void> {
     const { cloud } = this.#writers;
-    const cover = this.#coverOf(balancer);
-    const failing = await cover.awaitFor(before);
+    const drain = this.#drainOf(balancer);
+    const failing = await drain.awaitFor(before);
     if (failing.some((target) => isPrivateTarget(target) === isPrivateTarget(after))) {
       const message = 'the converted targets fail their health checks, so the last healthy one is left as it is';
       throw new HetznerError(message, { code: 'targets_unhealthy', kind: 'refused' });
     }
-    cover.touch(before);
+    drain.touch(before);
     await cloud.act(balancer.id, 'remove_target', before);
     try {
       await cloud.act(balancer.id, 'add_target', after);
@@ -186,9 +186,9 @@ export class Application {
     );
   }
 
-  #coverOf(balancer: Balancer): Cover {
-    this.#cover ??= new Cover(balancer, () => this.#reread(balancer), this.#writers.signal);
-    return this.#cover;
+  #drainOf(balancer: Balancer): TargetDrain {
+    this.#drain ??= new TargetDrain(balancer, () => this.#reread(balancer), this.#writers.signal);
+    return this.#drain;
   }
 
   /** The reply to a creation may come before the addresses do. */
@@ -200,7 +200,7 @@ export class Application {
   }
 
   async #reread({ id }: Balancer): Promise<Balancer | undefined> {
-    const { inventory, signal } = this.#writers;
-    return (await inventory.balancers.readAfter(performance.now(), signal)).find((balancer) => balancer.id === id);
+    const { cloudCache, signal } = this.#writers;
+    return (await cloudCache.balancers.readAfter(performance.now(), signal)).find((balancer) => balancer.id === id);
   }
 }

@@ -1,39 +1,39 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { keyOf } from '../core/annotations/table.ts';
-import { FINALIZER } from '../core/names.ts';
-import type { ClusterNode } from '../core/node.ts';
-import type { Policy } from '../core/policy.ts';
-import { hasFinalizer, readyCondition, type Service, serviceKey } from '../core/service.ts';
-import { BUDGET_SHARES } from '../hetzner/budget.ts';
-import type { CloudClient } from '../hetzner/cloud.ts';
-import type { Inventory } from '../hetzner/inventory.ts';
+import { FINALIZER } from '../core/api/names.ts';
+import type { ClusterNode } from '../core/api/node.ts';
+import type { Policy } from '../core/api/policy.ts';
+import { hasFinalizer, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
+import type { CloudClient } from '../hetzner/client.ts';
+import { BUDGET_SHARES } from '../hetzner/rate-limit.ts';
 import type { KubeClient } from '../kube/client.ts';
-import type { Term } from '../kube/lease.ts';
+import { EventRecorder } from '../kube/events.ts';
+import type { Leadership } from '../kube/leader-election.ts';
 import { pause } from '../kube/pause.ts';
-import { Announcer } from './announcer.ts';
-import { Backfill } from './backfill.ts';
-import type { ClusterView } from './cluster-view.ts';
-import type { DamperTimings } from './damper.ts';
-import { Endpoints } from './endpoints.ts';
-import { Events } from './events.ts';
+import { WorkQueue } from '../runtime/work-queue.ts';
+import type { CloudCache } from '../state/cloud-cache.ts';
+import type { ClusterCache } from '../state/cluster-cache.ts';
+import type { DebounceTimings } from './endpoint-debouncer.ts';
+import { EndpointWatcher } from './endpoints.ts';
 import { KubeWriter } from './kube-writer.ts';
-import { Observer } from './observer.ts';
-import type { PassContext } from './pass.ts';
-import { WorkQueue } from './queue.ts';
-import { needsPass, Reconciler, type ReconcilerOptions } from './reconciler.ts';
-import { Setbacks } from './setbacks.ts';
+import { ProviderIdReconciler } from './provider-ids.ts';
+import type { ReconcileContext } from './reconcile.ts';
+import { needsReconcile, Reconciler, type ReconcilerOptions } from './reconciler.ts';
+import { CacheRefresher } from './refresh.ts';
+import { RetryState } from './retries.ts';
+import { StatusWriter } from './status.ts';
 
 export interface ControllerOptions extends ReconcilerOptions {
   readonly client: KubeClient;
-  readonly view: ClusterView;
+  readonly clusterCache: ClusterCache;
   readonly cloud: CloudClient;
-  readonly inventory: Inventory;
+  readonly cloudCache: CloudCache;
   readonly policy: Policy;
   readonly resyncMs: number;
-  readonly term: Term;
+  readonly leadership: Leadership;
   readonly log: Logger;
-  readonly damping?: DamperTimings;
+  readonly debounce?: DebounceTimings;
 }
 
 /** Nodes tend to change in groups. */
@@ -43,78 +43,86 @@ const NODES = 'nodes';
 /** The leader's work for one term: turns watches and the resync into passes. */
 export class Controller {
   readonly #options: ControllerOptions;
-  readonly #context: PassContext;
+  readonly #context: ReconcileContext;
   readonly #reconciler: Reconciler;
   readonly #nodes: WorkQueue;
-  readonly #events: Events;
-  readonly #backfill: Backfill;
-  readonly #endpoints: Endpoints;
-  readonly #backfillSetbacks = new Setbacks();
+  readonly #events: EventRecorder;
+  readonly #providerIds: ProviderIdReconciler;
+  readonly #endpoints: EndpointWatcher;
+  readonly #providerIdRetries = new RetryState();
 
   constructor(options: ControllerOptions) {
     this.#options = options;
-    const { view, inventory, policy, term, log } = options;
-    const { signal } = term;
-    const assertMayWrite = (): void => term.assertLeading();
+    const { clusterCache, cloudCache, policy, leadership, log } = options;
+    const { signal } = leadership;
+    const assertMayWrite = (): void => leadership.assertLeading();
     const client = options.client.guarded(assertMayWrite);
-    const kube = new KubeWriter(client, view, policy.namespace);
-    this.#events = new Events(client, log);
-    this.#backfill = new Backfill({ client, view, inventory, events: this.#events, log, signal });
-    this.#endpoints = new Endpoints({
-      view,
+    const kube = new KubeWriter(client, clusterCache, policy.namespace);
+    this.#events = new EventRecorder(client, log);
+    this.#providerIds = new ProviderIdReconciler({
+      client,
+      clusterCache,
+      cloudCache,
+      events: this.#events,
+      log,
       signal,
-      timings: options.damping,
+    });
+    this.#endpoints = new EndpointWatcher({
+      clusterCache,
+      signal,
+      timings: options.debounce,
       onChange: (key) => this.#reconciler.queue.add(key),
     });
     this.#nodes = new WorkQueue({ concurrency: 1, signal, work: () => this.#reconcileNodes() });
     this.#context = {
-      observer: new Observer(inventory, options.resyncMs, signal),
-      writers: { cloud: options.cloud.writer({ signal, assertMayWrite }), kube, inventory, signal },
-      announcer: new Announcer(kube, this.#events, log),
+      refresher: new CacheRefresher(cloudCache, options.resyncMs, signal),
+      writers: { cloud: options.cloud.writer({ signal, assertMayWrite }), kube, cloudCache, signal },
+      statusWriter: new StatusWriter(kube, this.#events, log),
       busy: new Set(),
       log,
-      serviceAt: (key) => view.services.get(key),
-      worldOf: (cloud) => view.world(cloud, (service) => this.#endpoints.nodesOf(service)),
+      serviceAt: (key) => clusterCache.services.get(key),
+      snapshotOf: (cloud) => clusterCache.snapshot(cloud, (service) => this.#endpoints.nodesOf(service)),
     };
     this.#reconciler = new Reconciler(this.#context, this.#endpoints, options);
   }
 
   get nodesUnidentified(): number {
-    return this.#backfill.unidentified;
+    return this.#providerIds.unidentified;
   }
 
   get servicesNotReady(): number {
-    return this.#options.view.services.values().filter((service) => readyCondition(service)?.status === 'False').length;
+    return this.#options.clusterCache.services.values().filter((service) => readyCondition(service)?.status === 'False')
+      .length;
   }
 
   /** Resolves when the term has ended and no write is in flight. */
   async run(): Promise<void> {
-    const { view, term, resyncMs } = this.#options;
+    const { clusterCache, leadership, resyncMs } = this.#options;
     // The last leader's records may be newer than our watch.
     await this.#context.writers.kube.reloadAdoptions().catch(() => undefined);
     const onService = (before: Service | undefined, after: Service | undefined): void => this.#onService(before, after);
     const onNode = (before: ClusterNode | undefined, after: ClusterNode | undefined): void =>
       this.#onNode(before, after);
     const onScope = (): void => this.#onScope();
-    view.on('service', onService).on('node', onNode).on('scope', onScope);
+    clusterCache.on('service', onService).on('node', onNode).on('scope', onScope);
     this.#onScope();
     this.#nodes.add(NODES);
-    for (let tick = 1; !term.signal.aborted; tick++) {
-      await pause(resyncMs, term.signal);
-      if (!term.signal.aborted && this.#affordsDriftRepair(tick)) await this.resync();
+    for (let tick = 1; !leadership.signal.aborted; tick++) {
+      await pause(resyncMs, leadership.signal);
+      if (!leadership.signal.aborted && this.#affordsDriftRepair(tick)) await this.resync();
     }
-    view.off('service', onService).off('node', onNode).off('scope', onScope);
+    clusterCache.off('service', onService).off('node', onNode).off('scope', onScope);
     await this.drained();
     this.#endpoints.dropAll();
   }
 
   async resync(): Promise<void> {
-    const { observer } = this.#context;
+    const { refresher } = this.#context;
     // A balancer can carry our labels for a Service that shows no sign of us, so the list is read at least once.
-    const balancers = observer.cached.balancers === undefined || this.#concerned().length > 0;
-    await observer.renew({
+    const balancers = refresher.cached.balancers === undefined || this.#concerned().length > 0;
+    await refresher.renew({
       balancers,
-      urgentServers: this.#reconciler.hasTroubledServices || this.#backfill.unidentified > 0,
+      urgentServers: this.#reconciler.hasDegradedServices || this.#providerIds.unidentified > 0,
     });
     this.#nodes.add(NODES);
   }
@@ -131,13 +139,13 @@ export class Controller {
   }
 
   #concerned(): Service[] {
-    const { world } = this.#reconciler;
-    return this.#options.view.services.values().filter((service) => needsPass(service, world));
+    const { snapshot } = this.#reconciler;
+    return this.#options.clusterCache.services.values().filter((service) => needsReconcile(service, snapshot));
   }
 
   #onScope(): void {
-    const { view, policy, log } = this.#options;
-    const hccm = view.hccmInstalls.find(({ runsBalancers }) => runsBalancers);
+    const { clusterCache, policy, log } = this.#options;
+    const hccm = clusterCache.hccmInstalls.find(({ runsBalancers }) => runsBalancers);
     if (policy.manage === 'all' && hccm) {
       const remedy = 'Set HCLOUD_LOAD_BALANCERS_ENABLED=false on it now';
       log.error(
@@ -154,8 +162,8 @@ export class Controller {
       reconciler.forget(serviceKey(before));
       this.#events.forget(before.metadata.uid ?? '');
     }
-    if (before && after && isDeepStrictEqual(wishOf(before), wishOf(after))) {
-      reconciler.addContested(serviceKey(after));
+    if (before && after && isDeepStrictEqual(specOf(before), specOf(after))) {
+      reconciler.addAfterStatusConflict(serviceKey(after));
       return;
     }
     if (after) {
@@ -169,19 +177,19 @@ export class Controller {
 
   #onNode(before: ClusterNode | undefined, after: ClusterNode | undefined): void {
     if (before && before.uid !== after?.uid) this.#events.forget(before.uid);
-    if (after && this.#backfill.noteChange(before, after)) this.#context.observer.distrustServers();
+    if (after && this.#providerIds.noteChange(before, after)) this.#context.refresher.invalidateServers();
     this.#nodes.addAfter(NODES, NODE_BATCH_MS);
   }
 
   async #reconcileNodes(): Promise<void> {
-    if (await this.#backfill.run()) this.#backfillSetbacks.succeed(0, false);
-    else this.#nodes.addAfter(NODES, this.#backfillSetbacks.fail());
+    if (await this.#providerIds.run()) this.#providerIdRetries.succeed(0, false);
+    else this.#nodes.addAfter(NODES, this.#providerIdRetries.fail());
     for (const service of this.#concerned()) this.#reconciler.addUnlessFailing(serviceKey(service));
   }
 }
 
 /** What cannot wait: all that its owner asks of a Service, and the finalizer without which its balancer is orphaned. */
-function wishOf(service: Service): unknown[] {
+function specOf(service: Service): unknown[] {
   const { uid, deletionTimestamp, labels, annotations } = service.metadata;
   return [uid, deletionTimestamp, labels, annotations, service.spec, hasFinalizer(service, FINALIZER)];
 }

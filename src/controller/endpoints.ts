@@ -1,44 +1,44 @@
-import { type Service, serviceKey } from '../core/service.ts';
+import { type Service, serviceKey } from '../core/api/service.ts';
 import type { Informer } from '../kube/informer.ts';
-import type { ClusterView } from './cluster-view.ts';
-import { DAMPER_TIMINGS, Damper, type DamperTimings } from './damper.ts';
-import { endpointSlicesOf } from './resources.ts';
+import type { ClusterCache } from '../state/cluster-cache.ts';
+import { endpointSlicesOf } from '../state/resources.ts';
+import { DEBOUNCE_TIMINGS, type DebounceTimings, EndpointDebouncer } from './endpoint-debouncer.ts';
 
-export interface EndpointsOptions {
-  readonly view: ClusterView;
+export interface EndpointWatcherOptions {
+  readonly clusterCache: ClusterCache;
   readonly onChange: (key: string) => void;
   readonly signal: AbortSignal;
-  readonly timings?: DamperTimings | undefined;
+  readonly timings?: DebounceTimings | undefined;
 }
 
 interface Follower {
   readonly informer: Informer<never, string[]>;
   readonly stop: AbortController;
-  damper?: Damper;
+  debouncer?: EndpointDebouncer;
   timer?: NodeJS.Timeout;
 }
 
 const FIRST_LIST_MS = 5000;
 
 /** Watches the EndpointSlices of the Services with `targets: endpoints`, and of no others. */
-export class Endpoints {
-  readonly #options: EndpointsOptions;
+export class EndpointWatcher {
+  readonly #options: EndpointWatcherOptions;
   readonly #followers = new Map<string, Follower>();
 
-  constructor(options: EndpointsOptions) {
+  constructor(options: EndpointWatcherOptions) {
     this.#options = options;
   }
 
   /** Undefined until the slices have been listed. */
   nodesOf(service: Service): ReadonlySet<string> | undefined {
-    return this.#followers.get(serviceKey(service))?.damper?.nodes;
+    return this.#followers.get(serviceKey(service))?.debouncer?.nodes;
   }
 
   /** Waits briefly for the first list, so that a new balancer is created with its targets. */
   async follow(service: Service): Promise<void> {
     const key = serviceKey(service);
     if (this.#followers.has(key)) return;
-    const informer = this.#options.view.informer(endpointSlicesOf(service), () => this.#update(key));
+    const informer = this.#options.clusterCache.informer(endpointSlicesOf(service), () => this.#update(key));
     const stop = new AbortController();
     this.#followers.set(key, { informer, stop });
     void informer.run(stop.signal);
@@ -66,11 +66,11 @@ export class Endpoints {
     if (!follower?.informer.synced || this.#options.signal.aborted) return;
     const ready = new Set(follower.informer.values().flat());
     const now = performance.now();
-    const before = follower.damper?.nodes;
-    follower.damper ??= new Damper(ready, now, this.#options.timings ?? DAMPER_TIMINGS);
-    const due = follower.damper.update(ready, now);
+    const before = follower.debouncer?.nodes;
+    follower.debouncer ??= new EndpointDebouncer(ready, now, this.#options.timings ?? DEBOUNCE_TIMINGS);
+    const due = follower.debouncer.update(ready, now);
     clearTimeout(follower.timer);
     if (due !== undefined) follower.timer = setTimeout(() => this.#update(key), due - now + 1).unref();
-    if (follower.damper.nodes !== before) this.#options.onChange(key);
+    if (follower.debouncer.nodes !== before) this.#options.onChange(key);
   }
 }

@@ -1,14 +1,15 @@
-import type { Outcome, Report } from '../core/balancer/outcome.ts';
-import { isReported, partingOf } from '../core/balancer/settled.ts';
-import type { KubernetesStep } from '../core/balancer/steps.ts';
-import { ADOPTIONS_CONFIG_MAP, PRODUCT, READY_CONDITION } from '../core/names.ts';
-import { type Condition, type Ingress, readyCondition, type Service, serviceKey } from '../core/service.ts';
+import { ADOPTIONS_CONFIG_MAP, PRODUCT, READY_CONDITION } from '../core/api/names.ts';
+import { adoptionsPath, servicePath } from '../core/api/paths.ts';
+import { type Condition, type Ingress, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
+import type { DesiredStatus, PlanOutcome } from '../core/plan/status.ts';
+import { finalizerPatchOf, isReported } from '../core/plan/status.ts';
+import type { KubernetesStep } from '../core/plan/steps.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { hasStatus } from '../kube/error.ts';
-import type { ClusterView } from './cluster-view.ts';
-import { adoptionsPath, type RawConfigMap, servicePath } from './resources.ts';
+import type { ClusterCache } from '../state/cluster-cache.ts';
+import type { RawConfigMap } from '../state/resources.ts';
 
-type LetGo = Extract<Outcome, { kind: 'let-go' }>;
+type Finalize = Extract<PlanOutcome, { kind: 'finalize' }>;
 
 /** The Service is no longer the one that was planned for. It is planned again, and that is no failure. */
 export class ServiceChanged extends Error {}
@@ -16,12 +17,12 @@ export class ServiceChanged extends Error {}
 /** The reconciler's writes to Kubernetes. Each names the version that it was planned on, and updates the cache. */
 export class KubeWriter {
   readonly #client: KubeClient;
-  readonly #view: ClusterView;
+  readonly #clusterCache: ClusterCache;
   readonly #namespace: string;
 
-  constructor(client: KubeClient, view: ClusterView, namespace: string) {
+  constructor(client: KubeClient, clusterCache: ClusterCache, namespace: string) {
     this.#client = client;
-    this.#view = view;
+    this.#clusterCache = clusterCache;
     this.#namespace = namespace;
   }
 
@@ -30,13 +31,13 @@ export class KubeWriter {
     const live = await this.#client.get<Service>(servicePath(service));
     if (live?.metadata.resourceVersion === service.metadata.resourceVersion) return;
     if (!live) throw new Error(`${serviceKey(service)} is gone, and its watch has yet to say so`);
-    this.#view.services.accept(live);
+    this.#clusterCache.services.accept(live);
     throw new ServiceChanged();
   }
 
   async reloadAdoptions(): Promise<void> {
     const live = await this.#client.get<RawConfigMap>(adoptionsPath(this.#namespace));
-    if (live) this.#view.adoptions.accept(live);
+    if (live) this.#clusterCache.adoptions.accept(live);
   }
 
   async apply(service: Service, step: KubernetesStep): Promise<void> {
@@ -54,10 +55,10 @@ export class KubeWriter {
       await this.#client.apply(path, { apiVersion: 'v1', kind: 'ConfigMap', metadata });
       return this.#client.mergePatch<RawConfigMap>(path, patch);
     });
-    this.#view.adoptions.accept(written);
+    this.#clusterCache.adoptions.accept(written);
   }
 
-  async report(service: Service, report: Report): Promise<void> {
+  async report(service: Service, report: DesiredStatus): Promise<void> {
     if (isReported(service, report)) return;
     const before = readyCondition(service);
     const status = report.ready ? 'True' : 'False';
@@ -73,8 +74,8 @@ export class KubeWriter {
     await this.#patchStatus(service, condition, report.ingress);
   }
 
-  async letGo(service: Service, outcome: LetGo): Promise<void> {
-    const { status, finalizers } = partingOf(service, outcome);
+  async finalize(service: Service, outcome: Finalize): Promise<void> {
+    const { status, finalizers } = finalizerPatchOf(service, outcome);
     const current = status ? await this.#patchStatus(service, undefined, status.ingress) : service;
     if (finalizers) await this.#patch(current, '', { finalizers });
   }
@@ -93,7 +94,7 @@ export class KubeWriter {
     const patch = { metadata: { ...metadata, resourceVersion: service.metadata.resourceVersion }, ...rest };
     try {
       const written = await this.#client.mergePatch<Service>(servicePath(service) + subresource, patch);
-      this.#view.services.accept(written);
+      this.#clusterCache.services.accept(written);
       return written;
     } catch (error) {
       if (hasStatus(error, 409)) await this.assertCurrent(service);

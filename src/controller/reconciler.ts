@@ -1,14 +1,14 @@
-import { readAnnotations } from '../core/annotations/read.ts';
-import { concernsHetzner } from '../core/balancer/plan.ts';
-import { CONVERSIONS } from '../core/balancer/steps.ts';
-import { claimOf, isTaken } from '../core/ownership/claim.ts';
-import { readyCondition, type Service, serviceKey } from '../core/service.ts';
+import { parseAnnotations } from '../core/annotations/parse.ts';
+import { readyCondition, type Service, serviceKey } from '../core/api/service.ts';
+import { isTaken, scopeOf } from '../core/ownership/scope.ts';
+import { concernsHetzner } from '../core/plan/plan.ts';
+import { CONVERSIONS } from '../core/plan/steps.ts';
+import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { errorMessage } from '../core/text.ts';
-import type { World } from '../core/world.ts';
-import type { Endpoints } from './endpoints.ts';
-import { Pass, type PassContext } from './pass.ts';
-import { WorkQueue } from './queue.ts';
-import { Setbacks } from './setbacks.ts';
+import { WorkQueue } from '../runtime/work-queue.ts';
+import type { EndpointWatcher } from './endpoints.ts';
+import { Reconcile, type ReconcileContext } from './reconcile.ts';
+import { RetryState } from './retries.ts';
 
 export interface ReconcilerOptions {
   readonly onReconcile: (result: 'converged' | 'changed' | 'failed') => void;
@@ -19,20 +19,20 @@ export interface ReconcilerOptions {
 const CONCURRENCY = 16;
 const BUSY_RETRY_MS = 200;
 
-export function needsPass(service: Service, world: World): boolean {
-  return readyCondition(service) !== undefined || concernsHetzner(service, world);
+export function needsReconcile(service: Service, snapshot: Snapshot): boolean {
+  return readyCondition(service) !== undefined || concernsHetzner(service, snapshot);
 }
 
 /** Runs the passes of queued Services, and decides when each is due again. */
 export class Reconciler {
   readonly queue: WorkQueue;
-  readonly #context: PassContext;
-  readonly #endpoints: Endpoints;
+  readonly #context: ReconcileContext;
+  readonly #endpoints: EndpointWatcher;
   readonly #options: ReconcilerOptions;
-  readonly #setbacks = new Map<string, Setbacks>();
-  readonly #troubled = new Set<string>();
+  readonly #retries = new Map<string, RetryState>();
+  readonly #degraded = new Set<string>();
 
-  constructor(context: PassContext, endpoints: Endpoints, options: ReconcilerOptions) {
+  constructor(context: ReconcileContext, endpoints: EndpointWatcher, options: ReconcilerOptions) {
     this.#context = context;
     this.#endpoints = endpoints;
     this.#options = options;
@@ -40,80 +40,86 @@ export class Reconciler {
     this.queue = new WorkQueue({ concurrency: CONCURRENCY, signal, work: (key) => this.#reconcile(key) });
   }
 
-  get hasTroubledServices(): boolean {
-    return this.#troubled.size > 0;
+  get hasDegradedServices(): boolean {
+    return this.#degraded.size > 0;
   }
 
   /** From the caches as they are. */
-  get world(): World {
-    return this.#context.worldOf(this.#context.observer.cached);
+  get snapshot(): Snapshot {
+    return this.#context.snapshotOf(this.#context.refresher.cached);
   }
 
   /** A Service that is backing off keeps its own pace. */
   addUnlessFailing(key: string): void {
-    if (!this.#setbacks.get(key)?.isFailing) this.queue.add(key);
+    if (!this.#retries.get(key)?.isFailing) this.queue.add(key);
   }
 
   /** For a change that may be another controller undoing ours. */
-  addContested(key: string): void {
-    this.queue.addAfter(key, this.#setbacks.get(key)?.contestDelayMs ?? 0);
+  addAfterStatusConflict(key: string): void {
+    this.queue.addAfter(key, this.#retries.get(key)?.statusConflictDelayMs ?? 0);
   }
 
-  addNeighbours(service: Service, world: World = this.world): void {
-    for (const neighbour of world.registry.neighboursOf(service)) this.queue.add(serviceKey(neighbour));
+  addNeighbours(service: Service, snapshot: Snapshot = this.snapshot): void {
+    for (const neighbour of snapshot.owners.neighboursOf(service)) this.queue.add(serviceKey(neighbour));
   }
 
   resumeConversions(key: string): void {
-    this.#setbacks.get(key)?.forgive(CONVERSIONS);
+    this.#retries.get(key)?.reset(CONVERSIONS);
   }
 
   forget(key: string): void {
-    this.#setbacks.delete(key);
-    this.#troubled.delete(key);
+    this.#retries.delete(key);
+    this.#degraded.delete(key);
     this.#endpoints.drop(key);
   }
 
   async #reconcile(key: string): Promise<void> {
     const service = this.#context.serviceAt(key);
     if (!service) return;
-    const { world } = this;
-    const follows = readAnnotations(service).values.targets === 'endpoints' && claimOf(service, world).kind === 'ours';
+    const { snapshot } = this;
+    const follows =
+      parseAnnotations(service).values.targets === 'endpoints' && scopeOf(service, snapshot).kind === 'managed';
     if (follows) await this.#endpoints.follow(service);
     else this.#endpoints.drop(key);
-    if (!needsPass(service, world)) return;
+    if (!needsReconcile(service, snapshot)) return;
 
-    const setbacks = this.#setbacks.get(key) ?? new Setbacks(this.#options.firstRiskyRetryMs);
-    this.#setbacks.set(key, setbacks);
-    const pass = new Pass(this.#context, service, setbacks);
+    const retries = this.#retries.get(key) ?? new RetryState(this.#options.firstRiskyRetryMs);
+    this.#retries.set(key, retries);
+    const pass = new Reconcile(this.#context, service, retries);
     try {
       const result = await pass.run();
       if (result === 'busy') this.queue.addAfter(key, BUSY_RETRY_MS);
-      else this.#succeed(key, pass, setbacks, result);
+      else this.#succeed(key, pass, retries, result);
     } catch (error) {
-      await this.#fail(key, pass, setbacks, error);
+      await this.#fail(key, pass, retries, error);
     }
     // In both worlds, since a Service that has just left a balancer has no neighbours in the new one.
-    if (pass.applied.length > 0) for (const one of [world, this.world]) this.addNeighbours(service, one);
+    if (pass.applied.length > 0) for (const one of [snapshot, this.snapshot]) this.addNeighbours(service, one);
   }
 
-  #succeed(key: string, { startedAt, plan, applied }: Pass, setbacks: Setbacks, result: 'converged' | 'changed'): void {
+  #succeed(
+    key: string,
+    { startedAt, plan, applied }: Reconcile,
+    retries: RetryState,
+    result: 'converged' | 'changed',
+  ): void {
     this.#options.onReconcile(result);
-    const delayMs = setbacks.succeed(startedAt, plan?.awaitsCertificate === true);
+    const delayMs = retries.succeed(startedAt, plan?.awaitsCertificate === true);
     if (delayMs !== undefined) this.queue.addAfter(key, delayMs);
-    if (result === 'changed' && applied.length === 0) setbacks.noteStatusOnlyWrite();
-    if (plan?.outcome.kind === 'report' && plan.outcome.troubled) this.#troubled.add(key);
-    else this.#troubled.delete(key);
+    if (result === 'changed' && applied.length === 0) retries.noteStatusOnlyWrite();
+    if (plan?.outcome.kind === 'report' && plan.outcome.degraded) this.#degraded.add(key);
+    else this.#degraded.delete(key);
   }
 
-  async #fail(key: string, pass: Pass, setbacks: Setbacks, error: unknown): Promise<void> {
-    const { serviceAt, writers, announcer, log } = this.#context;
+  async #fail(key: string, pass: Reconcile, retries: RetryState, error: unknown): Promise<void> {
+    const { serviceAt, writers, statusWriter, log } = this.#context;
     const service = serviceAt(key);
     if (writers.signal.aborted || !service) return;
     this.#options.onReconcile('failed');
-    this.queue.addAfter(key, setbacks.fail());
-    const { world } = this;
-    if (claimOf(service, world).kind !== 'ours' && !isTaken(service, world)) return;
-    await announcer
+    this.queue.addAfter(key, retries.fail());
+    const { snapshot } = this;
+    if (scopeOf(service, snapshot).kind !== 'managed' && !isTaken(service, snapshot)) return;
+    await statusWriter
       .failed(service, error, pass.plan, pass.applied)
       .catch((cause: unknown) => log.debug({ service: key, error: errorMessage(cause) }, 'Cannot report a failure'));
   }

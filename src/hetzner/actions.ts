@@ -1,6 +1,6 @@
 import { errorMessage, shorten } from '../core/text.ts';
-import type { CloudApi } from './api.ts';
 import { HetznerError, hasCode, invalidResponse } from './errors.ts';
+import type { CloudApi } from './requests.ts';
 import { onAbort } from './waiting.ts';
 
 interface Action {

@@ -1,11 +1,11 @@
-import type { CloudApi } from './api.ts';
+import { decode } from './decode.ts';
 import { invalidResponse } from './errors.ts';
-import { decode } from './trim.ts';
+import type { CloudApi } from './requests.ts';
 
 export interface Collection<T> {
   /** Both the path and the reply's key. */
   readonly name: string;
-  readonly trim: (raw: T) => T;
+  readonly decodeItem: (raw: T) => T;
   readonly query: Readonly<Record<string, string>>;
 }
 
@@ -71,7 +71,7 @@ async function readPages<T extends { readonly id: number }>(
 
 async function readPage<T>(
   api: CloudApi,
-  { name, trim, query }: Collection<T>,
+  { name, decodeItem, query }: Collection<T>,
   page: number,
   signal: AbortSignal | undefined,
 ): Promise<Page<T>> {
@@ -86,7 +86,7 @@ async function readPage<T>(
     throw invalidResponse(what, 'the reply does not say whether another page follows');
   }
   return {
-    items: entries.map((entry) => decode(what, entry, trim)),
+    items: entries.map((entry) => decode(what, entry, decodeItem)),
     hasNext: pagination.next_page !== null,
     lastPage: typeof pagination.last_page === 'number' ? pagination.last_page : 0,
     total: pagination.total_entries,

@@ -1,8 +1,8 @@
 import type { Logger } from 'pino';
-import type { RobotServer } from '../core/cloud.ts';
+import type { RobotServer } from '../core/api/hetzner.ts';
+import { decode, decodeRobotServer } from './decode.ts';
 import { errorFromReply, HetznerError, invalidResponse } from './errors.ts';
-import { REQUEST_DEADLINE_MS, type Reply, Transport, type TransportOptions } from './transport.ts';
-import { decode, trimRobotServer } from './trim.ts';
+import { type HetznerReply, HetznerTransport, REQUEST_DEADLINE_MS, type TransportOptions } from './transport.ts';
 import { abandonable } from './waiting.ts';
 
 export interface RobotOptions extends TransportOptions {
@@ -19,7 +19,7 @@ const LONGEST_PAUSE_S = 3600;
 
 /** The Robot webservice, for dedicated servers. It never retries, and refuses callers rather than pass its budget. */
 export class RobotClient {
-  readonly #transport: Transport;
+  readonly #transport: HetznerTransport;
   readonly #authorization: string;
   readonly #log: Logger;
   readonly #what: string;
@@ -29,7 +29,7 @@ export class RobotClient {
   #queue: Promise<unknown> = Promise.resolve();
 
   constructor(options: RobotOptions) {
-    this.#transport = new Transport('robot', options, REQUEST_DEADLINE_MS);
+    this.#transport = new HetznerTransport('robot', options, REQUEST_DEADLINE_MS);
     this.#authorization = `Basic ${Buffer.from(`${options.user}:${options.password}`).toString('base64')}`;
     this.#log = options.log;
     this.#what = this.#transport.describe('GET', PATH);
@@ -53,7 +53,7 @@ export class RobotClient {
     }
     if (!Array.isArray(reply.json)) throw invalidResponse(this.#what, 'the reply is not a list');
     return reply.json
-      .map((entry: { server?: unknown } | null) => decode(this.#what, entry?.server, trimRobotServer))
+      .map((entry: { server?: unknown } | null) => decode(this.#what, entry?.server, decodeRobotServer))
       .sort((a, b) => a.server_number - b.server_number);
   }
 
@@ -68,7 +68,7 @@ export class RobotClient {
     this.#refilledAt = refilledAt;
   }
 
-  #refusal(reply: Reply): HetznerError {
+  #refusal(reply: HetznerReply): HetznerError {
     if (reply.status === 401) {
       const error = new HetznerError(
         `${this.#what}: the login was refused. Correct ROBOT_USER and ROBOT_PASSWORD, then restart: ` +

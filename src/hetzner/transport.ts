@@ -1,6 +1,6 @@
 import http from 'node:http';
 import https from 'node:https';
-import { PRODUCT } from '../core/names.ts';
+import { PRODUCT } from '../core/api/names.ts';
 import { errorMessage } from '../core/text.ts';
 import { HetznerError, invalidResponse } from './errors.ts';
 import { onAbort } from './waiting.ts';
@@ -18,7 +18,7 @@ export interface TransportOptions {
   readonly onResponse?: (event: ResponseEvent) => void;
 }
 
-export interface Request {
+export interface HetznerRequest {
   readonly method: string;
   readonly path: string;
   readonly authorization: string;
@@ -26,7 +26,7 @@ export interface Request {
   readonly signal?: AbortSignal;
 }
 
-export interface Reply {
+export interface HetznerReply {
   readonly status: number;
   readonly headers: http.IncomingHttpHeaders;
   readonly correlationId: string | undefined;
@@ -44,7 +44,7 @@ const IDLE_SOCKET_MS = 20_000;
 const SHORTEST_SECRET = 12;
 
 /** One JSON exchange with a deadline. It neither retries nor follows redirects, which would carry the credentials. */
-export class Transport {
+export class HetznerTransport {
   readonly #api: ResponseEvent['api'];
   readonly #options: TransportOptions;
   readonly #deadlineMs: number;
@@ -72,7 +72,7 @@ export class Transport {
   }
 
   /** Resolves with any status. Rejects with a HetznerError, or with the signal's reason. */
-  async send(request: Request): Promise<Reply> {
+  async send(request: HetznerRequest): Promise<HetznerReply> {
     request.signal?.throwIfAborted();
     let status = 0;
     try {
@@ -87,10 +87,10 @@ export class Transport {
     }
   }
 
-  #exchange({ method, path, authorization, body, signal }: Request): Promise<Reply> {
+  #exchange({ method, path, authorization, body, signal }: HetznerRequest): Promise<HetznerReply> {
     const what = this.describe(method, path);
     let release: (() => void) | undefined;
-    return new Promise<Reply>((resolve, reject) => {
+    return new Promise<HetznerReply>((resolve, reject) => {
       const outgoing = this.#protocol.request(this.#base + path, {
         method,
         agent: this.#agent,
@@ -138,7 +138,7 @@ export class Transport {
   }
 }
 
-function toReply(incoming: http.IncomingMessage, text: string, authorization: string): Reply {
+function toReply(incoming: http.IncomingMessage, text: string, authorization: string): HetznerReply {
   // A proxy may echo the request's headers in its error.
   const secret = authorization.slice(authorization.indexOf(' ') + 1);
   const redact = (value: string): string =>

@@ -1,9 +1,16 @@
-import type { Balancer, Certificate, Listener, NewBalancer, NewManagedCertificate, NodeTarget } from '../core/cloud.ts';
-import type { StringMap } from '../core/service.ts';
+import type {
+  Balancer,
+  Certificate,
+  Listener,
+  NewBalancer,
+  NewManagedCertificate,
+  NodeTarget,
+} from '../core/api/hetzner.ts';
+import type { StringMap } from '../core/api/service.ts';
 import type { ActionPoller } from './actions.ts';
-import type { Body, CloudApi, WriteGuard } from './api.ts';
+import { decode, decodeBalancer, decodeCertificate } from './decode.ts';
 import { HetznerError, hasCode, invalidResponse } from './errors.ts';
-import { decode, trimBalancer, trimCertificate } from './trim.ts';
+import type { Body, CloudApi, WriteGuard } from './requests.ts';
 
 type NoBody = Readonly<Record<string, never>> | undefined;
 
@@ -57,7 +64,7 @@ export class CloudWriter {
     const path = '/load_balancers';
     const reply = await this.#send('POST', path, { ...body, targets: body.targets?.map(targetToAdd) });
     await this.#finish(path, reply);
-    return decode(this.#api.describe('POST', path), reply.load_balancer, trimBalancer);
+    return decode(this.#api.describe('POST', path), reply.load_balancer, decodeBalancer);
   }
 
   async updateBalancer(id: number, { name, labels }: NameAndLabels): Promise<void> {
@@ -82,7 +89,7 @@ export class CloudWriter {
   async createManagedCertificate({ name, domain_names, labels }: NewManagedCertificate): Promise<Certificate> {
     const path = '/certificates';
     const reply = await this.#send('POST', path, { type: 'managed', name, domain_names, labels });
-    return decode(this.#api.describe('POST', path), reply.certificate, trimCertificate);
+    return decode(this.#api.describe('POST', path), reply.certificate, decodeCertificate);
   }
 
   /** Does not wait for issuance. */

@@ -1,9 +1,7 @@
 import { STATUS_CODES } from 'node:http';
-import { PRODUCT } from '../core/names.ts';
+import { PRODUCT } from '../core/api/names.ts';
 import { hasStatus, KubeError } from './error.ts';
-import { type Call, describeCall, type Reply, type Transport } from './transport.ts';
-
-export { KubeError };
+import { describeCall, type KubeReply, type KubeRequest, type KubeTransport } from './transport.ts';
 
 export interface ListOptions {
   labelSelector?: string | undefined;
@@ -49,10 +47,10 @@ const JSON_TYPE = 'application/json';
 
 /** The Kubernetes API as raw JSON, so that fields we do not know survive a round trip. */
 export class KubeClient {
-  readonly #transport: Transport;
+  readonly #transport: KubeTransport;
   readonly #options: ClientOptions;
 
-  constructor(transport: Transport, options: ClientOptions = {}) {
+  constructor(transport: KubeTransport, options: ClientOptions = {}) {
     this.#transport = transport;
     this.#options = options;
   }
@@ -72,19 +70,23 @@ export class KubeClient {
     return this.#json<T>({ method: 'GET', path, signal }).catch(undefinedIfAbsent);
   }
 
-  async list<Raw, Item>(path: string, trim: (raw: Raw) => Item | undefined, options?: ListOptions): Promise<Item[]> {
-    return (await this.snapshot(path, trim, options)).items;
+  async list<Raw, Item>(
+    path: string,
+    transform: (raw: Raw) => Item | undefined,
+    options?: ListOptions,
+  ): Promise<Item[]> {
+    return (await this.listWithVersion(path, transform, options)).items;
   }
 
   /** A complete list, and the version from which a watch continues it. */
-  async snapshot<Raw, Item>(
+  async listWithVersion<Raw, Item>(
     path: string,
-    trim: (raw: Raw) => Item | undefined,
+    transform: (raw: Raw) => Item | undefined,
     options: ListOptions = {},
   ): Promise<{ items: Item[]; resourceVersion: string }> {
     for (let attempt = 1; ; attempt++) {
       try {
-        return await this.#readPages(path, trim, options);
+        return await this.#readPages(path, transform, options);
       } catch (error) {
         if (!hasStatus(error, 410) || attempt === LIST_ATTEMPTS) throw error;
       }
@@ -98,7 +100,7 @@ export class KubeClient {
     const timeoutSeconds = Math.ceil((silenceMs / 1000) * (0.5 + Math.random() / 4));
     const query = { labelSelector, fieldSelector, resourceVersion, timeoutSeconds };
     let unfinished = '';
-    const call: Call = {
+    const call: KubeRequest = {
       method: 'GET',
       path: withQuery(path, { watch: 'true', allowWatchBookmarks: 'true', ...query }),
       signal,
@@ -109,7 +111,7 @@ export class KubeClient {
         unfinished = lines.pop() ?? '';
         for (const line of lines) {
           const event = parse<WatchEvent<Raw> | { type: 'ERROR'; object: Status }>(call, line);
-          if (event.type === 'ERROR') throw refusal(call, event.object.code ?? 500, event.object);
+          if (event.type === 'ERROR') throw apiError(call, event.object.code ?? 500, event.object);
           onEvent(event);
         }
       },
@@ -149,7 +151,7 @@ export class KubeClient {
 
   async #readPages<Raw, Item>(
     path: string,
-    trim: (raw: Raw) => Item | undefined,
+    transform: (raw: Raw) => Item | undefined,
     { labelSelector, fieldSelector, signal }: ListOptions,
   ): Promise<{ items: Item[]; resourceVersion: string }> {
     const items: Item[] = [];
@@ -160,7 +162,7 @@ export class KubeClient {
       const resourceVersion = page.metadata?.resourceVersion;
       if (page.items === undefined || resourceVersion === undefined) throw badReply(call, 'a list');
       for (const raw of page.items ?? []) {
-        const item = trim(raw);
+        const item = transform(raw);
         if (item !== undefined) items.push(item);
       }
       token = page.metadata?.continue;
@@ -168,12 +170,18 @@ export class KubeClient {
     }
   }
 
-  #write<T>(method: Call['method'], path: string, type: string, body: unknown, signal?: AbortSignal): Promise<T> {
+  #write<T>(
+    method: KubeRequest['method'],
+    path: string,
+    type: string,
+    body: unknown,
+    signal?: AbortSignal,
+  ): Promise<T> {
     const text = JSON.stringify(body);
     return this.#json({ method, path: withQuery(path, { fieldManager: PRODUCT }), body: { type, text }, signal });
   }
 
-  async #json<T>(call: Omit<Call, 'timeoutMs'>): Promise<T> {
+  async #json<T>(call: Omit<KubeRequest, 'timeoutMs'>): Promise<T> {
     const reply = await this.#transport.send({
       ...call,
       timeoutMs: this.#options.timeoutMs ?? TIMEOUT_MS,
@@ -184,7 +192,7 @@ export class KubeClient {
   }
 }
 
-type Target = Pick<Call, 'method' | 'path'>;
+type Target = Pick<KubeRequest, 'method' | 'path'>;
 
 function withQuery(path: string, query: Query): string {
   const pairs = Object.entries(query).flatMap(([key, value]) => (value ? `${key}=${encodeURIComponent(value)}` : []));
@@ -195,7 +203,7 @@ function undefinedIfAbsent(error: unknown): undefined {
   if (!hasStatus(error, 404)) throw error;
 }
 
-function assertSuccess(call: Target, { status, text }: Reply): void {
+function assertSuccess(call: Target, { status, text }: KubeReply): void {
   if (status >= 200 && status < 300) return;
   let details: Status;
   try {
@@ -204,10 +212,10 @@ function assertSuccess(call: Target, { status, text }: Reply): void {
     // A proxy in front of the API server answers in HTML or plain text.
     details = {};
   }
-  throw refusal(call, status, details);
+  throw apiError(call, status, details);
 }
 
-function refusal(call: Target, status: number, details: Status): KubeError {
+function apiError(call: Target, status: number, details: Status): KubeError {
   const reason = details.reason || (STATUS_CODES[status] ?? 'Unknown').replaceAll(' ', '');
   const explanation = details.message ? `: ${details.message}` : '';
   return new KubeError(status, reason, `${describeCall(call)}: ${status} ${reason}${explanation}`);

@@ -6,7 +6,7 @@ import type { Cluster, User } from '@kubernetes/client-node/dist/config_types.js
 import { type ClientOptions, KubeClient } from './client.ts';
 import { RefreshingCredentials } from './credentials.ts';
 import { type KubeconfigOptions, loadKubeconfig } from './kubeconfig.ts';
-import { type Access, Transport } from './transport.ts';
+import { type Access, KubeTransport } from './transport.ts';
 
 export type ConnectOptions = KubeconfigOptions & Pick<ClientOptions, 'timeoutMs' | 'pageSize'>;
 
@@ -26,7 +26,7 @@ export async function connect(options: ConnectOptions): Promise<Connection> {
   const cluster = config.getCurrentCluster();
   if (!cluster) throw new Error('The current context of the kubeconfig has no usable cluster');
   const credentials = new RefreshingCredentials(accessLoader(cluster, config.getCurrentUser(), tokenFile));
-  const client = new KubeClient(new Transport(cluster.server, credentials), options);
+  const client = new KubeClient(new KubeTransport(cluster.server, credentials), options);
   return { client, config, podNamespace };
 }
 

@@ -3,7 +3,7 @@ import { errorMessage } from '../core/text.ts';
 import type { KubeClient, WatchEvent } from './client.ts';
 import { hasStatus } from './error.ts';
 import { jitter, onAbort, pause } from './pause.ts';
-import { type Change, keyOf, type Metadata, Store } from './store.ts';
+import { type Metadata, objectKey, Store, type StoreChange } from './store.ts';
 
 export interface InformerTimings {
   minBackoffMs: number;
@@ -21,7 +21,7 @@ export interface InformerOptions<Raw, Item> {
   labelSelector?: string | undefined;
   fieldSelector?: string | undefined;
   /** Keeps the fields that we read. An object that it maps to `undefined` counts as absent. */
-  trim: (raw: Raw) => Item | undefined;
+  transform: (raw: Raw) => Item | undefined;
   onChange?: ((before: Item | undefined, after: Item | undefined) => void) | undefined;
   /** Called when a list or watch fails or ends early, and not for the routine end of a watch. */
   onRestart?: ((resource: string) => void) | undefined;
@@ -74,7 +74,7 @@ export class Informer<Raw, Item> {
 
   /** Takes the reply to our own write of an object that this informer selects, ahead of its watch event. */
   accept(raw: Raw): void {
-    this.#notify(this.#store.written(metadataOf(raw), this.#trim(raw)));
+    this.#notify(this.#store.written(metadataOf(raw), this.#transform(raw)));
   }
 
   /** Runs until the signal aborts, and never rejects. */
@@ -107,9 +107,9 @@ export class Informer<Raw, Item> {
   async #list(signal: AbortSignal): Promise<void> {
     const { client, path, labelSelector, fieldSelector } = this.#options;
     const finish = this.#store.beginList();
-    const { items, resourceVersion } = await client.snapshot(
+    const { items, resourceVersion } = await client.listWithVersion(
       path,
-      (raw: Raw) => this.#store.entryFor(metadataOf(raw), this.#trim(raw)),
+      (raw: Raw) => this.#store.entryFor(metadataOf(raw), this.#transform(raw)),
       { labelSelector, fieldSelector, signal },
     );
     const changes = finish(items, resourceVersion);
@@ -128,7 +128,7 @@ export class Informer<Raw, Item> {
     this.#noteSuccess();
     const metadata = metadataOf(object);
     if (type === 'BOOKMARK') this.#store.resourceVersion = metadata.resourceVersion ?? this.#store.resourceVersion;
-    else this.#notify(this.#store.watched(metadata, type === 'DELETED' ? undefined : this.#trim(object)));
+    else this.#notify(this.#store.watched(metadata, type === 'DELETED' ? undefined : this.#transform(object)));
   }
 
   #noteFailure(error: unknown): void {
@@ -147,18 +147,18 @@ export class Informer<Raw, Item> {
   }
 
   /** An object that cannot be read keeps its last known state: unknown is not absent. */
-  #trim(raw: Raw): Item | undefined {
-    const { trim, log, resource } = this.#options;
+  #transform(raw: Raw): Item | undefined {
+    const { transform, log, resource } = this.#options;
     try {
-      return trim(raw);
+      return transform(raw);
     } catch (error) {
-      const key = keyOf(metadataOf(raw));
+      const key = objectKey(metadataOf(raw));
       log.error({ resource, key, err: error }, 'Cannot read an object; keeping its last known state');
       return this.#store.get(key);
     }
   }
 
-  #notify(changes: readonly Change<Item>[]): void {
+  #notify(changes: readonly StoreChange<Item>[]): void {
     for (const [before, after] of changes) this.#survive(() => this.#options.onChange?.(before, after));
   }
 

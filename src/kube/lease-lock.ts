@@ -19,7 +19,7 @@ export interface Lease {
 }
 
 /** `contended` says only that someone wrote first, and not who holds the Lease. */
-export type Claim = 'ours' | 'theirs' | 'contended';
+export type AcquireResult = 'ours' | 'theirs' | 'contended';
 
 export function leasePath({ namespace, name }: LeaseAddress): string {
   return `/apis/coordination.k8s.io/v1/namespaces/${encodeURIComponent(namespace)}/leases/${encodeURIComponent(name)}`;
@@ -42,7 +42,7 @@ export class LeaseLock {
   }
 
   /** Takes or renews the Lease. */
-  async claim(signal: AbortSignal): Promise<Claim> {
+  async claim(signal: AbortSignal): Promise<AcquireResult> {
     if (this.#written && (await this.#hold(this.#written, signal))) return 'ours';
     const lease = await this.#read(signal);
     if (this.#heldByRival(lease)) return 'theirs';

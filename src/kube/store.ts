@@ -10,15 +10,15 @@ export interface Metadata {
   finalizers?: string[];
 }
 
-export interface Entry<Item> {
+export interface StoreEntry<Item> {
   key: string;
   uid: string | undefined;
   item: Item;
 }
 
-export type Change<Item> = readonly [before: Item | undefined, after: Item | undefined];
+export type StoreChange<Item> = readonly [before: Item | undefined, after: Item | undefined];
 
-export function keyOf({ namespace, name = '' }: Metadata): string {
+export function objectKey({ namespace, name = '' }: Metadata): string {
   return namespace ? `${namespace}/${name}` : name;
 }
 
@@ -31,7 +31,7 @@ function revision(resourceVersion: string | undefined): bigint {
 export class Store<Item> {
   /** Everything up to this version has been seen. */
   resourceVersion = '';
-  readonly #entries = new Map<string, Entry<Item>>();
+  readonly #entries = new Map<string, StoreEntry<Item>>();
   /** Keys for which we know, from our own write, a revision that the watch has yet to reach. */
   readonly #ahead = new Map<string, bigint>();
   #values: readonly Item[] | undefined;
@@ -46,15 +46,15 @@ export class Store<Item> {
   }
 
   /** Reuses the stored item when the new one says the same, which also keeps a relist from doubling our memory. */
-  entryFor(metadata: Metadata, item: Item | undefined): Entry<Item> | undefined {
+  entryFor(metadata: Metadata, item: Item | undefined): StoreEntry<Item> | undefined {
     if (item === undefined) return undefined;
-    const key = keyOf(metadata);
+    const key = objectKey(metadata);
     const stored = this.get(key);
     return { key, uid: metadata.uid, item: stored !== undefined && isDeepStrictEqual(stored, item) ? stored : item };
   }
 
-  watched(metadata: Metadata, item: Item | undefined): Change<Item>[] {
-    const key = keyOf(metadata);
+  watched(metadata: Metadata, item: Item | undefined): StoreChange<Item>[] {
+    const key = objectKey(metadata);
     this.resourceVersion = metadata.resourceVersion ?? this.resourceVersion;
     const ahead = this.#ahead.get(key);
     if (ahead !== undefined && revision(metadata.resourceVersion) < ahead) return [];
@@ -62,8 +62,8 @@ export class Store<Item> {
     return this.#put(key, this.entryFor(metadata, item));
   }
 
-  written(metadata: Metadata, item: Item | undefined): Change<Item>[] {
-    const key = keyOf(metadata);
+  written(metadata: Metadata, item: Item | undefined): StoreChange<Item>[] {
+    const key = objectKey(metadata);
     const written = revision(metadata.resourceVersion);
     // Removing the last finalizer deletes the object, and the reply carries the version from before that.
     if (metadata.deletionTimestamp && !metadata.finalizers?.length && !metadata.deletionGracePeriodSeconds) {
@@ -77,7 +77,7 @@ export class Store<Item> {
   }
 
   /** Call before listing, and give the list to the function returned. */
-  beginList(): (entries: readonly Entry<Item>[], resourceVersion: string) => Change<Item>[] {
+  beginList(): (entries: readonly StoreEntry<Item>[], resourceVersion: string) => StoreChange<Item>[] {
     // A list includes every earlier write, even when a restore of etcd has turned the revisions back.
     const earlier = new Map(this.#ahead);
     return (entries, resourceVersion) => {
@@ -92,7 +92,7 @@ export class Store<Item> {
     };
   }
 
-  #put(key: string, entry: Entry<Item> | undefined): Change<Item>[] {
+  #put(key: string, entry: StoreEntry<Item> | undefined): StoreChange<Item>[] {
     const before = this.get(key);
     if (entry) this.#entries.set(key, entry);
     else this.#entries.delete(key);

@@ -2,7 +2,7 @@ import http from 'node:http';
 import https from 'node:https';
 import type { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
-import { PRODUCT } from '../core/names.ts';
+import { PRODUCT } from '../core/api/names.ts';
 import { errorMessage } from '../core/text.ts';
 import { KubeError } from './error.ts';
 import { jitter, onAbort, pause } from './pause.ts';
@@ -17,7 +17,7 @@ export interface Credentials {
   close(): void;
 }
 
-export interface Call {
+export interface KubeRequest {
   method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
   path: string;
   body?: { type: string; text: string };
@@ -30,7 +30,7 @@ export interface Call {
   onChunk?: (chunk: string) => void;
 }
 
-export interface Reply {
+export interface KubeReply {
   status: number;
   text: string;
   retryAfterSeconds: number;
@@ -39,7 +39,7 @@ export interface Reply {
 const STALE_CONNECTION = 'StaleConnection';
 const THROTTLED_ATTEMPTS = 3;
 
-export class Transport {
+export class KubeTransport {
   readonly #server: URL;
   readonly #credentials: Credentials;
 
@@ -48,7 +48,7 @@ export class Transport {
     this.#credentials = credentials;
   }
 
-  async send(call: Call): Promise<Reply> {
+  async send(call: KubeRequest): Promise<KubeReply> {
     call.signal?.throwIfAborted();
     const limit = new AbortController();
     const timer = setTimeout(
@@ -70,13 +70,13 @@ export class Transport {
     this.#credentials.close();
   }
 
-  async #sendWithRetries(call: Call, signal: AbortSignal, timer: NodeJS.Timeout): Promise<Reply> {
+  async #sendWithRetries(call: KubeRequest, signal: AbortSignal, timer: NodeJS.Timeout): Promise<KubeReply> {
     let reauthenticated = false;
     let throttled = 0;
     for (;;) {
       const access = await this.#credentials.current();
       signal.throwIfAborted();
-      let reply: Reply;
+      let reply: KubeReply;
       try {
         reply = await this.#exchange(call, access, signal, timer);
       } catch (error) {
@@ -95,7 +95,7 @@ export class Transport {
     }
   }
 
-  #exchange(call: Call, access: Access, signal: AbortSignal, timer: NodeJS.Timeout): Promise<Reply> {
+  #exchange(call: KubeRequest, access: Access, signal: AbortSignal, timer: NodeJS.Timeout): Promise<KubeReply> {
     return new Promise((resolve, reject) => {
       const request = (this.#server.protocol === 'http:' ? http : https).request(this.#server, {
         ...access,
@@ -160,12 +160,12 @@ export class Transport {
     });
   }
 
-  #unreachable(call: Call, reason: string, cause: string): KubeError {
+  #unreachable(call: KubeRequest, reason: string, cause: string): KubeError {
     return new KubeError(0, reason, `${describeCall(call)}: Kubernetes API at ${this.#server.origin}: ${cause}`);
   }
 }
 
-export function describeCall(call: Pick<Call, 'method' | 'path'>): string {
+export function describeCall(call: Pick<KubeRequest, 'method' | 'path'>): string {
   return `${call.method} ${call.path.split('?')[0]}`;
 }
 

@@ -1,4 +1,4 @@
-import { PRODUCT } from '../core/names.ts';
+import { PRODUCT } from '../core/api/names.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { splitBundle } from './inspect.ts';
 

@@ -1,7 +1,7 @@
 import { generateKeyPair, randomBytes } from 'node:crypto';
 import { isIP } from 'node:net';
 import { promisify } from 'node:util';
-import { PRODUCT } from '../core/names.ts';
+import { PRODUCT } from '../core/api/names.ts';
 import { quote } from '../core/text.ts';
 import { covers, expiryOf, type Pair } from './inspect.ts';
 

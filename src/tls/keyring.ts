@@ -35,7 +35,7 @@ export interface Situation {
   mayRetire: boolean;
 }
 
-export interface Step {
+export interface KeyringChange {
   keyring: Keyring;
   /** For the log. Absent when the Secret is right as it is. */
   change?: string;
@@ -50,7 +50,7 @@ export function isUsable(pair: Pair | undefined, now: number): pair is Pair {
 }
 
 /** The one next change to the Secret, most urgent first. */
-export async function nextStep(stored: StoredKeyring, situation: Situation): Promise<Step> {
+export async function nextChange(stored: StoredKeyring, situation: Situation): Promise<KeyringChange> {
   const { now, hosts, lifetimes } = situation;
   const { authority, leaf, next, retiring, rolloverRequested } = stored;
   if (!isUsable(authority, now)) return recover(stored, situation);
@@ -86,7 +86,7 @@ function isRenewable(leaf: Pair, authority: Pair, now: number): boolean {
   return isDue(leaf.cert, now) && expiryOf(leaf.cert) < expiryOf(authority.cert);
 }
 
-async function recover({ rolloverRequested }: StoredKeyring, situation: Situation): Promise<Step> {
+async function recover({ rolloverRequested }: StoredKeyring, situation: Situation): Promise<KeyringChange> {
   const { now, hosts, lifetimes, published, remembered } = situation;
   const restored = remembered && isUsable(remembered.authority, now) ? remembered : undefined;
   const authority = restored?.authority ?? (await issueAuthority(now, lifetimes));

@@ -1,4 +1,4 @@
-import { PRODUCT, TLS_SECRET } from '../core/names.ts';
+import { PRODUCT, TLS_SECRET } from '../core/api/names.ts';
 import { errorMessage } from '../core/text.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { hasStatus } from '../kube/error.ts';
@@ -15,7 +15,7 @@ import {
 } from './configurations.ts';
 import { covers, isIssuedBy, type Pair, servingPair } from './inspect.ts';
 import { LIFETIMES, type Lifetimes } from './issue.ts';
-import { isUsable, type Keyring, nextStep, type Situation, type StoredKeyring, trustBundle } from './keyring.ts';
+import { isUsable, type Keyring, nextChange, type Situation, type StoredKeyring, trustBundle } from './keyring.ts';
 import { hasNewerFormat, readKeyring, type Secret, secretsPath, writeKeyring } from './secret.ts';
 import type { CertificateSource, ServingPair, SourceOptions } from './source.ts';
 
@@ -98,10 +98,10 @@ class ManagedCertificate implements CertificateSource {
   /** The watches only say when to look: a pass that acted on a stale cache would undo another replica's step. */
   async #watch(onChange: () => void, signal: AbortSignal): Promise<void> {
     const { client, namespace, log, onWatchRestart: onRestart } = this.#options;
-    const trim = (raw: Secret): string | undefined => raw.metadata.resourceVersion;
+    const transform = (raw: Secret): string | undefined => raw.metadata.resourceVersion;
     const watch = (resource: string, path: string, name: string): Promise<void> => {
       const fieldSelector = `metadata.name=${name}`;
-      return new Informer({ client, path, resource, fieldSelector, trim, onChange, onRestart, log }).run(signal);
+      return new Informer({ client, path, resource, fieldSelector, transform, onChange, onRestart, log }).run(signal);
     };
     await Promise.all([
       watch('secrets', secretsPath(namespace), TLS_SECRET),
@@ -118,12 +118,12 @@ class ManagedCertificate implements CertificateSource {
     const situation = this.#observe(configurations, stored);
     this.#serve(stored.leaf, configurations);
 
-    const obstacle = obstacleIn(configurations, secret);
-    if (obstacle) this.#complain('info', obstacle);
+    const blocker = blockerIn(configurations, secret);
+    if (blocker) this.#complain('info', blocker);
     if (situation.hosts.length === 0 || hasNewerFormat(secret)) return 'converged';
     if (this.#awaitsRestore(stored, situation)) return 'waiting';
 
-    const { keyring, change } = await nextStep(stored, situation);
+    const { keyring, change } = await nextChange(stored, situation);
     if (change) {
       if (await writeKeyring(this.#options, secret, keyring, signal)) {
         this.#remembered = keyring;
@@ -133,7 +133,7 @@ class ManagedCertificate implements CertificateSource {
     }
     this.#remembered = keyring;
     if (await this.#publish(configurations, keyring, signal)) return 'busy';
-    if (!obstacle) this.#lastComplaint = undefined;
+    if (!blocker) this.#lastComplaint = undefined;
     const underWay = keyring.next || (keyring.forced && keyring.retiring.length > 0);
     return underWay || this.#served?.cert !== keyring.leaf.cert ? 'waiting' : 'converged';
   }
@@ -205,7 +205,7 @@ function trustedByAll(bundles: readonly string[][]): string[] {
   return (bundles[0] ?? []).filter((cert) => bundles.every((bundle) => bundle.includes(cert)));
 }
 
-function obstacleIn(configurations: readonly Configuration[], secret: Secret | undefined): string | undefined {
+function blockerIn(configurations: readonly Configuration[], secret: Secret | undefined): string | undefined {
   if (hasNewerFormat(secret)) return `The Secret ${TLS_SECRET} is from a newer release; serving it without renewing it`;
   if (configurations.length === CONFIGURATION_RESOURCES.length && hostsOf(configurations).length > 0) return undefined;
   return `Waiting for the MutatingWebhookConfiguration and the ValidatingWebhookConfiguration named ${PRODUCT}`;

@@ -1,4 +1,4 @@
-import { PRODUCT, TLS_SECRET, WARDEN_PREFIX } from '../core/names.ts';
+import { PRODUCT, TLS_SECRET, WARDEN_PREFIX } from '../core/api/names.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { matchingPair, type Pair, parseCertificate, splitBundle } from './inspect.ts';
 import type { Keyring, StoredKeyring } from './keyring.ts';

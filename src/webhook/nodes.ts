@@ -1,14 +1,14 @@
 import type { Operation } from 'fast-json-patch';
 import type { Logger } from 'pino';
-import { type Identity, identifyNode } from '../core/identity/identify.ts';
-import { parseProviderId } from '../core/identity/provider-id.ts';
-import { IGNORE_LABEL } from '../core/names.ts';
-import { type ClusterNode, type RawNode, trimNode } from '../core/node.ts';
+import { IGNORE_LABEL } from '../core/api/names.ts';
+import { type ClusterNode, type RawNode, transformNode } from '../core/api/node.ts';
+import { parseProviderId } from '../core/api/provider-id.ts';
+import { type Identity, identifyNode } from '../core/nodes/identify.ts';
 import { quote, shorten } from '../core/text.ts';
-import type { CloudClient } from '../hetzner/cloud.ts';
-import { type Inventory, ROBOT_MAX_AGE_MS } from '../hetzner/inventory.ts';
-import { Allowance } from './allowance.ts';
-import { type AdmissionRequest, ALLOWED, type Decision, type Handler } from './review.ts';
+import type { CloudClient } from '../hetzner/client.ts';
+import { TokenBucket } from '../runtime/token-bucket.ts';
+import { type CloudCache, ROBOT_MAX_AGE_MS } from '../state/cloud-cache.ts';
+import { type AdmissionRequest, type AdmissionResponse, ALLOWED, type Handler } from './admission-review.ts';
 
 /** The API server gives this webhook 3 s. */
 const DEADLINE_MS = 2500;
@@ -23,11 +23,11 @@ export type NodeHandler = Handler<RawNode>;
 
 export interface NodeHandlerOptions {
   /** Unset without a token. */
-  readonly inventory?: Inventory;
+  readonly cloudCache?: CloudCache;
   /** False while the token's file has yet to appear. */
   readonly hasToken?: () => boolean;
   readonly budget?: CloudClient['budget'];
-  readonly allowance?: Allowance;
+  readonly tokenBucket?: TokenBucket;
   readonly log: Logger;
 }
 
@@ -39,19 +39,19 @@ function needsId({ object, oldObject, subResource }: AdmissionRequest<RawNode>):
   return !oldObject.spec?.providerID && kind === 'foreign';
 }
 
-async function identifyNow(node: ClusterNode, inventory: Inventory): Promise<Identity> {
+async function identifyNow(node: ClusterNode, cloudCache: CloudCache): Promise<Identity> {
   const arrival = performance.now();
   const deadline = AbortSignal.timeout(DEADLINE_MS);
   // Robot allows 200 requests an hour, which Cloud Nodes must not use up.
-  const robotList = inventory.robotServers?.current;
+  const robotList = cloudCache.robotServers?.current;
   if (robotList && arrival - robotList.startedAt < ROBOT_MAX_AGE_MS) {
-    const identity = identifyNode(node, await inventory.machinesAfter(arrival, deadline, { robot: 'cached' }));
-    if (identity.outcome === 'found' && identity.machine.kind === 'cloud') return identity;
+    const identity = identifyNode(node, await cloudCache.serverIndexAfter(arrival, deadline, { robot: 'cached' }));
+    if (identity.outcome === 'found' && identity.server.kind === 'cloud') return identity;
   }
-  return identifyNode(node, await inventory.machinesAfter(arrival, deadline));
+  return identifyNode(node, await cloudCache.serverIndexAfter(arrival, deadline));
 }
 
-function leftAlone(node: ClusterNode, reason: string, ...remedy: string[]): Decision {
+function leftAlone(node: ClusterNode, reason: string, ...remedy: string[]): AdmissionResponse {
   // Apart, since a warning holds 256 characters.
   return {
     allowed: true,
@@ -68,13 +68,13 @@ function setProviderId(object: RawNode, providerID: string): Operation {
 
 /** Gives a joining Node its provider ID. It never denies. */
 export function nodeHandler({
-  inventory,
+  cloudCache,
   hasToken = () => true,
   budget,
-  allowance = new Allowance(READS),
+  tokenBucket = new TokenBucket(READS),
   log,
 }: NodeHandlerOptions): NodeHandler {
-  if (inventory === undefined) return () => ALLOWED;
+  if (cloudCache === undefined) return () => ALLOWED;
   let paidUntil = Number.NEGATIVE_INFINITY;
 
   function whyNotRead(): string | undefined {
@@ -82,12 +82,12 @@ export function nodeHandler({
       return "the project's budget of Hetzner requests is nearly spent.";
     }
     if (performance.now() < paidUntil) return undefined;
-    if (!allowance.take()) return 'too many Nodes have been looked up lately.';
+    if (!tokenBucket.take()) return 'too many Nodes have been looked up lately.';
     paidUntil = performance.now() + SHARED_READ_MS;
     return undefined;
   }
 
-  function decide(request: AdmissionRequest<RawNode>, node: ClusterNode, identity: Identity): Decision {
+  function decide(request: AdmissionRequest<RawNode>, node: ClusterNode, identity: Identity): AdmissionResponse {
     if (identity.outcome !== 'found') return leftAlone(node, `${identity.reason}.`, identity.remedy);
     const { providerId, evidence, note } = identity;
     if (providerId === undefined) return leftAlone(node, `${note}.`);
@@ -98,9 +98,9 @@ export function nodeHandler({
 
   return (request) => {
     if (!needsId(request) || !hasToken()) return ALLOWED;
-    const node = trimNode(request.object);
-    const obstacle = whyNotRead();
-    if (obstacle !== undefined) return leftAlone(node, obstacle);
-    return identifyNow(node, inventory).then((identity) => decide(request, node, identity));
+    const node = transformNode(request.object);
+    const blocker = whyNotRead();
+    if (blocker !== undefined) return leftAlone(node, blocker);
+    return identifyNow(node, cloudCache).then((identity) => decide(request, node, identity));
   };
 }

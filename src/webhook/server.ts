@@ -3,17 +3,16 @@ import { createServer, type Server } from 'node:https';
 import type { Socket } from 'node:net';
 import Fastify, { type FastifyError, type FastifyInstance, type FastifyReply } from 'fastify';
 import type { Logger } from 'pino';
-import type { Finding } from '../core/finding.ts';
-import type { Service } from '../core/service.ts';
+import type { Finding } from '../core/api/findings.ts';
+import type { Service } from '../core/api/service.ts';
+import type { Handler } from './admission-review.ts';
+import { NODE, SERVICE } from './admission-review.ts';
 import { Batch } from './batch.ts';
+import { BodyReader, HeapBudget } from './body-limits.ts';
 import { Connections } from './connections.ts';
-import { type Answer, Endpoint, refuse, type Verdict } from './endpoint.ts';
-import { NODE, SERVICE } from './envelope.ts';
-import { HeapBudget } from './heap-budget.ts';
-import { Intake } from './intake.ts';
+import { AdmissionHandler, errorReply, type HttpReply, type ReviewOutcome } from './handler.ts';
+import { HttpError, malformed } from './http-error.ts';
 import type { NodeHandler } from './nodes.ts';
-import { malformed, Refusal } from './refusal.ts';
-import type { Handler } from './review.ts';
 
 /** The API server keeps an idle connection for 90 s. If we closed first, a request sent at that moment would fail. */
 const KEEP_ALIVE_MS = 120_000;
@@ -26,7 +25,7 @@ export type WebhookName = 'validate-services' | 'mutate-services' | 'mutate-node
 
 export interface ReviewReport {
   readonly webhook: WebhookName;
-  readonly verdict: Verdict;
+  readonly verdict: ReviewOutcome;
   readonly findings: readonly Finding[] | undefined;
   /** From the body's last byte to the answer. */
   readonly seconds: number;
@@ -95,40 +94,44 @@ export class WebhookServer {
 
   #createApp(): FastifyInstance {
     const { services, nodes, log } = this.#options;
-    const notFound = refuse(new Refusal(404, 'POST to /validate/services, /mutate/services or /mutate/nodes.'));
+    const notFound = errorReply(new HttpError(404, 'POST to /validate/services, /mutate/services or /mutate/nodes.'));
     const app = Fastify({
       serverFactory: (listener) => this.https.on('request', listener),
       schemaController: { compilersFactory: { buildValidator: noSchemas, buildSerializer: noSchemas } },
       clientErrorHandler: onClientError,
       frameworkErrors: (_error, _request, reply) => this.#send(reply as FastifyReply, notFound),
     });
-    const intake = new Intake();
+    const bodyReader = new BodyReader();
     app.removeAllContentTypeParsers();
     // A refusal travels as the body: on an error fastify hangs up, and a client still sending never reads the answer.
     app.addContentTypeParser('application/json', (request, _payload, done) =>
-      intake.read(request.raw, (body) => done(null, body)),
+      bodyReader.read(request.raw, (body) => done(null, body)),
     );
     app.setNotFoundHandler((_request, reply) => this.#send(reply, notFound));
     app.setErrorHandler((error: FastifyError, _request, reply) => {
       const status = error.statusCode ?? 500;
       if (status >= 500) log.error({ error: error.stack }, 'Could not answer a request');
       const message = status === 415 ? 'Content-Type must be application/json.' : `${STATUS_CODES[status]}.`;
-      this.#send(reply, refuse(new Refusal(status, message)));
+      this.#send(reply, errorReply(new HttpError(status, message)));
     });
 
     const budget = new HeapBudget();
     const forServices = { kind: SERVICE, failsOpen: false, budget, log };
-    this.#route(app, 'validate-services', new Endpoint({ ...forServices, handler: services.validate }));
-    this.#route(app, 'mutate-services', new Endpoint({ ...forServices, handler: services.mutate }));
-    this.#route(app, 'mutate-nodes', new Endpoint({ kind: NODE, failsOpen: true, budget, log, handler: nodes }));
+    this.#route(app, 'validate-services', new AdmissionHandler({ ...forServices, handler: services.validate }));
+    this.#route(app, 'mutate-services', new AdmissionHandler({ ...forServices, handler: services.mutate }));
+    this.#route(
+      app,
+      'mutate-nodes',
+      new AdmissionHandler({ kind: NODE, failsOpen: true, budget, log, handler: nodes }),
+    );
     return app;
   }
 
-  #route<T>(app: FastifyInstance, webhook: WebhookName, endpoint: Endpoint<T>): void {
-    app.post<{ Body: Buffer | Refusal | undefined }>(`/${webhook.replace('-', '/')}`, (request, reply) => {
+  #route<T>(app: FastifyInstance, webhook: WebhookName, endpoint: AdmissionHandler<T>): void {
+    app.post<{ Body: Buffer | HttpError | undefined }>(`/${webhook.replace('-', '/')}`, (request, reply) => {
       const start = performance.now();
       const fail = (error: unknown): void => void reply.send(error);
-      const finish = (answer: Answer): void => {
+      const finish = (answer: HttpReply): void => {
         const { verdict, findings } = answer;
         if (verdict !== 'refused') this.#connections.markProven(request.raw.socket);
         this.#options.onReview({ webhook, verdict, findings, seconds: (performance.now() - start) / 1000 });
@@ -136,7 +139,7 @@ export class WebhookServer {
       };
       const judge = (): void => {
         const body = request.body ?? malformed('the body is empty');
-        const answer = body instanceof Refusal ? refuse(body) : endpoint.answer(body);
+        const answer = body instanceof HttpError ? errorReply(body) : endpoint.answer(body);
         if (answer instanceof Promise) answer.then(finish).catch(fail);
         else this.#batch.add(() => finish(answer), fail);
       };
@@ -144,7 +147,7 @@ export class WebhookServer {
     });
   }
 
-  #send(reply: FastifyReply, answer: Answer): void {
+  #send(reply: FastifyReply, answer: HttpReply): void {
     if (!this.#keepAlive) reply.header('connection', 'close');
     reply.code(answer.status).header('content-type', 'application/json; charset=utf-8').send(answer.body);
   }

@@ -32,7 +32,7 @@ export function listOf(item: Shape): Shape {
 }
 
 /** Other fields pass unread. Go writes an unset field as null, which this turns into undefined, in place. */
-export function objectOf(fields: Readonly<Record<string, Shape>>, required: readonly string[] = []): Shape {
+export function objectShape(fields: Readonly<Record<string, Shape>>, required: readonly string[] = []): Shape {
   const checks = Object.entries(fields).map(([key, shape]) => ({ key, shape, isRequired: required.includes(key) }));
   return (value) => {
     if (!isObject(value)) return NOT_AN_OBJECT;

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { HETZNER_PREFIX } from '../../src/core/names.ts';
+import { HETZNER_PREFIX } from '../../src/core/api/names.ts';
 import { eventually } from '../sandbox/eventually.ts';
 import { WARDEN_NAME } from '../sandbox/warden.ts';
 import { startBare } from './contenders.ts';

@@ -80,13 +80,13 @@ describe.each([
     annotations: { ...MANAGED_CERTIFICATE, 'ipv4-rdns': 'web.example.com' },
     ports: [443],
     arrival: ['POST certificates', 'POST load_balancers', 'POST change_dns_ptr', 'POST add_service'],
-    departure: ['DELETE load_balancers', 'DELETE certificates'],
+    cleanup: ['DELETE load_balancers', 'DELETE certificates'],
   },
   {
     story: 'a balancer made in single steps',
     refuseCombinedCreate: true,
     arrival: ['POST load_balancers', 'POST attach_to_network', 'POST add_service', ...Array(2).fill('POST add_target')],
-    departure: ['DELETE load_balancers'],
+    cleanup: ['DELETE load_balancers'],
   },
   {
     story: 'an adopted balancer',
@@ -103,7 +103,7 @@ describe.each([
       'POST add_service',
       'POST add_target',
     ],
-    departure: [
+    cleanup: [
       'POST delete_service',
       'POST remove_target',
       'POST change_algorithm',
@@ -111,7 +111,7 @@ describe.each([
       'PUT load_balancers',
     ],
   },
-])('$story', ({ annotations, ports, existing, refuseCombinedCreate = false, arrival, departure }) => {
+])('$story', ({ annotations, ports, existing, refuseCombinedCreate = false, arrival, cleanup }) => {
   const arrive = () => k.request('web', annotations, ports);
   const rounds = (writes) => writes.map((write, index) => ({ write, index, nth: index + 1 }));
   let undisturbed: ReturnType<typeof settingsOf>;
@@ -137,7 +137,7 @@ describe.each([
     const departed = await writesOf(() => k.deleteService('web'));
     await k.expectNothingLeft(found);
     for (const { id } of found) sandbox.hetzner.deleteBalancer(id);
-    expect([arrived.sort(), departed.sort()]).toEqual([arrival.toSorted(), departure.toSorted()]);
+    expect([arrived.sort(), departed.sort()]).toEqual([arrival.toSorted(), cleanup.toSorted()]);
   });
 
   test.each(rounds(arrival))('is finished after a SIGKILL at write $nth of its arrival', async ({ index }) => {
@@ -159,7 +159,7 @@ describe.each([
     await k.expectNothingLeft(found);
   });
 
-  test.each(rounds(departure))('is left clean after a SIGKILL at write $nth of its departure', async ({ index }) => {
+  test.each(rounds(cleanup))('is left clean after a SIGKILL at write $nth of its departure', async ({ index }) => {
     const found = setStage();
     await arrive();
     await expectAsUndisturbed();

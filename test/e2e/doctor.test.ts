@@ -1,6 +1,6 @@
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { certificateFault } from '../../src/cli/doctor/webhooks.ts';
-import { FINALIZER, LOAD_BALANCER_CLASS, READY_CONDITION, UNINITIALIZED_TAINT } from '../../src/core/names.ts';
+import { FINALIZER, LOAD_BALANCER_CLASS, READY_CONDITION, UNINITIALIZED_TAINT } from '../../src/core/api/names.ts';
+import { certificateFault } from '../../src/doctor/webhooks.ts';
 import { type Driver, driverFor } from '../sandbox/driver.ts';
 import { eventually } from '../sandbox/eventually.ts';
 import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';

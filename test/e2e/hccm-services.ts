@@ -1,4 +1,4 @@
-import { HETZNER_PREFIX } from '../../src/core/names.ts';
+import { HETZNER_PREFIX } from '../../src/core/api/names.ts';
 import type { Hetzner } from '../sandbox/hetzner/simulator.ts';
 
 /** Stated, because the two controllers' defaults for these keys differ. */

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { CLOUD_PROVIDER_FINALIZER, FINALIZER, HETZNER_PREFIX, LOAD_BALANCER_CLASS } from '../../src/core/names.ts';
+import { CLOUD_PROVIDER_FINALIZER, FINALIZER, HETZNER_PREFIX, LOAD_BALANCER_CLASS } from '../../src/core/api/names.ts';
 import { type Driver, driverFor } from '../sandbox/driver.ts';
 import { eventually } from '../sandbox/eventually.ts';
 import {

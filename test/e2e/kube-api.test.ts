@@ -2,7 +2,7 @@ import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vit
 import type { KubeClient } from '../../src/kube/client.ts';
 import { connect } from '../../src/kube/connect.ts';
 import { Informer } from '../../src/kube/informer.ts';
-import { electionIdentity, leaseHolder, runElection } from '../../src/kube/lease.ts';
+import { electionIdentity, leaseHolder, runElection } from '../../src/kube/leader-election.ts';
 import { LeaseLock } from '../../src/kube/lease-lock.ts';
 import { type Cluster, startCluster } from '../sandbox/cluster.ts';
 import { eventually } from '../sandbox/eventually.ts';
@@ -56,8 +56,8 @@ describe('client', () => {
   test('lists in pages over one connection, keeping what trim keeps', async () => {
     for (const index of [1, 2, 3, 4, 5]) await addNode('paged', `paged-${index}`);
     const { client, proxy } = await proxiedClient({ pageSize: 2 });
-    const trim = ({ metadata }) => (metadata.name === 'paged-3' ? undefined : metadata.name);
-    const names = await client.list(NODES, trim, { labelSelector: 'group in (paged, other)' });
+    const transform = ({ metadata }) => (metadata.name === 'paged-3' ? undefined : metadata.name);
+    const names = await client.list(NODES, transform, { labelSelector: 'group in (paged, other)' });
     expect(names).toEqual(['paged-1', 'paged-2', 'paged-4', 'paged-5']);
     expect(proxy.accepted()).toBe(1);
   });
@@ -123,7 +123,7 @@ describe('informer', () => {
       path: NODES,
       resource: 'nodes',
       labelSelector: `group=${group}`,
-      trim: ({ metadata }) => ({ name: metadata.name, colour: metadata.labels.colour }),
+      transform: ({ metadata }) => ({ name: metadata.name, colour: metadata.labels.colour }),
       onChange: onChange ?? ((before, after) => changes.push(`${(before ?? after).name} ${after?.colour ?? 'gone'}`)),
       onRestart: (resource) => restarts.push(resource),
       log,
@@ -206,11 +206,11 @@ describe('election', () => {
   async function contend(name, history, timings, windDown = async () => {}) {
     const { client, proxy } = await proxiedClient();
     const contender = { proxy, identity: electionIdentity(), leading: false };
-    const lead = async (term) => {
-      contender.term = term;
+    const lead = async (leadership) => {
+      contender.leadership = leadership;
       history.push(`${name} starts`);
-      await new Promise((resolve) => term.signal.addEventListener('abort', resolve));
-      await windDown(term);
+      await new Promise((resolve) => leadership.signal.addEventListener('abort', resolve));
+      await windDown(leadership);
       history.push(`${name} ends`);
     };
     const onChange = (leading) => Object.assign(contender, { leading });
@@ -246,13 +246,13 @@ describe('election', () => {
   });
 
   test('a shutdown finishes its work under the Lease, then hands over without waiting for it to lapse', async () => {
-    const { a, b, history } = await leaderAndStandby(PATIENT, async (term) => {
+    const { a, b, history } = await leaderAndStandby(PATIENT, async (leadership) => {
       await renewals(2);
-      term.assertLeading();
+      leadership.assertLeading();
     });
     expect(await holder()).toBe(a.identity);
     await a.stop();
-    expect(a.term.assertLeading).toThrow('no longer holds');
+    expect(a.leadership.assertLeading).toThrow('no longer holds');
     await eventually(() => expect(history).toEqual(['a starts', 'a ends', 'b starts']));
     await b.stop();
     expect(await holder()).toBeUndefined();
@@ -280,10 +280,10 @@ describe('election', () => {
     await admin.delete(LEASE);
     const a = await contend('a', [], BRISK);
     await eventually(() => a.leading);
-    const { term } = a;
+    const { leadership } = a;
     Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, BRISK.renewDeadlineMs);
-    expect(term.assertLeading).toThrow('no longer holds');
-    expect(term.signal.aborted).toBe(true);
+    expect(leadership.assertLeading).toThrow('no longer holds');
+    expect(leadership.signal.aborted).toBe(true);
   });
 
   test("a dead holder's Lease is not held", async () => {

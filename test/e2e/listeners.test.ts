@@ -37,7 +37,7 @@ const review = (annotations, options?) =>
   dryRun(loadBalancerService('reviewed', { name: 'reviewed', location: 'fsn1', ...annotations }, options));
 
 describe.concurrent('each annotation takes effect, and converges when changed or removed', () => {
-  const isWritable = (name) => !['read-only', 'record'].includes(ANNOTATIONS[name].scope);
+  const isWritable = (name) => !['read-only', 'record'].includes(ANNOTATIONS[name].group);
 
   async function observe(name) {
     const { metadata, status } = await k.service(name);
@@ -76,7 +76,7 @@ describe.concurrent('each annotation takes effect, and converges when changed or
     await k.deleteService(service);
   });
 
-  test.each(ANNOTATION_NAMES.filter((name) => ANNOTATIONS[name].scope === 'read-only'))('%s has none', async (name) => {
+  test.each(ANNOTATION_NAMES.filter((name) => ANNOTATIONS[name].group === 'read-only'))('%s has none', async (name) => {
     const service = `key-${name}`;
     await k.expose(service);
     await k.ready(service);

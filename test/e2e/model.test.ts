@@ -64,9 +64,9 @@ test.each(SEEDS)('random changes converge, keep traffic flowing and spare what i
     await emptyCluster(k);
     await hetzner.stop();
   });
-  const { view } = controller;
+  const { clusterCache } = controller;
   const changes = changesFor({ cluster, hetzner, k, controller, state });
-  const expectNoGap = watchWrites(hetzner, view);
+  const expectNoGap = watchWrites(hetzner, clusterCache);
   const everyService = [...SERVICES, API_SERVICE].map((service) => ({ kind: 'deleteService', service }));
   const script = [
     ...fc.sample(firstNodes, { seed, numRuns: 1 })[0],
@@ -78,12 +78,14 @@ test.each(SEEDS)('random changes converge, keep traffic flowing and spare what i
     try {
       await changes[step.kind](step);
       await controller.converge();
-      const written = [hetzner.writes().length, view.services.values()];
+      const written = [hetzner.writes().length, clusterCache.services.values()];
       await controller.resync();
-      expect([hetzner.writes().length, view.services.values()], 'a second pass writes nothing').toEqual(written);
+      expect([hetzner.writes().length, clusterCache.services.values()], 'a second pass writes nothing').toEqual(
+        written,
+      );
       expectNoGap();
       expectOthersUntouched(hetzner, state);
-      expectReadyServicesServed(hetzner, view, state);
+      expectReadyServicesServed(hetzner, clusterCache, state);
     } catch (error) {
       error.message += `\nafter:\n${script
         .slice(0, at + 1)
@@ -93,7 +95,7 @@ test.each(SEEDS)('random changes converge, keep traffic flowing and spare what i
     }
   }
 
-  expect(view.services.values().map(({ metadata }) => metadata.name)).toEqual(['kubernetes']);
+  expect(clusterCache.services.values().map(({ metadata }) => metadata.name)).toEqual(['kubernetes']);
   expect(hetzner.balancer('terraform')).toEqual(state.terraform);
   expect(
     hetzner

@@ -5,7 +5,7 @@ import {
   IGNORE_LABEL,
   HETZNER_PREFIX as KEY,
   LOAD_BALANCER_CLASS,
-} from '../../src/core/names.ts';
+} from '../../src/core/api/names.ts';
 import { type Driver, driverFor } from '../sandbox/driver.ts';
 import { eventually } from '../sandbox/eventually.ts';
 import { declareHccm, undeclareHccm } from '../sandbox/hccm.ts';
@@ -69,7 +69,7 @@ async function addReady(name, annotations = {}, options = {}) {
   return k.ready(`${options.namespace ?? 'default'}/${name}`);
 }
 
-const letGo = (key) =>
+const finalize = (key) =>
   eventually(async () => {
     const service = await k.service(key);
     expect([service.metadata.finalizers, k.conditionOf(service)]).toEqual([undefined, undefined]);
@@ -80,7 +80,7 @@ const ENDINGS = {
   'is deleted': (key) => k.deleteService(key),
   async 'becomes a ClusterIP'(key) {
     await k.patchService(key, { spec: { type: 'ClusterIP' } });
-    expect((await letGo(key)).status.loadBalancer).toEqual({});
+    expect((await finalize(key)).status.loadBalancer).toEqual({});
   },
 };
 
@@ -242,7 +242,7 @@ describe('--manage auto', () => {
       await addReady('classy', {}, OUR_CLASS);
       const before = hetzner.balancer('web');
       await addHccm();
-      expect((await letGo('web')).status.loadBalancer).toEqual(status.loadBalancer);
+      expect((await finalize('web')).status.loadBalancer).toEqual(status.loadBalancer);
       expect(hetzner.balancer('web')).toEqual({ ...before, labels: { [HCCM_LABEL]: metadata.uid } });
       expect((await k.ready('classy')).metadata.finalizers).toEqual([FINALIZER]);
     });
@@ -464,7 +464,7 @@ describe('--manage auto', () => {
     const { metadata } = await addReady('web', {}, { ...OUR_CLASS, namespace: 'shop' });
     const before = hetzner.balancer('web');
     await ignore('true');
-    await letGo('shop/web');
+    await finalize('shop/web');
     expect(hetzner.balancer('web')).toEqual({ ...before, labels: { [HCCM_LABEL]: metadata.uid } });
     await eventually(() => k.annotate('shop/web', { protocol: 'gopher' }));
     await k.annotate('shop/web', { protocol: null });
@@ -477,7 +477,7 @@ describe('--manage auto', () => {
   test("once released, a Service with no class looks like HCCM's, and is not taken back", async () => {
     await addReady('released');
     await k.patchService('released', { metadata: { labels: { [IGNORE_LABEL]: 'true' } } });
-    await letGo('released');
+    await finalize('released');
     await k.patchService('released', { metadata: { labels: null } });
     await skipped('released', "Hetzner's controller");
   });

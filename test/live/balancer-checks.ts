@@ -1,4 +1,4 @@
-import { isPrivateTarget } from '../../src/core/balancer/target.ts';
+import { isPrivateTarget } from '../../src/core/api/targets.ts';
 import { hasCode } from '../../src/hetzner/errors.ts';
 import { type Check, type Observation, refusalOf, refusedWith, unless } from './check.ts';
 import { HTTP, LISTENER_CHECKS, TCP, withHealthCheck } from './listener-checks.ts';

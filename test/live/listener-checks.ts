@@ -1,4 +1,4 @@
-import type { HealthCheck, Listener } from '../../src/core/cloud.ts';
+import type { HealthCheck, Listener } from '../../src/core/api/hetzner.ts';
 import { type Check, type Observation, refusalOf, refusedWith, unless } from './check.ts';
 import { listenerFor, type Rig } from './rig.ts';
 

@@ -1,6 +1,6 @@
 import { createInterface } from 'node:readline';
 import { parseArgs } from 'node:util';
-import { readHetznerSettings } from '../../src/cli/settings/hetzner.ts';
+import { readHetznerSettings } from '../../src/cli/config/hetzner.ts';
 import { errorMessage, listSome } from '../../src/core/text.ts';
 import { hasCode } from '../../src/hetzner/errors.ts';
 import { isSendableToken } from '../../src/hetzner/token.ts';
@@ -83,14 +83,14 @@ async function main(): Promise<number> {
   const project = openProject(endpoint, token);
   console.log(`API: ${endpoint}`);
 
-  const holdings = await readHoldings(project);
-  const foreign = holdings.filter((held) => !isOurs(held) && ['server', 'load_balancer'].includes(held.kind));
+  const resources = await readHoldings(project);
+  const foreign = resources.filter((held) => !isOurs(held) && ['server', 'load_balancer'].includes(held.kind));
   if (foreign.length > 0) {
     throw new Error(`This is not a throwaway project: it holds ${listSome(foreign.map(describe), 5)}. ${TOKEN_REMEDY}`);
   }
   const order = await prepareOrder(project, { ...values, serverType: values['server-type'] });
   console.log(order.summary);
-  const leftovers = holdings.filter(isOurs);
+  const leftovers = resources.filter(isOurs);
   for (const leftover of leftovers) console.log(`First it deletes ${describe(leftover)}, left by an earlier run.`);
   if (!values.yes && !(await isConfirmed())) throw new Error('Not confirmed. Nothing was changed.');
 

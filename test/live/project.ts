@@ -1,11 +1,11 @@
 import { pino } from 'pino';
-import type { StringMap } from '../../src/core/service.ts';
+import type { StringMap } from '../../src/core/api/service.ts';
 import { ActionPoller } from '../../src/hetzner/actions.ts';
-import { type Body, CloudApi } from '../../src/hetzner/api.ts';
-import { CloudClient } from '../../src/hetzner/cloud.ts';
+import { CloudClient } from '../../src/hetzner/client.ts';
 import { errorFromReply, hasCode } from '../../src/hetzner/errors.ts';
 import { listAll } from '../../src/hetzner/paging.ts';
-import { REQUEST_DEADLINE_MS, type ResponseEvent, Transport } from '../../src/hetzner/transport.ts';
+import { type Body, CloudApi } from '../../src/hetzner/requests.ts';
+import { HetznerTransport, REQUEST_DEADLINE_MS, type ResponseEvent } from '../../src/hetzner/transport.ts';
 
 export const NAME = 'hcloud-warden-live-test';
 export const LABEL = 'hcloud-warden/live-test';
@@ -37,7 +37,7 @@ export function openProject(endpoint: string, token: string, stop?: AbortSignal)
   const guard = { signal: new AbortController().signal, assertMayWrite: () => stop?.throwIfAborted() };
   const cloud = new CloudClient(options);
   const api = new CloudApi(options);
-  const transport = new Transport('cloud', options, REQUEST_DEADLINE_MS);
+  const transport = new HetznerTransport('cloud', options, REQUEST_DEADLINE_MS);
   const actions = new ActionPoller(api);
 
   async function finish(reply: Body) {
@@ -54,7 +54,7 @@ export function openProject(endpoint: string, token: string, stop?: AbortSignal)
     replies,
     finish,
     list: <T extends { id: number } = Resource>(name: string) =>
-      listAll<T>(api, { name, trim: (raw) => raw, query: {} }, stop),
+      listAll<T>(api, { name, decodeItem: (raw) => raw, query: {} }, stop),
 
     /** Gives the new resource's ID. */
     async create(kind: 'network' | 'server' | 'certificate', body: object) {

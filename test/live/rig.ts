@@ -1,7 +1,7 @@
 import { desiredListener } from '../../src/core/annotations/listener.ts';
-import { readAnnotations } from '../../src/core/annotations/read.ts';
-import { isSameListener } from '../../src/core/balancer/plan-listeners.ts';
-import type { Listener, NewBalancer, ServerTarget } from '../../src/core/cloud.ts';
+import { parseAnnotations } from '../../src/core/annotations/parse.ts';
+import type { Listener, NewBalancer, ServerTarget } from '../../src/core/api/hetzner.ts';
+import { isSameListener } from '../../src/core/plan/listeners.ts';
 import { createAuthority } from '../sandbox/authority.ts';
 import { serviceWith } from '../unit/annotations/services.ts';
 import { refusalOf } from './check.ts';
@@ -13,7 +13,7 @@ export type Rig = Awaited<ReturnType<typeof buildRig>>;
 /** The listener that the product sends for a Service with this port and these annotations. */
 export function listenerFor(port: number, annotations: Record<string, string> = {}, certificates: number[] = []) {
   const service = serviceWith(annotations, { ports: [port] });
-  return desiredListener(service, readAnnotations(service), service.spec.ports[0], certificates);
+  return desiredListener(service, parseAnnotations(service), service.spec.ports[0], certificates);
 }
 
 /** Creates what the checks need, apart from the balancer, whose creation is the first of them. */

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Balancer } from '../../src/core/cloud.ts';
+import type { Balancer } from '../../src/core/api/hetzner.ts';
 import { errorMessage, quote } from '../../src/core/text.ts';
 import { isOurs, type Project, type Resource } from './project.ts';
 
@@ -13,12 +13,12 @@ export type Holding = Resource & { readonly kind: Kind };
 
 export const describe = ({ kind, name, id }: Holding) => `${kind.replace('_', ' ')} ${quote(name)} (ID ${id})`;
 
-async function holdingsOf(project: Project, kind: Kind): Promise<Holding[]> {
+async function managedResourcesOf(project: Project, kind: Kind): Promise<Holding[]> {
   return (await project.list(`${kind}s`)).map((resource) => ({ ...resource, kind }));
 }
 
 export async function readHoldings(project: Project): Promise<Holding[]> {
-  return (await Promise.all(KINDS.map((kind) => holdingsOf(project, kind)))).flat();
+  return (await Promise.all(KINDS.map((kind) => managedResourcesOf(project, kind)))).flat();
 }
 
 async function remove({ writer, remove }: Project, { kind, id, protection }: Holding & Partial<Balancer>) {
@@ -29,7 +29,7 @@ async function remove({ writer, remove }: Project, { kind, id, protection }: Hol
 }
 
 async function sweepKind(project: Project, kind: Kind): Promise<string[]> {
-  const ours = async () => (await holdingsOf(project, kind)).filter(isOurs);
+  const ours = async () => (await managedResourcesOf(project, kind)).filter(isOurs);
   const causes = new Map<number, string>();
   let left: Holding[] = [];
   const named = () => left.map((holding) => `${describe(holding)}: ${causes.get(holding.id) ?? 'it is still listed'}`);

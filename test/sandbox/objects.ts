@@ -1,5 +1,5 @@
 import type { V1NodeAddress, V1ServicePort, V1ServiceSpec, V1Taint } from '@kubernetes/client-node';
-import { HETZNER_PREFIX } from '../../src/core/names.ts';
+import { HETZNER_PREFIX } from '../../src/core/api/names.ts';
 
 /** What a Node takes from a simulator's server. */
 export interface NodeHost {

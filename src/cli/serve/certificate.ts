@@ -1,7 +1,7 @@
 import { errorMessage } from '../../core/text.ts';
+import { UsageError } from '../../runtime/usage-error.ts';
 import type { CertificateSource, SourceOptions } from '../../tls/source.ts';
-import type { ServeSettings } from '../settings/serve.ts';
-import { UsageError } from '../usage-error.ts';
+import type { ServeSettings } from '../config/serve.ts';
 import type { ClusterRuntime } from './cluster.ts';
 
 function blame(flags: string): (error: unknown) => never {

@@ -1,17 +1,18 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
-import { ClusterView } from '../../controller/cluster-view.ts';
 import { Controller } from '../../controller/controller.ts';
-import { PRODUCT } from '../../core/names.ts';
-import type { Policy } from '../../core/policy.ts';
+import { PRODUCT } from '../../core/api/names.ts';
+import type { Policy } from '../../core/api/policy.ts';
 import { errorMessage } from '../../core/text.ts';
 import type { KubeClient } from '../../kube/client.ts';
-import { electionIdentity, runElection, type Term } from '../../kube/lease.ts';
+import { electionIdentity, type Leadership, runElection } from '../../kube/leader-election.ts';
 import { pause } from '../../kube/pause.ts';
-import { connectCluster, policyInCluster } from '../cluster.ts';
-import type { Hetzner } from '../hetzner.ts';
-import type { Metrics } from '../metrics.ts';
-import type { ServeSettings } from '../settings/serve.ts';
+import { ClusterCache } from '../../state/cluster-cache.ts';
+import { policyInCluster } from '../../state/cluster-name.ts';
+import type { ServeSettings } from '../config/serve.ts';
+import { connectCluster } from '../connect.ts';
+import type { Hetzner } from '../connect-hetzner.ts';
+import type { Metrics } from './metrics.ts';
 
 export interface ClusterOptions {
   readonly settings: ServeSettings;
@@ -23,7 +24,7 @@ export interface ClusterOptions {
 export interface ClusterRuntime {
   readonly policy: Policy;
   readonly client: KubeClient;
-  readonly view: ClusterView;
+  readonly clusterCache: ClusterCache;
   /** Runs the watches, and the reconciler while it leads. Resolves once the Lease is given up. */
   run(signal: AbortSignal): Promise<void>;
 }
@@ -35,32 +36,32 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
   const { client, podNamespace } = await connectCluster(settings.cluster);
   const namespace = settings.cluster.namespace ?? podNamespace ?? settings.policy.namespace;
   const policy = await untilAnswered(() => policyInCluster(client, { ...settings.policy, namespace }), log);
-  const view = new ClusterView({
+  const clusterCache = new ClusterCache({
     client,
     policy,
     log,
     onRestart: (resource) => metrics.watchRestarts.inc({ resource }),
   });
 
-  const lead = async ({ cloud, inventory }: Hetzner, term: Term): Promise<void> => {
+  const lead = async ({ cloud, cloudCache }: Hetzner, leadership: Leadership): Promise<void> => {
     const onReconcile = (result: string): void => metrics.reconciles.inc({ result });
     const controller = new Controller({
       client,
-      view,
+      clusterCache,
       cloud,
-      inventory,
+      cloudCache,
       policy,
       resyncMs: settings.resyncMs,
-      term,
+      leadership,
       log,
       onReconcile,
     });
     metrics.trackController(controller);
     await controller.run().finally(() => metrics.trackController(undefined));
   };
-  const stand = async (signal: AbortSignal): Promise<void> => {
+  const campaign = async (signal: AbortSignal): Promise<void> => {
     // A replica that could not act must not keep the Lease from one that can.
-    await view.whenSynced(signal).catch(() => undefined);
+    await clusterCache.whenSynced(signal).catch(() => undefined);
     while (!signal.aborted && !hetzner?.token.current()) await pause(RETRY_MS, signal);
     if (signal.aborted || !hetzner) return;
     const onChange = (leading: boolean): void => metrics.leader.set(Number(leading));
@@ -72,15 +73,15 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
       log,
       signal,
       onChange,
-      lead: (term) => lead(hetzner, term),
+      lead: (leadership) => lead(hetzner, leadership),
     });
   };
   return {
     policy,
     client,
-    view,
+    clusterCache,
     run: async (signal) => {
-      await Promise.all([view.run(signal), stand(signal)]);
+      await Promise.all([clusterCache.run(signal), campaign(signal)]);
     },
   };
 }

@@ -1,7 +1,7 @@
 import type { Logger } from 'pino';
-import type { Hetzner } from '../hetzner.ts';
-import type { Metrics } from '../metrics.ts';
-import type { HetznerSettings } from '../settings/hetzner.ts';
+import type { HetznerSettings } from '../config/hetzner.ts';
+import type { Hetzner } from '../connect-hetzner.ts';
+import type { Metrics } from './metrics.ts';
 
 const WITHOUT_TOKEN = 'provider IDs, balancers and checks against Hetzner are off. Service admission still works';
 const CATALOGUE_MAX_AGE_MS = 60_000;
@@ -21,7 +21,7 @@ export async function startHetzner(
       'ROBOT_USER and ROBOT_PASSWORD are not set, so a dedicated server is a target only with an hrobot:// ID and an InternalIP',
     );
   }
-  const { connectHetzner } = await import('../hetzner.ts');
+  const { connectHetzner } = await import('../connect-hetzner.ts');
   const hetzner = connectHetzner(settings, log, ({ api, method, status }) => {
     metrics.hetznerRequests.inc({ api, method, status: status === 0 ? 'none' : status });
   });
@@ -30,7 +30,7 @@ export async function startHetzner(
     log.warn(`HCLOUD_TOKEN_FILE holds no token yet. Until it does, ${WITHOUT_TOKEN}`);
   } else {
     // Admission needs the catalogue anyway, and reading it now tries the token. The inventory logs a failure.
-    hetzner.inventory.catalogue.readWithin(CATALOGUE_MAX_AGE_MS).catch(() => undefined);
+    hetzner.cloudCache.catalogue.readWithin(CATALOGUE_MAX_AGE_MS).catch(() => undefined);
   }
   return hetzner;
 }

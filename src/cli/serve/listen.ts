@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import type { AddressInfo, Server } from 'node:net';
 import { errorMessage, quote } from '../../core/text.ts';
-import { UsageError } from '../usage-error.ts';
+import { UsageError } from '../../runtime/usage-error.ts';
 
 function explain(error: NodeJS.ErrnoException, host: string | undefined, port: number, flag: string): string {
   if (error.code === 'EADDRINUSE') return `${flag}: port ${port} is already in use`;

@@ -2,18 +2,18 @@ import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import manifest from '../../../package.json' with { type: 'json' };
+import { createLog } from '../../runtime/log.ts';
 import type { CertificateSource, ServingPair } from '../../tls/source.ts';
 import { nodeHandler } from '../../webhook/nodes.ts';
 import { WebhookServer } from '../../webhook/server.ts';
 import { serviceHandlers } from '../../webhook/services.ts';
-import { createLog } from '../log.ts';
-import { Metrics } from '../metrics.ts';
-import type { ServeSettings } from '../settings/serve.ts';
+import type { ServeSettings } from '../config/serve.ts';
 import { openCertificate } from './certificate.ts';
 import type { ClusterRuntime } from './cluster.ts';
-import { createHealthServer } from './health.ts';
 import { startHetzner } from './hetzner.ts';
 import { listen } from './listen.ts';
+import { Metrics } from './metrics.ts';
+import { createHealthServer } from './probes.ts';
 
 /** The time that endpoints take to be withdrawn, during which the API server may still choose this replica. */
 const GRACE_MS = 2000;
@@ -34,12 +34,13 @@ function stopSignal(): AbortSignal {
   return stop.signal;
 }
 
-function obstaclesOf(replica: Replica | undefined, stop: AbortSignal): string[] {
+function readinessBlockers(replica: Replica | undefined, stop: AbortSignal): string[] {
   if (stop.aborted) return ['shutting down'];
-  const obstacles: string[] = [];
-  if (!replica?.certificate.ready()) obstacles.push('no trusted certificate');
-  if (!replica || replica.cluster?.view.synced === false) obstacles.push('caches not synced with the API server');
-  return obstacles;
+  const blockers: string[] = [];
+  if (!replica?.certificate.ready()) blockers.push('no trusted certificate');
+  if (!replica || replica.cluster?.clusterCache.synced === false)
+    blockers.push('caches not synced with the API server');
+  return blockers;
 }
 
 async function start(settings: ServeSettings, metrics: Metrics, log: Logger): Promise<Replica> {
@@ -47,11 +48,16 @@ async function start(settings: ServeSettings, metrics: Metrics, log: Logger): Pr
   const cluster = settings.standalone
     ? undefined
     : await (await import('./cluster.ts')).joinCluster({ settings, hetzner, metrics, log });
-  const inventory = hetzner?.inventory;
+  const cloudCache = hetzner?.cloudCache;
   const hasToken = (): boolean => hetzner?.token.current() !== undefined;
   const webhook = await WebhookServer.create({
-    services: serviceHandlers({ policy: cluster?.policy ?? settings.policy, view: cluster?.view, inventory, hasToken }),
-    nodes: nodeHandler({ inventory, hasToken, budget: hetzner?.cloud.budget, log }),
+    services: serviceHandlers({
+      policy: cluster?.policy ?? settings.policy,
+      clusterCache: cluster?.clusterCache,
+      cloudCache,
+      hasToken,
+    }),
+    nodes: nodeHandler({ cloudCache, hasToken, budget: hetzner?.cloud.budget, log }),
     onReview: (report) => metrics.countReview(report),
     log,
   });
@@ -86,7 +92,7 @@ export async function serve(settings: ServeSettings): Promise<void> {
   let replica: Replica | undefined;
 
   // First, so that the liveness probe passes while the API server is out of reach.
-  const health = createHealthServer(metrics.registry, () => obstaclesOf(replica, stop));
+  const health = createHealthServer(metrics.registry, () => readinessBlockers(replica, stop));
   const metricsPort = await listen(health, settings.host, settings.metricsPort, '--metrics-port');
   replica = await Promise.race([start(settings, metrics, log), stopped]);
   if (replica === undefined) return;

@@ -1,6 +1,6 @@
-import type { Policy } from '../policy.ts';
-import { type Service, type ServicePort, tcpPorts } from '../service.ts';
-import type { ParsedAnnotations } from './read.ts';
+import type { Policy } from '../api/policy.ts';
+import { type Service, type ServicePort, tcpPorts } from '../api/service.ts';
+import type { ParsedAnnotations } from './parse.ts';
 
 const API_PORT_NAME = /^(api|https|apiserver|api-.*)$/;
 const USUAL_API_PORT = 6443;

@@ -1,7 +1,7 @@
-import type { HealthCheck, Listener } from '../cloud.ts';
-import { type Service, type ServicePort, tcpPorts } from '../service.ts';
+import type { HealthCheck, Listener } from '../api/hetzner.ts';
+import { type Service, type ServicePort, tcpPorts } from '../api/service.ts';
 import { apiPorts, isControlPlane, targetOf } from './control-plane.ts';
-import type { ParsedAnnotations } from './read.ts';
+import type { ParsedAnnotations } from './parse.ts';
 import { API_DEFAULTS, type Values } from './table.ts';
 
 export const REDIRECT_PORT = 80;

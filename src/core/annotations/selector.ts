@@ -1,4 +1,4 @@
-import type { StringMap } from '../service.ts';
+import type { StringMap } from '../api/service.ts';
 
 export type Requirement =
   | { readonly key: string; readonly operator: 'exists' | 'absent' }

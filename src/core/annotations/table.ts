@@ -1,4 +1,4 @@
-import { HETZNER_PREFIX, WARDEN_PREFIX } from '../names.ts';
+import { HETZNER_PREFIX, WARDEN_PREFIX } from '../api/names.ts';
 import { quote } from '../text.ts';
 import {
   BOOLEAN,
@@ -25,14 +25,14 @@ import {
  * What a key governs. `balancer` covers balancer-wide settings and targets, which are the holder's when shared.
  * `listener` and `health-check` keys can be overridden for one port.
  */
-export type Scope = 'balancer' | 'status' | 'listener' | 'health-check' | 'sharing' | 'read-only' | 'record';
+export type Group = 'balancer' | 'status' | 'listener' | 'health-check' | 'sharing' | 'read-only' | 'record';
 
 /** What a port must be for a key to have an effect on it. */
 export type Precondition = 'http' | 'https' | 'uploaded' | 'managed' | 'http-check';
 
 export interface Annotation<T = unknown> {
   readonly prefix: string;
-  readonly scope: Scope;
+  readonly group: Group;
   readonly type: ValueType<T>;
   readonly doc: string;
   /** What applies when the key is absent, for the reference page. */
@@ -44,12 +44,12 @@ export interface Annotation<T = unknown> {
 
 type Details = Pick<Annotation, 'default' | 'variable' | 'needs'>;
 
-function hetzner<T>(scope: Scope, type: ValueType<T>, doc: string, details: Details = {}): Annotation<T> {
-  return { prefix: HETZNER_PREFIX, scope, type, doc, ...details };
+function hetzner<T>(group: Group, type: ValueType<T>, doc: string, details: Details = {}): Annotation<T> {
+  return { prefix: HETZNER_PREFIX, group, type, doc, ...details };
 }
 
-function warden<T>(scope: Scope, type: ValueType<T>, doc: string, details: Details = {}): Annotation<T> {
-  return { prefix: WARDEN_PREFIX, scope, type, doc, ...details };
+function warden<T>(group: Group, type: ValueType<T>, doc: string, details: Details = {}): Annotation<T> {
+  return { prefix: WARDEN_PREFIX, group, type, doc, ...details };
 }
 
 /** What Hetzner's API applies to a listener that states nothing. We send it explicitly. */
@@ -202,11 +202,11 @@ export function parsePortKey(key: string): { readonly port: number; readonly nam
 }
 
 export function isPerPort(name: AnnotationName): boolean {
-  return ANNOTATIONS[name].scope === 'listener' || ANNOTATIONS[name].scope === 'health-check';
+  return ANNOTATIONS[name].group === 'listener' || ANNOTATIONS[name].group === 'health-check';
 }
 
-export function namesInScope(scope: Scope): AnnotationName[] {
-  return ANNOTATION_NAMES.filter((name) => ANNOTATIONS[name].scope === scope);
+export function namesInGroup(group: Group): AnnotationName[] {
+  return ANNOTATION_NAMES.filter((name) => ANNOTATIONS[name].group === group);
 }
 
 export const DEFAULT_VARIABLES: readonly { readonly variable: string; readonly name: AnnotationName }[] =
@@ -222,3 +222,5 @@ export function checkDefault(name: AnnotationName, value: string): string | unde
   const meant = correction(type, value);
   return `${quote(value)} is not ${type.expects}${meant === undefined ? '' : `; write ${quote(meant)}`}`;
 }
+
+export const PRIMARY_IPS = ['public-net-ipv4', 'public-net-ipv6'] as const;

@@ -1,7 +1,7 @@
-import type { Finding } from '../finding.ts';
-import { HETZNER_PREFIX, IGNORE_LABEL, WARDEN_PREFIX } from '../names.ts';
-import { LABEL } from '../ownership/labels.ts';
-import { readingFinding } from './codes.ts';
+import { annotationFinding } from '../api/codes.ts';
+import type { Finding } from '../api/findings.ts';
+import { LABEL } from '../api/labels.ts';
+import { HETZNER_PREFIX, IGNORE_LABEL, WARDEN_PREFIX } from '../api/names.ts';
 import { ANNOTATION_NAMES, type AnnotationName, isPerPort, keyOf, portKeyOf } from './table.ts';
 import { nearest } from './value-types.ts';
 
@@ -26,12 +26,17 @@ const LABEL_REMEDIES: ReadonlyMap<string, string> = new Map([
 export function unknownKey(key: string): Finding {
   const labelRemedy = LABEL_REMEDIES.get(key);
   if (labelRemedy)
-    return readingFinding('unknown-annotation', key, 'This is a label, and is ignored as an annotation.', labelRemedy);
+    return annotationFinding(
+      'unknown-annotation',
+      key,
+      'This is a label, and is ignored as an annotation.',
+      labelRemedy,
+    );
   const suffix = key.slice(key.indexOf('/') + 1).toLowerCase();
   const [, port, overridden] = PORT_OVERRIDE.exec(suffix) ?? [];
   const name = nearestName(overridden ?? suffix);
   if (name && port && !isPerPort(name)) {
-    return readingFinding(
+    return annotationFinding(
       'unknown-annotation',
       key,
       'Only listener and health-check keys can be set for one port, so this is ignored.',
@@ -42,7 +47,7 @@ export function unknownKey(key: string): Finding {
   const caveat = name === 'http-redirect-http' ? ', which needs protocol "https"' : '';
   const remedy =
     meant && meant !== key ? `The nearest real key is ${meant}${caveat}.` : 'Remove it, or check its spelling.';
-  return readingFinding('unknown-annotation', key, 'This key is unknown, so it is ignored.', remedy);
+  return annotationFinding('unknown-annotation', key, 'This key is unknown, so it is ignored.', remedy);
 }
 
 function nearestName(suffix: string): AnnotationName | undefined {

@@ -97,14 +97,14 @@ export const change = fc.oneof(
 
 /** What each change does. One that does not fit the present state does nothing. */
 export function changesFor({ cluster, hetzner, k, controller, state }) {
-  const { view, seen } = controller;
+  const { clusterCache, seen } = controller;
   let servers = 0;
   const split = (key) => key.split('/');
-  const accept = ({ status, body }) => status < 300 && view.services.accept(body);
+  const accept = ({ status, body }) => status < 300 && clusterCache.services.accept(body);
   const tcp = (numbers) => numbers.map((port) => ({ name: `tcp-${port}`, port }));
   const stated = (annotations) => Object.fromEntries(Object.entries(annotations).filter(([, value]) => value !== null));
   const patchNode = async (name, patch) =>
-    view.nodes.get(name) && view.nodes.accept((await k.patchNode(name, patch)).body);
+    clusterCache.nodes.get(name) && clusterCache.nodes.accept((await k.patchNode(name, patch)).body);
 
   return {
     async addService({ service: key, ports, name, shares, settings }) {
@@ -125,26 +125,26 @@ export function changesFor({ cluster, hetzner, k, controller, state }) {
     setPorts: async ({ service: key, ports }) => accept(await k.tryPatch(key, { spec: { ports: tcp(ports) } })),
     async deleteService({ service: key }) {
       await cluster.api('DELETE', `/api/v1/namespaces/${split(key)[0]}/services/${split(key)[1]}`);
-      await seen(view.services, key, (found) => !found || found.metadata.deletionTimestamp !== undefined);
+      await seen(clusterCache.services, key, (found) => !found || found.metadata.deletionTimestamp !== undefined);
     },
     async flipType({ service: key }) {
-      const type = view.services.get(key)?.spec.type === 'ClusterIP' ? 'LoadBalancer' : 'ClusterIP';
+      const type = clusterCache.services.get(key)?.spec.type === 'ClusterIP' ? 'LoadBalancer' : 'ClusterIP';
       accept(await k.tryPatch(key, { spec: { type } }));
     },
     async addNode({ node: name, server, id, labels }) {
-      if (view.nodes.get(name)) return;
+      if (clusterCache.nodes.get(name)) return;
       // A reused private address would be evidence for a Node whose own server is gone.
       const privateIp = `10.0.1.${++servers}`;
       const host = hetzner.server(name) ?? hetzner.addServer({ name, network: 'k8s', privateIp, ...server });
       const providerID = { hcloud: `hcloud://${host.id}`, k3s: `k3s://${name}` }[id];
-      view.nodes.accept(await k.addNode(host, { providerID, labels }));
+      clusterCache.nodes.accept(await k.addNode(host, { providerID, labels }));
     },
     labelNode: ({ node: name, labels }) => patchNode(name, { metadata: { labels } }),
     taintNode: ({ node: name }) =>
       patchNode(name, { spec: { taints: [{ key: 'ToBeDeletedByClusterAutoscaler', effect: 'NoSchedule' }] } }),
     async deleteNode({ node: name }) {
       await cluster.api('DELETE', `/api/v1/nodes/${name}`);
-      await seen(view.nodes, name, (found) => !found);
+      await seen(clusterCache.nodes, name, (found) => !found);
     },
     deleteServer: ({ node: name }) => hetzner.server(name) && hetzner.deleteServer(name),
     async setEndpoints({ service: key, nodes }) {

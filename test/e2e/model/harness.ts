@@ -1,13 +1,12 @@
 import pino from 'pino';
-import { ClusterView } from '../../../src/controller/cluster-view.ts';
 import { Controller } from '../../../src/controller/controller.ts';
-import { cachedCloud } from '../../../src/controller/observer.ts';
-import { planService } from '../../../src/core/balancer/plan.ts';
-import { isSettled } from '../../../src/core/balancer/settled.ts';
-import { CachedRead } from '../../../src/hetzner/cached-read.ts';
-import { CloudClient } from '../../../src/hetzner/cloud.ts';
-import { Inventory } from '../../../src/hetzner/inventory.ts';
+import { planService } from '../../../src/core/plan/plan.ts';
+import { isSettled } from '../../../src/core/plan/status.ts';
+import { CloudClient } from '../../../src/hetzner/client.ts';
 import { connect } from '../../../src/kube/connect.ts';
+import { CachedRead } from '../../../src/state/cached-read.ts';
+import { CloudCache, cachedCloud } from '../../../src/state/cloud-cache.ts';
+import { ClusterCache } from '../../../src/state/cluster-cache.ts';
 import { eventually } from '../../sandbox/eventually.ts';
 
 const POLICY = {
@@ -26,39 +25,39 @@ export async function startController({ cluster, hetzner }, readyNodesOf) {
   const log = pino({ level: process.env.MODEL_LOG ?? 'silent' });
   const { client } = await connect({ kubeconfig: cluster.kubeconfig, env: {} });
   const cloud = new CloudClient({ endpoint: hetzner.endpoint, token: () => hetzner.token, version: 'test', log });
-  const inventory = new Inventory({ cloud, network: 'k8s', log });
+  const cloudCache = new CloudCache({ cloud, network: 'k8s', log });
   const lists = { balancers: 'listBalancers', servers: 'listServers', certificates: 'listCertificates' };
   for (const [part, list] of Object.entries(lists)) {
-    inventory[part] = new CachedRead({ subject: part, read: () => cloud[list](), spacingMs: 0, log });
+    cloudCache[part] = new CachedRead({ subject: part, read: () => cloud[list](), spacingMs: 0, log });
   }
-  const view = new ClusterView({ client, policy: POLICY, log });
-  const watching = view.run(stop.signal);
-  await view.whenSynced(stop.signal);
+  const clusterCache = new ClusterCache({ client, policy: POLICY, log });
+  const watching = clusterCache.run(stop.signal);
+  await clusterCache.whenSynced(stop.signal);
   const controller = new Controller({
     client,
-    view,
+    clusterCache,
     cloud,
-    inventory,
+    cloudCache,
     log,
     policy: POLICY,
     resyncMs: 3_600_000,
-    term: { signal: stop.signal, assertLeading() {} },
-    damping: { lingerMs: 0, burst: 1000, refillMs: 1 },
+    leadership: { signal: stop.signal, assertLeading() {} },
+    debounce: { lingerMs: 0, burst: 1000, refillMs: 1 },
     firstRiskyRetryMs: 50,
     onReconcile() {},
   });
   const running = controller.run();
 
   async function resync() {
-    await Promise.all(Object.keys(lists).map((part) => inventory[part].readAfter(performance.now())));
+    await Promise.all(Object.keys(lists).map((part) => cloudCache[part].readAfter(performance.now())));
     await controller.resync();
     await controller.drained();
   }
 
   /** The plans that are not empty, by Service. */
   function pendingPlans() {
-    const world = view.world(cachedCloud(inventory), readyNodesOf);
-    const plans = view.services.values().map((service) => [service, planService(service, world)]);
+    const snapshot = clusterCache.snapshot(cachedCloud(cloudCache), readyNodesOf);
+    const plans = clusterCache.services.values().map((service) => [service, planService(service, snapshot)]);
     return plans
       .filter(([service, plan]) => !isSettled(service, plan))
       .map(([{ metadata }, { steps, outcome }]) => ({ service: metadata.name, steps, outcome }));
@@ -68,7 +67,7 @@ export async function startController({ cluster, hetzner }, readyNodesOf) {
   const seen = (informer, key, holds) => eventually(() => holds(informer.get(key)), { intervalMs: 2 });
 
   return {
-    view,
+    clusterCache,
     seen,
     resync,
     converge: () =>

@@ -5,18 +5,18 @@ const KEY = 'load-balancer.hetzner.cloud/';
 const serverIds = (balancer) => balancer.targets.map((target) => target.server.id);
 
 /** Notes each write of ours that leaves a serving balancer without a target, or the API without its listener. */
-export function watchWrites(hetzner, view) {
-  const gaps = [];
+export function watchWrites(hetzner, clusterCache) {
+  const readErrors = [];
   const lockouts = [];
   hetzner.onChange(({ command, id, request }) => {
     const balancer = request && hetzner.balancer(id);
     if (!balancer) return;
     if (command === 'remove_target' && balancer.targets.length === 0 && balancer.services.length > 0) {
       const server = hetzner.server(request.body.server.id);
-      gaps.push({
+      readErrors.push({
         id,
         serverId: server.id,
-        hadNode: view.nodes.get(server.name) !== undefined,
+        hadNode: clusterCache.nodes.get(server.name) !== undefined,
         at: hetzner.requests.length,
       });
     }
@@ -29,7 +29,7 @@ export function watchWrites(hetzner, view) {
 
   return function expectNoGap() {
     expect(lockouts).toEqual([]);
-    for (const { id, serverId, hadNode, at } of gaps.splice(0)) {
+    for (const { id, serverId, hadNode, at } of readErrors.splice(0)) {
       const next = hetzner.requests.slice(at).find(({ path }) => path === `/load_balancers/${id}/actions/add_target`);
       const wasConversion = next?.body.server.id === serverId;
       const nothingCouldStay = !hadNode && next === undefined;
@@ -51,8 +51,8 @@ export function expectOthersUntouched(hetzner, { strangers, terraform }) {
 }
 
 /** Judges each ready Service by the manual's rules, without the planner. */
-export function expectReadyServicesServed(hetzner, view, { readyNodes }) {
-  for (const service of view.services.values()) {
+export function expectReadyServicesServed(hetzner, clusterCache, { readyNodes }) {
+  for (const service of clusterCache.services.values()) {
     const condition = service.status?.conditions?.find(({ type }) => type === 'LoadBalancerReady');
     expect(condition !== undefined, `${service.metadata.name} has a condition`).toBe(
       service.spec.type === 'LoadBalancer',
@@ -68,7 +68,7 @@ export function expectReadyServicesServed(hetzner, view, { readyNodes }) {
     if (balancer.labels['hcloud-warden/service-uid'] !== service.metadata.uid || balancer.name === 'terraform')
       continue;
 
-    const asked = askedServers(hetzner, view, service, readyNodes.get(key));
+    const asked = askedServers(hetzner, clusterCache, service, readyNodes.get(key));
     const isPrivate = service.metadata.annotations[`${KEY}use-private-ip`];
     const reachable = asked.filter(({ private_net, public_net }) =>
       isPrivate === 'true' ? private_net.length > 0 : public_net.ipv4 || public_net.ipv6,
@@ -86,7 +86,7 @@ export function expectReadyServicesServed(hetzner, view, { readyNodes }) {
   }
 }
 
-function askedServers(hetzner, view, { metadata: { annotations } }, ready = new Set()) {
+function askedServers(hetzner, clusterCache, { metadata: { annotations } }, ready = new Set()) {
   const pool = annotations[`${KEY}node-selector`]?.split('=')[1];
   const mode = annotations['hcloud-warden/targets'];
   const isAsked = ({ name, labels, taints }) =>
@@ -98,7 +98,7 @@ function askedServers(hetzner, view, { metadata: { annotations } }, ready = new 
       : !(EXCLUSION in labels) || annotations['hcloud-warden/include-excluded-nodes']);
   const serverOf = ({ name, providerId }) =>
     hetzner.server(providerId.startsWith('hcloud://') ? Number(providerId.slice(9)) : name);
-  return view.nodes
+  return clusterCache.nodes
     .values()
     .filter(isAsked)
     .map(serverOf)

@@ -1,4 +1,4 @@
-import { EXCLUSION_LABEL } from '../../../src/core/names.ts';
+import { EXCLUSION_LABEL } from '../../../src/core/api/names.ts';
 import { eventually } from '../eventually.ts';
 import { loadBalancerService, nodeFor } from '../objects.ts';
 import { heading, type Stage, say } from './stage.ts';

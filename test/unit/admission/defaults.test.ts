@@ -1,11 +1,11 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { defaultsFor, keptDefaults } from '../../../src/core/admission/defaults.ts';
-import { checkNameTemplate, hccmName } from '../../../src/core/admission/name-template.ts';
-import { checkService } from '../../../src/core/admission/rules.ts';
 import { DEFAULT_VARIABLES } from '../../../src/core/annotations/table.ts';
-import { isError } from '../../../src/core/finding.ts';
-import { withAnnotations } from '../../../src/core/service.ts';
+import { isError } from '../../../src/core/api/findings.ts';
+import { withAnnotations } from '../../../src/core/api/service.ts';
+import { defaultsFor, keptDefaults } from '../../../src/core/desired/defaults.ts';
+import { checkNameTemplate, hccmName } from '../../../src/core/desired/name-template.ts';
+import { checkService } from '../../../src/core/validation/validate.ts';
 import { controlPlaneWith, full, serviceWith } from '../annotations/services.ts';
 import { balancerWith, policyWith } from './context.ts';
 
@@ -42,7 +42,7 @@ test.each([
 ])('the private defaults %j with no network end in a denial, never in a public balancer', (defaults, code) => {
   const policy = policyWith({ network: undefined, defaults });
   const service = create(serviceWith({ name: 'web', location: 'fsn1' }), policy);
-  expect(checkService(service, { policy, ours: true }).filter(isError)).toMatchObject([{ code }]);
+  expect(checkService(service, { policy, managed: true }).filter(isError)).toMatchObject([{ code }]);
 });
 
 test("an existing balancer's own settings come first", () => {
@@ -191,7 +191,7 @@ describe('for any Service and any defaults', () => {
       const wantsPrivate = asks('use-private-ip') === 'true' || asks('disable-public-network') === 'true';
       fc.pre(!(wantsPrivate && policy.network === undefined));
       const errors = (one) =>
-        checkService(one, { policy, ours: true })
+        checkService(one, { policy, managed: true })
           .filter(isError)
           .map(({ code }) => code);
       expect(errors(service)).toEqual(expect.arrayContaining(errors(create(service, policy))));

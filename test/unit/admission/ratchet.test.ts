@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
-import { checkUpdate, ratchet } from '../../../src/core/admission/ratchet.ts';
-import { checkService } from '../../../src/core/admission/rules.ts';
+import { checkUpdate, ratchet } from '../../../src/core/validation/update.ts';
+import { checkService } from '../../../src/core/validation/validate.ts';
 import { controlPlaneWith, serviceWith } from '../annotations/services.ts';
 import { balancerWith, policyWith } from './context.ts';
 
@@ -11,7 +11,7 @@ const zone = (name) => ({ location: undefined, 'network-zone': name });
 const withPorts = (count) => live({}, { ports: Array.from({ length: count }, (_, at) => at + 1) });
 
 function update(before, after, known) {
-  const context = { policy: policyWith(), ours: true, ...known };
+  const context = { policy: policyWith(), managed: true, ...known };
   const findings = [...checkService(after, context), ...checkUpdate(before, after, context)];
   return ratchet(findings, checkService(before, context), before, after)
     .map(({ severity, code }) => `${severity} ${code}`)

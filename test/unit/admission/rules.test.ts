@@ -1,16 +1,16 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
-import { BUILT_IN_CATALOGUE as catalogue } from '../../../src/core/admission/catalogue.ts';
-import { defaultsFor } from '../../../src/core/admission/defaults.ts';
-import { checkService } from '../../../src/core/admission/rules.ts';
-import { verdictOf } from '../../../src/core/admission/verdict.ts';
-import { withAnnotations } from '../../../src/core/service.ts';
+import { BUILT_IN_CATALOGUE as catalogue } from '../../../src/core/api/catalogue.ts';
+import { withAnnotations } from '../../../src/core/api/service.ts';
+import { defaultsFor } from '../../../src/core/desired/defaults.ts';
+import { checkService } from '../../../src/core/validation/validate.ts';
+import { responseFor } from '../../../src/webhook/response.ts';
 import { controlPlaneWith, full, serviceWith } from '../annotations/services.ts';
 import { balancerWith, NETWORK as network, policyWith } from './context.ts';
 
 const { sets } = JSON.parse(readFileSync(new URL('../../fixtures/annotation-sets.json', import.meta.url), 'utf8'));
 
-const judge = (service, context) => checkService(service, { policy: policyWith(), ours: true, ...context });
+const judge = (service, context) => checkService(service, { policy: policyWith(), managed: true, ...context });
 const check = (annotations, { ports, spec, ...context } = {}) =>
   judge(serviceWith({ name: 'web', location: 'nbg1', ...annotations }, { ports, spec }), context);
 const brief = (findings) => findings.map(({ code, key }) => `${code} ${key.replace(/^.*\//, '')}`).join('; ');
@@ -28,7 +28,7 @@ test.each(sets)('$id gets the verdict $expect', ({ annotations, ports, expect: e
   const policy = policyWith({ nameTemplate: '{cluster}-{namespace}-{name}', defaults: { location: 'fsn1' } });
   const written = serviceWith(annotations, { ports });
   const service = withAnnotations(written, defaultsFor(written, { policy }));
-  const { allowed, message, warnings } = verdictOf(judge(service, { policy }), 'deny', service);
+  const { allowed, message, warnings } = responseFor(judge(service, { policy }), 'deny', service);
   expect(allowed ? (warnings.length > 0 ? 'warn' : 'allow') : 'deny').toBe(expected);
   for (const key of mentions) expect(message ?? warnings.join('\n')).toContain(`${key}:`);
 });
@@ -77,7 +77,7 @@ test.each([
   [{ ...HTTPS, 'http-managed-certificate-name': 'x' }, {}, 'no-effect http-managed-certificate-name'],
   [{ ...HTTPS, 'http-certificates': '4,shop' }, { certificates }, ''],
   [HTTPS, { certificates: [] }, 'unknown-certificate http-certificates'],
-  [HTTPS, { certificates: [], ours: false }, ''],
+  [HTTPS, { certificates: [], managed: false }, ''],
   [{ ...HTTPS, 'http-certificates': [...'abcdefghijk'].join() }, {}, 'too-many-certificates http-certificates'],
   [{ 'port.80.protocol': 'http', 'port.443.protocol': 'https', 'http-certificates': 'shop', 'http-sticky-sessions': 'true' }, { ports: [80, 443, 22] }, ''],
   [{ protocol: 'http', 'port.22.protocol': 'tcp', 'port.22.http-cookie-name': 'c' }, { ports: [80, 22] }, 'no-effect port.22.http-cookie-name'],
@@ -86,12 +86,12 @@ test.each([
   [{ 'health-check-interval': '3s' }, {}, ''],
   [{ 'disable-public-network': 'true' }, {}, 'needs-private-targets disable-public-network'],
   [{ 'disable-public-network': 'true' }, { guest: true }, ''],
-  [{ 'disable-public-network': 'true' }, { ours: false, policy: policyWith({ defaults: { 'use-private-ip': 'true' } }) }, ''],
+  [{ 'disable-public-network': 'true' }, { managed: false, policy: policyWith({ defaults: { 'use-private-ip': 'true' } }) }, ''],
   [{ ...PRIVATE_ONLY, 'public-net-ipv6': '5' }, {}, 'needs-public-network public-net-ipv6'],
   [{ ...PRIVATE_ONLY, 'disable-private-ingress': 'true' }, {}, 'no-address disable-private-ingress'],
   [{ ...PRIVATE_ONLY, 'disable-private-ingress': 'true', hostname: 'a.example' }, {}, ''],
   [PRIVATE_ONLY, { policy: noNetwork }, 'no-network use-private-ip'],
-  [PRIVATE_ONLY, { policy: noNetwork, ours: false }, ''],
+  [PRIVATE_ONLY, { policy: noNetwork, managed: false }, ''],
   [{ ...PRIVATE_ONLY, location: 'hel1' }, { policy: noNetwork, balancer: balancerWith({ private_net: [{ network: 1 }] }) }, ''],
   [{ 'private-ipv4': '10.0.1.5' }, { policy: noNetwork }, 'no-effect private-ipv4'],
   [{ 'private-ipv4': '10.0.2.5', 'private-subnet-ip-range': '10.0.1.0/24' }, {}, 'address-outside-subnet private-ipv4'],
@@ -99,7 +99,7 @@ test.each([
   [{ 'private-ipv4': '10.0.1.5', 'private-subnet-ip-range': '10.0.1.0/24' }, { network }, ''],
   [{ 'private-subnet-ip-range': '10.0.2.0/24' }, { network }, 'unknown-subnet private-subnet-ip-range'],
   [{ location: 'ash', 'use-private-ip': 'true' }, { network }, 'unknown-subnet location'],
-  [{ retain: 'true', defaulted: '' }, { ours: false }, 'no-effect retain'],
+  [{ retain: 'true', defaulted: '' }, { managed: false }, 'no-effect retain'],
   [{ targets: 'endpoints' }, {}, ''],
   [{ targets: 'endpoints' }, { spec: { selector: undefined } }, 'endpoints-without-selector targets'],
 ])('rule %#: %j', (annotations, context, expected) => expect(brief(check(annotations, context))).toBe(expected));

@@ -1,11 +1,11 @@
 import { expect, test } from 'vitest';
 import { apiPorts, keepsApiListener } from '../../../src/core/annotations/control-plane.ts';
 import { certificateRequest, desiredListener, occupiedPorts } from '../../../src/core/annotations/listener.ts';
-import { readAnnotations } from '../../../src/core/annotations/read.ts';
+import { parseAnnotations } from '../../../src/core/annotations/parse.ts';
 import { controlPlaneWith, serviceWith } from './services.ts';
 
 const listenersOf = (service) =>
-  service.spec.ports.map((port) => desiredListener(service, readAnnotations(service), port, [7]));
+  service.spec.ports.map((port) => desiredListener(service, parseAnnotations(service), port, [7]));
 const checkOf = (annotations) => listenersOf(serviceWith(annotations))[0].health_check;
 
 test('each protocol gets a complete block and nothing more', () => {
@@ -24,7 +24,7 @@ test('each protocol gets a complete block and nothing more', () => {
     { ...block('http', 81, 30001), http },
     { ...block('https', 443, 30002), http: { ...http, certificates: [7], redirect_http: true } },
   ]);
-  expect(occupiedPorts(service, readAnnotations(service))).toEqual([22, 81, 443, 80]);
+  expect(occupiedPorts(service, parseAnnotations(service))).toEqual([22, 81, 443, 80]);
 });
 
 test("the check follows the listener only once it is tuned, as HCCM's does", () => {
@@ -51,7 +51,7 @@ test("a managed certificate has HCCM's name", () => {
     { 'port.443.protocol': 'https', 'certificate-type': 'managed', 'http-managed-certificate-domains': 'a.example' },
     { ports: [80, 443], metadata: { uid: 'u-1' } },
   );
-  expect(service.spec.ports.map((port) => certificateRequest(service, readAnnotations(service), port))).toEqual([
+  expect(service.spec.ports.map((port) => certificateRequest(service, parseAnnotations(service), port))).toEqual([
     undefined,
     { kind: 'managed', name: 'ccm-managed-certificate-u-1', domains: ['a.example'], staging: false },
   ]);

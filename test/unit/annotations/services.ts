@@ -1,5 +1,5 @@
 import { keyOf } from '../../../src/core/annotations/table.ts';
-import { HETZNER_PREFIX, LOAD_BALANCER_CLASS, WARDEN_PREFIX } from '../../../src/core/names.ts';
+import { HETZNER_PREFIX, LOAD_BALANCER_CLASS, WARDEN_PREFIX } from '../../../src/core/api/names.ts';
 
 /** The full key for a short name or `port.443.protocol`. A key with a prefix stays as it is. */
 export function full(key) {

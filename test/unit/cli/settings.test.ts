@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
-import { readHetznerSettings } from '../../../src/cli/settings/hetzner.ts';
-import { readPolicy } from '../../../src/cli/settings/policy.ts';
-import { readServeSettings } from '../../../src/cli/settings/serve.ts';
+import { readHetznerSettings } from '../../../src/cli/config/hetzner.ts';
+import { readPolicy } from '../../../src/cli/config/policy.ts';
+import { readServeSettings } from '../../../src/cli/config/serve.ts';
 
 describe('serve', () => {
   test('has the documented defaults', () => {

@@ -1,6 +1,5 @@
 import { expect, test } from 'vitest';
-import { paintFor } from '../../../src/cli/terminal/colour.ts';
-import { columns, wrap } from '../../../src/cli/terminal/layout.ts';
+import { columns, paintFor, wrap } from '../../../src/cli/output/terminal.ts';
 
 const WORDS = 'word '.repeat(10).trim();
 

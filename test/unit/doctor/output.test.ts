@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { rivalIn } from '../../../src/cli/doctor/rivals.ts';
+import { otherControllerIn } from '../../../src/doctor/other-controllers.ts';
 import { run } from '../../sandbox/processes.ts';
 import { PRODUCT } from '../../sandbox/product.ts';
 
@@ -22,5 +22,5 @@ test.each([
     metadata: { name: 'a', namespace: 'b' },
     spec: { template: { spec: { containers: [container] } } },
   };
-  expect(rivalIn(daemonSet)?.name).toBe(name);
+  expect(otherControllerIn(daemonSet)?.name).toBe(name);
 });

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { installedVariables } from '../../../src/cli/survey/install.ts';
-import { mergeSettings, openVariables } from '../../../src/cli/survey/settings.ts';
-import { readOnly } from '../../../src/cli/survey/survey.ts';
+import { mergeSettings, openVariables } from '../../../src/cli/config/installed.ts';
 import { KubeClient } from '../../../src/kube/client.ts';
+import { installedVariables } from '../../../src/state/installation/deployment.ts';
+import { readOnly } from '../../../src/state/read-once.ts';
 
 const IN_CLUSTER = 'http://127.0.0.1:3/v1';
 const LOCAL = 'http://127.0.0.1:2/v1';

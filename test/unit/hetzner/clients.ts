@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, beforeEach } from 'vitest';
-import { CloudClient } from '../../../src/hetzner/cloud.ts';
+import { CloudClient } from '../../../src/hetzner/client.ts';
 import { RobotClient } from '../../../src/hetzner/robot.ts';
 import { type Hetzner, startHetzner } from '../../sandbox/hetzner/simulator.ts';
 import { recordingLog } from './recording-log.ts';

@@ -182,7 +182,7 @@ describe('a server that misbehaves', () => {
 
   async function informOf(answer, timings) {
     const restarts = [];
-    const options = { path: '/things', resource: 'things', trim: ({ metadata }) => metadata.name, timings };
+    const options = { path: '/things', resource: 'things', transform: ({ metadata }) => metadata.name, timings };
     const { client } = await serve(answer);
     const informer = new Informer({ ...options, client, onRestart: () => restarts.push(1), log: recordingLog().log });
     const abort = new AbortController();

@@ -1,7 +1,7 @@
 import jsonPatch from 'fast-json-patch';
 import { expect, onTestFinished, test } from 'vitest';
 import { stringify } from 'yaml';
-import { verdictOf } from '../../../src/core/admission/verdict.ts';
+import { responseFor } from '../../../src/webhook/response.ts';
 import fixture from '../../fixtures/annotation-sets.json' with { type: 'json' };
 import { startStandalone } from '../cli/standalone.ts';
 import { review } from '../webhook/client.ts';
@@ -50,7 +50,7 @@ test.each([
     expect(allowed, name).toBe(own.every(({ severity }) => severity === 'warning'));
 
     const causes = status?.details?.causes ?? [];
-    const linted = own.map((found) => verdictOf([found], 'deny', service));
+    const linted = own.map((found) => responseFor([found], 'deny', service));
     const fields = (list) => list.map(({ field, message }) => `${field} ${message.split(']')[0]}`).sort();
     expect(fields(causes), name).toEqual(fields(linted.flatMap((verdict) => verdict.causes ?? [])));
 

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
-import { readServeSettings } from '../../../src/cli/settings/serve.ts';
+import { readServeSettings } from '../../../src/cli/config/serve.ts';
 import { DEFAULT_VARIABLES } from '../../../src/core/annotations/table.ts';
 import { MANIFESTS, renderChart, renderPlainManifests } from '../../sandbox/chart.ts';
 import { CHART, PROJECT_ROOT } from '../../sandbox/product.ts';

@@ -1,12 +1,24 @@
 import { describe, expect, test } from 'vitest';
-import { planService } from '../../../src/core/balancer/plan.ts';
-import { refusalKey } from '../../../src/core/balancer/steps.ts';
-import { clusterJudge, judgeChange } from '../../../src/core/judge.ts';
-import { emptyRecord, parseAdoptions } from '../../../src/core/ownership/adoption.ts';
-import { findHccm, hccmStateOf } from '../../../src/core/ownership/hccm.ts';
-import { digest } from '../../../src/core/ownership/labels.ts';
-import { withAnnotations } from '../../../src/core/service.ts';
-import { after, balancer, heldBy, LB21, listener, NBG1, ON_NETWORK, service, target, upTo, world } from './world.ts';
+import { emptyRecord, parseAdoptions } from '../../../src/core/api/adoption-record.ts';
+import { digest } from '../../../src/core/api/labels.ts';
+import { withAnnotations } from '../../../src/core/api/service.ts';
+import { planService } from '../../../src/core/plan/plan.ts';
+import { rejectionKey } from '../../../src/core/plan/steps.ts';
+import { clusterValidator, validateChange } from '../../../src/core/review/review.ts';
+import { findHccm, hccmStateOf } from '../../../src/core/snapshot/hccm.ts';
+import {
+  after,
+  balancer,
+  heldBy,
+  LB21,
+  listener,
+  NBG1,
+  ON_NETWORK,
+  service,
+  snapshot,
+  target,
+  upTo,
+} from './snapshot.ts';
 
 const KEY = 'load-balancer.hetzner.cloud/';
 const UNTAKEN = { finalizers: [] };
@@ -16,7 +28,7 @@ const PUBLISHED = { status: { loadBalancer: { ingress: [{ ip: '192.0.2.1' }] } }
 const PRIVATE = { private_net: ON_NETWORK, targets: [target(1, true), target(2, true)] };
 
 const kinds = ({ steps }) => steps.map(({ kind }) => kind);
-const planAlone = (one, existing, options?) => planService(one, world([one], existing ? [existing] : [], options));
+const planAlone = (one, existing, options?) => planService(one, snapshot([one], existing ? [existing] : [], options));
 const codes = (findings) => findings.map(({ severity, code }) => `${severity} ${code}`);
 
 describe('an HCCM that is switched off', () => {
@@ -53,7 +65,7 @@ describe('an adopted balancer', () => {
     const options = { defaults: { type: 'lb11', location: 'fsn1' } };
     const written = service('web', {}, { ...UNTAKEN, ports: [443] });
     delete written.metadata.annotations[`${KEY}location`];
-    const admitted = withAnnotations(written, clusterJudge(world([], undefined, options)).defaults(written));
+    const admitted = withAnnotations(written, clusterValidator(snapshot([], undefined, options)).defaults(written));
     const plan = planAlone(admitted, balancer({ load_balancer_type: LB21, location: NBG1 }), options);
     expect(plan.steps[0].annotations).toEqual({ [`${KEY}type`]: 'lb21', [`${KEY}location`]: 'nbg1' });
     expect(kinds(plan)).not.toContain('change-type');
@@ -68,7 +80,11 @@ describe('an adopted balancer', () => {
     );
     const verdict = (labels) =>
       codes(
-        judgeChange(clusterJudge(world([], [balancer({ ...PRIVATE, labels })], { network: true })), undefined, tenant),
+        validateChange(
+          clusterValidator(snapshot([], [balancer({ ...PRIVATE, labels })], { network: true })),
+          undefined,
+          tenant,
+        ),
       );
     expect(verdict({})).toEqual(['error interface-not-ours']);
     expect(verdict({ 'hcloud-warden/adopt': 'shop' })).toEqual(['warning adopts-balancer']);
@@ -132,7 +148,7 @@ describe('a shared balancer', () => {
   const guestPort = { 'hcloud-warden/guest-port.443': `guest.${digest('web')}` };
   const shared = balancer({ labels: { ...heldBy('web'), ...guestPort }, services: [listener(80), listener(443)] });
   const settle = (services, existing) =>
-    services.reduce((one, each) => after(one, planService(each, world(services, [one])).steps), existing);
+    services.reduce((one, each) => after(one, planService(each, snapshot(services, [one])).steps), existing);
   const ports = ({ services }) => services.map(({ listen_port }) => listen_port);
 
   test('keeps the listener of a guest that is released', () => {
@@ -156,7 +172,7 @@ describe('a shared balancer', () => {
 
   test('is not adopted from under a released holder', () => {
     const services = [holder({ ...IGNORED, ...PUBLISHED, ...UNTAKEN }), guest()];
-    expect(planService(guest(), world(services, [balancer()]))).toMatchObject({
+    expect(planService(guest(), snapshot(services, [balancer()]))).toMatchObject({
       steps: [],
       outcome: { reason: 'BalancerHeld' },
     });
@@ -177,8 +193,8 @@ test('a refused change to a smaller type is retried without the targets coming b
     targets: upTo(60).map((id) => target(id)),
   });
   const { steps } = planAlone(smaller, large, { nodes: 60 });
-  const history = { refusals: new Map([[refusalKey(steps.at(-1)), 'no']]), retriesCertificates: false };
-  const plan = planService(smaller, world([smaller], [after(large, steps.slice(0, -1))], { nodes: 60 }), history);
+  const history = { rejections: new Map([[rejectionKey(steps.at(-1)), 'no']]), retriesCertificates: false };
+  const plan = planService(smaller, snapshot([smaller], [after(large, steps.slice(0, -1))], { nodes: 60 }), history);
   expect(plan.steps).toEqual([]);
   expect(plan.outcome.message).toContain('refused to change the type');
 });
@@ -198,7 +214,7 @@ describe('a subnet that does not hold the private address', () => {
   test('moves the balancer when it is newly written, with a warning', () => {
     const ours = balancer({ ...PRIVATE, labels: heldBy('web') });
     const [before, now] = [inSubnet('10.0.0.0/24'), inSubnet('10.0.1.0/24')];
-    expect(codes(judgeChange(clusterJudge(world([before], [ours], options)), before, now))).toEqual([
+    expect(codes(validateChange(clusterValidator(snapshot([before], [ours], options)), before, now))).toEqual([
       'warning private-address-change',
     ]);
     expect(kinds(planAlone(now, ours, options))).toEqual([

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { expiryOf, isIssuedBy } from '../../../src/tls/inspect.ts';
 import { LIFETIMES } from '../../../src/tls/issue.ts';
-import { nextStep, trustBundle } from '../../../src/tls/keyring.ts';
+import { nextChange, trustBundle } from '../../../src/tls/keyring.ts';
 import { readKeyring } from '../../../src/tls/secret.ts';
 
 const YEAR_MS = 365 * 86_400_000;
@@ -13,34 +13,34 @@ const after = (years, rest) => ({
   published: [],
   ...rest,
 });
-const { keyring: first } = await nextStep(readKeyring(undefined), after(0));
+const { keyring: first } = await nextChange(readKeyring(undefined), after(0));
 
 test('an ageing CA is rolled over in steps, each of which waits for its turn', async () => {
-  const { keyring: renewed } = await nextStep(first, after(7));
+  const { keyring: renewed } = await nextChange(first, after(7));
   expect(renewed.authority).toBe(first.authority);
 
-  const { keyring: published } = await nextStep(renewed, after(7));
+  const { keyring: published } = await nextChange(renewed, after(7));
   expect(published).toMatchObject({ leaf: renewed.leaf, forced: false });
   expect(trustBundle(published)).toEqual([first.authority.cert, published.next.cert]);
-  expect((await nextStep(published, after(7, { mayRetire: true }))).change).toBeUndefined();
+  expect((await nextChange(published, after(7, { mayRetire: true }))).change).toBeUndefined();
 
-  const { keyring: switched } = await nextStep(published, after(7, { mayPromote: true }));
+  const { keyring: switched } = await nextChange(published, after(7, { mayPromote: true }));
   expect(isIssuedBy(switched.leaf.cert, published.next.cert)).toBe(true);
   expect(trustBundle(switched)).toEqual([published.next.cert, first.authority.cert]);
-  expect((await nextStep(switched, after(7))).change).toBeUndefined();
+  expect((await nextChange(switched, after(7))).change).toBeUndefined();
 
-  const { keyring: retired } = await nextStep(switched, after(7, { mayRetire: true }));
+  const { keyring: retired } = await nextChange(switched, after(7, { mayRetire: true }));
   expect(trustBundle(retired)).toEqual([published.next.cert]);
 });
 
 test('a leaf never outlives its CA, and is not renewed again to no effect', async () => {
-  const { keyring } = await nextStep(first, after(9.9));
+  const { keyring } = await nextChange(first, after(9.9));
   expect(expiryOf(keyring.leaf.cert)).toBe(expiryOf(first.authority.cert));
-  expect((await nextStep(keyring, after(9.99))).keyring.leaf).toBe(keyring.leaf);
+  expect((await nextChange(keyring, after(9.99))).keyring.leaf).toBe(keyring.leaf);
 });
 
 test('an expired CA is replaced at once and not kept', async () => {
-  const { keyring } = await nextStep(first, after(11, { remembered: first, published: trustBundle(first) }));
+  const { keyring } = await nextChange(first, after(11, { remembered: first, published: trustBundle(first) }));
   expect(trustBundle(keyring)).toEqual([keyring.authority.cert]);
   expect(expiryOf(keyring.leaf.cert)).toBeGreaterThan(after(11).now);
 });

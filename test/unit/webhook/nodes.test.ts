@@ -1,9 +1,9 @@
 import jsonPatch from 'fast-json-patch';
 import { pino } from 'pino';
 import { afterAll, beforeEach, expect, test } from 'vitest';
-import { connectHetzner } from '../../../src/cli/hetzner.ts';
-import { readHetznerSettings } from '../../../src/cli/settings/hetzner.ts';
-import { Allowance } from '../../../src/webhook/allowance.ts';
+import { readHetznerSettings } from '../../../src/cli/config/hetzner.ts';
+import { connectHetzner } from '../../../src/cli/connect-hetzner.ts';
+import { TokenBucket } from '../../../src/runtime/token-bucket.ts';
 import { nodeHandler } from '../../../src/webhook/nodes.ts';
 import { eventually } from '../../sandbox/eventually.ts';
 import { startHetzner } from '../../sandbox/hetzner/simulator.ts';
@@ -16,11 +16,11 @@ function node(name, providerID = undefined, labels = {}) {
   return { metadata: { name, labels }, spec: { podCIDR: '10.244.0.0/24', providerID } };
 }
 
-function webhook({ env = {}, allowance = undefined } = {}) {
+function webhook({ env = {}, tokenBucket = undefined } = {}) {
   const logged = [];
   const log = pino({}, { write: (line) => logged.push(JSON.parse(line)) });
-  const { cloud, inventory } = connectHetzner(readHetznerSettings({ ...hetzner.env, ...env }), log);
-  const handler = nodeHandler({ inventory, budget: cloud.budget, allowance, log });
+  const { cloud, cloudCache } = connectHetzner(readHetznerSettings({ ...hetzner.env, ...env }), log);
+  const handler = nodeHandler({ cloudCache, budget: cloud.budget, tokenBucket, log });
   async function admit(object, oldObject = undefined) {
     const operation = oldObject ? 'UPDATE' : 'CREATE';
     const { allowed, patch = [], warnings = [] } = await handler({ uid: 'review-1', operation, object, oldObject });
@@ -74,7 +74,7 @@ test('warns with the reason when nothing matches, or Hetzner hangs', async () =>
 
 test('gives 100 Nodes their IDs for one read of the allowance, and then stops reading', async () => {
   const servers = Array.from({ length: 100 }, (_, at) => hetzner.addServer({ name: `worker-${at}` }));
-  const { admit } = webhook({ allowance: new Allowance({ burst: 1, refillMs: Infinity }) });
+  const { admit } = webhook({ tokenBucket: new TokenBucket({ burst: 1, refillMs: Infinity }) });
   const answers = await Promise.all(servers.map(({ name }) => admit(node(name))));
   expect(answers.map(({ id }) => id)).toEqual(servers.map(({ id }) => `hcloud://${id}`));
   await eventually(async () => expect((await admit(node('worker-0'))).warning).toContain('too many Nodes'));
@@ -101,7 +101,7 @@ test('reads Robot again for a dedicated server, but not for a Cloud one', async 
 });
 
 test('an allowance refills', async () => {
-  const allowance = new Allowance({ burst: 1, refillMs: 50 });
-  while (allowance.take());
-  expect(await eventually(() => allowance.take())).toBe(true);
+  const tokenBucket = new TokenBucket({ burst: 1, refillMs: 50 });
+  while (tokenBucket.take());
+  expect(await eventually(() => tokenBucket.take())).toBe(true);
 });

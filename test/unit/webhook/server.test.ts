@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { Agent } from 'node:https';
 import { pino } from 'pino';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
-import type { Handler } from '../../../src/webhook/review.ts';
+import type { Handler } from '../../../src/webhook/admission-review.ts';
 import { WebhookServer } from '../../../src/webhook/server.ts';
 import { createAuthority } from '../../sandbox/authority.ts';
 import { eventually } from '../../sandbox/eventually.ts';

@@ -1,8 +1,8 @@
 import { pino } from 'pino';
 import { afterAll, beforeEach, expect, test } from 'vitest';
-import { connectHetzner } from '../../../src/cli/hetzner.ts';
-import { readHetznerSettings } from '../../../src/cli/settings/hetzner.ts';
-import { readPolicy } from '../../../src/cli/settings/policy.ts';
+import { readHetznerSettings } from '../../../src/cli/config/hetzner.ts';
+import { readPolicy } from '../../../src/cli/config/policy.ts';
+import { connectHetzner } from '../../../src/cli/connect-hetzner.ts';
 import { serviceHandlers } from '../../../src/webhook/services.ts';
 import { startHetzner } from '../../sandbox/hetzner/simulator.ts';
 import { loadBalancerService } from '../../sandbox/objects.ts';
@@ -12,8 +12,8 @@ beforeEach(() => hetzner.reset());
 afterAll(() => hetzner.stop());
 
 function validator(options = {}) {
-  const { inventory } = connectHetzner(readHetznerSettings(hetzner.env), pino({ level: 'silent' }));
-  const { validate } = serviceHandlers({ policy: readPolicy({}, {}), inventory, ...options });
+  const { cloudCache } = connectHetzner(readHetznerSettings(hetzner.env), pino({ level: 'silent' }));
+  const { validate } = serviceHandlers({ policy: readPolicy({}, {}), cloudCache, ...options });
   return (annotations) => validate({ operation: 'CREATE', object: loadBalancerService('web', annotations) });
 }
 

@@ -1,0 +1,23 @@
+import type { Command } from 'commander';
+import { addFlags, CLUSTER_FLAGS, type FlagGroup, POLICY_FLAGS } from '../config/flags.ts';
+
+const OWNER_FLAGS: FlagGroup = { ...POLICY_FLAGS, flags: { clusterName: POLICY_FLAGS.flags.clusterName } };
+
+const NOTES = `
+Uninstall or stop hcloud-warden first: a running one takes its Services back.
+The labels at Hetzner need HCLOUD_TOKEN, and any --cluster-name that it had.
+
+Exit code: 0 when all is released, 1 when something is not, 2 on bad usage.`;
+
+export function registerRelease(program: Command): void {
+  const command = program
+    .command('release')
+    .summary('Let go of every Service, and leave the balancers running')
+    .description(
+      "Removes hcloud-warden's finalizers, conditions, labels and adoption records. Balancers and addresses stay.",
+    )
+    .option('-y, --yes', 'Do not ask first')
+    .addHelpText('after', NOTES)
+    .action(async (flags: { yes?: true }) => (await import('../run/release.ts')).release(flags));
+  addFlags(command, CLUSTER_FLAGS, OWNER_FLAGS);
+}

@@ -1,0 +1,33 @@
+import type { Command } from 'commander';
+import { addFlags, CERTIFICATE_FLAGS, CLUSTER_FLAGS, POLICY_FLAGS, SERVER_FLAGS } from '../config/flags.ts';
+
+const ENVIRONMENT = `
+Every flag is also a variable: --name-template is WARDEN_NAME_TEMPLATE.
+
+Hetzner, with the variables of hcloud-cloud-controller-manager:
+  HCLOUD_TOKEN                API token. Service admission works without one
+  HCLOUD_TOKEN_FILE           A file that holds it, reread when it changes
+  HCLOUD_NETWORK              Name or ID of the private network
+  HCLOUD_LOAD_BALANCERS_*     Default annotations, such as ..._LOCATION=nbg1
+  HCLOUD_ENDPOINT             URL of the Cloud API
+  ROBOT_ENABLED               Also match dedicated servers
+  ROBOT_USER, ROBOT_PASSWORD  Robot's webservice user
+  ROBOT_ENDPOINT              URL of Robot`;
+
+export function registerServe(program: Command): void {
+  const command = program
+    .command('serve')
+    .summary('Run the admission webhooks and the reconciler')
+    .description('Runs the admission webhooks, and on the leader the reconciler.')
+    .addHelpText('after', ENVIRONMENT)
+    .action(async (flags: object) => {
+      const { readServeSettings } = await import('../config/serve.ts');
+      const settings = readServeSettings(flags, process.env);
+      (await import('../serve/heap.ts')).keepHeapSmall();
+      const { serve } = await import('../serve/serve.ts');
+      await serve(settings);
+      // A read of Hetzner may still be in flight, and nothing waits for it.
+      process.exit(0);
+    });
+  addFlags(command, SERVER_FLAGS, CERTIFICATE_FLAGS, CLUSTER_FLAGS, POLICY_FLAGS);
+}

@@ -1,0 +1,29 @@
+import type { Command } from 'commander';
+import { addFlags, CLUSTER_FLAGS, type FlagGroup, POLICY_FLAGS } from './flags.ts';
+
+export const FORMAT_FLAG = { name: 'format', value: 'name', help: 'text or json', default: 'text' } as const;
+
+const OUTPUT_FLAGS: FlagGroup = { heading: 'Output:', flags: { format: FORMAT_FLAG } };
+
+const LOOKUP_FLAGS: FlagGroup = {
+  ...CLUSTER_FLAGS,
+  flags: {
+    ...CLUSTER_FLAGS.flags,
+    namespace: {
+      ...CLUSTER_FLAGS.flags.namespace,
+      help: 'Where hcloud-warden runs. It is no filter (default: where it is found, else kube-system)',
+    },
+  },
+};
+
+const SETTINGS = `
+Settings and the token come from the hcloud-warden Deployment. Before there is
+one, the token and network come from the Secret kube-system/hcloud. Flags and
+variables given here win: HCLOUD_TOKEN (a read-only one will do),
+HCLOUD_NETWORK, and the others of "hcloud-warden serve --help".
+`;
+
+export function addReportFlags(command: Command, notes: string): void {
+  const policy = { ...POLICY_FLAGS, heading: 'Policy (the defaults hold where nothing is installed):' };
+  addFlags(command, OUTPUT_FLAGS, LOOKUP_FLAGS, policy).addHelpText('after', SETTINGS + notes);
+}

@@ -1,0 +1,71 @@
+import { parseDuration } from '../../core/annotations/duration.ts';
+import type { Policy } from '../../core/api/policy.ts';
+import { UsageError } from '../../runtime/usage-error.ts';
+import { type ClusterSettings, readClusterSettings } from './cluster.ts';
+import { CERTIFICATE_FLAGS, SERVER_FLAGS } from './flags.ts';
+import { type HetznerSettings, readHetznerSettings } from './hetzner.ts';
+import { readPolicy } from './policy.ts';
+import { asBoolean, asChoice, type Env, type Flags, invalid, readFlag, type Setting } from './setting.ts';
+
+const LOG_LEVELS = ['trace', 'debug', 'info', 'warn', 'error', 'fatal', 'silent'] as const;
+const DAY_MS = 86_400_000;
+
+export interface ServeSettings {
+  /** Unset for every address. */
+  readonly host: string | undefined;
+  readonly port: number;
+  readonly metricsPort: number;
+  readonly standalone: boolean;
+  readonly certDir: string;
+  readonly tlsFiles: { readonly certFile: string; readonly keyFile: string } | undefined;
+  readonly resyncMs: number;
+  readonly logLevel: (typeof LOG_LEVELS)[number];
+  readonly cluster: ClusterSettings;
+  readonly policy: Policy;
+  readonly hetzner: HetznerSettings;
+}
+
+function asPort(setting: Setting): number {
+  const port = Number(setting.text);
+  if (/^\d+$/.test(setting.text) && port <= 65_535) return port;
+  // Kubernetes sets WARDEN_PORT like this in every pod beside a Service named "warden".
+  const hint = setting.text.startsWith('tcp://') ? '; set enableServiceLinks: false on the pod' : '';
+  throw invalid(setting, `a port from 1 to 65535, or 0 for any free one${hint}`);
+}
+
+function asPeriodMs(setting: Setting): number {
+  // parseDuration cuts to whole seconds, so a thousand times the duration gives its milliseconds.
+  const ms = parseDuration(setting.text.replace(/[\d.]+/g, (number) => String(Number(number) * 1000)));
+  if (ms === undefined || ms < 1 || ms > DAY_MS) throw invalid(setting, 'a duration from 1ms to 24h, like 60s or 5m');
+  return ms;
+}
+
+function readTlsFiles(flags: Flags, env: Env): ServeSettings['tlsFiles'] {
+  const cert = readFlag(flags, env, CERTIFICATE_FLAGS.flags.tlsCertFile);
+  const key = readFlag(flags, env, CERTIFICATE_FLAGS.flags.tlsKeyFile);
+  if (cert && key) return { certFile: cert.text, keyFile: key.text };
+  if (cert) throw new UsageError(`${cert.source}: it needs --tls-key-file too`);
+  if (key) throw new UsageError(`${key.source}: it needs --tls-cert-file too`);
+  return undefined;
+}
+
+export function readServeSettings(flags: Flags, env: Env): ServeSettings {
+  const { host, port, metricsPort, standalone, resyncPeriod, logLevel } = SERVER_FLAGS.flags;
+  const settings: ServeSettings = {
+    host: readFlag(flags, env, host)?.text,
+    port: asPort(readFlag(flags, env, port)),
+    metricsPort: asPort(readFlag(flags, env, metricsPort)),
+    standalone: asBoolean(readFlag(flags, env, standalone)),
+    certDir: readFlag(flags, env, CERTIFICATE_FLAGS.flags.certDir).text,
+    tlsFiles: readTlsFiles(flags, env),
+    resyncMs: asPeriodMs(readFlag(flags, env, resyncPeriod)),
+    logLevel: asChoice(readFlag(flags, env, logLevel), LOG_LEVELS),
+    cluster: readClusterSettings(flags, env),
+    policy: readPolicy(flags, env),
+    hetzner: readHetznerSettings(env),
+  };
+  if (settings.port !== 0 && settings.port === settings.metricsPort) {
+    throw new UsageError(`--port and --metrics-port: both are ${settings.port}, and they must differ`);
+  }
+  return settings;
+}

@@ -1,0 +1,55 @@
+import { readFileSync } from 'node:fs';
+import type { Logger } from 'pino';
+import manifest from '../../package.json' with { type: 'json' };
+import { errorMessage } from '../core/text.ts';
+import { CloudClient } from '../hetzner/client.ts';
+import { RobotClient } from '../hetzner/robot.ts';
+import { type TokenSource, tokenFromFile, tokenFromValue } from '../hetzner/token.ts';
+import type { ResponseEvent } from '../hetzner/transport.ts';
+import { UsageError } from '../runtime/usage-error.ts';
+import { CloudCache } from '../state/cloud-cache.ts';
+import type { HetznerSettings, SecretSource } from './config/hetzner.ts';
+
+export interface Hetzner {
+  readonly cloud: CloudClient;
+  readonly cloudCache: CloudCache;
+  /** With a token file, `current()` is undefined until the file appears. */
+  readonly token: TokenSource;
+}
+
+function openToken(source: SecretSource, log: Logger): TokenSource {
+  try {
+    return 'value' in source ? tokenFromValue(source.value) : tokenFromFile(source.file, log);
+  } catch (error) {
+    throw new UsageError(errorMessage(error));
+  }
+}
+
+function reveal(source: SecretSource): string {
+  try {
+    return 'value' in source ? source.value : readFileSync(source.file, 'utf8').trim();
+  } catch (error) {
+    throw new UsageError(`${source.variable}: ${errorMessage(error)}`);
+  }
+}
+
+/** Returns nothing when neither token variable is set. It sends no request. */
+export function connectHetzner(
+  settings: HetznerSettings,
+  log: Logger,
+  onResponse?: (event: ResponseEvent) => void,
+): Hetzner | undefined {
+  if (settings.token === undefined) return undefined;
+  const token = openToken(settings.token, log);
+  const common = { version: manifest.version, log, onResponse };
+  const cloud = new CloudClient({ ...common, endpoint: settings.endpoint, token: () => token.current() });
+  const robot =
+    settings.robot?.credentials &&
+    new RobotClient({
+      ...common,
+      endpoint: settings.robot.endpoint,
+      user: reveal(settings.robot.credentials.user),
+      password: reveal(settings.robot.credentials.password),
+    });
+  return { cloud, token, cloudCache: new CloudCache({ cloud, robot, network: settings.network, log }) };
+}

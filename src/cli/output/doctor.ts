@@ -1,0 +1,124 @@
+import { isError } from '../../core/api/findings.ts';
+import { listSome, plural, quote } from '../../core/text.ts';
+import type { Problem } from '../../doctor/codes.ts';
+import type { DoctorReport } from '../../doctor/diagnose.ts';
+import type { NodeReport } from '../../doctor/nodes.ts';
+import type { Owner, ServiceReport } from '../../doctor/services.ts';
+import { describeHeader } from './report-header.ts';
+import { columns, type Page } from './terminal.ts';
+
+const UNKNOWN = 'unknown';
+/** JSON has every name. */
+const MOST_NAMES = 12;
+const WIDEST_COLUMN = 24;
+
+const OWNERS: Readonly<Record<Owner, string>> = {
+  'hcloud-warden': 'hcloud-warden',
+  hccm: 'HCCM',
+  other: 'another controller',
+  nobody: 'nobody',
+  'out-of-scope': 'not examined: it has another class, or is opted out',
+  unknown: UNKNOWN,
+};
+const LABELLERS = { 'this-cluster': 'for this cluster', 'another-cluster': 'for another cluster', hccm: 'by HCCM' };
+const NO_SERVER = { found: '', absent: 'none', ambiguous: 'ambiguous', unknown: UNKNOWN, ignored: 'opted out' };
+
+export function describeReport(report: DoctorReport, page: Page): void {
+  const { nodes, services, unclaimedBalancers = [], unseen, problems } = report;
+  describeHeader(report, page);
+  describeCluster(report, page);
+  if (nodes) describeNodes(nodes, page);
+  if (services?.length === 0) page.heading('No Service is of type LoadBalancer.');
+  for (const service of services ?? []) describeService(service, page);
+  if (unclaimedBalancers.length > 0) page.heading('Balancers with no Service here');
+  for (const { id, name, labelledBy } of unclaimedBalancers) {
+    page.prose('  ', `${quote(name)} (${id}), labelled ${LABELLERS[labelledBy]}`);
+  }
+  if (unseen.length > 0) page.heading('Could not see');
+  for (const { what, why } of unseen) page.prose('  - ', `${what}: ${why}`);
+  for (const one of problems) describeProblem(one, page);
+  page.heading(verdictOf(report));
+}
+
+function fact(page: Page, label: string, text: string): void {
+  page.prose(`  ${label.padEnd(11)}`, text);
+}
+
+/** Null and undefined mean what they do in the report. */
+function orElse<T>(value: T | null | undefined, format: (value: T) => string, none: string = 'none'): string {
+  if (value === undefined) return UNKNOWN;
+  return value === null ? none : format(value);
+}
+
+function describeCluster({ hccm, webhooks, network, budget, otherControllers }: DoctorReport, page: Page): void {
+  const expiry = webhooks?.certificateExpires ? `, certificate until ${webhooks.certificateExpires.slice(0, 10)}` : '';
+  const facts = {
+    HCCM: orElse(
+      hccm,
+      (one) => `${one.workload}, balancer controller ${one.runsBalancers ? 'on' : 'off'}`,
+      'not found',
+    ),
+    Others: otherControllers.map(({ name }) => name).join(', '),
+    Webhooks: orElse(webhooks, ({ registered }) => (registered ? `registered${expiry}` : 'not registered')),
+    Network: orElse(network, ({ id, name }) => `${quote(name)} (${id})`),
+    Budget: orElse(budget, ({ remaining, limit }) => `${remaining} of ${limit} hourly API requests left`),
+  };
+  page.heading('Cluster');
+  for (const [label, text] of Object.entries(facts)) if (text) fact(page, label, text);
+}
+
+function describeNodes(nodes: readonly NodeReport[], page: Page): void {
+  page.heading(nodes.length > 0 ? 'Nodes' : 'The cluster has no Nodes.');
+  if (nodes.length === 0) return;
+  const rows = nodes.map(({ name, providerId, server, match }) => [
+    name,
+    providerId || '(empty)',
+    server ? `${server.name ?? 'Robot server'} (${server.id})` : NO_SERVER[match],
+  ]);
+  const [head, ...lines] = columns([['NAME', 'PROVIDER ID', 'SERVER'], ...rows], WIDEST_COLUMN);
+  page.verbatim(`  ${head}`, 'dim');
+  for (const [at, { evidence, problems, providerId }] of nodes.entries()) {
+    page.verbatim(`  ${lines[at]}`);
+    // The row already shows a provider ID that is believed, and a server that was matched.
+    const clues = evidence.filter((clue) => !clue.endsWith(quote(providerId)));
+    const brief = nodes[at]?.server ? clues.map((clue) => clue.replace(/(Robot )?server ".*$/, 'the server')) : clues;
+    if (brief.length > 0) page.prose('    evidence: ', brief.join('; '), 'dim');
+    if (problems.length > 0) page.prose('    wrong: ', [...new Set(problems)].join(', '), 'yellow');
+  }
+}
+
+function describeService({ service, owner, balancer, addresses, nodes, unhealthy }: ServiceReport, page: Page): void {
+  page.heading(`Service ${service}`);
+  fact(page, 'Run by', OWNERS[owner]);
+  if (owner === 'out-of-scope') return;
+  const outline = orElse(balancer, (one) => `${quote(one.name)} (${one.id}), ${one.type} in ${one.location}`);
+  fact(page, 'Balancer', outline);
+  fact(page, 'Addresses', addresses.join(', ') || 'none');
+  for (const isTarget of [true, false]) {
+    const side = nodes?.filter((standing) => standing.isTarget === isTarget) ?? [];
+    for (const reason of new Set(side.map((standing) => standing.reason))) {
+      const names = side.filter((standing) => standing.reason === reason).map(({ node }) => node);
+      fact(page, isTarget ? 'Targets' : 'Left out', `${listSome(names, MOST_NAMES)}: ${reason}`);
+    }
+  }
+  const failures = unhealthy.map(({ target, port, detail }) => `${target} on port ${port} (${detail})`);
+  if (failures.length > 0) fact(page, 'Unhealthy', listSome(failures, MOST_NAMES));
+}
+
+function describeProblem(problem: Problem, page: Page): void {
+  const { severity, code, objects, key, message, remedy, commands } = problem;
+  const kind = objects[0]?.split('/')[0];
+  const names = objects.map((object) => object.slice(object.indexOf('/') + 1));
+  const subject = kind ? `: ${kind}${names.length > 1 ? 's' : ''} ${listSome(names, MOST_NAMES)}` : '';
+  page.heading(`${severity} ${code}${subject}`, isError(problem) ? 'red' : 'yellow');
+  page.prose('  ', key ? `${key}: ${message}` : message);
+  page.prose('  Fix: ', remedy);
+  for (const command of commands) page.verbatim(`    ${command}`, 'green');
+}
+
+function verdictOf({ problems, unseen }: DoctorReport): string {
+  const errors = problems.filter(isError).length;
+  const warnings = problems.length - errors;
+  const counts = `${errors === 0 ? 'No problems' : plural(errors, 'problem')}${warnings > 0 ? `, ${plural(warnings, 'warning')}` : ''}`;
+  return `${counts}${unseen.length > 0 ? ' in what could be seen' : ''}.`;
+}

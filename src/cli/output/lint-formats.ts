@@ -1,0 +1,75 @@
+import { isAbsolute, sep } from 'node:path';
+import { pathToFileURL } from 'node:url';
+import { ADMISSION_CODES } from '../../core/api/codes.ts';
+import { PRODUCT } from '../../core/api/names.ts';
+import { printable } from '../../core/text.ts';
+import { isFileFault, LINT_CODES } from '../../lint/codes.ts';
+import { STDIN } from '../../lint/inputs.ts';
+import type { FileFinding, LintReport } from '../../lint/lint.ts';
+import { summaryOf } from './lint-text.ts';
+
+export function jsonReport({ findings, files, services, gateways, outOfScope }: LintReport): string {
+  const rows = findings.map(({ severity, code, key, message, remedy, object, file, position }) => {
+    const { line = 1, column = 1 } = position ?? {};
+    return { severity, code, key, message, file, line, column, remedy, object };
+  });
+  return jsonText({ findings: rows, checked: services + gateways, outOfScope, files });
+}
+
+/** GitHub Actions' workflow commands, which become annotations on a pull request. */
+export function githubReport(report: LintReport): string {
+  const commands = report.findings.map((found) => {
+    const { severity, code, file, position } = found;
+    const place = file === STDIN ? {} : { file, line: position?.line, col: position?.column };
+    const properties = Object.entries({ ...place, title: `${PRODUCT} ${code}` })
+      .filter(([, value]) => value !== undefined)
+      .map(([name, value]) => `${name}=${escapeCommand(String(value), /[%\r\n:,]/g)}`);
+    return `::${severity} ${properties.join(',')}::${escapeCommand(explanationOf(found), /[%\r\n]/g)}`;
+  });
+  return `${[...commands, ...summaryOf(report)].join('\n')}\n`;
+}
+
+export function sarifReport(report: LintReport, version: string | undefined): string {
+  const rules = Object.entries({ ...ADMISSION_CODES, ...LINT_CODES }).map(([id, { severity, summary }]) => ({
+    id,
+    shortDescription: { text: summary },
+    defaultConfiguration: { level: severity },
+  }));
+  const results = report.findings.map((found) => {
+    const { line = 1, column = 1 } = found.position ?? {};
+    const region = { startLine: line, startColumn: column };
+    return {
+      ruleId: found.code,
+      level: found.severity,
+      // In a SARIF message, single braces mark a placeholder.
+      message: { text: explanationOf(found).replace(/[{}]/g, '$&$&') },
+      locations: [{ physicalLocation: { artifactLocation: { uri: uriOf(found.file) }, region } }],
+    };
+  });
+  const invocation = {
+    executionSuccessful: !report.findings.some(isFileFault),
+    toolExecutionNotifications: [{ level: 'note', message: { text: summaryOf(report).join(' ') } }],
+  };
+  const tool = { driver: { name: PRODUCT, version, rules } };
+  return jsonText({
+    $schema: 'https://json.schemastore.org/sarif-2.1.0.json',
+    version: '2.1.0',
+    runs: [{ tool, invocations: [invocation], columnKind: 'utf16CodeUnits', results }],
+  });
+}
+
+function explanationOf({ object, key, message, remedy }: FileFinding): string {
+  return `${printable([object, key, message].filter(Boolean).join(': '))}\nFix: ${printable(remedy)}`;
+}
+
+function escapeCommand(text: string, reserved: RegExp): string {
+  return printable(text.replace(reserved, encodeURIComponent));
+}
+
+function uriOf(file: string): string {
+  return isAbsolute(file) ? pathToFileURL(file).href : file.split(sep).map(encodeURIComponent).join('/');
+}
+
+function jsonText(value: unknown): string {
+  return `${JSON.stringify(value, null, 2).replace(/[^\n]+/g, printable)}\n`;
+}

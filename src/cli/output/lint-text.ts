@@ -1,0 +1,61 @@
+import { isError } from '../../core/api/findings.ts';
+import { plural, printable } from '../../core/text.ts';
+import { isFileFault } from '../../lint/codes.ts';
+import type { FileFinding, LintReport } from '../../lint/lint.ts';
+import { type Paint, WIDTH, wrap } from './terminal.ts';
+
+/** Wider than the terminal, so that an annotation is seen whole, yet no flood for JSON on one line. */
+const LONGEST_SOURCE = 120;
+
+export function whereIs({ file, position }: FileFinding): string {
+  return printable(position ? `${file}:${position.line}:${position.column}` : file);
+}
+
+export function findingText(found: FileFinding, paint: Paint): string {
+  const { severity, code, key, message, remedy, object, position } = found;
+  const tone = isError(found) ? 'red' : 'yellow';
+  const head = `${paint('bold', `${whereIs(found)}:`)} ${paint(tone, severity)} ${code}`;
+  const owner = object ? ` in ${printable(object)}` : '';
+  const fits = `${whereIs(found)}: ${severity} ${code}${owner}`.length <= WIDTH;
+  const lines = fits || !owner ? [head + owner] : [head, ` ${owner}`];
+  if (position) {
+    const { before, after } = excerpt(position.source, position.column - 1);
+    const number = String(position.line);
+    lines.push(
+      `${paint('dim', `  ${number} |`)} ${before}${after}`.trimEnd(),
+      `${paint('dim', `  ${' '.repeat(number.length)} |`)} ${' '.repeat([...before].length)}${paint(tone, '^')}`,
+    );
+  }
+  lines.push(...wrap('  ', key ? `${key}: ${message}` : message));
+  lines.push(wrap('  Fix: ', remedy).join('\n').replace('Fix:', paint('green', 'Fix:')));
+  return `${lines.join('\n')}\n\n`;
+}
+
+/** The source on each side of the offset, without its indentation. */
+function excerpt(source: string, offset: number): { before: string; after: string } {
+  const start = offset > WIDTH - 10 ? offset - WIDTH / 2 : 0;
+  const end = start + (start > 0 || source.length > LONGEST_SOURCE ? WIDTH - 14 : LONGEST_SOURCE);
+  const stop = Math.max(end, offset + 8);
+  const shown = (text: string): string => printable(text.replaceAll('\t', ' '));
+  return {
+    before: (start > 0 ? '...' : '') + shown(source.slice(start, offset)).trimStart(),
+    after: shown(source.slice(offset, stop)) + (source.length > stop ? '...' : ''),
+  };
+}
+
+/** Always says how many were checked, so that nothing found is not taken for nothing wrong. */
+export function summaryOf({ findings, files, services, gateways, outOfScope }: LintReport): string[] {
+  const faults = findings.filter(isFileFault).length;
+  const errors = findings.filter(isError).length - faults;
+  const warnings = findings.length - errors - faults;
+  const checked = plural(services, 'Service') + (gateways > 0 ? ` and ${plural(gateways, 'Gateway')}` : '');
+  const isEmpty = services + gateways === 0 && errors === 0;
+  const result = isEmpty
+    ? 'found no load balancer to check'
+    : `${plural(errors, 'error')}, ${plural(warnings, 'warning')}`;
+  const lines = [`Checked ${checked} in ${plural(files, 'file')}: ${result}.`];
+  if (outOfScope > 0)
+    lines.push(`Skipped ${outOfScope} out of scope: another type or class, ignored, or being deleted.`);
+  if (faults > 0) lines.push(`${plural(faults, 'file')} could not be read to the end.`);
+  return lines;
+}

@@ -1,0 +1,15 @@
+import { previewOf } from '../../preview/preview.ts';
+import { UsageError } from '../../runtime/usage-error.ts';
+import { headerOf, withClusterRead } from '../../state/read-once.ts';
+import type { Env, Flags } from '../config/setting.ts';
+import { describePlan } from '../output/plan.ts';
+import { printerFor } from '../output/report.ts';
+
+export async function plan(flags: Flags, env: Env): Promise<void> {
+  const print = printerFor(flags, env, describePlan);
+  await withClusterRead(flags, env, (clusterRead) => {
+    const { blocker } = clusterRead.readErrors;
+    if (blocker) throw new UsageError(`Cannot plan without seeing ${blocker.what}. ${blocker.why}`);
+    print({ ...headerOf(clusterRead), ...previewOf(clusterRead.services, clusterRead.snapshot) });
+  });
+}

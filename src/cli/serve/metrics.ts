@@ -1,0 +1,97 @@
+import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
+import type { ReviewReport } from '../../webhook/server.ts';
+
+const PREFIX = 'hcloud_warden_';
+
+interface ControllerCounts {
+  readonly servicesNotReady: number;
+  readonly nodesUnidentified: number;
+}
+
+/** Every label takes its values from a fixed set in our code, never from a request or an object. */
+export class Metrics {
+  readonly registry = new Registry();
+
+  readonly reconciles = this.#counter('reconciles_total', 'Reconciles of a Service, by result.', ['result']);
+  readonly hetznerRequests = this.#counter('hetzner_requests_total', 'Requests to Hetzner, by HTTP status.', [
+    'api',
+    'method',
+    'status',
+  ]);
+  readonly watchRestarts = this.#counter('watch_restarts_total', 'Watches that had to be started again.', ['resource']);
+  readonly leader = this.#gauge('leader', '1 while this replica holds the Lease.');
+  readonly certificateExpiry = this.#gauge(
+    'certificate_expiry_timestamp_seconds',
+    'When the serving certificate expires.',
+  );
+
+  readonly #reviews = this.#counter('admission_reviews_total', 'Admission reviews, by verdict.', [
+    'webhook',
+    'verdict',
+  ]);
+  readonly #findings = this.#counter('admission_findings_total', 'Problems found at admission.', ['code', 'severity']);
+  readonly #duration = new Histogram({
+    name: `${PREFIX}admission_duration_seconds`,
+    help: 'Time from the last byte of a review to its answer.',
+    labelNames: ['webhook'],
+    buckets: [0.0005, 0.001, 0.005, 0.025, 0.1, 0.5, 1, 2.5, 5],
+    registers: [this.registry],
+  });
+
+  #controller: ControllerCounts | undefined;
+
+  constructor() {
+    this.#sample(
+      'services_not_ready',
+      'Services of ours without a working balancer.',
+      () => this.#controller?.servicesNotReady ?? 0,
+    );
+    this.#sample(
+      'nodes_unidentified',
+      'Nodes that match no single server.',
+      () => this.#controller?.nodesUnidentified ?? 0,
+    );
+    // The default samples the event loop a hundred times a second, which is most of an idle process's CPU.
+    collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 100 });
+    for (const result of ['converged', 'changed', 'failed']) this.reconciles.inc({ result }, 0);
+    // No sample until there is a certificate, since a zero would raise an alert.
+    this.certificateExpiry.remove({});
+  }
+
+  countReview({ webhook, verdict, findings = [], seconds }: ReviewReport): void {
+    this.#reviews.inc({ webhook, verdict });
+    this.#duration.observe({ webhook }, seconds);
+    for (const { code, severity } of findings) this.#findings.inc({ code, severity });
+  }
+
+  /** Only the leader has a controller. The other replicas report zero. */
+  trackController(controller: ControllerCounts | undefined): void {
+    this.#controller = controller;
+  }
+
+  trackRateLimit(remaining: () => number | undefined): void {
+    this.#sample('hetzner_rate_limit_remaining', "Requests left in the project's hourly budget.", remaining);
+  }
+
+  /** A gauge that is read at each scrape, and has no sample while its value is unknown. */
+  #sample(name: string, help: string, read: () => number | undefined): void {
+    new Gauge({
+      name: PREFIX + name,
+      help,
+      registers: [this.registry],
+      collect(): void {
+        const value = read();
+        if (value === undefined) this.remove({});
+        else this.set(value);
+      },
+    });
+  }
+
+  #counter<Label extends string>(name: string, help: string, labelNames: readonly Label[]): Counter<Label> {
+    return new Counter({ name: PREFIX + name, help, labelNames, registers: [this.registry] });
+  }
+
+  #gauge(name: string, help: string): Gauge {
+    return new Gauge({ name: PREFIX + name, help, registers: [this.registry] });
+  }
+}

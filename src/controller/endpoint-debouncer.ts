@@ -1,0 +1,56 @@
+export interface DebounceTimings {
+  /** How long a Node stays after its last ready endpoint. Health checks keep traffic off it meanwhile. */
+  readonly lingerMs: number;
+  /** How many Nodes may join at once, and the time in which room for one more is regained. */
+  readonly burst: number;
+  readonly refillMs: number;
+}
+
+export const DEBOUNCE_TIMINGS: DebounceTimings = { lingerMs: 15_000, burst: 25, refillMs: 60_000 };
+
+/** Smooths the Nodes that have a ready endpoint, so that pods which come and go cannot drain the API budget. */
+export class EndpointDebouncer {
+  /** The Nodes to target. */
+  nodes: ReadonlySet<string>;
+  readonly #timings: DebounceTimings;
+  readonly #idleSince = new Map<string, number>();
+  #joins: number;
+  #countedAt: number;
+
+  constructor(ready: ReadonlySet<string>, now: number, timings: DebounceTimings) {
+    this.nodes = ready;
+    this.#timings = timings;
+    this.#joins = timings.burst;
+    this.#countedAt = now;
+  }
+
+  /** Returns the time at which something held back is due, if anything is. */
+  update(ready: ReadonlySet<string>, now: number): number | undefined {
+    const { lingerMs, burst, refillMs } = this.#timings;
+    this.#joins = Math.min(burst, this.#joins + (now - this.#countedAt) / refillMs);
+    this.#countedAt = now;
+    const nodes = new Set<string>();
+    const due: number[] = [];
+    for (const node of this.nodes) {
+      const until = (this.#idleSince.get(node) ?? now) + lingerMs;
+      const lingers = !ready.has(node) && until > now;
+      if (ready.has(node) || lingers) nodes.add(node);
+      if (lingers) due.push(until);
+      if (lingers) this.#idleSince.set(node, until - lingerMs);
+      else this.#idleSince.delete(node);
+    }
+    // A Service whose targets have all gone dark cannot wait for the allowance.
+    let isServed = [...nodes].some((node) => ready.has(node));
+    for (const node of [...ready].filter((one) => !nodes.has(one)).sort()) {
+      if (isServed && this.#joins < 1) {
+        due.push(now + (1 - this.#joins) * refillMs);
+        break;
+      }
+      nodes.add(node);
+      this.#joins = Math.max(0, this.#joins - 1);
+      isServed = true;
+    }
+    if (nodes.size !== this.nodes.size || [...nodes].some((node) => !this.nodes.has(node))) this.nodes = nodes;
+    return due.length > 0 ? Math.min(...due) : undefined;
+  }
+}

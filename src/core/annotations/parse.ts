@@ -1,0 +1,106 @@
+import { annotationFinding } from '../api/codes.ts';
+import type { Finding } from '../api/findings.ts';
+import { type Service, tcpPorts } from '../api/service.ts';
+import { listSome, plural, quote } from '../text.ts';
+import { ANNOTATIONS, type AnnotationName, keyOf, nameOf, parsePortKey, type Values } from './table.ts';
+import { looksLikeOurs, unknownKey } from './unknown-keys.ts';
+import { correction } from './value-types.ts';
+
+export interface ParsedAnnotations {
+  /** The Service-wide values that are valid. */
+  readonly values: Values;
+  /** The valid overrides alone, by TCP port of the Service. */
+  readonly overrides: ReadonlyMap<number, Values>;
+  /** The Service-wide values with that port's overrides laid over them. */
+  forPort(port: number): Values;
+  /** Full keys whose value is bad. Read-only keys are never among them. */
+  readonly invalid: ReadonlySet<string>;
+  /** Full keys listed in `hcloud-warden/defaulted`. */
+  readonly defaulted: ReadonlySet<string>;
+  readonly findings: readonly Finding[];
+}
+
+type MutableValues = Partial<Record<AnnotationName, unknown>>;
+
+const MOST_INVALID = 64;
+const MOST_IGNORED = 16;
+
+export function parseAnnotations(service: Service): ParsedAnnotations {
+  const annotations = service.metadata.annotations ?? {};
+  const draft: MutableValues = {};
+  const overrides = new Map<number, MutableValues>();
+  const invalid = new Set<string>();
+  const findings: Finding[] = [];
+  const ignored: string[] = [];
+  let ports: ReadonlySet<number> | undefined;
+
+  const read = (into: MutableValues, name: AnnotationName, key: string): void => {
+    const text = annotations[key] as string;
+    // HCCM reads an empty type as none.
+    if (text === '' && name === 'type') return;
+    const value = ANNOTATIONS[name].type.parse(text);
+    if (value !== undefined) into[name] = value;
+    else if (ANNOTATIONS[name].group !== 'read-only' && invalid.add(key).size <= MOST_INVALID) {
+      findings.push(invalidValue(name, key, text));
+    }
+  };
+
+  for (const key in annotations) {
+    const name = nameOf(key);
+    if (name) read(draft, name, key);
+    else if (looksLikeOurs(key)) {
+      const override = parsePortKey(key);
+      ports ??= new Set(tcpPorts(service).map(({ port }) => port));
+      if (override && ports.has(override.port)) {
+        const into = overrides.get(override.port) ?? {};
+        overrides.set(override.port, into);
+        read(into, override.name, key);
+      } else ignored.push(key);
+    }
+  }
+  if (ports) findings.push(...ignoredKeys(ignored, ports));
+
+  const values = draft as Values;
+  return {
+    values,
+    overrides: overrides as ReadonlyMap<number, Values>,
+    forPort: (port) => (overrides.has(port) ? ({ ...draft, ...overrides.get(port) } as Values) : values),
+    invalid,
+    defaulted: new Set(values.defaulted?.split(',').filter(nameOf)),
+    findings,
+  };
+}
+
+function invalidValue(name: AnnotationName, key: string, text: string): Finding {
+  const { type } = ANNOTATIONS[name];
+  const meant = correction(type, text);
+  const message = `${text === '' ? 'An empty value' : quote(text)} would keep the balancer from being set up. It must be ${type.expects}.`;
+  if (meant !== undefined) return annotationFinding('invalid-value', key, message, `Write ${quote(meant, 256)}.`);
+  const example = `a value such as ${quote(type.example)}`;
+  const remedy = text === '' && name !== 'name' ? `Remove the key, or write ${example}.` : `Write ${example}.`;
+  return annotationFinding('invalid-value', key, message, remedy);
+}
+
+function ignoredKeys(keys: readonly string[], ports: ReadonlySet<number>): Finding[] {
+  const findings = keys.slice(0, MOST_IGNORED).map((key) => {
+    const override = parsePortKey(key);
+    if (!override) return unknownKey(key);
+    return annotationFinding(
+      'unknown-port',
+      key,
+      `The Service has no TCP port ${override.port}, so this is ignored.`,
+      ports.size > 0 ? `Remove it, or name one of its ports: ${listSome([...ports].map(String), 5)}.` : 'Remove it.',
+    );
+  });
+  if (keys.length > MOST_IGNORED) {
+    const message = `Not listed: ${plural(keys.length - MOST_IGNORED, 'more ignored key')}.`;
+    findings.push(
+      annotationFinding('unknown-annotation', 'metadata.annotations', message, 'Fix those listed to see more.'),
+    );
+  }
+  return findings;
+}
+
+export function annotationText(service: Service, name: AnnotationName): string | undefined {
+  return service.metadata.annotations?.[keyOf(name)];
+}

@@ -1,0 +1,101 @@
+import { type CodeInfo, findingsOf } from './findings.ts';
+
+/** What reading the annotations can find by itself. */
+export const ANNOTATION_CODES = {
+  'invalid-value': { severity: 'error', summary: 'A value has the wrong type or is out of range.' },
+  'unknown-annotation': { severity: 'warning', summary: 'A key is unknown, or its prefix is misspelt.' },
+  'unknown-port': { severity: 'warning', summary: 'An override names a TCP port that the Service lacks.' },
+} as const;
+
+export const annotationFinding = findingsOf(ANNOTATION_CODES);
+
+/** The findings that need no Node and no other Service. */
+// biome-ignore format: one code to a row
+export const ADMISSION_CODES = {
+  ...ANNOTATION_CODES,
+  'read-only-annotation': { severity: 'error', summary: '`id`, `ipv4` or `ipv6` is set, and nothing reads them.' },
+  'missing-name': { severity: 'error', summary: 'The balancer has no `name`.' },
+  'missing-location': { severity: 'error', summary: 'Neither `location` nor `network-zone` is set.' },
+  'not-offered': { severity: 'error', summary: 'Hetzner has no such location, network zone or type.' },
+  'location-fixed': { severity: 'error', summary: 'The location or zone is not where the balancer is.' },
+  'no-tcp-port': { severity: 'error', summary: 'The Service has no TCP port.' },
+  'missing-node-port': { severity: 'error', summary: 'A port has no NodePort to forward to.' },
+  'too-many-ports': { severity: 'error', summary: 'There are more ports than the type allows.' },
+  'too-many-certificates': { severity: 'error', summary: 'There are more certificates than the type allows.' },
+  'redirect-needs-https': { severity: 'error', summary: 'A redirect is set on no `https` port.' },
+  'redirect-port-taken': { severity: 'error', summary: 'Port 80 is needed by a redirect and by something else.' },
+  'missing-certificate': { severity: 'error', summary: 'An `https` port has no certificate.' },
+  'missing-certificate-domains': { severity: 'error', summary: 'A managed certificate has no domains.' },
+  'managed-certificates-differ': { severity: 'error', summary: 'Two ports ask for different managed certificates.' },
+  'unknown-certificate': { severity: 'error', summary: 'The Hetzner project has no such certificate.' },
+  'needs-private-targets': { severity: 'error', summary: 'The public network is off, but the targets are public.' },
+  'needs-public-network': { severity: 'error', summary: 'The public network is off, but a Primary IP is set.' },
+  'no-network': { severity: 'error', summary: 'Private targets are asked for, and no network is configured.' },
+  'unknown-subnet': { severity: 'error', summary: "The network has no such subnet, or none in the balancer's zone." },
+  'address-outside-subnet': { severity: 'error', summary: '`private-ipv4` lies outside the subnet or the network.' },
+  'control-plane-not-allowed': { severity: 'error', summary: 'A control-plane Service has the wrong class or namespace, a selector, or `share-with`.' },
+  'control-plane-port': { severity: 'error', summary: 'A control-plane Service has no usable API port, or a named `targetPort`.' },
+  'control-plane-lockout': { severity: 'error', summary: 'The update would take the API listener away.' },
+  'name-not-filled': { severity: 'warning', summary: "The name template needs the cluster's name, which is unknown." },
+  'unrecognised-value': { severity: 'warning', summary: 'A location, zone or type is not in the built-in list, and Hetzner was not asked.' },
+  'no-effect': { severity: 'warning', summary: 'A key or field would be ignored.' },
+  'unsupported-protocol': { severity: 'warning', summary: 'UDP and SCTP ports get no listener.' },
+  'timeout-above-interval': { severity: 'warning', summary: "A health check's timeout is cut to its interval." },
+  'no-address': { severity: 'warning', summary: 'The Service would publish no address.' },
+  'endpoints-without-selector': { severity: 'warning', summary: '`targets: endpoints` is set on a Service with no selector.' },
+  'private-address-change': { severity: 'warning', summary: 'A new `private-ipv4` interrupts private traffic.' },
+  'primary-ip-fixed': { severity: 'warning', summary: 'Primary IPs are read at creation only.' },
+} as const;
+
+export const finding = findingsOf(ADMISSION_CODES);
+
+/** The findings that need a cluster: other Services, Nodes, or who owns a balancer. */
+export const CLUSTER_CODES = {
+  'name-held': { severity: 'error', summary: 'Another Service, namespace or cluster holds the balancer of this name.' },
+  'name-held-by-leaver': { severity: 'warning', summary: 'The Service that holds this name is still being removed.' },
+  'listener-in-use': {
+    severity: 'error',
+    summary: 'A balancer made elsewhere already listens on this port, and its owner has not consented.',
+  },
+  'interface-not-ours': {
+    severity: 'error',
+    summary: "Turning an adopted balancer's public interface on or off would affect its owner's listeners.",
+  },
+  'adoption-record-unreadable': {
+    severity: 'error',
+    summary: 'The record of what was added to an adopted balancer is damaged or from a later release.',
+  },
+  'sharing-not-allowed': { severity: 'error', summary: "The holder's `share-with` does not list this namespace." },
+  'shared-port-clash': { severity: 'error', summary: 'Another Service uses this port on the shared balancer.' },
+  'shared-balancer-full': {
+    severity: 'error',
+    summary: 'The shared balancer would have more ports than its type allows.',
+  },
+  'guest-setting-differs': {
+    severity: 'error',
+    summary: "A guest states a balancer-wide setting that is not the holder's.",
+  },
+  'control-plane-no-target': { severity: 'error', summary: 'No control-plane Node would be a target.' },
+  'control-plane-cut-off': {
+    severity: 'error',
+    summary: 'The balancer serves the Kubernetes API today, and would lose that listener.',
+  },
+  'no-targets': { severity: 'warning', summary: 'No Node would be a target: all are excluded, or none is selected.' },
+  'no-reachable-targets': { severity: 'warning', summary: 'No selected Node is a server that the balancer can reach.' },
+  'too-many-targets': { severity: 'warning', summary: 'More Nodes are eligible than the type holds.' },
+  'adopts-balancer': {
+    severity: 'warning',
+    summary: 'The Service adopts an existing balancer, and what that changes.',
+  },
+  'adopted-name-stays': { severity: 'warning', summary: 'An adopted balancer is not renamed.' },
+  'hccm-skips-nodes': {
+    severity: 'warning',
+    summary: 'HCCM runs this balancer and will skip Nodes for their provider ID.',
+  },
+  'hccm-imports-balancer': {
+    severity: 'warning',
+    summary: 'HCCM will strip this existing balancer, and delete it with the Service.',
+  },
+} as const satisfies Record<string, CodeInfo>;
+
+export const clusterFinding = findingsOf(CLUSTER_CODES);

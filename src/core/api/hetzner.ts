@@ -1,0 +1,175 @@
+import type { StringMap } from './service.ts';
+
+/** Hetzner's objects, cut to the fields we read and spelt as its API spells them. */
+
+export interface Location {
+  readonly id: number;
+  readonly name: string;
+  readonly network_zone: string;
+}
+
+export interface BalancerType {
+  readonly id: number;
+  readonly name: string;
+  readonly max_services: number;
+  readonly max_targets: number;
+  readonly max_assigned_certificates: number;
+}
+
+export interface Catalogue {
+  readonly locations: readonly Location[];
+  readonly types: readonly BalancerType[];
+}
+
+export interface Network {
+  readonly id: number;
+  readonly name: string;
+  readonly ip_range: string;
+  readonly subnets: readonly { readonly type: string; readonly ip_range: string; readonly network_zone: string }[];
+}
+
+export interface CloudServer {
+  readonly id: number;
+  readonly name: string;
+  readonly labels: StringMap;
+  readonly location: Location;
+  readonly public_net: {
+    readonly ipv4: { readonly ip: string } | null;
+    /** A /64 in CIDR form. */
+    readonly ipv6: { readonly ip: string } | null;
+  };
+  readonly private_net: readonly {
+    readonly network: number;
+    readonly ip: string;
+    readonly alias_ips: readonly string[];
+  }[];
+}
+
+export interface RobotServer {
+  readonly server_number: number;
+  readonly server_name: string;
+  readonly server_ip: string | null;
+  /** Ends in `::`, with no prefix length. */
+  readonly server_ipv6_net: string | null;
+  readonly dc: string;
+}
+
+export interface HealthCheck {
+  readonly protocol: string;
+  readonly port: number;
+  readonly interval: number;
+  readonly timeout: number;
+  readonly retries: number;
+  readonly http?: {
+    readonly domain: string | null;
+    readonly path: string;
+    readonly response?: string;
+    readonly status_codes: readonly string[];
+    readonly tls: boolean;
+  };
+}
+
+/** Hetzner calls this a service; here that word is Kubernetes'. */
+export interface Listener {
+  readonly protocol: string;
+  readonly listen_port: number;
+  readonly destination_port: number;
+  readonly proxyprotocol: boolean;
+  readonly health_check: HealthCheck;
+  readonly http?: {
+    readonly sticky_sessions: boolean;
+    readonly cookie_name: string;
+    readonly cookie_lifetime: number;
+    readonly timeout_idle: number;
+    readonly certificates?: readonly number[];
+    readonly redirect_http?: boolean;
+  };
+}
+
+export interface TargetHealth {
+  readonly listen_port: number;
+  readonly status: string;
+  readonly detail?: string;
+  readonly http_status_code?: number;
+}
+
+export interface ServerTarget {
+  readonly type: 'server';
+  /** `ip` chooses an address of the server's IPv6 /64 in place of its primary IPv4. */
+  readonly server: { readonly id: number; readonly ip?: string };
+  readonly use_private_ip: boolean;
+  readonly health_status?: readonly TargetHealth[];
+}
+
+export interface IpTarget {
+  readonly type: 'ip';
+  readonly ip: { readonly ip: string };
+  readonly health_status?: readonly TargetHealth[];
+}
+
+export interface SelectorTarget {
+  readonly type: 'label_selector';
+  readonly label_selector: { readonly selector: string };
+  readonly use_private_ip: boolean;
+  readonly targets: readonly ServerTarget[];
+}
+
+/** The kinds that we add. */
+export type NodeTarget = ServerTarget | IpTarget;
+export type Target = NodeTarget | SelectorTarget;
+
+export interface PublicAddress {
+  /** The Primary IP's ID. */
+  readonly id?: number | null;
+  readonly ip: string | null;
+  readonly dns_ptr: string | null;
+}
+
+export interface Balancer {
+  readonly id: number;
+  readonly name: string;
+  readonly labels: StringMap;
+  readonly location: Location;
+  readonly load_balancer_type: BalancerType;
+  readonly algorithm: { readonly type: string };
+  readonly protection: { readonly delete: boolean };
+  readonly public_net: { readonly enabled: boolean; readonly ipv4: PublicAddress; readonly ipv6: PublicAddress };
+  readonly private_net: readonly { readonly network: number; readonly ip: string }[];
+  readonly services: readonly Listener[];
+  readonly targets: readonly Target[];
+}
+
+/** The body of `POST /load_balancers`. */
+export interface NewBalancer {
+  readonly name: string;
+  readonly load_balancer_type: string;
+  readonly labels: StringMap;
+  readonly location?: string;
+  readonly network_zone?: string;
+  readonly algorithm?: { readonly type: string };
+  readonly public_interface?: boolean;
+  readonly public_net?: { readonly ipv4?: number; readonly ipv6?: number };
+  readonly network?: number;
+  readonly services?: readonly Listener[];
+  readonly targets?: readonly NodeTarget[];
+}
+
+export interface Certificate {
+  readonly id: number;
+  readonly name: string;
+  readonly type: string;
+  readonly labels: StringMap;
+  readonly domain_names: readonly string[];
+  /** Null when uploaded. */
+  readonly status: {
+    readonly issuance: string;
+    readonly error: { readonly code: string; readonly message: string } | null;
+  } | null;
+  readonly used_by: readonly { readonly id: number }[];
+}
+
+export interface NewManagedCertificate {
+  readonly name: string;
+  readonly domain_names: readonly string[];
+  readonly labels: StringMap;
+}

@@ -1,0 +1,118 @@
+import { normaliseAddress } from '../address.ts';
+import { AUTOSCALER_TAINT, IGNORE_LABEL, UNINITIALIZED_TAINT } from './names.ts';
+import { parseHetznerId, parseProviderId } from './provider-id.ts';
+import type { StringMap } from './service.ts';
+
+/** The parts of a Node's JSON that we read. */
+export interface RawNode {
+  readonly metadata?: {
+    readonly name?: string;
+    readonly uid?: string;
+    readonly resourceVersion?: string;
+    readonly deletionTimestamp?: string | null;
+    readonly labels?: StringMap;
+    readonly annotations?: StringMap;
+  };
+  readonly spec?: {
+    readonly providerID?: string;
+    readonly taints?: readonly { readonly key?: string }[];
+  };
+  readonly status?: {
+    readonly addresses?: readonly { readonly type?: string; readonly address?: string }[];
+  };
+}
+
+/** A Node without anything that a heartbeat or a cordon changes, so that an equal value means there is no work. */
+export interface ClusterNode {
+  readonly name: string;
+  readonly uid: string;
+  /** Empty when the Node has none. */
+  readonly providerId: string;
+  readonly labels: StringMap;
+  readonly deleting: boolean;
+  /** Only the autoscaler's key and the `uninitialized` key. */
+  readonly taints: readonly string[];
+  /** Valid and normalised, from the status and from the kubelet's, k3s's and RKE2's annotations. */
+  readonly addresses: readonly string[];
+  /** The status's InternalIP addresses, in its order. */
+  readonly internalIps: readonly string[];
+  readonly csiServerId: number | undefined;
+}
+
+const ADDRESS_ANNOTATIONS = [
+  'alpha.kubernetes.io/provided-node-ip',
+  'k3s.io/internal-ip',
+  'k3s.io/external-ip',
+  'rke2.io/internal-ip',
+  'rke2.io/external-ip',
+];
+const ADDRESSES_PER_ANNOTATION = 16;
+const CSI_ANNOTATION = 'csi.volume.kubernetes.io/nodeid';
+const CSI_DRIVER = 'csi.hetzner.cloud';
+const KEPT_TAINTS = [AUTOSCALER_TAINT, UNINITIALIZED_TAINT];
+const NONE: readonly string[] = Object.freeze([]);
+
+/** Never throws: a mutating webhook sees a Node before the API server has validated it. */
+export function transformNode(raw: RawNode): ClusterNode {
+  const node = fields(raw);
+  const metadata = fields(node.metadata);
+  const spec = fields(node.spec);
+  const annotations = fields(metadata.annotations);
+  const reported = entries(fields(node.status).addresses);
+  const annotated = ADDRESS_ANNOTATIONS.flatMap((key) => text(annotations[key]).split(',', ADDRESSES_PER_ANNOTATION));
+  const taints = entries(spec.taints);
+  return {
+    name: text(metadata.name),
+    uid: text(metadata.uid),
+    providerId: text(spec.providerID),
+    labels: Object.fromEntries(
+      Object.entries(fields(metadata.labels)).filter(
+        (label): label is [string, string] => typeof label[1] === 'string',
+      ),
+    ),
+    deleting: text(metadata.deletionTimestamp) !== '',
+    taints: compact(KEPT_TAINTS.filter((key) => taints.some((taint) => taint.key === key))),
+    addresses: validAddresses([...reported.map((entry) => entry.address), ...annotated]),
+    internalIps: validAddresses(reported.filter((entry) => entry.type === 'InternalIP').map((entry) => entry.address)),
+    csiServerId: csiServerId(text(annotations[CSI_ANNOTATION])),
+  };
+}
+
+function csiServerId(annotation: string): number | undefined {
+  if (!annotation.includes(CSI_DRIVER)) return undefined;
+  try {
+    return parseHetznerId(text(fields(JSON.parse(annotation))[CSI_DRIVER]));
+  } catch {
+    return undefined;
+  }
+}
+
+function validAddresses(values: readonly unknown[]): readonly string[] {
+  return compact([...new Set(values.flatMap((value) => normaliseAddress(text(value)) ?? []))]);
+}
+
+/** An array that was grown keeps spare room, which adds up over thousands of Nodes. */
+function compact(items: readonly string[]): readonly string[] {
+  return items.length === 0 ? NONE : items.slice();
+}
+
+function fields(value: unknown): Readonly<Record<string, unknown>> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value) ? (value as Record<string, unknown>) : {};
+}
+
+function entries(value: unknown): Readonly<Record<string, unknown>>[] {
+  return Array.isArray(value) ? value.map(fields) : [];
+}
+
+function text(value: unknown): string {
+  return typeof value === 'string' ? value : '';
+}
+
+export function isOptedOut(node: ClusterNode): boolean {
+  return node.labels[IGNORE_LABEL] === 'true';
+}
+
+export function hasHetznerId(node: ClusterNode): boolean {
+  const { kind } = parseProviderId(node.providerId);
+  return kind === 'cloud' || kind === 'robot';
+}

@@ -1,0 +1,41 @@
+import { createHash } from 'node:crypto';
+import type { Policy } from '../api/policy.ts';
+import type { Service } from '../api/service.ts';
+import { printable, quote } from '../text.ts';
+
+const PLACEHOLDER = /\{(cluster|namespace|name)\}/g;
+const LONGEST_NAME = 128;
+const HASH_LENGTH = 8;
+
+/** Why `text` cannot be a name template, worded to follow the setting's name and a colon. */
+export function checkNameTemplate(text: string): string | undefined {
+  if (text === '' || text !== text.trim() || text !== printable(text)) {
+    return `${quote(text)} must be one line, not empty, with no space at either end`;
+  }
+  const [stray] = /\{\w*\}|[{}]/.exec(text.replace(PLACEHOLDER, '-')) ?? [];
+  return stray && `${quote(stray)} is not one of {cluster}, {namespace} and {name}`;
+}
+
+export function lacksClusterName(policy: Policy): boolean {
+  return policy.clusterName === undefined && policy.nameTemplate?.includes('{cluster}') === true;
+}
+
+/** Undefined when a part is unknown: a name with a gap in it would be shared by unrelated Services. */
+export function templatedName(service: Service, policy: Policy): string | undefined {
+  const parts = { cluster: policy.clusterName, namespace: service.metadata.namespace, name: service.metadata.name };
+  let complete = true;
+  const name = policy.nameTemplate?.replace(PLACEHOLDER, (_, part: keyof typeof parts) => {
+    complete &&= Boolean(parts[part]);
+    return parts[part] ?? '';
+  });
+  if (name === undefined || !complete) return undefined;
+  if (name.length <= LONGEST_NAME) return name;
+  // The hash keeps apart names that differ only in the part that is cut.
+  const hash = createHash('sha256').update(name).digest('hex').slice(0, HASH_LENGTH);
+  return `${[...name].slice(0, LONGEST_NAME - HASH_LENGTH - 1).join('')}-${hash}`;
+}
+
+/** What HCCM calls the balancer of a Service that gives no name. */
+export function hccmName(uid: string): string {
+  return `a${uid.replaceAll('-', '')}`.slice(0, 32);
+}

@@ -1,0 +1,137 @@
+import { desiredListener } from '../annotations/listener.ts';
+import { parseAnnotations } from '../annotations/parse.ts';
+import { type AnnotationName, API_DEFAULTS, keyOf, portKeyOf } from '../annotations/table.ts';
+import type { Balancer, Listener } from '../api/hetzner.ts';
+import type { Policy } from '../api/policy.ts';
+import { addressesOf, type Service, type StringMap, tcpPorts, withAnnotations } from '../api/service.ts';
+import { directTargets, isPrivateTarget } from '../api/targets.ts';
+import { resolveOwnership } from '../ownership/resolve.ts';
+import type { Snapshot } from '../snapshot/snapshot.ts';
+import { defaultsInCluster, markDefaulted } from './defaults.ts';
+import { hccmName } from './name-template.ts';
+
+/** The annotations that a Service gets when we first take it. It may be from before our install. */
+export function firstDefaults(service: Service, snapshot: Snapshot): StringMap {
+  const running = snapshot.owners.hccmBalancerOf(service);
+  if (running) return liveDefaults(service, running, snapshot.policy);
+  const defaults = withName(service, snapshot);
+  const filled = withAnnotations(service, defaults);
+  const { balancer } = resolveOwnership(filled, snapshot);
+  return balancer ? { ...defaults, ...corrections(filled, balancer) } : defaults;
+}
+
+function withName(service: Service, snapshot: Snapshot): StringMap {
+  const nameKey = keyOf('name');
+  const defaults = defaultsInCluster(service, snapshot);
+  if (service.metadata.annotations?.[nameKey] !== undefined || defaults[nameKey] !== undefined) return defaults;
+  const named = markDefaulted(service, { [nameKey]: hccmName(service.metadata.uid ?? '') });
+  return { ...named, ...defaultsInCluster(withAnnotations(service, named), snapshot) };
+}
+
+/** Admission may have filled the configured defaults without seeing this balancer, whose own settings come first. */
+function corrections(service: Service, balancer: Balancer): StringMap {
+  const { defaulted } = parseAnnotations(service);
+  const isPublic = balancer.public_net.enabled;
+  const live = {
+    [keyOf('location')]: balancer.location.name,
+    [keyOf('network-zone')]: balancer.location.network_zone,
+    [keyOf('type')]: balancer.load_balancer_type.name,
+    [keyOf('algorithm-type')]: balancer.algorithm.type,
+    [keyOf('disable-public-network')]: `${!isPublic}`,
+    ...(!isPublic && { [keyOf('disable-private-ingress')]: 'false' }),
+  };
+  return Object.fromEntries(
+    Object.entries(live).filter(([key, text]) => defaulted.has(key) && service.metadata.annotations?.[key] !== text),
+  );
+}
+
+type Texts = Partial<Record<AnnotationName, string | undefined>>;
+type Reader = (listener: Listener) => string | number | boolean | null | undefined;
+
+const seconds = (value: number | undefined): string | undefined => (value === undefined ? undefined : `${value}s`);
+
+/** In this order, because stating a timing changes the check's implied protocol, which decides the keys after it. */
+const LISTENER_READERS: readonly (readonly [AnnotationName, Reader])[] = [
+  ['uses-proxyprotocol', (listener) => listener.proxyprotocol],
+  ['health-check-interval', (listener) => seconds(listener.health_check.interval)],
+  ['health-check-timeout', (listener) => seconds(listener.health_check.timeout)],
+  ['health-check-retries', (listener) => listener.health_check.retries],
+  [
+    'health-check-protocol',
+    ({ health_check: check }) => (check.http?.tls && check.protocol !== 'tcp' ? 'https' : check.protocol),
+  ],
+  ['health-check-http-domain', (listener) => listener.health_check.http?.domain],
+  ['health-check-http-path', (listener) => listener.health_check.http?.path],
+  ['http-status-codes', (listener) => listener.health_check.http?.status_codes.join(',')],
+  ['http-sticky-sessions', (listener) => listener.http?.sticky_sessions],
+  ['http-cookie-name', (listener) => listener.http?.cookie_name],
+  ['http-cookie-lifetime', (listener) => seconds(listener.http?.cookie_lifetime)],
+  ['http-timeout-idle', (listener) => seconds(listener.http?.timeout_idle)],
+  ['http-redirect-http', (listener) => listener.http?.redirect_http],
+];
+
+/**
+ * The defaults of a Service that already has its balancer. HCCM's environment set things that no annotation shows, and
+ * writing them down is what keeps a hand-over from flipping them.
+ */
+export function liveDefaults(service: Service, balancer: Balancer, policy: Policy): Record<string, string> {
+  const filled: Record<string, string> = {};
+  const isAbsent = (key: string): boolean => service.metadata.annotations?.[key] === undefined;
+  const texts = { ...balancerTexts(service, balancer, policy), ...statusTexts(service, balancer) };
+  for (const [name, text] of Object.entries(texts) as [AnnotationName, string | undefined][]) {
+    if (text !== undefined && isAbsent(keyOf(name))) filled[keyOf(name)] = text;
+  }
+  for (const [name, read] of LISTENER_READERS) {
+    if (!isAbsent(keyOf(name))) continue;
+    const ports = liveValues(withAnnotations(service, filled), balancer, read).filter(({ port }) =>
+      isAbsent(portKeyOf(port, name)),
+    );
+    const isUniform = ports.every(({ live }) => live === ports[0]?.live);
+    for (const { port, live, wanted } of ports) {
+      if (live !== wanted) filled[isUniform ? keyOf(name) : portKeyOf(port, name)] = live;
+    }
+  }
+  return markDefaulted(service, filled);
+}
+
+function balancerTexts(service: Service, balancer: Balancer, policy: Policy): Texts {
+  const targets = directTargets(balancer);
+  const isConfigured = (name: AnnotationName): boolean => policy.defaults[keyOf(name)] !== undefined;
+  const unlessUsual = (name: AnnotationName, text: string, usual: string): string | undefined =>
+    text !== usual || isConfigured(name) ? text : undefined;
+  const isPublic = balancer.public_net.enabled;
+  const usesPrivate = targets.length > 0 ? targets.some(isPrivateTarget) : balancer.private_net.length > 0;
+  return {
+    name: balancer.name,
+    location: parseAnnotations(service).values['network-zone'] ? undefined : balancer.location.name,
+    type: isConfigured('type') ? balancer.load_balancer_type.name : undefined,
+    'algorithm-type': unlessUsual('algorithm-type', balancer.algorithm.type, API_DEFAULTS.algorithm),
+    'disable-public-network': unlessUsual('disable-public-network', `${!isPublic}`, 'false'),
+    'use-private-ip': `${usesPrivate || !isPublic}`,
+  };
+}
+
+function statusTexts(service: Service, { public_net, private_net }: Balancer): Texts {
+  if (!public_net.enabled) return {};
+  const published = addressesOf(service);
+  return {
+    'ipv6-disabled': published.length > 0 && !published.some((ip) => ip.includes(':')) ? 'true' : undefined,
+    'disable-private-ingress': `${!private_net.some(({ ip }) => published.includes(ip))}`,
+  };
+}
+
+function liveValues(
+  service: Service,
+  balancer: Balancer,
+  read: Reader,
+): { port: number; live: string; wanted: string }[] {
+  const parsed = parseAnnotations(service);
+  return tcpPorts(service).flatMap((port) => {
+    const listener = balancer.services.find(({ listen_port }) => listen_port === port.port);
+    const live = listener && read(listener);
+    const wanted = read(desiredListener(service, parsed, port, []));
+    return live === undefined || live === null || wanted === undefined
+      ? []
+      : { port: port.port, live: `${live}`, wanted: `${wanted}` };
+  });
+}

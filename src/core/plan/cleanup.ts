@@ -1,0 +1,220 @@
+import type { AdoptionRecord } from '../api/adoption-record.ts';
+import type { Balancer } from '../api/hetzner.ts';
+import { changeLabels, type GuestPort, guestPortsOf, LABEL, withGuestPorts, withoutOurLabels } from '../api/labels.ts';
+import { FINALIZER } from '../api/names.ts';
+import { hasFinalizer, hasOurClass } from '../api/service.ts';
+import { bareTarget, directTargets, isPrivateTarget, targetKey } from '../api/targets.ts';
+import { wantsRetained } from '../desired/balancer.ts';
+import { heldOrigin, successorOf } from '../ownership/resolve.ts';
+import { type HolderRights, holderRightsOf } from '../ownership/rights.ts';
+import { scopeOf } from '../ownership/scope.ts';
+import type { ParsedService } from '../snapshot/parsed-service.ts';
+import { findType } from '../snapshot/snapshot.ts';
+import { quote } from '../text.ts';
+import { PlanBuilder, type PlanProblem, type RetryHistory } from './builder.ts';
+import { managedCertificatesOf, tidyCertificates } from './certificates.ts';
+import { labelPorts, planGuestCleanup } from './guest.ts';
+import { withdrawListeners } from './listeners.ts';
+import { disablePublicInterface, enablePublicInterface } from './network.ts';
+import { changeAlgorithm, changeReverseDns, changeType } from './settings.ts';
+import { rejectionKey, type Step } from './steps.ts';
+
+export interface CleanupPlan {
+  readonly balancer: Balancer | undefined;
+  readonly steps: readonly Step[];
+  /** Any problem keeps the finalizer in place. */
+  readonly problems: readonly PlanProblem[];
+  /** What becomes of the balancer, for the Event. */
+  readonly summary: string;
+}
+
+/** The Service goes, or stops being a LoadBalancer. */
+export function planTeardown(input: ParsedService, history: RetryHistory): CleanupPlan {
+  const { service, snapshot } = input;
+  const { owners } = snapshot;
+  const held = owners.balancerHeldBy(service) ?? owners.hccmBalancerOf(service);
+  const balancer = held ?? owners.sharedBalancerOf(service);
+  if (!balancer) return planLeftovers(input, history);
+  const builder = new PlanBuilder(balancer, history);
+  const hasHolder = owners.serviceWithUid(owners.holderUidOf(balancer)) !== undefined;
+  const isReleased = balancer.labels[LABEL.cluster] === undefined && !owners.recordOf(balancer);
+  let summary = `Left the shared balancer ${quote(balancer.name)}`;
+  if (owners.adoptions.get(balancer.id) === 'unreadable') {
+    builder.report('AdoptionRecordUnreadable', `The adoption record of balancer ${balancer.id} cannot be read`, true);
+  } else if (!held && (hasHolder || isReleased || successorOf(balancer, snapshot))) {
+    planGuestCleanup(builder, input);
+  } else {
+    const origin = balancer === owners.hccmBalancerOf(service) ? 'created' : heldOrigin(balancer, snapshot);
+    summary = leaveAsHolder(builder, holderRightsOf(input, { role: 'holder', balancer, origin, acquisition: 'held' }));
+  }
+  return { balancer, steps: builder.steps, problems: builder.problems, summary };
+}
+
+/** The Service stops being ours, and its balancer runs on. */
+export function planRelease(input: ParsedService, history: RetryHistory): CleanupPlan {
+  const { owners } = input.snapshot;
+  const held = owners.balancerHeldBy(input.service);
+  const balancer = held ?? owners.sharedBalancerOf(input.service);
+  const steps = managedCertificatesOf(input).flatMap(({ id, name, labels }): Step[] =>
+    labels[LABEL.serviceUid] === undefined
+      ? []
+      : [
+          {
+            kind: 'update-certificate',
+            id,
+            before: { name, labels },
+            after: { name, labels: withoutOurLabels(labels) },
+          },
+        ],
+  );
+  const isImportable = held !== undefined && held.labels[LABEL.hccm] === undefined && !hasOurClass(input.service);
+  const caution = '. If HCCM takes this Service, it will strip that balancer and delete it with the Service';
+  const summary = `hcloud-warden no longer manages this Service, and leaves its balancer running${isImportable ? caution : ''}`;
+  if (!balancer) return { balancer, steps: withoutRejected(steps, history), problems: [], summary };
+  const builder = new PlanBuilder(balancer, history);
+  const holder = owners.serviceWithUid(owners.holderUidOf(balancer));
+  // A guest's port labels outlast a release on one side: they keep its listeners from a holder that is still ours,
+  // and they let a guest that is still ours withdraw them.
+  const isStillTaken = ({ serviceUid }: GuestPort): boolean => {
+    const guest = owners.serviceWithUid(serviceUid);
+    return guest !== undefined && hasFinalizer(guest, FINALIZER);
+  };
+  if (held) forget(builder, input, guestPortsOf(held).filter(isStillTaken));
+  else if (!holder || scopeOf(holder, input.snapshot).kind !== 'managed') labelPorts(builder, input, []);
+  return {
+    balancer,
+    steps: [...withoutRejected(steps, history), ...builder.steps],
+    problems: builder.problems,
+    summary,
+  };
+}
+
+/** What can outlast a balancer: its certificates and its record. */
+function planLeftovers(input: ParsedService, history: RetryHistory): CleanupPlan {
+  const { cloud, owners } = input.snapshot;
+  const deletions = managedCertificatesOf(input)
+    .filter(({ used_by }) => used_by.every((user) => !cloud.balancers?.some(({ id }) => id === user.id)))
+    .map(({ id, name }): Step => ({ kind: 'delete-certificate', id, name }));
+  // Under another project's token the balancer only seems gone, and its record may still be needed.
+  const records = (input.snapshot.nodeIndex.isOtherProject ? [] : [...owners.adoptions])
+    .filter(
+      ([id, record]) =>
+        record !== 'unreadable' && record.serviceUid === input.uid && !cloud.balancers?.some((one) => one.id === id),
+    )
+    .map(([balancerId]): Step => ({ kind: 'record-adoption', balancerId, record: undefined }));
+  const problems = deletions.flatMap((step): PlanProblem[] => {
+    const rejection = history.rejections.get(rejectionKey(step));
+    return rejection
+      ? [{ reason: 'HetznerRefused', message: `Hetzner refused to delete a certificate: ${rejection}`, blocking: true }]
+      : [];
+  });
+  return {
+    balancer: undefined,
+    steps: [...withoutRejected(deletions, history), ...records],
+    problems,
+    summary: 'No balancer is left',
+  };
+}
+
+function withoutRejected(steps: readonly Step[], { rejections }: RetryHistory): Step[] {
+  return steps.filter((step) => !rejections.has(rejectionKey(step)));
+}
+
+function leaveAsHolder(builder: PlanBuilder, rights: HolderRights): string {
+  const { balancer } = builder;
+  const { record, snapshot } = rights;
+  const name = quote(balancer.name);
+  const hasSuccessor = successorOf(balancer, snapshot) !== undefined;
+  if (!hasSuccessor && !record && isDisposable(balancer, rights)) {
+    if (builder.add({ kind: 'delete-balancer' }, true)) tidyCertificates(builder, rights, new Map());
+    return `Deleted the balancer ${name}`;
+  }
+  // NodePorts are reused, so a listener that stayed would publish someone else's. Host ports are not.
+  const keepsListeners = balancer.labels[LABEL.apiPort] !== undefined;
+  if (keepsListeners && (!record || wantsRetained(rights))) {
+    orphan(builder, rights, false);
+    return `Kept the control-plane balancer ${name} with its listeners`;
+  }
+  const guestPorts = new Set(hasSuccessor ? [] : guestPortsOf(balancer).map(({ port }) => port));
+  const ownsListener = (port: number): boolean => guestPorts.has(port) || rights.ownsListener(port);
+  withdrawListeners(builder, { ownsListener, replaced: record?.replaced ?? [] });
+  tidyCertificates(builder, rights, new Map());
+  if (record && !hasSuccessor) {
+    restoreAdopted(builder, rights, record);
+    return `Removed what was added to the adopted balancer ${name}`;
+  }
+  if (record && builder.problems.length === 0) {
+    const stored = snapshot.owners.recordOf(balancer);
+    const emptied = { ...record, listeners: [], replaced: [] };
+    if (stored?.listeners.length) builder.add({ kind: 'record-adoption', balancerId: balancer.id, record: emptied });
+  }
+  orphan(builder, rights, hasSuccessor);
+  return hasSuccessor
+    ? `Left the balancer ${name} to the Services that share it`
+    : `Kept the balancer ${name}, which is retained or protected`;
+}
+
+function isDisposable(balancer: Balancer, rights: HolderRights): boolean {
+  return !balancer.protection.delete && rights.parsed.values.protect !== true && !isRetained(balancer, rights);
+}
+
+function isRetained(balancer: Balancer, rights: HolderRights): boolean {
+  // The update that changes a Service's type may wipe its annotations too, and then only the labels remember.
+  const wasRetained = balancer.labels[LABEL.serviceUid] === rights.uid && balancer.labels[LABEL.hccm] === undefined;
+  return (
+    rights.origin === 'retained' ||
+    wantsRetained(rights) ||
+    (rights.service.spec.type !== 'LoadBalancer' && wasRetained)
+  );
+}
+
+/** Leaves the balancer ours with no holder, for an heir or a later Service of the namespace. */
+function orphan(builder: PlanBuilder, rights: HolderRights, hasSuccessor: boolean): void {
+  if (builder.problems.length > 0) return;
+  const { balancer } = builder;
+  const { origin, service, uid, snapshot } = rights;
+  const guestPorts = hasSuccessor ? guestPortsOf(balancer).filter(({ serviceUid }) => serviceUid !== uid) : [];
+  builder.relabel(
+    changeLabels(withGuestPorts(balancer.labels, guestPorts), {
+      [LABEL.cluster]: snapshot.policy.clusterName,
+      [LABEL.namespace]: service.metadata.namespace,
+      [LABEL.origin]: origin === 'adopted' || (hasSuccessor && !isRetained(balancer, rights)) ? origin : 'retained',
+      [LABEL.serviceUid]: undefined,
+      [LABEL.inherited]: undefined,
+      [LABEL.hccm]: undefined,
+    }),
+  );
+}
+
+function restoreAdopted(builder: PlanBuilder, rights: HolderRights, { network, original }: AdoptionRecord): void {
+  if (original.publicInterface === true) enablePublicInterface(builder);
+  for (const target of directTargets(builder.balancer)) {
+    if (rights.ownsTarget(targetKey(target))) builder.add({ kind: 'remove-target', target: bareTarget(target) }, true);
+  }
+  if (original.algorithm !== undefined) changeAlgorithm(builder, original.algorithm);
+  if (builder.balancer.labels[LABEL.protected] !== undefined && builder.balancer.protection.delete) {
+    builder.add({ kind: 'change-protection', enabled: false });
+  }
+  if (builder.problems.length > 0) return;
+
+  // Its owner may since have come to depend on these, so what cannot be undone does not hold the Service.
+  changeReverseDns(builder, { ipv4: original.ipv4Rdns, ipv6: original.ipv6Rdns });
+  if (original.publicInterface === false) disablePublicInterface(builder);
+  const { private_net, public_net, targets } = builder.balancer;
+  const attached = private_net.find((net) => net.network === network);
+  if (attached && public_net.enabled && !targets.some(isPrivateTarget)) {
+    builder.add({ kind: 'detach-network', ...attached, dropsTargets: false });
+  }
+  const type = findType(rights.snapshot, original.type);
+  if (type) changeType(builder, type);
+  builder.problems.length = 0;
+  forget(builder, rights);
+}
+
+/** The labels go first: until the record has gone too, it still leads us to the balancer. */
+function forget(builder: PlanBuilder, { snapshot }: ParsedService, guestPorts: readonly GuestPort[] = []): void {
+  const { id, labels } = builder.balancer;
+  if (builder.relabel(withGuestPorts(withoutOurLabels(labels), guestPorts)) && snapshot.owners.adoptions.has(id)) {
+    builder.add({ kind: 'record-adoption', balancerId: id, record: undefined });
+  }
+}

@@ -1,0 +1,116 @@
+import { isInRange } from '../address.ts';
+import { isControlPlane } from '../annotations/control-plane.ts';
+import { keyOf } from '../annotations/table.ts';
+import type { Network } from '../api/hetzner.ts';
+import { LABEL } from '../api/labels.ts';
+import { isPrivateTarget, targetKey } from '../api/targets.ts';
+import type { HolderRights } from '../ownership/rights.ts';
+import { quote } from '../text.ts';
+import type { PlanBuilder } from './builder.ts';
+import type { BalancerStep } from './steps.ts';
+
+type Attach = Extract<BalancerStep, { kind: 'attach-network' }>;
+
+/** `needed` says that the balancer is of no use without a network. */
+export function planNetwork(builder: PlanBuilder, rights: HolderRights, needed: boolean): void {
+  const { parsed, snapshot } = rights;
+  const { network } = snapshot.cloud;
+  const [attached] = builder.balancer.private_net;
+  if (!network) {
+    if (network === null && !attached) {
+      const message = `Hetzner has no network ${quote(snapshot.policy.network ?? '')}; correct HCLOUD_NETWORK`;
+      builder.report('NetworkNotFound', message, needed || builder.balancer.id === 0);
+    }
+    return;
+  }
+  const attach: Attach = {
+    kind: 'attach-network',
+    network: network.id,
+    ...(parsed.values['private-ipv4'] && { ip: parsed.values['private-ipv4'] }),
+    ...(parsed.values['private-subnet-ip-range'] && { ipRange: parsed.values['private-subnet-ip-range'] }),
+  };
+  if (attached) {
+    planMove(builder, rights, attach, attached);
+    return;
+  }
+  const isAskedFor = needed || attach.ip !== undefined;
+  if (!isAskedFor && rights.origin === 'adopted') return;
+  const blocker = attachBlocker(builder, rights, network, attach);
+  if (blocker === undefined) builder.add(attach, needed);
+  else if (isAskedFor) builder.report('NetworkUnavailable', blocker, needed);
+}
+
+/** A new private address means leaving the network, which drops the private targets, so every doubt stops it. */
+function planMove(
+  builder: PlanBuilder,
+  rights: HolderRights,
+  attach: Attach,
+  attached: { network: number; ip: string },
+): void {
+  const { parsed, record, snapshot } = rights;
+  const stays = (why: string): void =>
+    builder.report('PrivateAddressStays', `The private address stays ${attached.ip}: ${why}`);
+  const wantsRange = attach.ipRange !== undefined && !parsed.defaulted.has(keyOf('private-subnet-ip-range'));
+  const isMisplaced = attach.ip
+    ? attach.ip !== attached.ip
+    : wantsRange && !isInRange(attached.ip, attach.ipRange ?? '');
+  if (attached.network !== attach.network) {
+    if (isMisplaced || !record)
+      stays(`the balancer is on network ${attached.network}, not the configured one. Detach it to have it moved`);
+    return;
+  }
+  if (!isMisplaced || !snapshot.cloud.network) return;
+  const hasOthersTargets = builder.balancer.targets.some(
+    (target) => isPrivateTarget(target) && (target.type === 'label_selector' || !rights.ownsTarget(targetKey(target))),
+  );
+  const blocker =
+    (record && record.network === undefined ? 'it was attached before we adopted it' : undefined) ??
+    (hasOthersTargets ? 'a move would drop private targets that are not ours' : undefined) ??
+    (!attach.ip && builder.balancer.labels[LABEL.unmetSubnet]
+      ? 'HCCM left it outside the subnet. State private-ipv4 to move it'
+      : undefined) ??
+    (isControlPlane(parsed) ? 'a move would leave the control plane without targets' : undefined) ??
+    attachBlocker(builder, rights, snapshot.cloud.network, attach) ??
+    builder.rejectionOf(attach);
+  if (blocker !== undefined) stays(blocker);
+  else if (
+    builder.add({ kind: 'detach-network', ...attached, dropsTargets: builder.balancer.targets.some(isPrivateTarget) })
+  ) {
+    builder.add(attach);
+  }
+}
+
+function attachBlocker(
+  builder: PlanBuilder,
+  { snapshot }: HolderRights,
+  network: Network,
+  { ip }: Attach,
+): string | undefined {
+  const zone = builder.balancer.location.network_zone;
+  if (!network.subnets.some((subnet) => subnet.type !== 'vswitch' && subnet.network_zone === zone)) {
+    return `The network ${quote(network.name)} has no subnet in ${zone}; choose a location in its zone, or write use-private-ip: "false"`;
+  }
+  if (ip === undefined) return undefined;
+  const isTaken =
+    snapshot.cloud.serverIndex?.byPrivateAddress.has(ip) ||
+    snapshot.cloud.balancers?.some(({ private_net }) =>
+      private_net.some((net) => net.network === network.id && net.ip === ip),
+    );
+  return isTaken ? `${ip} is in use on the network; choose another private-ipv4` : undefined;
+}
+
+export function enablePublicInterface(builder: PlanBuilder): void {
+  if (!builder.balancer.public_net.enabled) builder.add({ kind: 'change-public-interface', enabled: true }, true);
+}
+
+export function disablePublicInterface(builder: PlanBuilder): void {
+  const { public_net, private_net, targets } = builder.balancer;
+  if (!public_net.enabled) return;
+  if (private_net.length > 0 && targets.every(isPrivateTarget)) {
+    builder.add({ kind: 'change-public-interface', enabled: false }, true);
+  } else {
+    const message =
+      'The public interface is still on: the balancer needs a network, and every target must be private first';
+    builder.report('StillPublic', message, true);
+  }
+}

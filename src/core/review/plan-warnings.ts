@@ -1,0 +1,110 @@
+import { isControlPlane } from '../annotations/control-plane.ts';
+import { keyOf } from '../annotations/table.ts';
+import { clusterFinding } from '../api/codes.ts';
+import { type Finding, isError } from '../api/findings.ts';
+import type { Balancer } from '../api/hetzner.ts';
+import { LOAD_BALANCER_CLASS } from '../api/names.ts';
+import { hasHetznerId } from '../api/node.ts';
+import { exclusionOf, FILTER_REMEDIES, type LeftOut, leaveOut, type NodeFilter } from '../nodes/node-index.ts';
+import { NO_HISTORY } from '../plan/builder.ts';
+import { planByOwnership } from '../plan/plan.ts';
+import { describeStep, type Step } from '../plan/steps.ts';
+import type { ParsedService } from '../snapshot/parsed-service.ts';
+import { listSome, plural, quote } from '../text.ts';
+import type { ValidationResult } from '../validation/validate.ts';
+
+const OUR_CLASS = `Use loadBalancerClass: ${LOAD_BALANCER_CLASS}, or hand over with --manage all.`;
+
+/** Warnings about what will happen to an admitted Service, taken from the plan that the reconciler would make. */
+export function planWarnings(validation: ValidationResult): Finding[] {
+  const { input, scope, ownership, findings } = validation;
+  if (ownership.role !== 'holder' || scope.kind === 'skipped' || findings.some(isError)) return [];
+  const { values } = input.parsed;
+  const managed = scope.kind === 'managed';
+  const nodeFilter: NodeFilter = {
+    controlPlane: managed && isControlPlane(input.parsed),
+    includeExcluded: managed && values['include-excluded-nodes'] === true,
+    selector: values['node-selector'],
+    endpointNodes: undefined,
+  };
+  const filterWarnings = checkNodeFilter(input, nodeFilter);
+  if (!managed) {
+    const imported =
+      ownership.acquisition === 'adopt' || ownership.acquisition === 'reclaim' ? ownership.balancer : undefined;
+    return [...filterWarnings, ...checkHccmNodes(input, nodeFilter), ...(imported ? [hccmImport(imported)] : [])];
+  }
+  const { balancers, catalogue } = input.snapshot.cloud;
+  if (!balancers || !catalogue) return filterWarnings;
+  const { steps, targets, balancer } = planByOwnership(validation, NO_HISTORY);
+  const warnings = balancer && ownership.acquisition === 'adopt' ? [adoption(balancer, steps)] : [];
+  if (filterWarnings.length > 0 || !targets) return [...warnings, ...filterWarnings];
+  if (targets.nodes.length + targets.uncertain === 0) {
+    const unreachable = [...targets.leftOut].filter(([reason]) => !FILTER_REMEDIES.has(reason));
+    warnings.push(noTargets('no-reachable-targets', input, new Map(unreachable)));
+  }
+  if (targets.surplus > 0) {
+    const message = `${targets.nodes.length + targets.surplus} Nodes are eligible, and the type has room for ${targets.nodes.length}. The rest get no traffic.`;
+    warnings.push(
+      clusterFinding(
+        'too-many-targets',
+        keyOf('type'),
+        message,
+        'Choose a larger type, or fewer Nodes with node-selector.',
+      ),
+    );
+  }
+  return warnings;
+}
+
+function checkNodeFilter(input: ParsedService, nodeFilter: NodeFilter): Finding[] {
+  const leftOut: LeftOut = new Map();
+  for (const node of input.snapshot.nodeIndex.nodes) {
+    const reason = exclusionOf(node, nodeFilter);
+    if (reason === undefined) return [];
+    leaveOut(leftOut, reason, node);
+  }
+  return [noTargets('no-targets', input, leftOut)];
+}
+
+function noTargets(
+  code: 'no-targets' | 'no-reachable-targets',
+  { parsed, snapshot }: ParsedService,
+  leftOut: ReadonlyMap<string, readonly string[]>,
+): Finding {
+  const key = code === 'no-targets' && parsed.values['node-selector'] ? keyOf('node-selector') : 'spec.type';
+  const reasons = [...leftOut].sort(([, a], [, b]) => b.length - a.length);
+  const [main] = reasons;
+  if (!main) return clusterFinding(code, key, 'No Node would be a target: the cluster has none.', 'Add a Node.');
+  const why = reasons.slice(0, 3).map(([reason, names]) => `${listSome(names, 2)}: ${reason}`);
+  const remedy = FILTER_REMEDIES.get(main[0]) ?? snapshot.nodeIndex.remedyFor(main[0]) ?? 'Run "hcloud-warden doctor".';
+  return clusterFinding(code, key, `No Node would be a target (${why.join('; ')}).`, remedy);
+}
+
+function checkHccmNodes({ snapshot }: ParsedService, nodeFilter: NodeFilter): Finding[] {
+  const skipped = snapshot.nodeIndex.nodes.filter(
+    (node) => !hasHetznerId(node) && exclusionOf(node, nodeFilter) === undefined,
+  );
+  if (skipped.length === 0) return [];
+  const names = listSome(skipped.map(({ name }) => name).sort(), 3);
+  const message = `HCCM runs this balancer and will skip ${names}: no hcloud:// provider ID.`;
+  return [clusterFinding('hccm-skips-nodes', 'spec.loadBalancerClass', message, OUR_CLASS)];
+}
+
+function hccmImport({ name }: Balancer): Finding {
+  const message = `HCCM will import ${quote(name, 32)}, remove its other listeners and targets, and delete it with this Service.`;
+  return clusterFinding('hccm-imports-balancer', keyOf('name'), message, OUR_CLASS);
+}
+
+function adoption(balancer: Balancer, steps: readonly Step[]): Finding {
+  const count = (kind: Step['kind']): number => steps.filter((step) => step.kind === kind).length;
+  const settings = steps.filter(
+    ({ kind }) => kind.startsWith('change-') || kind === 'attach-network' || kind === 'update-listener',
+  );
+  const additions = (['listener', 'target'] as const).flatMap((noun) =>
+    count(`add-${noun}`) > 0 ? `add ${plural(count(`add-${noun}`), noun)}` : [],
+  );
+  const changes = [...additions, ...settings.map(describeStep)];
+  const others = balancer.services.length > count('update-listener') && count('add-target') > 0;
+  const message = `Adopts the balancer ${quote(balancer.name, 32)} (${balancer.id}). Changes: ${listSome(changes, 4) || 'none'}.${others ? ' Its other listeners gain those targets too.' : ''}`;
+  return clusterFinding('adopts-balancer', keyOf('name'), message, 'Deleting the Service undoes this.');
+}

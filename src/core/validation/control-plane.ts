@@ -1,0 +1,175 @@
+import {
+  apiPorts,
+  controlPlaneNamespaces,
+  isControlPlane,
+  keepsApiListener,
+  targetOf,
+} from '../annotations/control-plane.ts';
+import { annotationText, type ParsedAnnotations } from '../annotations/parse.ts';
+import { keyOf, portKeyOf } from '../annotations/table.ts';
+import { clusterFinding, finding } from '../api/codes.ts';
+import type { Finding } from '../api/findings.ts';
+import type { Balancer } from '../api/hetzner.ts';
+import { LABEL } from '../api/labels.ts';
+import { LOAD_BALANCER_CLASS } from '../api/names.ts';
+import { hasOurClass, type Service } from '../api/service.ts';
+import { nodeFilterOf } from '../desired/balancer.ts';
+import { exclusionOf } from '../nodes/node-index.ts';
+import type { ParsedService } from '../snapshot/parsed-service.ts';
+import { listSome, quote } from '../text.ts';
+import { type RuleContext, type RuleInput, sourceKey, yamlLine } from './input.ts';
+
+export function checkControlPlane(input: RuleInput): Finding[] {
+  return isControlPlane(input.parsed) ? [...checkEntitlement(input), ...checkApiPorts(input)] : [];
+}
+
+function checkEntitlement({ service, context }: RuleInput): Finding[] {
+  const findings: Finding[] = [];
+  const refuse = (key: string, message: string, remedy: string): void => {
+    findings.push(finding('control-plane-not-allowed', key, message, remedy));
+  };
+  const homes = controlPlaneNamespaces(context.policy);
+  if (!homes.includes(service.metadata.namespace)) {
+    refuse(
+      keyOf('targets'),
+      `"control-plane" can publish any port of the control-plane hosts, so it is not honoured in the namespace ${quote(service.metadata.namespace)}.`,
+      `Create the Service in ${homes.join(' or ')}.`,
+    );
+  }
+  if (!hasOurClass(service)) {
+    refuse(
+      'spec.loadBalancerClass',
+      'Without the class, another controller could take this control-plane Service and point it at NodePorts.',
+      `Create the Service with spec.loadBalancerClass: ${LOAD_BALANCER_CLASS}`,
+    );
+  }
+  if (Object.keys(service.spec.selector ?? {}).length > 0) {
+    refuse(
+      'spec.selector',
+      'A control-plane balancer forwards to hosts, so the selected pods would get no traffic.',
+      'Remove spec.selector.',
+    );
+  }
+  if (annotationText(service, 'share-with') !== undefined) {
+    refuse(
+      keyOf('share-with'),
+      "A control-plane balancer cannot be shared: guests' traffic would go to the control-plane hosts.",
+      'Remove this key.',
+    );
+  }
+  if (context.guest) {
+    refuse(
+      keyOf('name'),
+      "Another Service holds this balancer, and the control plane cannot share that Service's targets.",
+      'Choose another name.',
+    );
+  }
+  return findings;
+}
+
+function checkApiPorts(input: RuleInput): Finding[] {
+  const { service, parsed, ports } = input;
+  const findings: Finding[] = [];
+  const refuse = (key: string, message: string, remedy: string): void => {
+    findings.push(finding('control-plane-port', key, message, remedy));
+  };
+  const named = ports.find((port) => typeof targetOf(port) === 'string');
+  if (named) {
+    refuse(
+      'spec.ports',
+      `The targetPort ${quote(String(named.targetPort))} of port ${named.port} is a name, and there is no pod to look it up in.`,
+      "Write the port's number on the host, such as targetPort: 6443",
+    );
+  }
+  const api = apiPorts(service);
+  if (api.length === 0 && ports.length > 0) {
+    refuse(
+      'spec.ports',
+      'No port leads to the API servers.',
+      "Add a port named api, with the API servers' port as its targetPort.",
+    );
+  }
+  for (const { port } of api) {
+    const { protocol = 'tcp', 'uses-proxyprotocol': proxied } = parsed.forPort(port);
+    if (protocol !== 'tcp') {
+      refuse(
+        sourceKey(input, port, 'protocol'),
+        `"${protocol}" on the API port ${port} would keep client certificates from the API servers, and lock clients out.`,
+        `Write ${yamlLine(portKeyOf(port, 'protocol'), 'tcp')}`,
+      );
+    }
+    if (proxied) {
+      refuse(
+        sourceKey(input, port, 'uses-proxyprotocol'),
+        `The API servers do not speak the PROXY protocol, so every connection to port ${port} would fail.`,
+        `Write ${yamlLine(portKeyOf(port, 'uses-proxyprotocol'), 'false')}`,
+      );
+    }
+  }
+  return findings;
+}
+
+/** Compares with the live balancer and Nodes, so it also holds for a change that admission never saw. */
+export function checkLiveApiListener(input: ParsedService, balancer: Balancer | undefined): Finding[] {
+  return [...(balancer ? checkListeners(input, balancer) : []), ...checkNodes(input)];
+}
+
+function checkListeners({ service, parsed }: ParsedService, balancer: Balancer): Finding[] {
+  const api = balancer.services
+    .filter(({ destination_port }) => `${destination_port}` === balancer.labels[LABEL.apiPort])
+    .map(({ listen_port, destination_port }) => ({ port: listen_port, targetPort: destination_port }));
+  if (api.length === 0 || (isControlPlane(parsed) && keepsApiListener(api, service))) return [];
+  const ports = listSome(
+    api.map(({ port }) => `${port}`),
+    5,
+  );
+  const message = `The balancer ${quote(balancer.name)} serves the Kubernetes API on port ${ports}, and would lose that listener, locking its clients out.`;
+  const remedy = `Keep that port, with ${keyOf('targets')}: "control-plane". Add a new port beside it before you remove it.`;
+  return [
+    clusterFinding('control-plane-cut-off', isControlPlane(parsed) ? 'spec.ports' : keyOf('targets'), message, remedy),
+  ];
+}
+
+function checkNodes(input: ParsedService): Finding[] {
+  const nodeFilter = isControlPlane(input.parsed) ? nodeFilterOf(input, true) : undefined;
+  if (!nodeFilter || input.snapshot.nodeIndex.nodes.some((node) => exclusionOf(node, nodeFilter) === undefined))
+    return [];
+  const [key, cause, remedy] = nodeFilter.selector
+    ? [keyOf('node-selector'), 'matches this selector', 'Correct the selector, or remove it.']
+    : [
+        keyOf('targets'),
+        'is in the cluster',
+        'Label the Nodes of the API servers node-role.kubernetes.io/control-plane.',
+      ];
+  const message = `No control-plane Node ${cause}, so the API would be out of reach through this balancer.`;
+  return [clusterFinding('control-plane-no-target', key, message, remedy)];
+}
+
+export function checkApiListenerUpdate(
+  before: Service,
+  old: ParsedAnnotations,
+  after: Service,
+  now: ParsedAnnotations,
+  { policy }: RuleContext,
+): Finding[] {
+  const wasHonoured = hasOurClass(before) && controlPlaneNamespaces(policy).includes(before.metadata.namespace);
+  if (!isControlPlane(old) || !wasHonoured) return [];
+  if (!isControlPlane(now)) {
+    if (now.invalid.has(keyOf('targets'))) return [];
+    const message =
+      'Without "control-plane" the balancer would stop forwarding to the API servers, and lock their clients out.';
+    const remedy = `Keep ${yamlLine(keyOf('targets'), 'control-plane')}. To retire the balancer, delete the Service.`;
+    return [finding('control-plane-lockout', keyOf('targets'), message, remedy)];
+  }
+  const api = apiPorts(before);
+  const [first] = api;
+  if (!first || keepsApiListener(api, after)) return [];
+  return [
+    finding(
+      'control-plane-lockout',
+      'spec.ports',
+      `No port would be left with the API's port ${first.port} or its targetPort ${targetOf(first)}, so its clients would be locked out.`,
+      'Add the new port beside the old one, move the clients, then remove the old one.',
+    ),
+  ];
+}

@@ -1,0 +1,138 @@
+import { type CertificateRequest, certificateRequest, REDIRECT_PORT, redirects } from '../annotations/listener.ts';
+import { keyOf, portKeyOf } from '../annotations/table.ts';
+import { finding } from '../api/codes.ts';
+import type { Finding } from '../api/findings.ts';
+import { listSome, quote } from '../text.ts';
+import { isUnreadable, type RuleInput, siblingKey, sourceKey, yamlLine } from './input.ts';
+import { portsByKey } from './no-effect.ts';
+import { overLimit } from './ports.ts';
+
+type Managed = Extract<CertificateRequest, { kind: 'managed' }>;
+
+const REDIRECT = 'http-redirect-http';
+const DOMAINS = 'http-managed-certificate-domains';
+
+export function checkRedirects(input: RuleInput): Finding[] {
+  const { parsed, ports } = input;
+  const findings: Finding[] = [];
+  for (const [key, governed] of portsByKey(input, REDIRECT)) {
+    const [first] = governed;
+    const mayWork = (port: number): boolean => redirects(parsed.forPort(port)) || isUnreadable(input, port, 'protocol');
+    if (first === undefined || governed.some(mayWork)) continue;
+    findings.push(
+      finding(
+        'redirect-needs-https',
+        key,
+        `"true" needs protocol "https", but port ${first} is "${parsed.forPort(first).protocol ?? 'tcp'}", so the Service would stay pending.`,
+        `Remove it and redirect in your ingress, or add a certificate and ${yamlLine(siblingKey(key, first, 'protocol'), 'https')}`,
+      ),
+    );
+  }
+
+  const redirecting = ports.map(({ port }) => port).filter((port) => redirects(parsed.forPort(port)));
+  const [first, second] = redirecting;
+  if (first === undefined) return findings;
+  if (ports.some(({ port }) => port === REDIRECT_PORT)) {
+    const message =
+      '"true" makes the balancer itself answer on port 80, so Hetzner would refuse the Service\'s own port 80.';
+    const remedy = 'Remove port 80 from spec.ports, or remove this key and redirect in your ingress.';
+    findings.push(finding('redirect-port-taken', sourceKey(input, first, REDIRECT), message, remedy));
+  } else if (second !== undefined) {
+    const keeper = redirecting.includes(443) ? 443 : first;
+    findings.push(
+      finding(
+        'redirect-port-taken',
+        sourceKey(input, keeper === first ? second : first, REDIRECT),
+        `"true" applies to ports ${listSome(redirecting.map(String), 5)}, and only one can have port 80 for its redirect.`,
+        `Keep it for one port only: ${yamlLine(portKeyOf(keeper, REDIRECT), 'true')}`,
+      ),
+    );
+  }
+  return findings;
+}
+
+export function checkCertificates(input: RuleInput): Finding[] {
+  const findings: Finding[] = [];
+  /** Each uploaded certificate, with a key that names it. */
+  const uploaded = new Map<string, string>();
+  const seenKeys = new Set<string>();
+  let managed: { readonly port: number; readonly request: Managed } | undefined;
+  for (const servicePort of input.ports) {
+    const { port } = servicePort;
+    const request = certificateRequest(input.service, input.parsed, servicePort);
+    if (!request || isUnreadable(input, port, 'protocol', 'certificate-type')) continue;
+    if (request.kind === 'managed') {
+      if (isUnreadable(input, port, DOMAINS)) continue;
+      if (request.domains.length === 0) findings.push(missingDomains(input, port));
+      else if (!managed) managed = { port, request };
+      else if (!isSame(managed.request, request)) findings.push(managedDiffer(input, managed.port, port));
+    } else if (request.references.length > 0) {
+      const key = sourceKey(input, port, 'http-certificates');
+      if (!seenKeys.has(key)) for (const reference of request.references) uploaded.set(reference, key);
+      seenKeys.add(key);
+    } else if (!isUnreadable(input, port, 'http-certificates')) findings.push(missingCertificate(input, port));
+  }
+
+  const count = uploaded.size + (managed ? 1 : 0);
+  const excess = count > 0 && overLimit(input, 'max_assigned_certificates', count);
+  if (excess) {
+    const [key = keyOf('http-certificates')] = seenKeys;
+    const message = `The Service uses ${count} certificates and ${excess.limit}, so Hetzner would refuse the listener.`;
+    findings.push(finding('too-many-certificates', key, message, excess.remedy));
+  }
+  return [...findings, ...unknownCertificates(input, uploaded)];
+}
+
+function isSame(a: Managed, b: Managed): boolean {
+  return (
+    a.name === b.name && a.staging === b.staging && (a.domains === b.domains || a.domains.join() === b.domains.join())
+  );
+}
+
+function missingCertificate(input: RuleInput, port: number): Finding {
+  const key = sourceKey(input, port, 'protocol');
+  return finding(
+    'missing-certificate',
+    key,
+    '"https" ends TLS at the balancer, which has no certificate, so Hetzner would refuse the listener.',
+    `Write "tcp" to pass TLS through to your pods, or name a certificate in ${keyOf('http-certificates')}.`,
+  );
+}
+
+function missingDomains(input: RuleInput, port: number): Finding {
+  return finding(
+    'missing-certificate-domains',
+    sourceKey(input, port, 'certificate-type'),
+    '"managed" is set with no domains, so no certificate could be issued.',
+    `Add your domains, as in ${yamlLine(keyOf(DOMAINS), 'example.com,www.example.com')}`,
+  );
+}
+
+/** The certificate is found by the Service's UID, so a Service has one. */
+function managedDiffer(input: RuleInput, first: number, port: number): Finding {
+  const names = [DOMAINS, 'http-managed-certificate-name', 'http-managed-certificate-acme-staging'] as const;
+  const keys = [port, first].flatMap((each) => names.map((name) => sourceKey(input, each, name)));
+  return finding(
+    'managed-certificates-differ',
+    keys.find((key) => key.includes('/port.')) ?? keyOf(DOMAINS),
+    `Ports ${first} and ${port} ask for different managed certificates, and a Service has only one.`,
+    `Remove the override, and list every domain in ${keyOf(DOMAINS)}.`,
+  );
+}
+
+function unknownCertificates({ context }: RuleInput, uploaded: ReadonlyMap<string, string>): Finding[] {
+  const { certificates, managed } = context;
+  if (!managed || !certificates || uploaded.size === 0) return [];
+  const names = certificates.map(({ name }) => name);
+  const known = new Set([...names, ...certificates.map(({ id }) => String(id))]);
+  const missing = new Map<string, string[]>();
+  for (const [reference, key] of uploaded) {
+    if (!known.has(reference)) missing.set(key, [...(missing.get(key) ?? []), quote(reference)]);
+  }
+  // Other teams' certificate names are not for everyone who can create a Service to read.
+  const remedy = 'Upload it first, or write a name from: hcloud certificate list';
+  return [...missing].map(([key, references]) => {
+    const message = `The Hetzner project has no certificate ${listSome(references, 3)}, so the listener could not be created.`;
+    return finding('unknown-certificate', key, message, remedy);
+  });
+}

@@ -1,0 +1,137 @@
+import { keyOf } from '../annotations/table.ts';
+import { nearest } from '../annotations/value-types.ts';
+import { BUILT_IN_CATALOGUE, findLocation, isLocation } from '../api/catalogue.ts';
+import { finding } from '../api/codes.ts';
+import type { Finding } from '../api/findings.ts';
+import type { Location } from '../api/hetzner.ts';
+import { listSome, quote } from '../text.ts';
+import { type RuleInput, yamlLine } from './input.ts';
+import { balancerWithId } from './name.ts';
+
+type Offer = 'location' | 'network-zone' | 'type';
+
+const NOUNS = { location: 'location', 'network-zone': 'network zone', type: 'balancer type' } as const;
+const CITIES = new Map([
+  ['falkenstein', 'fsn1'],
+  ['nuremberg', 'nbg1'],
+  ['helsinki', 'hel1'],
+  ['ashburn', 'ash'],
+  ['hillsboro', 'hil'],
+  ['singapore', 'sin'],
+]);
+
+export function checkLocationOrZone(input: RuleInput): Finding[] {
+  const { values, context } = input;
+  const { location, 'network-zone': zone } = values;
+  const actual = context.balancer?.location;
+  if (location) {
+    const findings = actual ? checkStays('location', location, actual) : checkLocation(input, location);
+    if (!zone) return findings;
+    const message = `${quote(zone)} is ignored, because location is set too.`;
+    return [...findings, finding('no-effect', keyOf('network-zone'), message, 'Remove one of the two.')];
+  }
+  if (input.parsed.invalid.has(keyOf('location'))) return [];
+  if (zone) return actual ? checkStays('network-zone', zone, actual) : checkZone(input, zone);
+  if (actual || context.guest || balancerWithId(input) || input.parsed.invalid.has(keyOf('network-zone'))) return [];
+  const [first = 'fsn1', ...others] = locationsOf(input).map(({ name }) => name);
+  return [
+    finding(
+      'missing-location',
+      keyOf('location'),
+      'Neither location nor network-zone is set, so no balancer could be created and the Service would stay pending.',
+      `Add ${yamlLine(keyOf('location'), first)} (or ${listSome(others, 10)}).`,
+    ),
+  ];
+}
+
+export function checkType(input: RuleInput): Finding[] {
+  const { type } = input.values;
+  const { catalogue = BUILT_IN_CATALOGUE, balancer } = input.context;
+  if (type === undefined || type === balancer?.load_balancer_type.name) return [];
+  const names = catalogue.types.map(({ name }) => name);
+  return checkOffered(input, 'type', type, names);
+}
+
+export function cannotMove(name: 'location' | 'network-zone', wanted: string, where: string, remedy: string): Finding {
+  return finding(
+    'location-fixed',
+    keyOf(name),
+    `The balancer is in ${where} and Hetzner cannot move it, so ${quote(wanted)} would be ignored.`,
+    `${remedy} To move, create a second Service with another name.`,
+  );
+}
+
+function checkStays(name: 'location' | 'network-zone', wanted: string, actual: Location): Finding[] {
+  if (name === 'location' ? isLocation(actual, wanted) : actual.network_zone === wanted) return [];
+  const where = name === 'location' ? actual.name : actual.network_zone;
+  return [cannotMove(name, wanted, where, `Write ${quote(where)}.`)];
+}
+
+function locationsOf({ context }: RuleInput): readonly Location[] {
+  return (context.catalogue ?? BUILT_IN_CATALOGUE).locations;
+}
+
+function checkLocation(input: RuleInput, location: string): Finding[] {
+  const { catalogue } = input.context;
+  if (findLocation(catalogue, location) || (!catalogue && /^\d+$/.test(location))) return [];
+  const locations = locationsOf(input);
+  const zone = respelt(
+    location,
+    locations.map(({ network_zone }) => network_zone),
+  );
+  if (zone) return [wrongKey('location', location, 'network-zone', zone)];
+  return checkOffered(
+    input,
+    'location',
+    location,
+    locations.map(({ name }) => name),
+  );
+}
+
+function checkZone(input: RuleInput, zone: string): Finding[] {
+  const locations = locationsOf(input);
+  const zones = [...new Set(locations.map(({ network_zone }) => network_zone))];
+  if (zones.includes(zone)) return [];
+  const location = respelt(
+    zone,
+    locations.map(({ name }) => name),
+  );
+  return location
+    ? [wrongKey('network-zone', zone, 'location', location)]
+    : checkOffered(input, 'network-zone', zone, zones);
+}
+
+function wrongKey(name: Offer, value: string, rightName: Offer, rightValue: string): Finding {
+  return finding(
+    'not-offered',
+    keyOf(name),
+    `${quote(value)} is a ${NOUNS[rightName]}, not a ${NOUNS[name]}, so Hetzner would refuse the balancer.`,
+    `Replace this line with ${yamlLine(keyOf(rightName), rightValue)}`,
+  );
+}
+
+function checkOffered({ context }: RuleInput, name: Offer, value: string, offered: readonly string[]): Finding[] {
+  if (offered.includes(value)) return [];
+  const meant = respelt(value, offered);
+  const guess = meant ?? nearest(value.toLowerCase(), offered, 1);
+  const choices = listSome(offered, 10);
+  if (!meant && !context.catalogue) {
+    const message = `${quote(value)} is not a ${NOUNS[name]} that this release knows, and Hetzner may refuse it.`;
+    return [finding('unrecognised-value', keyOf(name), message, `Unless it is new, write one of ${choices}.`)];
+  }
+  const message = `Hetzner has no ${NOUNS[name]} ${quote(value)}, so it would refuse the balancer.`;
+  const remedy = meant
+    ? `Write ${quote(meant)}.`
+    : `Write ${guess ? `${quote(guess)}, or another` : 'one'} of ${choices}.`;
+  return [finding('not-offered', keyOf(name), message, remedy)];
+}
+
+/** The offer that `value` is surely a way of writing. `nbg2` is not one: Hetzner may open it. */
+function respelt(value: string, offered: readonly string[]): string | undefined {
+  const lower = value.toLowerCase();
+  const stem = CITIES.get(lower) ?? lower.replace(/-dc\d+$/, '');
+  // Sorted, so that swapped letters compare equal too.
+  const letters = (text: string): string => [...text.replace(/[-_]/g, '')].sort().join('');
+  const spellings = [stem, `${stem}1`, stem.replace(/1$/, '')].map(letters);
+  return offered.find((name) => name === stem) ?? offered.find((name) => spellings.includes(letters(name)));
+}

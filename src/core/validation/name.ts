@@ -1,0 +1,117 @@
+import { annotationText } from '../annotations/parse.ts';
+import { keyOf } from '../annotations/table.ts';
+import { isLocation } from '../api/catalogue.ts';
+import { clusterFinding, finding } from '../api/codes.ts';
+import type { Finding } from '../api/findings.ts';
+import type { Balancer } from '../api/hetzner.ts';
+import { lacksClusterName } from '../desired/name-template.ts';
+import type { HolderOwnership } from '../ownership/resolve.ts';
+import type { ParsedService } from '../snapshot/parsed-service.ts';
+import { quote } from '../text.ts';
+import { type RuleInput, yamlLine } from './input.ts';
+
+export function checkReadOnly(input: RuleInput): Finding[] {
+  const findings: Finding[] = [];
+  const id = annotationText(input.service, 'id');
+  if (id !== undefined) findings.push(readOnlyId(input, id));
+  for (const name of ['ipv4', 'ipv6'] as const) {
+    const address = input.values[name];
+    if (address === undefined) continue;
+    findings.push(
+      finding(
+        'read-only-annotation',
+        keyOf(name),
+        `This key is read-only, so ${quote(address)} would not become the balancer's address.`,
+        `Remove it. To choose the address, give a Primary IP's ID in ${keyOf(`public-net-${name}`)}.`,
+      ),
+    );
+  }
+  return findings;
+}
+
+/** The balancer that the `id` annotation was hoping for. */
+export function balancerWithId({ values, context }: RuleInput): Balancer | undefined {
+  if (values.id === undefined) return undefined;
+  return context.balancer?.id === values.id ? context.balancer : context.balancers?.find(({ id }) => id === values.id);
+}
+
+function readOnlyId(input: RuleInput, text: string): Finding {
+  const { values, parsed, context } = input;
+  const wanted = balancerWithId(input);
+  const refuse = (outcome: string, remedy: string): Finding =>
+    finding(
+      'read-only-annotation',
+      keyOf('id'),
+      `This key is read-only, so ${quote(text)} is ignored.${outcome}`,
+      remedy,
+    );
+
+  if (wanted && (wanted.id === context.balancer?.id || wanted.name === values.name)) {
+    return refuse('', `Remove it: the Service gets the balancer ${quote(wanted.name, 128)} without it.`);
+  }
+  const outcome = context.balancer
+    ? ` The Service would get the balancer ${quote(context.balancer.name)} instead.`
+    : ' A second paid balancer would be created.';
+  if (wanted) {
+    const { location } = values;
+    const misplaced = location && !parsed.defaulted.has(keyOf('location')) && !isLocation(wanted.location, location);
+    const move = misplaced ? ` and ${yamlLine(keyOf('location'), wanted.location.name)}` : '';
+    return refuse(
+      outcome,
+      `To use that balancer, replace this line with ${yamlLine(keyOf('name'), wanted.name)}${move}`,
+    );
+  }
+  if (context.balancers && values.id !== undefined) {
+    return refuse(
+      ' This Hetzner project has no balancer with that ID.',
+      `Remove it, and choose the balancer by ${keyOf('name')}. To see the names: hcloud load-balancer list`,
+    );
+  }
+  const command = values.id === undefined ? 'list' : `describe ${values.id} -o format='{{.Name}}'`;
+  return refuse(outcome, `Replace it with ${keyOf('name')}, set to the name from: hcloud load-balancer ${command}`);
+}
+
+export function checkName({ service, context }: RuleInput): Finding[] {
+  // The remedy for `id` is a `name` line already.
+  if (annotationText(service, 'name') !== undefined || annotationText(service, 'id') !== undefined) return [];
+  const { namespace, name } = service.metadata;
+  const suggestion = yamlLine(
+    keyOf('name'),
+    context.balancer?.name ?? [namespace, name].filter(Boolean).join('-').slice(0, 128),
+  );
+  if (lacksClusterName(context.policy)) {
+    const message = "The name template needs the cluster's name, which is unknown here.";
+    return [finding('name-not-filled', keyOf('name'), message, `Set --cluster-name, or add ${suggestion}`)];
+  }
+  const template = context.policy.nameTemplate
+    ? ' The name template applies only when a Service is created, and not with generateName.'
+    : '';
+  const message = `The balancer has no name, so it would get a random one and could not be found again if the Service is recreated.${template}`;
+  return [finding('missing-name', keyOf('name'), message, `Add ${suggestion}`)];
+}
+
+export function checkRename({ parsed, snapshot }: ParsedService, { balancer, origin }: HolderOwnership): Finding[] {
+  const { name } = parsed.values;
+  if (!balancer || name === undefined || name === balancer.name) return [];
+  if (origin === 'adopted') {
+    const message = `This Service keeps the adopted balancer ${quote(balancer.name)}, which is not ours to rename, so ${quote(name)} is ignored.`;
+    return [
+      clusterFinding(
+        'adopted-name-stays',
+        keyOf('name'),
+        message,
+        'To move to another balancer, recreate the Service.',
+      ),
+    ];
+  }
+  if (!snapshot.owners.balancerNamed(name)) return [];
+  const message = `A new name renames this Service's balancer ${quote(balancer.name)}, but another balancer is already called ${quote(name)}.`;
+  return [
+    clusterFinding(
+      'name-held',
+      keyOf('name'),
+      message,
+      'Choose a free name. To move to that balancer, recreate the Service.',
+    ),
+  ];
+}

@@ -1,0 +1,130 @@
+import { apiPorts, isControlPlane } from '../annotations/control-plane.ts';
+import { checkProtocol } from '../annotations/listener.ts';
+import {
+  ANNOTATION_NAMES,
+  ANNOTATIONS,
+  type AnnotationName,
+  API_DEFAULTS,
+  keyOf,
+  nameOf,
+  type Precondition,
+  parsePortKey,
+  type Values,
+} from '../annotations/table.ts';
+import { finding } from '../api/codes.ts';
+import type { Finding } from '../api/findings.ts';
+import { DEFAULTED_ANNOTATION, LOAD_BALANCER_CLASS, WARDEN_PREFIX } from '../api/names.ts';
+import { isUnreadable, type RuleInput, siblingKey, sourceKey, yamlLine } from './input.ts';
+
+interface Blocker {
+  readonly reason: string;
+  /** The setting that would remove it. */
+  readonly cure: readonly [AnnotationName, string];
+}
+
+const CONDITIONAL = ANNOTATION_NAMES.flatMap((name) => {
+  const { needs } = ANNOTATIONS[name];
+  return needs ? [{ name, needs }] : [];
+});
+const MOST_FOREIGN_KEYS = 8;
+
+/** Each key that asks for something under `name`, with the ports that it governs. False and empty ask for nothing. */
+export function portsByKey(input: RuleInput, name: AnnotationName): Map<string, number[]> {
+  const byKey = new Map<string, number[]>();
+  for (const { port } of input.ports) {
+    if (!(input.parsed.overrides.get(port)?.[name] ?? input.values[name])) continue;
+    const key = sourceKey(input, port, name);
+    const governed = byKey.get(key) ?? [];
+    governed.push(port);
+    byKey.set(key, governed);
+  }
+  return byKey;
+}
+
+/** A key is reported only when it has an effect on no port at all. */
+export function checkEffects(input: RuleInput): Finding[] {
+  const { service, parsed, values } = input;
+  const api = new Set(isControlPlane(parsed) ? apiPorts(service).map(({ port }) => port) : []);
+  const findings: Finding[] = [];
+  for (const { name, needs } of CONDITIONAL) {
+    if (values[name] === undefined && parsed.overrides.size === 0) continue;
+    const blockerOn = (port: number): Blocker | undefined =>
+      isUnreadable(input, port, 'protocol', needs === 'http-check' ? 'health-check-protocol' : 'certificate-type')
+        ? undefined
+        : blockerFor(needs, parsed.forPort(port), api.has(port));
+    for (const [key, [first = 0, ...rest]] of portsByKey(input, name)) {
+      const blocker = blockerOn(first);
+      if (!blocker || !rest.every(blockerOn)) continue;
+      const [cure, value] = blocker.cure;
+      const remedy = `Remove it, or write ${yamlLine(siblingKey(key, first, cure), value)}`;
+      findings.push(finding('no-effect', key, `This is ignored, because ${blocker.reason}.`, remedy));
+    }
+  }
+  return findings;
+}
+
+function blockerFor(needs: Precondition, values: Values, isApi: boolean): Blocker | undefined {
+  const protocol = values.protocol ?? 'tcp';
+  if (needs === 'http-check') {
+    if (checkProtocol(values, isApi) !== 'tcp') return undefined;
+    return { reason: 'the health check is TCP', cure: ['health-check-protocol', 'http'] };
+  }
+  if (needs === 'http')
+    return protocol === 'tcp' ? { reason: 'the protocol is tcp', cure: ['protocol', 'http'] } : undefined;
+  if (protocol !== 'https') return { reason: `the protocol is ${protocol}`, cure: ['protocol', 'https'] };
+  const kind = values['certificate-type'] ?? 'uploaded';
+  if (needs === 'https' || needs === kind) return undefined;
+  return { reason: `the certificate type is ${kind}`, cure: ['certificate-type', needs] };
+}
+
+export function checkTimeouts(input: RuleInput): Finding[] {
+  const { parsed } = input;
+  const findings: Finding[] = [];
+  for (const [key, governed] of portsByKey(input, 'health-check-timeout')) {
+    if (parsed.defaulted.has(key)) continue;
+    for (const port of governed) {
+      const { 'health-check-timeout': timeout = 0, 'health-check-interval': interval = API_DEFAULTS.interval } =
+        parsed.forPort(port);
+      if (timeout <= interval || isUnreadable(input, port, 'health-check-interval')) continue;
+      const outcome = input.context.managed ? `${interval}s is used` : 'Hetzner may refuse the check';
+      const message = `${timeout}s is longer than the interval of ${interval}s, so ${outcome}.`;
+      findings.push(
+        finding('timeout-above-interval', key, message, `Write "${interval}s", or lengthen health-check-interval.`),
+      );
+      break;
+    }
+  }
+  return findings;
+}
+
+/** Keys under our prefix mean nothing to HCCM. */
+export function checkOwnKeys({ service, parsed, context }: RuleInput): Finding[] {
+  // Without our class the control plane is denied, with the same remedy.
+  if (context.managed !== false || isControlPlane(parsed)) return [];
+  return Object.keys(service.metadata.annotations ?? {})
+    .filter(
+      (key) => key.startsWith(WARDEN_PREFIX) && key !== DEFAULTED_ANNOTATION && (nameOf(key) ?? parsePortKey(key)),
+    )
+    .slice(0, MOST_FOREIGN_KEYS)
+    .map((key) =>
+      finding(
+        'no-effect',
+        key,
+        'This is ignored, because another controller runs this balancer.',
+        `Create the Service with spec.loadBalancerClass: ${LOAD_BALANCER_CLASS}, or hand over with --manage all.`,
+      ),
+    );
+}
+
+export function checkEndpointTargets({ service, values, context }: RuleInput): Finding[] {
+  if (values.targets !== 'endpoints' || !context.managed || Object.keys(service.spec.selector ?? {}).length > 0)
+    return [];
+  return [
+    finding(
+      'endpoints-without-selector',
+      keyOf('targets'),
+      'The Service has no selector, so "endpoints" finds only Nodes named in EndpointSlices that you maintain.',
+      'Add spec.selector, or write "nodes".',
+    ),
+  ];
+}

@@ -1,0 +1,87 @@
+import { isControlPlane } from '../annotations/control-plane.ts';
+import { API_DEFAULTS, keyOf } from '../annotations/table.ts';
+import { BUILT_IN_CATALOGUE } from '../api/catalogue.ts';
+import { finding } from '../api/codes.ts';
+import type { Finding } from '../api/findings.ts';
+import type { BalancerType } from '../api/hetzner.ts';
+import { listSome, printable, quote, shorten } from '../text.ts';
+import { type RuleInput, yamlLine } from './input.ts';
+
+const PORTS = 'spec.ports';
+
+export function checkPorts(input: RuleInput): Finding[] {
+  const { service, parsed, ports } = input;
+  if (ports.length === 0) {
+    const message = 'The Service has no TCP port, and Hetzner balancers carry only TCP, so no traffic would arrive.';
+    return [finding('no-tcp-port', PORTS, message, 'Add a TCP port, or use type: NodePort for UDP and SCTP.')];
+  }
+  const findings: Finding[] = [];
+  const others = (service.spec.ports ?? []).filter(({ protocol = 'TCP' }) => protocol !== 'TCP');
+  if (others.length > 0) {
+    const names = others.map(({ port, protocol }) => printable(shorten(`${port}/${protocol}`, 12)));
+    const message = `Hetzner balancers carry only TCP, so nothing arrives on ${listSome(names, 4)}.`;
+    findings.push(finding('unsupported-protocol', PORTS, message, 'Publish such ports through a NodePort Service.'));
+  }
+  if (service.spec.allocateLoadBalancerNodePorts === false && !isControlPlane(parsed)) {
+    const stranded = ports.filter(({ nodePort }) => !nodePort).map(({ port }) => String(port));
+    if (stranded.length > 0) {
+      findings.push(
+        finding(
+          'missing-node-port',
+          'spec.allocateLoadBalancerNodePorts',
+          `With false, port ${listSome(stranded, 5)} has no NodePort, so the balancer would have nowhere to forward to.`,
+          'Remove this field, or give each port a nodePort.',
+        ),
+      );
+    }
+  }
+  const excess = overLimit(input, 'max_services', ports.length);
+  if (excess) {
+    const message = `The Service has ${ports.length} TCP ports and ${excess.limit}, so some would get no listener.`;
+    findings.push(finding('too-many-ports', PORTS, message, excess.remedy));
+  }
+  return findings;
+}
+
+/** The words for a count that the balancer's type cannot hold. A guest's share is judged with the holder's. */
+export function overLimit(
+  { values, parsed, context }: RuleInput,
+  limit: 'max_services' | 'max_assigned_certificates',
+  count: number,
+): { readonly limit: string; readonly remedy: string } | undefined {
+  if (context.guest || parsed.invalid.has(keyOf('type'))) return undefined;
+  const { types } = context.catalogue ?? BUILT_IN_CATALOGUE;
+  const current = context.balancer?.load_balancer_type;
+  const name = values.type ?? current?.name ?? API_DEFAULTS.type;
+  const type: BalancerType | undefined = current?.name === name ? current : types.find((each) => each.name === name);
+  if (!type || count <= type[limit]) return undefined;
+  const [roomier] = types.filter((each) => each[limit] >= count).sort((a, b) => a[limit] - b[limit]);
+  return {
+    limit: `type ${type.name} allows ${type[limit]}`,
+    remedy: roomier
+      ? `Use fewer, or pay for a larger type: ${yamlLine(keyOf('type'), roomier.name)}`
+      : 'No type is large enough: split them over several Services.',
+  };
+}
+
+export function checkIgnoredFields({ service }: RuleInput): Finding[] {
+  const { loadBalancerIP, loadBalancerSourceRanges } = service.spec;
+  const findings: Finding[] = [];
+  if (loadBalancerIP) {
+    const remedy = `To choose the address, give a Primary IP's ID in ${keyOf('public-net-ipv4')}.`;
+    findings.push(
+      finding('no-effect', 'spec.loadBalancerIP', `${quote(loadBalancerIP)} is ignored on Hetzner.`, remedy),
+    );
+  }
+  if (loadBalancerSourceRanges?.length) {
+    findings.push(
+      finding(
+        'no-effect',
+        'spec.loadBalancerSourceRanges',
+        'Hetzner balancers do not filter by source, so every client can connect.',
+        'Filter in your ingress or application, with uses-proxyprotocol to see client addresses.',
+      ),
+    );
+  }
+  return findings;
+}

@@ -1,0 +1,167 @@
+import { isDeepStrictEqual } from 'node:util';
+import { occupiedPorts } from '../annotations/listener.ts';
+import { parseAnnotations } from '../annotations/parse.ts';
+import { ANNOTATIONS, API_DEFAULTS, keyOf, namesInGroup, type Values } from '../annotations/table.ts';
+import { clusterFinding } from '../api/codes.ts';
+import type { Finding } from '../api/findings.ts';
+import type { Balancer } from '../api/hetzner.ts';
+import { guestPortsOf, LABEL, portsOfGuest } from '../api/labels.ts';
+import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
+import { interfaceNotOurs, listenerInUse } from '../ownership/conflicts.ts';
+import {
+  byAge,
+  type GuestOwnership,
+  type HolderOwnership,
+  portsInUse,
+  resolveOwnership,
+} from '../ownership/resolve.ts';
+import { holderRightsOf } from '../ownership/rights.ts';
+import type { ParsedService } from '../snapshot/parsed-service.ts';
+import { findType } from '../snapshot/snapshot.ts';
+import { listSome, quote } from '../text.ts';
+
+/** The rules for a balancer that carries more than one Service's listeners, or someone else's. */
+
+/** Who has each port that is not this Service's. Undefined stands for the balancer's outside owner. */
+type Occupants = Map<number, Service | undefined>;
+
+export function checkGuest(input: ParsedService, ownership: GuestOwnership): Finding[] {
+  const { service, uid, snapshot } = input;
+  const { balancer, holder } = ownership;
+  const own = new Set(balancer && portsOfGuest(balancer, uid));
+  const occupants = liveOccupants(input, balancer, (port) => own.has(port));
+  const namesakes = snapshot.owners.activeServicesNaming(input.parsed.values.name);
+  const isNewcomer = !namesakes.some(({ metadata }) => metadata.uid === uid);
+  // Those admitted before it have first call on their ports, even before the reconciler has seated them.
+  const waiting = namesakes.filter(
+    (other) =>
+      other.metadata.uid !== uid &&
+      (isNewcomer || byAge(other, service) < 0) &&
+      snapshot.owners.sharedBalancerOf(other) === undefined &&
+      resolveOwnership(other, snapshot).role === 'guest',
+  );
+  for (const other of [holder, ...waiting]) {
+    for (const port of occupiedPorts(other, parseAnnotations(other))) {
+      if (!own.has(port) && !occupants.get(port) && (other === holder || !occupants.has(port)))
+        occupants.set(port, other);
+    }
+  }
+  const holderValues = parseAnnotations(holder).values;
+  return [
+    ...checkSharedPorts(input, balancer, occupants, holderValues.type, () => false),
+    ...checkSettings(input, ownership, holderValues),
+  ];
+}
+
+export function checkHolder(input: ParsedService, ownership: HolderOwnership): Finding[] {
+  const { balancer } = ownership;
+  if (!balancer) return [];
+  const occupants = liveOccupants(input, balancer, holderRightsOf(input, ownership).ownsListener);
+  const hasConsent = balancer.labels[LABEL.adopt] === input.service.metadata.namespace;
+  const listens = new Set(tcpPorts(input.service).map(({ port }) => port));
+  const replaces = (port: number): boolean =>
+    hasConsent && listens.has(port) && balancer.services.some(({ listen_port }) => listen_port === port);
+  const findings = checkSharedPorts(input, balancer, occupants, input.parsed.values.type, replaces);
+  const flipsInterface = input.parsed.values['disable-public-network'] === balancer.public_net.enabled;
+  if (flipsInterface && !hasConsent && [...occupants.values()].includes(undefined)) {
+    findings.push(interfaceNotOurs(balancer, input.service.metadata.namespace));
+  }
+  return findings;
+}
+
+function liveOccupants(
+  { snapshot }: ParsedService,
+  balancer: Balancer | undefined,
+  isOwn: (port: number) => boolean,
+): Occupants {
+  const occupants: Occupants = new Map();
+  if (!balancer) return occupants;
+  const { owners } = snapshot;
+  const guests = new Map(
+    guestPortsOf(balancer).map(({ port, serviceUid }) => [port, owners.serviceWithUid(serviceUid)]),
+  );
+  const holder = owners.serviceWithUid(owners.holderUidOf(balancer));
+  const record = owners.recordOf(balancer);
+  const isAdopted = record !== undefined || holder === undefined;
+  for (const listener of balancer.services) {
+    const { listen_port: port } = listener;
+    if (isOwn(port)) continue;
+    const occupant = guests.get(port) ?? (!isAdopted || record?.listeners.includes(port) ? holder : undefined);
+    for (const taken of portsInUse({ ...balancer, services: [listener] })) occupants.set(taken, occupant);
+  }
+  for (const [port, guest] of guests) if (guest && !isOwn(port)) occupants.set(port, guest);
+  return occupants;
+}
+
+function checkSharedPorts(
+  { service, parsed, snapshot }: ParsedService,
+  balancer: Balancer | undefined,
+  occupants: Occupants,
+  typeName: string | undefined,
+  replaces: (port: number) => boolean,
+): Finding[] {
+  if (occupants.size === 0) return [];
+  const findings: Finding[] = [];
+  const name = quote(balancer?.name ?? parsed.values.name ?? '');
+  const clashes = occupiedPorts(service, parsed).filter((port) => occupants.has(port));
+  for (const port of clashes.slice(0, 8)) {
+    const occupant = occupants.get(port);
+    if (!occupant) continue;
+    const message = `Port ${port} of the shared balancer ${name} is taken by the Service ${serviceKey(occupant)}.`;
+    findings.push(clusterFinding('shared-port-clash', 'spec.ports', message, 'Use another port.'));
+  }
+  const foreign = clashes.filter((port) => !occupants.get(port) && !replaces(port));
+  if (balancer && foreign.length > 0) findings.push(listenerInUse(balancer, foreign, service.metadata.namespace));
+
+  const type = findType(snapshot, typeName) ?? balancer?.load_balancer_type ?? findType(snapshot, API_DEFAULTS.type);
+  const listening = new Set(balancer?.services.map(({ listen_port }) => listen_port));
+  // A redirect takes port 80 without counting as a listener.
+  const others = [...occupants].filter(
+    ([port, occupant]) => listening.has(port) || (occupant && tcpPorts(occupant).some((one) => one.port === port)),
+  );
+  const total = new Set([...others.map(([port]) => port), ...tcpPorts(service).map(({ port }) => port)]).size;
+  if (type && total > type.max_services) {
+    const sharers = [...new Set(others.map(([, occupant]) => (occupant ? serviceKey(occupant) : 'its owner')))];
+    findings.push(
+      clusterFinding(
+        'shared-balancer-full',
+        'spec.ports',
+        `With the ports of ${listSome(sharers, 5)}, the balancer ${name} would have more than the ${type.max_services} listeners that ${type.name} allows.`,
+        `Use fewer ports, or have its holder choose a larger ${keyOf('type')}.`,
+      ),
+    );
+  }
+  return findings;
+}
+
+function checkSettings(
+  { service, parsed }: ParsedService,
+  { balancer, holder }: GuestOwnership,
+  holderValues: Values,
+): Finding[] {
+  const inEffect: Readonly<Record<string, unknown>> = {
+    type: balancer?.load_balancer_type.name ?? API_DEFAULTS.type,
+    'algorithm-type': balancer?.algorithm.type ?? API_DEFAULTS.algorithm,
+    'private-ipv4': balancer?.private_net[0]?.ip,
+    targets: 'nodes',
+    ...holderValues,
+  };
+  return namesInGroup('balancer').flatMap((name) => {
+    const key = keyOf(name);
+    const stated = parsed.values[name];
+    // Where the balancer exists, the rule for every Service compares with its real place.
+    const isPlace = name === 'location' || name === 'network-zone';
+    if (
+      name === 'name' ||
+      stated === undefined ||
+      parsed.defaulted.has(key) ||
+      (isPlace && (balancer || !inEffect[name]))
+    )
+      return [];
+    const actual = inEffect[name] ?? (ANNOTATIONS[name].type.parse('false') === false ? false : undefined);
+    if (isDeepStrictEqual(stated, actual)) return [];
+    const value = quote(service.metadata.annotations?.[key] ?? '');
+    const message = `${value} would be ignored: on a shared balancer this setting belongs to its holder, ${serviceKey(holder)}.`;
+    return clusterFinding('guest-setting-differs', key, message, "Remove the key, or write the holder's value.");
+  });
+}

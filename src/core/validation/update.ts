@@ -1,0 +1,110 @@
+import { isInRange } from '../address.ts';
+import { annotationText, parseAnnotations } from '../annotations/parse.ts';
+import { keyOf, PRIMARY_IPS, type Values } from '../annotations/table.ts';
+import { BUILT_IN_CATALOGUE, findLocation } from '../api/catalogue.ts';
+import { finding } from '../api/codes.ts';
+import { type Finding, isError } from '../api/findings.ts';
+import { type Service, tcpPorts } from '../api/service.ts';
+import { quote } from '../text.ts';
+import { checkApiListenerUpdate } from './control-plane.ts';
+import { type RuleContext, yamlLine } from './input.ts';
+import { cannotMove } from './location.ts';
+
+/** The rules that compare a Service with its previous version. */
+export function checkUpdate(before: Service, after: Service, context: RuleContext): Finding[] {
+  const old = parseAnnotations(before);
+  const now = parseAnnotations(after);
+  const findings = checkApiListenerUpdate(before, old, after, now, context);
+  const hasAddress = Boolean(before.status?.loadBalancer?.ingress?.length);
+  // With the balancers in sight, `checkService` compares with where it really is.
+  if (hasAddress && !context.balancer && !context.balancers)
+    findings.push(...checkMove(old.values, now.values, context));
+  if (hasAddress || context.balancer) findings.push(...checkAddresses(old.values, now.values, context));
+  return findings;
+}
+
+function checkMove(old: Values, now: Values, { catalogue }: RuleContext): Finding[] {
+  const name = now.location ? 'location' : 'network-zone';
+  const oldName = old.location ? 'location' : 'network-zone';
+  const wanted = now[name];
+  const was = old[oldName];
+  if (!wanted || !was || wanted === was) return [];
+  const from = old.location ? findLocation(catalogue, was) : undefined;
+  const to = now.location ? findLocation(catalogue, wanted) : undefined;
+  // A location that cannot be looked up may be an ID of the same place, or a slip that is being corrected.
+  const isZone = (catalogue ?? BUILT_IN_CATALOGUE).locations.some(({ network_zone }) => network_zone === was);
+  if ((old.location ? !from : !isZone) || (now.location && !to)) return [];
+  const stays = from && to ? from === to : (from?.network_zone ?? was) === (to?.network_zone ?? wanted);
+  if (stays) return [];
+  const remedy = name === oldName ? `Write ${quote(was)}.` : `Go back to ${yamlLine(keyOf(oldName), was)}.`;
+  return [cannotMove(name, wanted, from?.name ?? quote(was), remedy)];
+}
+
+function checkAddresses(old: Values, now: Values, { balancer }: RuleContext): Finding[] {
+  const findings: Finding[] = [];
+  const address = now['private-ipv4'];
+  const needsDetach = !balancer || balancer.private_net.some(({ ip }) => ip !== address);
+  if (address && address !== old['private-ipv4'] && needsDetach) {
+    const message = `To take ${address} the balancer leaves the network and rejoins, and private targets get no traffic meanwhile.`;
+    findings.push(finding('private-address-change', keyOf('private-ipv4'), message, 'Expect a short outage.'));
+  }
+  const range = now['private-subnet-ip-range'];
+  const isOutside = range !== undefined && balancer?.private_net.some(({ ip }) => !isInRange(ip, range));
+  if (isOutside && !address && range !== old['private-subnet-ip-range']) {
+    const message = `To move into ${range} the balancer leaves the network and rejoins, and private targets get no traffic meanwhile.`;
+    findings.push(
+      finding('private-address-change', keyOf('private-subnet-ip-range'), message, 'Expect a short outage.'),
+    );
+  }
+  for (const name of PRIMARY_IPS) {
+    const id = now[name];
+    const current = balancer?.public_net[name === 'public-net-ipv4' ? 'ipv4' : 'ipv6'].id;
+    if (id === undefined || id === old[name] || id === current) continue;
+    const message = `Primary IPs are read only when a balancer is created, so ${id} is ignored.`;
+    findings.push(
+      finding('primary-ip-fixed', keyOf(name), message, 'To use it, create a second Service with another name.'),
+    );
+  }
+  return findings;
+}
+
+/** The remedy for `id` stands in for these two, so an old Service with an `id` may have them without being told. */
+function wasHiddenById(code: string, before: Service): boolean {
+  if (annotationText(before, 'id') === undefined) return false;
+  return code === 'missing-name' || (code === 'missing-location' && !annotationText(before, 'network-zone'));
+}
+
+/** Turns the errors that the old Service already had into warnings, so that they block no unrelated change. */
+export function ratchet(
+  findings: readonly Finding[],
+  previous: readonly Finding[],
+  before: Service,
+  after: Service,
+): Finding[] {
+  const oldPorts = new Set(tcpPorts(before).map(({ port }) => port));
+  const gainsPort = tcpPorts(after).some(({ port }) => !oldPorts.has(port));
+  const stranded = (service: Service): number[] =>
+    tcpPorts(service).flatMap(({ port, nodePort }) => (nodePort ? [] : port));
+  const wasStranded = new Set(stranded(before));
+  const strandsPort = stranded(after).some((port) => !wasStranded.has(port));
+
+  const isOld = ({ code, key, message }: Finding): boolean => {
+    const alike = previous.filter((old) => old.code === code && old.key === key && isError(old));
+    if (key.startsWith('spec.')) {
+      // A count that shrinks is an old problem getting better.
+      return alike.some(
+        (old) =>
+          old.message === message ||
+          (code === 'too-many-ports' && !gainsPort) ||
+          (code === 'missing-node-port' && !strandsPort),
+      );
+    }
+    const hadIt = alike.length > 0 || wasHiddenById(code, before);
+    return hadIt && before.metadata.annotations?.[key] === after.metadata.annotations?.[key];
+  };
+  return findings.map((found) =>
+    isError(found) && isOld(found)
+      ? { ...found, severity: 'warning', message: `Already so before this update: ${found.message}` }
+      : found,
+  );
+}

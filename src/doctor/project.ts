@@ -1,0 +1,86 @@
+import type { Balancer } from '../core/api/hetzner.ts';
+import { guestPortsOf, LABEL } from '../core/api/labels.ts';
+import { resolveOwnership } from '../core/ownership/resolve.ts';
+import type { Snapshot } from '../core/snapshot/snapshot.ts';
+import { quote } from '../core/text.ts';
+import { BUDGET_SHARES } from '../hetzner/rate-limit.ts';
+import type { ClusterRead } from '../state/read-once.ts';
+import { type Problem, problem } from './codes.ts';
+
+export interface UnclaimedBalancer {
+  readonly id: number;
+  readonly name: string;
+  readonly labelledBy: 'this-cluster' | 'another-cluster' | 'hccm';
+}
+
+export function checkProject({ snapshot, install, inherited, rejection, budget }: ClusterRead): Problem[] {
+  const problems: Problem[] = [];
+  const token = inherited.get('HCLOUD_TOKEN');
+  const place = token ? `the ${token.source}` : 'HCLOUD_TOKEN';
+  const where = "the Hetzner Console, under the project's Security, API tokens";
+  if (rejection) {
+    const remedy = `Create a token in ${where}, and put it in ${place}.`;
+    problems.push(problem('token-rejected', undefined, { message: `Hetzner refuses the token in ${place}.`, remedy }));
+  }
+  if (typeof install !== 'string' && token && !token.value && !token.unreadable) {
+    const message = `There is no token in ${place}, so hcloud-warden sets no provider IDs and runs no balancers.`;
+    const remedy = `Create a Read & Write token in ${where}, and put it there under the key of the chart's hcloud.tokenKey, by default "token".`;
+    problems.push(problem('token-missing', undefined, { message, remedy }));
+  }
+  if (snapshot.cloud.network === null) {
+    const message = `The project has no network ${quote(snapshot.policy.network ?? '')}, so no balancer can be created.`;
+    const remedy = 'Set it to a name or an ID from:';
+    const commands = ['hcloud network list'];
+    problems.push(problem('network-not-found', undefined, { key: 'HCLOUD_NETWORK', message, remedy, commands }));
+  }
+  if (budget && budget.remaining < budget.limit * BUDGET_SHARES.slow) {
+    const message = `Only ${budget.remaining} of the project's ${budget.limit} hourly API requests are left, so drift repair slows down.`;
+    const remedy =
+      'Find what spends them: HCCM, the CSI driver, the autoscaler and every other token of the project share them.';
+    problems.push(problem('budget-low', undefined, { message, remedy }));
+  }
+  return problems;
+}
+
+/** Undefined unless every Service and balancer was seen, and we know which cluster this is. */
+export function findUnclaimed({ snapshot, readErrors, services }: ClusterRead): UnclaimedBalancer[] | undefined {
+  if (!readErrors.sees('services', 'settings', 'records')) return undefined;
+  const ownerships = services
+    .filter((service) => snapshot.owners.isActive(service))
+    .map((service) => resolveOwnership(service, snapshot));
+  const wanted = new Set(
+    ownerships.map((ownership) => (ownership.role === 'conflict' ? undefined : ownership.balancer)),
+  );
+  return snapshot.cloud.balancers?.flatMap((balancer) => {
+    const { id, name, labels } = balancer;
+    const cluster = labels[LABEL.cluster];
+    if ((cluster ?? labels[LABEL.hccm]) === undefined || wanted.has(balancer) || hasService(balancer, snapshot))
+      return [];
+    const ours = cluster === snapshot.policy.clusterName ? 'this-cluster' : 'another-cluster';
+    return { id, name, labelledBy: cluster === undefined ? 'hccm' : ours } as const;
+  });
+}
+
+function hasService(balancer: Balancer, { owners }: Snapshot): boolean {
+  const guests = guestPortsOf(balancer).map(({ serviceUid }) => serviceUid);
+  return [owners.holderUidOf(balancer), balancer.labels[LABEL.hccm], ...guests].some((uid) =>
+    owners.serviceWithUid(uid),
+  );
+}
+
+/** One that carries another cluster's name is that cluster's business. */
+export function unclaimedProblems({ id, labelledBy }: UnclaimedBalancer): Problem[] {
+  if (labelledBy === 'another-cluster') return [];
+  const message =
+    labelledBy === 'hccm'
+      ? "It has HCCM's label for a Service that is not in this cluster. It is paid for, and may be another cluster's."
+      : "It has this cluster's label and no Service, as a retained balancer does. It is still paid for.";
+  const remedy = 'hcloud-warden never deletes it. If nothing needs it, delete it yourself, after a look at:';
+  return [
+    problem('balancer-unclaimed', `Balancer/${id}`, {
+      message,
+      remedy,
+      commands: [`hcloud load-balancer describe ${id}`],
+    }),
+  ];
+}

@@ -1,0 +1,190 @@
+import { keyOf } from '../core/annotations/table.ts';
+import { type Finding, isError } from '../core/api/findings.ts';
+import type { Balancer } from '../core/api/hetzner.ts';
+import { FINALIZER } from '../core/api/names.ts';
+import { hasFinalizer, readyCondition, type Service, serviceKey, withAnnotations } from '../core/api/service.ts';
+import { firstDefaults } from '../core/desired/takeover-defaults.ts';
+import { isTaken, TAKE_OVER_REMEDY } from '../core/ownership/scope.ts';
+import { type Plan, planService } from '../core/plan/plan.ts';
+import { planWarnings } from '../core/review/plan-warnings.ts';
+import { validateOffline } from '../core/review/review.ts';
+import { quote } from '../core/text.ts';
+import { type ValidationResult, validateInCluster } from '../core/validation/validate.ts';
+import type { ClusterRead } from '../state/read-once.ts';
+import { objectOf, type Problem, problem } from './codes.ts';
+import { checkHealth, type UnhealthyTarget } from './health.ts';
+import { kubectl } from './kubectl.ts';
+import { checkEmpty, checkSelector, type NodeTargetState, nodeTargetStates, type ServiceContext } from './targets.ts';
+
+export type Owner = 'hcloud-warden' | 'hccm' | 'other' | 'nobody' | 'out-of-scope' | 'unknown';
+
+export interface ServiceReport {
+  readonly service: string;
+  readonly owner: Owner;
+  /** Null when it has none, and undefined when that is unknown. */
+  readonly balancer: { id: number; name: string; type: string; location: string } | null | undefined;
+  readonly addresses: readonly string[];
+  /** Undefined when they could not be worked out. */
+  readonly nodes: readonly NodeTargetState[] | undefined;
+  readonly unhealthy: readonly UnhealthyTarget[];
+}
+
+/** The Service's balancer could answer each of these, so none is raised while the balancers are unknown. */
+const NEED_BALANCERS = ['missing-location', 'no-network', 'too-many-ports', 'too-many-certificates', 'name-held'];
+
+export function examineServices(clusterRead: ClusterRead): { services: ServiceReport[]; problems: Problem[] } {
+  const examined = clusterRead.services
+    .filter((service) => service.spec.type === 'LoadBalancer')
+    .map((service) => examine(service, clusterRead));
+  return {
+    services: examined.map(({ report }) => report),
+    problems: [...examined.flatMap(({ problems }) => problems), ...checkFinalizers(clusterRead)],
+  };
+}
+
+function examine(live: Service, clusterRead: ClusterRead): { report: ServiceReport; problems: Problem[] } {
+  const { snapshot, readErrors } = clusterRead;
+  // As the reconciler would take it, so that a key which it would fill is not called missing.
+  const service = isTaken(live, snapshot) ? live : withAnnotations(live, firstDefaults(live, snapshot));
+  const validation = validateInCluster(service, snapshot);
+  const { input, ownership, scope, context } = validation;
+  const owner = ownerOf(validation, clusterRead);
+  const balancer = owner === 'out-of-scope' ? snapshot.owners.hccmBalancerOf(service) : context.balancer;
+  const report: ServiceReport = {
+    service: serviceKey(service),
+    owner,
+    balancer: balancer ? outline(balancer) : snapshot.cloud.balancers && null,
+    addresses: service.status?.loadBalancer?.ingress?.flatMap(({ ip, hostname }) => ip ?? hostname ?? []) ?? [],
+    nodes: undefined,
+    unhealthy: [],
+  };
+  if (!snapshot.owners.isActive(service)) return { report, problems: [] };
+
+  const isWhole = readErrors.blocker === undefined;
+  const isOurs = scope.kind === 'managed';
+  const plan = isWhole && isOurs ? planService(live, snapshot) : undefined;
+  const holder = ownership.role === 'guest' ? serviceKey(ownership.holder) : undefined;
+  const serviceContext: ServiceContext = { input, balancer, isOurs, holder, planned: plan?.targets };
+  const nodes = isWhole && (owner !== 'other' || balancer) ? nodeTargetStates(serviceContext) : undefined;
+  const health = checkHealth(serviceContext);
+  const misplaced = checkSelector(input);
+  const causes = [...misplaced, ...admissionProblems(validation, clusterRead, misplaced.length > 0)];
+  const symptoms = [...(misplaced.length > 0 ? [] : checkEmpty(serviceContext, nodes ?? [])), ...health.problems];
+  const isExplained = [...causes, ...symptoms].some(isError);
+  return {
+    report: { ...report, nodes, unhealthy: health.unhealthy },
+    problems: [
+      ...causes,
+      ...symptoms,
+      ...checkOwner(validation, report, clusterRead),
+      ...(isExplained ? [] : checkReport(live, plan, owner)),
+    ],
+  };
+}
+
+function outline({ id, name, load_balancer_type, location }: Balancer): ServiceReport['balancer'] {
+  return { id, name, type: load_balancer_type.name, location: location.name };
+}
+
+function ownerOf({ scope }: ValidationResult, { readErrors, install, snapshot }: ClusterRead): Owner {
+  if (scope.kind === 'out-of-scope') return scope.kind;
+  if (!readErrors.sees('scope', 'settings')) return 'unknown';
+  if (scope.kind === 'skipped') return 'other';
+  if (scope.kind === 'left-to-hccm') return snapshot.hccm === 'on' ? 'hccm' : 'nobody';
+  return install === 'absent' ? 'nobody' : 'hcloud-warden';
+}
+
+function admissionProblems(
+  validation: ValidationResult,
+  { snapshot, readErrors }: ClusterRead,
+  hasCause: boolean,
+): Problem[] {
+  const { input, scope, context } = validation;
+  // MetalLB and its like need none of Hetzner's annotations.
+  const isForeign = scope.kind === 'skipped' && !context.balancer;
+  const seesCluster = readErrors.sees('settings', 'scope', 'nodes', 'records');
+  const findings = seesCluster
+    ? [...validation.findings, ...planWarnings(validation)]
+    : validateOffline(input.service, snapshot.policy, snapshot.cloud);
+  const isDoubtful = !snapshot.cloud.balancers || !readErrors.sees('settings');
+  return findings
+    .filter(({ code }) => !(isDoubtful && NEED_BALANCERS.includes(code)) && !(hasCause && code === 'no-targets'))
+    .map((finding) => (finding.code === 'read-only-annotation' ? inHindsight(finding, validation) : finding))
+    .map((finding): Finding => (isForeign ? { ...finding, severity: 'warning' } : finding))
+    .map((finding) => ({ ...finding, objects: [objectOf(input.service)], commands: [] }));
+}
+
+/** Admission speaks before a Service exists. By now the key may be harmless, or the second balancer a fact. */
+function inHindsight(finding: Finding, { input, ownership, context: { balancer } }: ValidationResult): Finding {
+  if (finding.key !== keyOf('id') || input.parsed.values.id === balancer?.id)
+    return { ...finding, severity: 'warning' };
+  const hasOwn =
+    ownership.role === 'holder' && (ownership.acquisition === 'held' || ownership.acquisition === 'hand-over');
+  if (!balancer || !hasOwn || !input.snapshot.cloud.balancers?.some(({ id }) => id === input.parsed.values.id)) {
+    return finding;
+  }
+  return {
+    ...finding,
+    message: `This key is read-only and was ignored. The Service got a second paid balancer, ${quote(balancer.name)} (${balancer.id}).`,
+    remedy: `${finding.remedy.replace('that balancer', `balancer ${input.parsed.values.id}`)} and recreate the Service, since an edit keeps the balancer that it has.`,
+  };
+}
+
+function checkOwner(
+  { input, scope }: ValidationResult,
+  report: ServiceReport,
+  { hccm, install }: ClusterRead,
+): Problem[] {
+  const object = objectOf(input.service);
+  if (report.owner === 'other' && scope.kind === 'skipped') {
+    const message = scope.message.replace(TAKE_OVER_REMEDY, '').trim();
+    return [problem('service-skipped', object, { message, remedy: TAKE_OVER_REMEDY })];
+  }
+  if (report.addresses.length > 0) return [];
+  const waitsFor = (controller: string, logs: string): Problem[] => [
+    problem('no-address-yet', object, {
+      message: `${controller} has not given it an address.`,
+      remedy: 'Mend the other problems first. If it stays so, the reason is in:',
+      commands: [kubectl('describe', 'service', input.service), logs],
+    }),
+  ];
+  if (report.owner === 'hccm' && hccm) return waitsFor('HCCM', kubectl('logs', hccm.resource, hccm.raw));
+  if (report.owner === 'hcloud-warden' && typeof install !== 'string' && !readyCondition(input.service)) {
+    return waitsFor(report.owner, kubectl('logs', 'deployment', install));
+  }
+  if (report.owner !== 'nobody') return [];
+  const diagnosis =
+    scope.kind === 'managed'
+      ? { remedy: 'Install hcloud-warden. To see what it would do:', commands: ['hcloud-warden plan'] }
+      : { remedy: `--manage class leaves it to HCCM, which runs no balancers here. ${TAKE_OVER_REMEDY}` };
+  return [
+    problem('no-controller', object, {
+      message: 'No controller runs its balancer, so it stays pending.',
+      ...diagnosis,
+    }),
+  ];
+}
+
+/** The condition comes first: it knows of Hetzner's refusals, which no plan made here can. */
+function checkReport(service: Service, plan: Plan | undefined, owner: Owner): Problem[] {
+  const condition = readyCondition(service);
+  const object = objectOf(service);
+  const remedy = 'Follow that message. The Events have the history:';
+  const commands = [kubectl('describe', 'service', service)];
+  if (condition?.status === 'False')
+    return [problem('not-ready', object, { message: condition.message, remedy, commands })];
+  const outcome = plan?.outcome;
+  if (owner !== 'hcloud-warden' || outcome?.kind !== 'report' || !outcome.degraded || !plan?.balancer) return [];
+  return [problem('degraded', object, { message: outcome.message, remedy, commands })];
+}
+
+function checkFinalizers({ install, services }: ClusterRead): Problem[] {
+  if (install !== 'absent') return [];
+  const message = `It has the finalizer ${FINALIZER}, and hcloud-warden is not installed, so deleting it hangs.`;
+  const remedy = 'Install hcloud-warden again, or take its marks off and leave the balancers running:';
+  return services
+    .filter((service) => hasFinalizer(service, FINALIZER))
+    .map((service) =>
+      problem('finalizer-left', objectOf(service), { message, remedy, commands: ['hcloud-warden release'] }),
+    );
+}

@@ -1,0 +1,72 @@
+import type { Balancer, Catalogue, Certificate, CloudServer, Network } from '../core/api/hetzner.ts';
+import { parseHetznerId } from '../core/api/provider-id.ts';
+import { ActionPoller } from './actions.ts';
+import {
+  decode,
+  decodeBalancer,
+  decodeBalancerType,
+  decodeCertificate,
+  decodeLocation,
+  decodeNetwork,
+  decodeServer,
+} from './decode.ts';
+import { hasCode } from './errors.ts';
+import { listAll, NEWEST_FIRST } from './paging.ts';
+import type { Budget } from './rate-limit.ts';
+import { CloudApi, type CloudOptions, type WriteGuard } from './requests.ts';
+import { CloudWriter } from './writer.ts';
+
+/** The Hetzner Cloud API. A read gives the whole answer or rejects; a write needs a `writer`. */
+export class CloudClient {
+  readonly budget: Pick<Budget, 'limit' | 'remaining'>;
+  readonly #api: CloudApi;
+  readonly #actions: ActionPoller;
+
+  constructor(options: CloudOptions) {
+    this.#api = new CloudApi(options);
+    this.#actions = new ActionPoller(this.#api);
+    this.budget = this.#api.budget;
+  }
+
+  listServers(signal?: AbortSignal): Promise<CloudServer[]> {
+    return listAll(this.#api, { name: 'servers', decodeItem: decodeServer, query: NEWEST_FIRST }, signal);
+  }
+
+  listBalancers(signal?: AbortSignal): Promise<Balancer[]> {
+    return listAll(this.#api, { name: 'load_balancers', decodeItem: decodeBalancer, query: NEWEST_FIRST }, signal);
+  }
+
+  listCertificates(signal?: AbortSignal): Promise<Certificate[]> {
+    return listAll(this.#api, { name: 'certificates', decodeItem: decodeCertificate, query: NEWEST_FIRST }, signal);
+  }
+
+  /** As in HCCM, digits are an ID first and a name second. */
+  async findNetwork(nameOrId: string, signal?: AbortSignal): Promise<Network | null> {
+    const id = parseHetznerId(nameOrId);
+    if (id !== undefined) {
+      const path = `/networks/${id}`;
+      try {
+        return decode(this.#api.describe('GET', path), (await this.#api.read(path, signal)).network, decodeNetwork);
+      } catch (error) {
+        if (!hasCode(error, 'not_found')) throw error;
+      }
+    }
+    if (nameOrId === '') return null;
+    const query = { ...NEWEST_FIRST, name: nameOrId };
+    const networks = await listAll(this.#api, { name: 'networks', decodeItem: decodeNetwork, query }, signal);
+    return networks.find((network) => network.name === nameOrId) ?? null;
+  }
+
+  async readCatalogue(signal?: AbortSignal): Promise<Catalogue> {
+    const [locations, types] = await Promise.all([
+      listAll(this.#api, { name: 'locations', decodeItem: decodeLocation, query: NEWEST_FIRST }, signal),
+      // This list takes no `sort`.
+      listAll(this.#api, { name: 'load_balancer_types', decodeItem: decodeBalancerType, query: {} }, signal),
+    ]);
+    return { locations, types };
+  }
+
+  writer(guard: WriteGuard): CloudWriter {
+    return new CloudWriter(this.#api, this.#actions, guard);
+  }
+}

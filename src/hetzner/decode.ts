@@ -1,0 +1,204 @@
+import { normaliseAddress } from '../core/address.ts';
+import type {
+  Balancer,
+  BalancerType,
+  Certificate,
+  CloudServer,
+  HealthCheck,
+  Listener,
+  Location,
+  Network,
+  PublicAddress,
+  RobotServer,
+  ServerTarget,
+  Target,
+  TargetHealth,
+} from '../core/api/hetzner.ts';
+import { errorMessage } from '../core/text.ts';
+import { invalidResponse } from './errors.ts';
+
+/**
+ * Each function takes an object as Hetzner sent it, which has more fields than its type and may lack some, and keeps
+ * what we read in one spelling, so that equal settings compare equal.
+ */
+
+/** Turns an object too malformed to trim into an error of the request. */
+export function decode<T>(what: string, raw: unknown, trim: (raw: T) => T): T {
+  try {
+    return trim(raw as T);
+  } catch (error) {
+    throw invalidResponse(what, `the reply holds a malformed object (${errorMessage(error)})`);
+  }
+}
+
+function identity(raw: { readonly id: number; readonly name: string }): { id: number; name: string } {
+  if (typeof raw.name !== 'string') throw new TypeError('it has no name');
+  return { id: validId(raw.id), name: raw.name };
+}
+
+function validId(id: number): number {
+  if (!Number.isSafeInteger(id)) throw new TypeError('it has no ID');
+  return id;
+}
+
+export function decodeLocation(raw: Location): Location {
+  return { ...identity(raw), network_zone: raw.network_zone };
+}
+
+export function decodeBalancerType(raw: BalancerType): BalancerType {
+  const { max_services, max_targets, max_assigned_certificates } = raw;
+  return { ...identity(raw), max_services, max_targets, max_assigned_certificates };
+}
+
+export function decodeNetwork(raw: Network): Network {
+  return {
+    ...identity(raw),
+    ip_range: raw.ip_range,
+    subnets: (raw.subnets ?? []).map(({ type, ip_range, network_zone }) => ({ type, ip_range, network_zone })),
+  };
+}
+
+export function decodeServer(raw: CloudServer): CloudServer {
+  const { ipv4, ipv6 } = raw.public_net;
+  return {
+    ...identity(raw),
+    labels: raw.labels ?? {},
+    location: decodeLocation(raw.location),
+    public_net: { ipv4: decodeAddress(ipv4), ipv6: decodeAddress(ipv6) },
+    private_net: (raw.private_net ?? []).map(({ network, ip, alias_ips }) => ({
+      network,
+      ip,
+      alias_ips: alias_ips ?? [],
+    })),
+  };
+}
+
+function decodeAddress(raw: { readonly ip: string } | null): { ip: string } | null {
+  return raw && textOrNull(raw.ip) ? { ip: raw.ip } : null;
+}
+
+export function decodeRobotServer(raw: RobotServer): RobotServer {
+  return {
+    server_number: validId(raw.server_number),
+    server_name: textOrNull(raw.server_name) ?? '',
+    server_ip: textOrNull(raw.server_ip),
+    server_ipv6_net: textOrNull(raw.server_ipv6_net),
+    dc: textOrNull(raw.dc) ?? '',
+  };
+}
+
+export function decodeCertificate(raw: Certificate): Certificate {
+  const error = raw.status?.error;
+  return {
+    ...identity(raw),
+    type: raw.type ?? 'uploaded',
+    labels: raw.labels ?? {},
+    domain_names: raw.domain_names ?? [],
+    status: raw.status
+      ? { issuance: raw.status.issuance, error: error ? { code: error.code, message: error.message } : null }
+      : null,
+    used_by: (raw.used_by ?? []).map(({ id }) => ({ id })),
+  };
+}
+
+export function decodeBalancer(raw: Balancer): Balancer {
+  const { enabled, ipv4, ipv6 } = raw.public_net;
+  return {
+    ...identity(raw),
+    labels: raw.labels ?? {},
+    location: decodeLocation(raw.location),
+    load_balancer_type: decodeBalancerType(raw.load_balancer_type),
+    algorithm: { type: raw.algorithm.type },
+    protection: { delete: raw.protection.delete },
+    public_net: { enabled, ipv4: decodePublicAddress(ipv4), ipv6: decodePublicAddress(ipv6) },
+    private_net: (raw.private_net ?? []).map(({ network, ip }) => ({ network, ip })),
+    services: (raw.services ?? []).map(decodeListener),
+    targets: (raw.targets ?? []).flatMap((target) => decodeTarget(target) ?? []),
+  };
+}
+
+function decodePublicAddress(raw: PublicAddress | null): PublicAddress {
+  return { id: raw?.id ?? null, ip: textOrNull(raw?.ip), dns_ptr: textOrNull(raw?.dns_ptr) };
+}
+
+function decodeListener(raw: Listener): Listener {
+  const { protocol, listen_port, destination_port, http } = raw;
+  return {
+    protocol,
+    listen_port,
+    destination_port,
+    proxyprotocol: raw.proxyprotocol ?? false,
+    health_check: decodeHealthCheck(raw.health_check),
+    ...(protocol !== 'tcp' &&
+      http && {
+        http: {
+          sticky_sessions: http.sticky_sessions ?? false,
+          cookie_name: http.cookie_name ?? 'HCLBSTICKY',
+          cookie_lifetime: http.cookie_lifetime ?? 300,
+          timeout_idle: http.timeout_idle ?? 50,
+          ...(protocol === 'https' && {
+            certificates: http.certificates ?? [],
+            redirect_http: http.redirect_http ?? false,
+          }),
+        },
+      }),
+  };
+}
+
+function decodeHealthCheck({ protocol, port, interval, timeout, retries, http }: HealthCheck): HealthCheck {
+  const check = { protocol, port, interval, timeout, retries };
+  if (protocol === 'tcp' || !http) return check;
+  return {
+    ...check,
+    http: {
+      domain: textOrNull(http.domain),
+      path: http.path,
+      ...(http.response ? { response: http.response } : {}),
+      status_codes: http.status_codes ?? [],
+      tls: http.tls ?? false,
+    },
+  };
+}
+
+/** Undefined for a kind newer than this code, which is then never touched. */
+function decodeTarget(raw: Target): Target | undefined {
+  switch (raw.type) {
+    case 'server':
+      return decodeServerTarget(raw);
+    case 'ip':
+      return { type: 'ip', ip: { ip: raw.ip.ip }, health_status: decodeHealth(raw.health_status) };
+    case 'label_selector':
+      return {
+        type: 'label_selector',
+        label_selector: { selector: raw.label_selector.selector },
+        use_private_ip: raw.use_private_ip ?? false,
+        targets: (raw.targets ?? []).map(decodeServerTarget),
+      };
+    default:
+      return undefined;
+  }
+}
+
+function decodeServerTarget(raw: ServerTarget): ServerTarget {
+  // Hetzner also reports the IPv4 address that it chose, which is no setting of the target.
+  const ip = normaliseAddress(raw.server.ip ?? '');
+  return {
+    type: 'server',
+    server: { id: validId(raw.server.id), ...(ip?.includes(':') && { ip }) },
+    use_private_ip: raw.use_private_ip ?? false,
+    health_status: decodeHealth(raw.health_status),
+  };
+}
+
+function decodeHealth(raw: readonly TargetHealth[] | undefined): TargetHealth[] {
+  return (raw ?? []).map(({ listen_port, status, detail, http_status_code }) => ({
+    listen_port,
+    status,
+    ...(detail ? { detail } : {}),
+    ...(http_status_code ? { http_status_code } : {}),
+  }));
+}
+
+function textOrNull(value: unknown): string | null {
+  return typeof value === 'string' && value !== '' ? value : null;
+}

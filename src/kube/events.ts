@@ -1,0 +1,80 @@
+import { randomBytes } from 'node:crypto';
+import type { Logger } from 'pino';
+import { PRODUCT } from '../core/api/names.ts';
+import type { ClusterNode } from '../core/api/node.ts';
+import type { Service } from '../core/api/service.ts';
+import { errorMessage, shorten } from '../core/text.ts';
+import type { KubeClient } from './client.ts';
+
+export interface InvolvedObject {
+  readonly kind: 'Service' | 'Node';
+  readonly name: string;
+  readonly namespace?: string;
+  readonly uid: string;
+}
+
+export interface EventContent {
+  readonly type: 'Normal' | 'Warning';
+  readonly reason: string;
+  readonly message: string;
+}
+
+const MESSAGE_LIMIT = 4000;
+/** The API server drops an Event after an hour, and `kubectl describe` shows no condition of a Service. */
+const REPEAT_AFTER_MS = 50 * 60_000;
+
+export function aboutService({ metadata: { name, namespace, uid = '' } }: Service): InvolvedObject {
+  return { kind: 'Service', name, namespace, uid };
+}
+
+export function aboutNode({ name, uid }: ClusterNode): InvolvedObject {
+  return { kind: 'Node', name, uid };
+}
+
+/** Records Events. Nothing waits for one, so a failed Event never holds a finalizer. */
+export class EventRecorder {
+  readonly #client: KubeClient;
+  readonly #log: Logger;
+  readonly #latest = new Map<string, { readonly text: string; readonly at: number }>();
+
+  constructor(client: KubeClient, log: Logger) {
+    this.#client = client;
+    this.#log = log;
+  }
+
+  record(involved: InvolvedObject, { type, reason, message }: EventContent): void {
+    this.#latest.set(involved.uid, { text: reason + message, at: performance.now() });
+    const namespace = involved.namespace ?? 'default';
+    const now = new Date().toISOString();
+    // Names sort by time, which is how kubectl orders the Events of one second.
+    const suffix = `${Math.round((performance.timeOrigin + performance.now()) * 1000).toString(16)}${randomBytes(2).toString('hex')}`;
+    const event = {
+      metadata: { name: `${involved.name.slice(0, 200).replace(/[.-]+$/, '')}.${suffix}`, namespace },
+      involvedObject: { apiVersion: 'v1', ...involved },
+      type,
+      reason,
+      message: shorten(message, MESSAGE_LIMIT),
+      source: { component: PRODUCT },
+      reportingComponent: PRODUCT,
+      firstTimestamp: now,
+      lastTimestamp: now,
+      count: 1,
+    };
+    this.#client
+      .create(`/api/v1/namespaces/${namespace}/events`, event)
+      .catch((error: unknown) => this.#log.debug({ reason, error: errorMessage(error) }, 'Cannot record an Event'));
+  }
+
+  /** For a state that lasts: says it once, and again only when that Event is about to expire. True if it did. */
+  recordState(involved: InvolvedObject, notice: EventContent): boolean {
+    const latest = this.#latest.get(involved.uid);
+    if (latest?.text === notice.reason + notice.message && performance.now() - latest.at < REPEAT_AFTER_MS)
+      return false;
+    this.record(involved, notice);
+    return true;
+  }
+
+  forget(uid: string): void {
+    this.#latest.delete(uid);
+  }
+}

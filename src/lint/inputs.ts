@@ -1,0 +1,81 @@
+import { createReadStream, readdirSync, realpathSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Readable } from 'node:stream';
+import { getSystemErrorMap } from 'node:util';
+import { errorMessage } from '../core/text.ts';
+import { FileFault } from './codes.ts';
+
+export const STDIN = '<stdin>';
+
+const LARGEST_MIB = 16;
+const MANIFEST_NAME = /\.(ya?ml|json)$/i;
+const SKIPPED_FOLDERS = ['.git', 'node_modules'];
+
+export interface Input {
+  readonly file: string;
+  /** Rejects with a FileFault. */
+  read(): Promise<string>;
+}
+
+/** Each file once, however many paths and links lead to it. */
+export function* inputsAt(paths: readonly string[]): Generator<Input> {
+  const seen = new Set<string>();
+  for (const path of new Set(paths)) {
+    if (path === '-') yield { file: STDIN, read: () => readText(process.stdin) };
+    else yield* walk(path, true, seen);
+  }
+}
+
+function* walk(path: string, isNamed: boolean, seen: Set<string>): Generator<Input> {
+  let isWanted = isNamed || MANIFEST_NAME.test(path);
+  try {
+    const stats = statSync(path);
+    // A pipe is read only on request, as in `lint <(helm template .)`: one found in a folder might never end.
+    if (!stats.isDirectory() && !(isNamed || (isWanted && stats.isFile()))) return;
+    isWanted = true;
+    const identity = stats.isDirectory() || stats.isFile() ? realpathSync.native(path) : path;
+    if (seen.has(identity)) return;
+    seen.add(identity);
+    if (!stats.isDirectory()) {
+      yield { file: path, read: () => readText(createReadStream(path)) };
+      return;
+    }
+    for (const name of readdirSync(path).sort()) {
+      if (!SKIPPED_FOLDERS.includes(name)) yield* walk(join(path, name), false, seen);
+    }
+  } catch (error) {
+    if (isWanted) yield { file: path, read: () => Promise.reject(unreadable(error)) };
+  }
+}
+
+async function readText(stream: Readable): Promise<string> {
+  const chunks: Buffer[] = [];
+  let room = LARGEST_MIB * 2 ** 20;
+  try {
+    for await (const chunk of stream) {
+      room -= chunk.length;
+      if (room < 0) break;
+      chunks.push(chunk);
+    }
+  } catch (error) {
+    throw unreadable(error);
+  }
+  if (room < 0)
+    throw new FileFault(`It is larger than the limit of ${LARGEST_MIB} MiB.`, 'Split it into smaller files.');
+  const bytes = Buffer.concat(chunks);
+  const text = new TextDecoder(encodingOf(bytes)).decode(bytes);
+  if (text.includes('\0')) throw new FileFault('It is not UTF-8 or UTF-16 text.', 'Pass YAML or JSON, saved as UTF-8.');
+  // Files joined by `cat` bring their byte order marks along. Neither change moves a line or a visible column.
+  return text.replace(/\r\n?/g, '\n').replace(/^\ufeff/gm, '');
+}
+
+/** Without a byte order mark, UTF-16 shows in the zero half of the first character. */
+function encodingOf([first, second]: Buffer): string {
+  if ((first === 0xff && second === 0xfe) || second === 0) return 'utf-16le';
+  return (first === 0xfe && second === 0xff) || first === 0 ? 'utf-16be' : 'utf-8';
+}
+
+function unreadable(error: unknown): FileFault {
+  const [, reason = errorMessage(error)] = getSystemErrorMap().get((error as NodeJS.ErrnoException).errno ?? 0) ?? [];
+  return new FileFault(`It cannot be read: ${reason}.`, 'Check the path and its permissions.');
+}

@@ -1,0 +1,107 @@
+import { type Alias, isAlias, isMap, isScalar, type ParsedNode, type YAMLMap, type Scalar as YamlScalar } from 'yaml';
+import { quote } from '../core/text.ts';
+import { FileFault } from './codes.ts';
+import { plainScalar, type Scalar } from './scalars.ts';
+
+/** A value as kubectl sees it, with the offset where it was written: for an alias, that of the anchored value. */
+export type Tree =
+  | { readonly kind: 'scalar'; readonly at: number; readonly value: Scalar; readonly text: string }
+  | { readonly kind: 'list'; readonly at: number; readonly items: readonly Tree[] }
+  | { readonly kind: 'map'; readonly at: number; readonly entries: ReadonlyMap<string, Entry> };
+
+export interface Entry {
+  /** The offset of the key. */
+  readonly at: number;
+  readonly value: Tree;
+  /** The same key, earlier in the same map. */
+  readonly repeats?: Entry;
+}
+
+const MOST_ALIASED_VALUES = 1_000_000;
+/** A long text counts as several values. */
+const CHARACTERS_PER_VALUE = 32;
+const CORE_TAG = 'tag:yaml.org,2002:';
+
+export function entryOf(tree: Tree | undefined, key: string): Entry | undefined {
+  return tree?.kind === 'map' ? tree.entries.get(key) : undefined;
+}
+
+export function valueAt(tree: Tree | undefined, ...path: readonly string[]): Tree | undefined {
+  return path.reduce((parent, key) => entryOf(parent, key)?.value, tree);
+}
+
+export function textAt(tree: Tree | undefined, ...path: readonly string[]): string | undefined {
+  const found = valueAt(tree, ...path);
+  return found?.kind === 'scalar' && found.value !== null ? found.text : undefined;
+}
+
+/** Builds the documents of one file. The library's own conversion drops positions, and searches anew for each alias. */
+export class TreeBuilder {
+  readonly #anchors = new Map<string, { readonly tree: Tree; readonly size: number }>();
+  #values = 0;
+  #aliasedValues = 0;
+
+  document(contents: ParsedNode | null): Tree {
+    this.#anchors.clear();
+    return this.#build(contents, 0);
+  }
+
+  #build(node: ParsedNode | null, parentAt: number): Tree {
+    if (node === null) return { kind: 'scalar', at: parentAt, value: null, text: '' };
+    if (isAlias(node)) return this.#follow(node);
+    const [at] = node.range;
+    const before = this.#values++;
+    let tree: Tree;
+    if (isScalar(node)) {
+      tree = { kind: 'scalar', at, value: scalarOf(node), text: node.source };
+      this.#values += Math.floor(node.source.length / CHARACTERS_PER_VALUE);
+    } else if (isMap(node)) tree = { kind: 'map', at, entries: this.#entries(node) };
+    else tree = { kind: 'list', at, items: node.items.map((item) => this.#build(item, at)) };
+    if (node.anchor) this.#anchors.set(node.anchor, { tree, size: this.#values - before });
+    return tree;
+  }
+
+  #follow({ source, range: [at] }: Alias.Parsed): Tree {
+    const anchored = this.#anchors.get(source);
+    if (!anchored) {
+      const message = `The alias ${quote(`*${source}`)} has no complete anchor before it in this document.`;
+      throw new FileFault(message, 'Define the anchor first. If this is text, quote it.', at);
+    }
+    this.#values += anchored.size;
+    this.#aliasedValues += anchored.size;
+    if (this.#aliasedValues > MOST_ALIASED_VALUES) {
+      const message = `The aliases expand to more than the limit of ${MOST_ALIASED_VALUES} values.`;
+      throw new FileFault(message, 'Use fewer aliases inside anchored values.', at);
+    }
+    return anchored.tree;
+  }
+
+  /** Against the YAML specification, kubectl lets a merge replace the keys written above it. */
+  #entries(map: YAMLMap.Parsed): Map<string, Entry> {
+    const entries = new Map<string, Entry>();
+    const written = new Map<string, Entry>();
+    for (const pair of map.items) {
+      const key = this.#build(pair.key, map.range[0]);
+      if (key.kind !== 'scalar') throw new FileFault('A key must be text.', 'If this is text, quote it.', key.at);
+      const value = this.#build(pair.value, key.at);
+      if (key.text === '<<' && isScalar(pair.key) && pair.key.type === 'PLAIN') {
+        for (const merged of value.kind === 'list' ? [...value.items].reverse() : [value]) {
+          if (merged.kind !== 'map') throw new FileFault('Only maps can be merged.', 'Give << a map.', key.at);
+          for (const [name, entry] of merged.entries) entries.set(name, entry);
+        }
+        continue;
+      }
+      const name = String(key.value);
+      const entry = { at: key.at, value, repeats: written.get(name) };
+      written.set(name, entry);
+      entries.set(name, entry);
+    }
+    return entries;
+  }
+}
+
+function scalarOf({ source, tag, type }: YamlScalar.Parsed): Scalar {
+  if (tag === `${CORE_TAG}binary`) return Buffer.from(source, 'base64').toString();
+  const isResolved = tag ? tag.startsWith(CORE_TAG) && tag !== `${CORE_TAG}str` : type === 'PLAIN';
+  return isResolved ? plainScalar(source) : source;
+}

@@ -1,0 +1,116 @@
+import { parseAnnotations } from '../core/annotations/parse.ts';
+import { type Service, serviceKey, tcpPorts } from '../core/api/service.ts';
+import { providerIdDue } from '../core/nodes/identify.ts';
+import { scopeOf } from '../core/ownership/scope.ts';
+import { type Plan, planService } from '../core/plan/plan.ts';
+import { explainLeftOut } from '../core/plan/status.ts';
+import { describeStep } from '../core/plan/steps.ts';
+import type { Snapshot } from '../core/snapshot/snapshot.ts';
+import { listSome } from '../core/text.ts';
+import { requestsOf } from './requests.ts';
+import { closingWrites } from './status-writes.ts';
+import { changesOf, costsMoney, harmless, interruptsTraffic, type Write } from './writes.ts';
+
+export interface ServicePreview {
+  readonly service: string;
+  readonly balancer: { readonly id: number; readonly name: string } | undefined;
+  readonly writes: readonly Write[];
+  /** Writes that depend on something which does not exist yet, and so cannot be spelt out. */
+  readonly later: readonly string[];
+  readonly notes: readonly string[];
+}
+
+export interface Preview {
+  readonly warnings: readonly string[];
+  readonly nodes: readonly { readonly node: string; readonly writes: readonly Write[] }[];
+  readonly services: readonly ServicePreview[];
+}
+
+const STILL_ON =
+  'HCCM still runs its balancer controller, and both would write to the same balancers. Set HCLOUD_LOAD_BALANCERS_ENABLED=false on it before the hand-over.';
+
+/** The world must be whole, as for `planService`. */
+export function previewOf(services: readonly Service[], snapshot: Snapshot): Preview {
+  const plans = new Map(services.map((service) => [service, planService(service, snapshot)]));
+  const previews = [...plans].map(([service, plan]) => previewService(service, plan, plans, snapshot));
+  return {
+    warnings: snapshot.policy.manage === 'all' && snapshot.hccm === 'on' ? [STILL_ON] : [],
+    nodes: snapshot.nodeIndex.resolved.flatMap(({ node, identity }) => {
+      const providerId = providerIdDue(node, identity);
+      if (providerId === undefined) return [];
+      const summary = `set the provider ID to ${providerId}`;
+      return { node: node.name, writes: [harmless('set-provider-id', summary, `/api/v1/nodes/${node.name}`, [])] };
+    }),
+    services: previews.filter(({ writes, later, notes }) => writes.length + later.length + notes.length > 0),
+  };
+}
+
+function previewService(
+  service: Service,
+  plan: Plan,
+  plans: ReadonlyMap<Service, Plan>,
+  snapshot: Snapshot,
+): ServicePreview {
+  const { balancer, steps, targets } = plan;
+  const place = { service, balancerId: balancer?.id, namespace: snapshot.policy.namespace };
+  const writes = steps.map(
+    (step): Write => ({
+      kind: step.kind,
+      summary: describeStep(step),
+      requests: requestsOf(step, place),
+      changes: changesOf(step, service, targets?.nodes ?? []),
+      costsMoney: costsMoney(step),
+      interruptsTraffic: interruptsTraffic(step),
+    }),
+  );
+  const later = laterWrites(service, plan, plans, snapshot);
+  return {
+    service: serviceKey(service),
+    balancer: balancer && { id: balancer.id, name: balancer.name },
+    writes: [...writes, ...closingWrites(service, plan)],
+    later,
+    notes: notesOn(service, plan, snapshot, later.length > 0),
+  };
+}
+
+function laterWrites(service: Service, plan: Plan, plans: ReadonlyMap<Service, Plan>, snapshot: Snapshot): string[] {
+  const { outcome } = plan;
+  if (outcome.kind !== 'report') return [];
+  if (plan.awaitsCertificate) {
+    return [
+      'Once Hetzner has issued the certificate, the HTTPS listeners are written with it, and the status follows.',
+    ];
+  }
+  const neighbours = snapshot.owners.neighboursOf(service);
+  if (outcome.reason === 'WaitingForHolder') {
+    const ports = tcpPorts(service).map(({ port }) => port);
+    return [
+      `${outcome.message} Once it does, this Service gets our finalizer, its listeners there (${ports.join(', ')}) and the addresses.`,
+    ];
+  }
+  const held =
+    snapshot.owners.sharedBalancerOf(service) ?? snapshot.owners.balancerNamed(parseAnnotations(service).values.name);
+  const holder = held && snapshot.owners.serviceWithUid(snapshot.owners.holderUidOf(held));
+  const leavers = [...new Set([holder ?? [], neighbours].flat())].filter(
+    (one) => plans.get(one)?.outcome.kind === 'finalize',
+  );
+  if (leavers.length === 0) return [];
+  return [`Once ${listSome(leavers.map(serviceKey), 3)} has left the balancer, this Service is planned again.`];
+}
+
+function notesOn(service: Service, plan: Plan, snapshot: Snapshot, waits: boolean): string[] {
+  const { outcome, targets, steps } = plan;
+  if (outcome.kind === 'finalize') return [];
+  if (outcome.kind === 'untouched') {
+    const isLeft = scopeOf(service, snapshot).kind === 'left-to-hccm';
+    return isLeft ? ['Left to HCCM. To preview the hand-over, add --manage all.'] : [outcome.notice ?? []].flat();
+  }
+  const notes: string[] = [];
+  const isNew = steps.some(({ kind }) => kind === 'create-balancer');
+  if (isNew && parseAnnotations(service).values.id !== undefined) {
+    notes.push('The id annotation is ignored, so this is a second balancer. "hcloud-warden doctor" gives the fix.');
+  }
+  if (outcome.degraded && !waits) notes.push(isNew ? outcome.message.replace(' (ID 0)', '') : outcome.message);
+  else if (isNew && targets?.leftOut.size) notes.push(explainLeftOut(targets, snapshot.nodeIndex));
+  return notes;
+}

@@ -1,0 +1,93 @@
+import { parseAnnotations } from '../core/annotations/parse.ts';
+import { LABEL } from '../core/api/labels.ts';
+import { ADOPTIONS_CONFIG_MAP, FINALIZER, LOAD_BALANCER_CLASS, READY_CONDITION } from '../core/api/names.ts';
+import { hasFinalizer, type Service, serviceKey } from '../core/api/service.ts';
+import { wantedName } from '../core/snapshot/owner-index.ts';
+import { listSome, plural, quote, shellWord } from '../core/text.ts';
+import { hasOurCondition, type Labelled, type ManagedResources, type Observed } from './managed-resources.ts';
+
+export function describeLabelled({ kind, name, id }: Labelled): string {
+  return `${kind} ${quote(name, 128)} (ID ${id})`;
+}
+
+/** What will be removed, in the order in which it goes. */
+export function listRemovals({ labelled, adoptions, services }: ManagedResources): string[] {
+  return [
+    ...labelled.map((each) => `${describeLabelled(each)}: the hcloud-warden/ labels`),
+    ...(adoptions ? [`ConfigMap ${ADOPTIONS_CONFIG_MAP}: ${plural(adoptions.size, 'adoption record')}`] : []),
+    ...services.map((service) => {
+      const parts = [
+        hasFinalizer(service, FINALIZER) && `the finalizer ${FINALIZER}`,
+        hasOurCondition(service) && `the condition ${READY_CONDITION}`,
+      ];
+      return `Service ${serviceKey(service)}: ${parts.filter(Boolean).join(' and ')}`;
+    }),
+  ];
+}
+
+export function listWarnings(observed: Observed, resources: ManagedResources): string[] {
+  const warnings = resources.services.flatMap((service) =>
+    service.metadata.deletionTimestamp
+      ? warnOfDeletion(service, resources)
+      : warnOfImport(service, observed, resources),
+  );
+  if (!observed.project) {
+    warnings.push(
+      'HCLOUD_TOKEN is not set, so only the Services are released. The hcloud-warden/ labels at Hetzner stay, and ' +
+        'with them any adoption records. Run release again with a token to remove those.',
+    );
+  }
+  if (resources.otherClusters.length > 0) {
+    const names = listSome(
+      resources.otherClusters.map((name) => quote(name)),
+      5,
+    );
+    warnings.push(
+      `What is labelled for another cluster (${names}) is left alone. If that is this cluster, give it as --cluster-name.`,
+    );
+  }
+  return warnings;
+}
+
+export function warnOfLeader(holder: string, namespace: string): string {
+  return (
+    `hcloud-warden is still running (${quote(holder)} holds its Lease), and will take its Services straight back. ` +
+    `Stop it first, with "helm uninstall hcloud-warden -n ${shellWord(namespace)}" or by deleting its Deployment ` +
+    'and webhook configurations, then run release again.'
+  );
+}
+
+function balancerOf({ metadata }: Service, { labelled }: ManagedResources): Labelled | undefined {
+  return labelled.find(({ kind, serviceUids }) => kind === 'balancer' && serviceUids.includes(metadata.uid ?? ''));
+}
+
+function warnOfDeletion(service: Service, resources: ManagedResources): string[] {
+  if (!hasFinalizer(service, FINALIZER)) return [];
+  const balancer = balancerOf(service, resources);
+  const subject = balancer ? `Its ${describeLabelled(balancer)}` : 'Its balancer, if it has one,';
+  return [
+    `${serviceKey(service)} is being deleted, and that now completes. ${subject} stays and keeps costing money ` +
+      'until you delete it at Hetzner.',
+  ];
+}
+
+/** HCCM finds a balancer by name when none carries its label for the Service, and then treats it as its own. */
+function warnOfImport(service: Service, observed: Observed, resources: ManagedResources): string[] {
+  const name = wantedName(service);
+  if (name === undefined || service.spec.type !== 'LoadBalancer' || service.spec.loadBalancerClass) return [];
+  const { uid } = service.metadata;
+  const balancer = balancerOf(service, resources);
+  const isRecorded = [...(observed.adoptions?.values() ?? [])].some(
+    (record) => record !== 'unreadable' && record.serviceUid === uid,
+  );
+  const isKept = balancer
+    ? balancer.labels[LABEL.hccm] !== uid
+    : isRecorded || parseAnnotations(service).values.retain === true;
+  if (!isKept) return [];
+  return [
+    `${serviceKey(service)} has no class and names the adopted, retained or shared balancer ${quote(name, 128)}. ` +
+      "Hetzner's controller (HCCM) would import it, strip the listeners and targets that it does not expect, and " +
+      'delete it with the Service. Before HCCM runs balancers here, remove that Service, or recreate it with ' +
+      `"loadBalancerClass: ${LOAD_BALANCER_CLASS}", which HCCM ignores.`,
+  ];
+}

@@ -1,0 +1,119 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Logger } from 'pino';
+import { errorMessage } from '../core/text.ts';
+import { HetznerError } from '../hetzner/errors.ts';
+import { abandonable, sleepUntil } from '../hetzner/waiting.ts';
+
+export interface CachedReadOptions<T> {
+  /** What is read, for the log. */
+  readonly subject: string;
+  readonly read: (signal: AbortSignal | undefined) => Promise<T>;
+  /** The least time between the starts of two reads. */
+  readonly spacingMs: number;
+  /** Given a changed value, returns it with the parts of the old one that are still equal. */
+  readonly reuse?: (old: T, fresh: T) => T;
+  readonly log: Logger;
+  /** Ends the reads themselves, at shutdown. */
+  readonly signal?: AbortSignal;
+}
+
+const FIRST_PAUSE_MS = 250;
+const LONGEST_PAUSE_MS = 10_000;
+
+/**
+ * One value from Hetzner, read on demand and one read at a time. Times are those of `performance.now()`, and a value
+ * is as old as the start of its read, since a later change may be missing from it.
+ */
+export class CachedRead<T> {
+  readonly #options: CachedReadOptions<T>;
+  #current: { readonly value: T; readonly startedAt: number } | undefined;
+  #failure: { readonly error: Error; readonly pauseMs: number; readonly until: number } | undefined;
+  #running: Promise<T> | undefined;
+  #next: Promise<T> | undefined;
+  #lastStartedAt = Number.NEGATIVE_INFINITY;
+
+  constructor(options: CachedReadOptions<T>) {
+    this.#options = options;
+  }
+
+  /** The last good value, however old. It stays the same object while its content does. */
+  get current(): { readonly value: T; readonly startedAt: number } | undefined {
+    return this.#current;
+  }
+
+  /** Undefined when the last read succeeded. */
+  get lastError(): Error | undefined {
+    return this.#failure?.error;
+  }
+
+  /** A value whose read began at or after `time`, which has passed. The signal ends only this caller's wait. */
+  async readAfter(time: number, signal?: AbortSignal): Promise<T> {
+    if (this.#current && this.#current.startedAt >= time) return this.#current.value;
+    signal?.throwIfAborted();
+    if (this.#running && this.#lastStartedAt >= time) return abandonable(this.#running, signal);
+    this.#next ??= this.#takeTurn();
+    return abandonable(this.#next, signal);
+  }
+
+  readWithin(maxAgeMs: number, signal?: AbortSignal): Promise<T> {
+    return this.readAfter(performance.now() - maxAgeMs, signal);
+  }
+
+  async #takeTurn(): Promise<T> {
+    try {
+      await this.#running?.catch(() => undefined);
+      if (this.#failure && performance.now() < this.#failure.until) throw this.#failure.error;
+      await sleepUntil(this.#lastStartedAt + this.#options.spacingMs, this.#options.signal);
+    } finally {
+      this.#next = undefined;
+    }
+    this.#lastStartedAt = performance.now();
+    this.#running = this.#read(this.#lastStartedAt).finally(() => {
+      this.#running = undefined;
+    });
+    return this.#running;
+  }
+
+  async #read(startedAt: number): Promise<T> {
+    const { subject, read, log, signal } = this.#options;
+    try {
+      const value = this.#keepEqual(await read(signal));
+      if (this.#failure) log.info(`${subject} can be read again`);
+      this.#current = { value, startedAt };
+      this.#failure = undefined;
+      return value;
+    } catch (error) {
+      if (!signal?.aborted) this.#recordFailure(error as Error);
+      throw error;
+    }
+  }
+
+  #keepEqual(fresh: T): T {
+    if (!this.#current) return fresh;
+    const old = this.#current.value;
+    return isDeepStrictEqual(old, fresh) ? old : (this.#options.reuse?.(old, fresh) ?? fresh);
+  }
+
+  #recordFailure(error: Error): void {
+    const before = this.#failure;
+    if (error.message !== before?.error.message) {
+      const facts = error instanceof HetznerError ? { code: error.code, correlationId: error.correlationId } : {};
+      this.#options.log.warn(facts, `${this.#options.subject} could not be read. ${errorMessage(error)}`);
+    }
+    const pauseMs = before ? Math.min(before.pauseMs * 2, LONGEST_PAUSE_MS) : FIRST_PAUSE_MS;
+    this.#failure = { error, pauseMs, until: performance.now() + pauseMs };
+  }
+}
+
+/** A `reuse` for lists. */
+export function reuseItems<Item>(
+  keyOf: (item: Item) => number,
+): (old: readonly Item[], fresh: readonly Item[]) => readonly Item[] {
+  return (old, fresh) => {
+    const known = new Map(old.map((item) => [keyOf(item), item]));
+    return fresh.map((item) => {
+      const before = known.get(keyOf(item));
+      return before !== undefined && isDeepStrictEqual(before, item) ? before : item;
+    });
+  };
+}

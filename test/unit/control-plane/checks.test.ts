@@ -1,0 +1,104 @@
+import { X509Certificate } from 'node:crypto';
+import { createServer } from 'node:tls';
+import { beforeAll, expect, onTestFinished, test } from 'vitest';
+import { checkEndpoint } from '../../../src/control-plane/checks.ts';
+import { probeTls } from '../../../src/control-plane/tls-probe.ts';
+import { type Authority, createAuthority } from '../../sandbox/authority.ts';
+import { closerOf, listen } from '../../sandbox/hetzner/loopback.ts';
+
+const NAME = 'kubeapi.example.com';
+
+let ours: Authority;
+let theirs: Authority;
+
+beforeAll(async () => {
+  [ours, theirs] = await Promise.all([createAuthority(), createAuthority()]);
+});
+
+async function serve(authority, names) {
+  const received = [];
+  const server = createServer({ key: authority.key, cert: authority.issue(names) }, (socket) =>
+    socket.on('data', (data) => received.push(data)).on('error', () => socket.destroy()),
+  );
+  onTestFinished(closerOf(server));
+  return { port: await listen(server, '127.0.0.1', 0), received };
+}
+
+/** No name is looked up, and only a test that passes the real `shakeHands` dials. */
+function observe({ host = NAME, port = 6443, side = 'external', resolved = ['127.0.0.1'], ...options }) {
+  return checkEndpoint(
+    { host, port, side },
+    {
+      published: [],
+      pinned: new Map(),
+      ca: ours.certificate,
+      resolve: async () => resolved,
+      probeTls: () => expect.unreachable('nothing should be dialled'),
+      ...options,
+    },
+  );
+}
+const failures = async (options) => (await observe(options)).filter(({ verdict }) => verdict === 'FAIL');
+const answer = (names) => ({ kind: 'certificate', certificate: new X509Certificate(ours.issue(names)) });
+
+test.each([NAME, '*.example.com'])('a certificate for %s passes, and the server is sent nothing', async (name) => {
+  const { port, received } = await serve(ours, [name]);
+  expect(await observe({ port, probeTls })).toMatchObject([{ verdict: 'ok' }, { verdict: 'ok' }, { verdict: 'ok' }]);
+  expect(received).toEqual([]);
+});
+
+test('a certificate from another CA is not called a missing name', async () => {
+  const { port } = await serve(theirs, ['other.example.com']);
+  expect(await failures({ port, probeTls })).toEqual([
+    { verdict: 'FAIL', text: expect.stringContaining('another CA'), fix: expect.any(String) },
+  ]);
+});
+
+test('without a CA the name is still checked, and the gap is stated', async () => {
+  const { port } = await serve(theirs, ['other.example.com']);
+  expect((await observe({ port, probeTls, ca: undefined })).slice(2)).toMatchObject([
+    { verdict: 'FAIL', lacksName: true },
+    { verdict: 'skip', text: expect.stringContaining('CA was not checked') },
+  ]);
+});
+
+test('a name that does not resolve is told the address of its own side', async () => {
+  const resolve = () => Promise.reject(Object.assign(new Error('no such name'), { code: 'ENOTFOUND' }));
+  expect(await observe({ resolve, side: 'internal', published: ['203.0.113.7', '10.0.0.9'] })).toMatchObject([
+    { text: `${NAME} does not resolve (ENOTFOUND)`, fix: expect.stringContaining('Point it at 10.0.0.9.') },
+  ]);
+});
+
+test('one stale record beside a right one fails', async () => {
+  const published = ['203.0.113.7', '2001:db8::1'];
+  expect(await failures({ published, resolved: ['203.0.113.7', '2001:db8::2'] })).toMatchObject([
+    { text: expect.stringContaining('2001:db8::2, which is not the balancer') },
+  ]);
+});
+
+test('a private address that is out of reach is explained as private', async () => {
+  const silence = async () => ({ kind: 'no-connection', cause: 'timed out' });
+  expect(await failures({ resolved: ['10.0.0.9'], probeTls: silence })).toMatchObject([
+    { text: expect.stringContaining('private address'), fix: expect.stringContaining('on a Node') },
+  ]);
+});
+
+test('a machine without IPv6 passes on IPv4 alone, and never on nothing', async () => {
+  const good = answer([NAME]);
+  const onlyIPv4 = async ({ address }) =>
+    address.includes(':') ? { kind: 'no-connection', cause: 'ENETUNREACH' } : good;
+  expect(await failures({ resolved: ['203.0.113.7', '2001:db8::1'], probeTls: onlyIPv4 })).toEqual([]);
+  expect(await failures({ resolved: ['2001:db8::1'], probeTls: onlyIPv4 })).toHaveLength(1);
+});
+
+test('dropped connections and an expired certificate are each reported', async () => {
+  const turns = [
+    { kind: 'no-tls', cause: 'ECONNRESET' },
+    { ...answer([NAME]), distrust: 'CERT_HAS_EXPIRED' },
+  ];
+  let turn = 0;
+  expect(await failures({ probeTls: async () => turns[turn++ % 2] })).toMatchObject([
+    { text: expect.stringContaining('failed 6 of 12 connections') },
+    { text: expect.stringContaining('out of date') },
+  ]);
+});
