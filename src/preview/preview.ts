@@ -1,9 +1,9 @@
 import { parseAnnotations } from '../core/annotations/parse.ts';
 import { type Service, serviceKey, tcpPorts } from '../core/api/service.ts';
 import { providerIdDue } from '../core/nodes/identify.ts';
+import { explainLeftOut } from '../core/nodes/left-out.ts';
 import { scopeOf } from '../core/ownership/scope.ts';
 import { type Plan, planService } from '../core/plan/plan.ts';
-import { explainLeftOut } from '../core/plan/status.ts';
 import { describeStep } from '../core/plan/steps.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { listSome } from '../core/text.ts';

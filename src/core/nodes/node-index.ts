@@ -1,5 +1,4 @@
 import { matchesSelector, type Selector } from '../annotations/selector.ts';
-import { keyOf } from '../annotations/table.ts';
 import { BOOLEAN } from '../annotations/value-types.ts';
 import type { NodeTarget } from '../api/hetzner.ts';
 import { AUTOSCALER_TAINT, EXCLUSION_LABEL, IGNORE_LABEL } from '../api/names.ts';
@@ -157,8 +156,3 @@ function select(resolved: readonly ResolvedNode[], nodeFilter: NodeFilter, conne
   }
   return { candidates, uncertain, leftOut, asked: candidates.length + uncertain.length + absent };
 }
-
-export const FILTER_REMEDIES: ReadonlyMap<string, string> = new Map([
-  [EXCLUDED, `To use them, write ${keyOf('include-excluded-nodes')}: "true".`],
-  [UNSELECTED, "It selects Nodes' labels, not those of Hetzner servers."],
-]);

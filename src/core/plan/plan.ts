@@ -13,6 +13,7 @@ import {
   withAnnotations,
 } from '../api/service.ts';
 import { firstDefaults } from '../desired/takeover-defaults.ts';
+import { explainLeftOut } from '../nodes/left-out.ts';
 import type { GuestOwnership, HolderOwnership } from '../ownership/resolve.ts';
 import { holderRightsOf } from '../ownership/rights.ts';
 import { isTaken, scopeOf } from '../ownership/scope.ts';
@@ -30,7 +31,6 @@ import {
   type DesiredStatus,
   desiredStatusOf,
   explainFindings,
-  explainLeftOut,
   explainProblems,
   notReady,
   type PlanOutcome,

@@ -3,9 +3,10 @@ import type { Finding } from '../api/findings.ts';
 import type { Balancer, NodeTarget } from '../api/hetzner.ts';
 import { hasFinalizer, type Ingress, readyCondition, type Service, tcpPorts } from '../api/service.ts';
 import { allTargets, targetKey } from '../api/targets.ts';
-import { FILTER_REMEDIES, type NodeIndex } from '../nodes/node-index.ts';
+import { explainLeftOut } from '../nodes/left-out.ts';
+import type { NodeIndex } from '../nodes/node-index.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
-import { listSome, plural, quote, shorten } from '../text.ts';
+import { plural, quote, shorten } from '../text.ts';
 import type { PlanProblem } from './builder.ts';
 import { CERTIFICATE_PENDING } from './certificates.ts';
 import type { Plan } from './plan.ts';
@@ -37,7 +38,6 @@ export type PlanOutcome =
 
 /** A condition's message may have 32 kB. */
 const MESSAGE_LIMIT = 16_000;
-const NAMES_PER_REASON = 50;
 
 export function notReady(reason: string, message: string, ingress?: readonly Ingress[]): DesiredStatus {
   return { kind: 'report', ready: false, degraded: true, reason, message: shorten(message, MESSAGE_LIMIT), ingress };
@@ -111,15 +111,6 @@ function countNodes(targets: readonly NodeTarget[], nodeIndex: NodeIndex): numbe
 /** Nodes that the Service asks for and cannot have, as opposed to those that it chose to leave out. */
 function hasLostNodes(targets: TargetReport | undefined): boolean {
   return targets !== undefined && targets.asked > targets.nodes.length;
-}
-
-export function explainLeftOut({ leftOut, asked }: TargetReport, nodeIndex: NodeIndex): string {
-  if (nodeIndex.nodes.length === 0) return 'The cluster has no Nodes.';
-  const parts = [...leftOut].map(([reason, names]) => {
-    const remedy = nodeIndex.remedyFor(reason) ?? (asked === 0 ? FILTER_REMEDIES.get(reason) : undefined);
-    return `Left out: ${listSome(names, NAMES_PER_REASON)} (${reason}).${remedy ? ` ${remedy}` : ''}`;
-  });
-  return parts.join(' ');
 }
 
 function sentence(text: string): string {
