@@ -14,7 +14,6 @@ import { pause } from '../kube/pause.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
 import type { CloudCache } from '../state/cloud-cache.ts';
 import type { ClusterCache } from '../state/cluster-cache.ts';
-import type { DebounceTimings } from './endpoint-debouncer.ts';
 import { EndpointWatcher } from './endpoints.ts';
 import { KubeWriter } from './kube-writer.ts';
 import { ProviderIdReconciler } from './provider-ids.ts';
@@ -33,7 +32,6 @@ export interface ControllerOptions extends ReconcilerOptions {
   readonly resyncMs: number;
   readonly leadership: Leadership;
   readonly log: Logger;
-  readonly debounce?: DebounceTimings;
 }
 
 /** Nodes tend to change in groups. */
@@ -49,10 +47,11 @@ export class Controller {
   readonly #events: EventRecorder;
   readonly #providerIds: ProviderIdReconciler;
   readonly #endpoints: EndpointWatcher;
-  readonly #providerIdRetries = new RetryState();
+  readonly #providerIdRetries: RetryState;
 
   constructor(options: ControllerOptions) {
     this.#options = options;
+    this.#providerIdRetries = new RetryState(options.timings);
     const { clusterCache, cloudCache, policy, leadership, log } = options;
     const { signal } = leadership;
     const assertMayWrite = (): void => leadership.assertLeading();
@@ -70,7 +69,7 @@ export class Controller {
     this.#endpoints = new EndpointWatcher({
       clusterCache,
       signal,
-      timings: options.debounce,
+      timings: options.timings.endpoints,
       onChange: (key) => this.#reconciler.queue.add(key),
     });
     this.#nodes = new WorkQueue({ concurrency: 1, signal, work: () => this.#reconcileNodes() });

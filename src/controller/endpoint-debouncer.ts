@@ -1,12 +1,4 @@
-export interface DebounceTimings {
-  /** How long a Node stays after its last ready endpoint. Health checks keep traffic off it meanwhile. */
-  readonly lingerMs: number;
-  /** How many Nodes may join at once, and the time in which room for one more is regained. */
-  readonly burst: number;
-  readonly refillMs: number;
-}
-
-export const DEBOUNCE_TIMINGS: DebounceTimings = { lingerMs: 15_000, burst: 25, refillMs: 60_000 };
+import type { DebounceTimings } from '../runtime/timings.ts';
 
 /** Smooths the Nodes that have a ready endpoint, so that pods which come and go cannot drain the API budget. */
 export class EndpointDebouncer {

@@ -1,14 +1,15 @@
 import { type Service, serviceKey } from '../core/api/service.ts';
 import type { Informer } from '../kube/informer.ts';
+import type { DebounceTimings } from '../runtime/timings.ts';
 import type { ClusterCache } from '../state/cluster-cache.ts';
 import { endpointSlicesOf } from '../state/resources.ts';
-import { DEBOUNCE_TIMINGS, type DebounceTimings, EndpointDebouncer } from './endpoint-debouncer.ts';
+import { EndpointDebouncer } from './endpoint-debouncer.ts';
 
 export interface EndpointWatcherOptions {
   readonly clusterCache: ClusterCache;
   readonly onChange: (key: string) => void;
   readonly signal: AbortSignal;
-  readonly timings?: DebounceTimings | undefined;
+  readonly timings: DebounceTimings;
 }
 
 interface Follower {
@@ -67,7 +68,7 @@ export class EndpointWatcher {
     const ready = new Set(follower.informer.values().flat());
     const now = performance.now();
     const before = follower.debouncer?.nodes;
-    follower.debouncer ??= new EndpointDebouncer(ready, now, this.#options.timings ?? DEBOUNCE_TIMINGS);
+    follower.debouncer ??= new EndpointDebouncer(ready, now, this.#options.timings);
     const due = follower.debouncer.update(ready, now);
     clearTimeout(follower.timer);
     if (due !== undefined) follower.timer = setTimeout(() => this.#update(key), due - now + 1).unref();

@@ -5,6 +5,7 @@ import { concernsHetzner } from '../core/plan/plan.ts';
 import { CONVERSIONS } from '../core/plan/steps.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { errorMessage } from '../core/text.ts';
+import type { ControllerTimings } from '../runtime/timings.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
 import type { EndpointWatcher } from './endpoints.ts';
 import { Reconcile, type ReconcileContext } from './reconcile.ts';
@@ -12,7 +13,7 @@ import { RetryState } from './retries.ts';
 
 export interface ReconcilerOptions {
   readonly onReconcile: (result: 'converged' | 'changed' | 'failed') => void;
-  readonly firstRiskyRetryMs?: number;
+  readonly timings: ControllerTimings;
 }
 
 /** Workers mostly wait for Hetzner's actions, and those that wait together share their polls. */
@@ -83,7 +84,7 @@ export class Reconciler {
     else this.#endpoints.drop(key);
     if (!needsReconcile(service, snapshot)) return;
 
-    const retries = this.#retries.get(key) ?? new RetryState(this.#options.firstRiskyRetryMs);
+    const retries = this.#retries.get(key) ?? new RetryState(this.#options.timings);
     this.#retries.set(key, retries);
     const pass = new Reconcile(this.#context, service, retries);
     try {

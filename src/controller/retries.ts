@@ -1,10 +1,10 @@
 import type { RetryHistory } from '../core/plan/builder.ts';
 import { rejectionKey, type Step } from '../core/plan/steps.ts';
+import type { ControllerTimings } from '../runtime/timings.ts';
 
 const FIRST_RETRY_MS = 1000;
 const LONGEST_RETRY_MS = 5 * 60_000;
 /** A conversion or a move interrupts traffic each time that it fails, so it is tried far less often. */
-const FIRST_RISKY_RETRY_MS = 15_000;
 const LONGEST_RISKY_RETRY_MS = 6 * 3_600_000;
 /** Let's Encrypt allows five failed validations an hour. */
 const CERTIFICATE_RETRY_MS = 30 * 60_000;
@@ -33,8 +33,8 @@ export class RetryState {
   #certificatesTriedAt = performance.now();
   readonly #firstRiskyRetryMs: number;
 
-  constructor(firstRiskyRetryMs: number = FIRST_RISKY_RETRY_MS) {
-    this.#firstRiskyRetryMs = firstRiskyRetryMs;
+  constructor(timings: ControllerTimings) {
+    this.#firstRiskyRetryMs = timings.disruptiveRejection.firstMs;
   }
 
   get isFailing(): boolean {

@@ -7,6 +7,7 @@ import { errorMessage } from '../../core/text.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { electionIdentity, type Leadership, runElection } from '../../kube/leader-election.ts';
 import { pause } from '../../kube/pause.ts';
+import { TIMINGS } from '../../runtime/timings.ts';
 import { ClusterCache } from '../../state/cluster-cache.ts';
 import { policyInCluster } from '../../state/cluster-name.ts';
 import type { ServeSettings } from '../config/serve.ts';
@@ -55,6 +56,7 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
       leadership,
       log,
       onReconcile,
+      timings: TIMINGS.controller,
     });
     metrics.trackController(controller);
     await controller.run().finally(() => metrics.trackController(undefined));

@@ -4,6 +4,7 @@ import { planService } from '../../../src/core/plan/plan.ts';
 import { isSettled } from '../../../src/core/plan/status.ts';
 import { CloudClient } from '../../../src/hetzner/client.ts';
 import { connect } from '../../../src/kube/connect.ts';
+import { TIMINGS } from '../../../src/runtime/timings.ts';
 import { CachedRead } from '../../../src/state/cached-read.ts';
 import { CloudCache, cachedCloud } from '../../../src/state/cloud-cache.ts';
 import { ClusterCache } from '../../../src/state/cluster-cache.ts';
@@ -42,8 +43,11 @@ export async function startController({ cluster, hetzner }, readyNodesOf) {
     policy: POLICY,
     resyncMs: 3_600_000,
     leadership: { signal: stop.signal, assertLeading() {} },
-    debounce: { lingerMs: 0, burst: 1000, refillMs: 1 },
-    firstRiskyRetryMs: 50,
+    timings: {
+      ...TIMINGS.controller,
+      endpoints: { lingerMs: 0, burst: 1000, refillMs: 1 },
+      disruptiveRejection: { ...TIMINGS.controller.disruptiveRejection, firstMs: 50 },
+    },
     onReconcile() {},
   });
   const running = controller.run();

@@ -1,11 +1,12 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { DEBOUNCE_TIMINGS, EndpointDebouncer } from '../../../src/controller/endpoint-debouncer.ts';
+import { EndpointDebouncer } from '../../../src/controller/endpoint-debouncer.ts';
+import { TIMINGS } from '../../../src/runtime/timings.ts';
 
-const TIMINGS = { lingerMs: 100, burst: 2, refillMs: 1000 };
+const QUICK = { lingerMs: 100, burst: 2, refillMs: 1000 };
 
-function damperOn(ready: string) {
-  const debouncer = new EndpointDebouncer(new Set(ready), 0, TIMINGS);
+function debouncerOn(ready: string) {
+  const debouncer = new EndpointDebouncer(new Set(ready), 0, QUICK);
   /** Each letter is a Node. Gives the Nodes to target, and when the next change is due. */
   return (nodes: string, now: number) => {
     const due = debouncer.update(new Set(nodes), now);
@@ -14,41 +15,41 @@ function damperOn(ready: string) {
 }
 
 test('a Node joins at once, and leaves after lingering', () => {
-  const update = damperOn('a');
+  const update = debouncerOn('a');
   expect(update('b', 10)).toEqual(['ab', 110]);
   expect(update('b', 109)).toEqual(['ab', 110]);
   expect(update('b', 110)).toEqual(['b', undefined]);
 });
 
 test('a Node whose endpoint returns lingers afresh the next time', () => {
-  const update = damperOn('ab');
+  const update = debouncerOn('ab');
   update('a', 10);
   expect(update('ab', 50)).toEqual(['ab', undefined]);
   expect(update('a', 120)).toEqual(['ab', 220]);
 });
 
 test('past the burst, Nodes join as the allowance returns', () => {
-  const update = damperOn('a');
+  const update = debouncerOn('a');
   expect(update('abcde', 0)).toEqual(['abc', 1000]);
   expect(update('abcde', 1000)).toEqual(['abcd', 2000]);
   expect(update('abcde', 2000)).toEqual(['abcde', undefined]);
 });
 
 test('with no allowance left, one Node still joins when no target has an endpoint', () => {
-  const update = damperOn('a');
+  const update = debouncerOn('a');
   update('abc', 0);
   expect(update('de', 0)).toEqual(['abcd', 100]);
 });
 
 test('the set stays the same object while its Nodes do', () => {
-  const debouncer = new EndpointDebouncer(new Set('ab'), 0, TIMINGS);
+  const debouncer = new EndpointDebouncer(new Set('ab'), 0, QUICK);
   const { nodes } = debouncer;
   debouncer.update(new Set('b'), 1);
   expect(debouncer.nodes).toBe(nodes);
 });
 
 test('an hour of churn over 100 Nodes adds no more than the burst and one Node a minute', () => {
-  const debouncer = new EndpointDebouncer(new Set(['anchor']), 0, DEBOUNCE_TIMINGS);
+  const debouncer = new EndpointDebouncer(new Set(['anchor']), 0, TIMINGS.controller.endpoints);
   let joins = 0;
   for (let second = 1; second <= 3600; second++) {
     const before = debouncer.nodes;
@@ -62,7 +63,7 @@ test('an hour of churn over 100 Nodes adds no more than the burst and one Node a
 test('whatever the endpoints do, some ready Node is a target, and the targets end as the ready Nodes', () => {
   const change = fc.tuple(fc.subarray([...'abcdef']), fc.nat(300));
   const property = fc.property(fc.array(change, { minLength: 1 }), (changes) => {
-    const debouncer = new EndpointDebouncer(new Set(), 0, TIMINGS);
+    const debouncer = new EndpointDebouncer(new Set(), 0, QUICK);
     let now = 0;
     let ready = new Set<string>();
     let due: number | undefined;

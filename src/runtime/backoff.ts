@@ -1,0 +1,12 @@
+/** A delay that grows with each failure in a row. */
+export interface Backoff {
+  readonly firstMs: number;
+  readonly longestMs: number;
+  /** What each delay is multiplied by. The default is 2. */
+  readonly factor?: number;
+}
+
+/** Returns the delay that follows `previousMs`, or the first delay when there is no previous one. */
+export function nextDelay(previousMs: number | undefined, { firstMs, longestMs, factor = 2 }: Backoff): number {
+  return previousMs === undefined ? firstMs : Math.min(previousMs * factor, longestMs);
+}
