@@ -8,33 +8,31 @@ import type { Policy } from '../api/policy.ts';
 import { type Service, serviceKey } from '../api/service.ts';
 import { listSome, quote, shellWord } from '../text.ts';
 
-/** The words for each way in which a Service can be kept from the balancer that it names. */
+/** The finding for each reason why a Service cannot use the balancer that it names. */
 
 const TWO_WRITERS = "Two writers would remove each other's listeners.";
 
-function held(message: string, remedy: string): Finding {
-  return clusterFinding('name-held', keyOf('name'), message, remedy);
-}
-
-/** `guestNamespace` is given when sharing could be the answer. */
+/**
+ * Pass `guestNamespace` if the holder could share the balancer. The remedy then suggests sharing with that namespace.
+ */
 export function heldByService(name: string, holder: Service, guestNamespace: string | undefined): Finding {
   const share =
     guestNamespace &&
     `, or share the balancer: on ${serviceKey(holder)}, write ${keyOf('share-with')}: "${guestNamespace}"`;
-  return held(
+  return nameHeld(
     `The balancer ${quote(name)} belongs to the Service ${serviceKey(holder)}. ${TWO_WRITERS}`,
     `Choose another name${share ?? ''}.`,
   );
 }
 
 export function heldByIgnored(name: string, holder: Service): Finding {
-  return held(
+  return nameHeld(
     `The balancer ${quote(name)} belongs to the Service ${serviceKey(holder)}, which hcloud-warden does not manage, so it cannot be shared.`,
     `Choose another name, or remove the label ${IGNORE_LABEL} from that Service or its namespace.`,
   );
 }
 
-export function heldByLeaver(name: string, holder: Service): Finding {
+export function heldUntilCleanup(name: string, holder: Service): Finding {
   return clusterFinding(
     'name-held-by-leaver',
     keyOf('name'),
@@ -53,21 +51,21 @@ export function notSharedWith(name: string, holder: Service, namespace: string):
 }
 
 export function heldByOtherCluster(balancer: Balancer, cluster: string): Finding {
-  return held(
+  return nameHeld(
     `The balancer ${quote(balancer.name)} belongs to another cluster (${LABEL.cluster}=${quote(cluster)}). ${TWO_WRITERS}`,
     `Choose another name. If this cluster replaces that one, run hcloud-warden with --cluster-name ${shellWord(cluster)}.`,
   );
 }
 
 export function heldByHccmElsewhere(balancer: Balancer): Finding {
-  return held(
+  return nameHeld(
     `The balancer ${quote(balancer.name)} was made by Hetzner's controller (HCCM) for a Service that is not in this cluster. ${TWO_WRITERS}`,
     `Choose another name. If that Service is gone, free the balancer: hcloud load-balancer remove-label ${balancer.id} ${LABEL.hccm}`,
   );
 }
 
 export function keptForNamespace(balancer: Balancer, namespace: string): Finding {
-  return held(
+  return nameHeld(
     `The balancer ${quote(balancer.name)} is kept for the namespace ${quote(balancer.labels[LABEL.namespace] ?? '')}, and only a Service there can reclaim it.`,
     `Choose another name, or move it: hcloud load-balancer add-label --overwrite ${balancer.id} ${LABEL.namespace}=${namespace}`,
   );
@@ -78,7 +76,7 @@ export function listenerInUse(balancer: Balancer, ports: readonly number[], name
     'listener-in-use',
     keyOf('name'),
     `The balancer ${quote(balancer.name)} was made outside this cluster and already listens on port ${listSome(ports.map(String), 10)}. This Service would take over that traffic.`,
-    `Use another port or name, or ${consent(balancer, namespace)}`,
+    `Use another port or name, or ${consentRemedy(balancer, namespace)}`,
   );
 }
 
@@ -87,12 +85,8 @@ export function interfaceNotOurs(balancer: Balancer, namespace: string): Finding
     'interface-not-ours',
     keyOf('disable-public-network'),
     `This would turn the public interface ${balancer.public_net.enabled ? 'off' : 'on'} also for the listeners that were made on ${quote(balancer.name)} outside this cluster.`,
-    `Remove it, or ${consent(balancer, namespace)}`,
+    `Remove it, or ${consentRemedy(balancer, namespace)}`,
   );
-}
-
-function consent({ id }: Balancer, namespace: string): string {
-  return `consent on Hetzner's side: hcloud load-balancer add-label --overwrite ${id} ${LABEL.adopt}=${namespace}`;
 }
 
 export function unreadableRecord(balancer: Balancer, policy: Policy): Finding {
@@ -102,4 +96,12 @@ export function unreadableRecord(balancer: Balancer, policy: Policy): Finding {
     `The record of what hcloud-warden added to the balancer ${quote(balancer.name)} is damaged or from a later release, so the balancer is left as it is.`,
     `Upgrade hcloud-warden, or repair or remove the key ${balancer.id} in the ConfigMap ${policy.namespace}/${ADOPTIONS_CONFIG_MAP}.`,
   );
+}
+
+function nameHeld(message: string, remedy: string): Finding {
+  return clusterFinding('name-held', keyOf('name'), message, remedy);
+}
+
+function consentRemedy({ id }: Balancer, namespace: string): string {
+  return `consent on Hetzner's side: hcloud load-balancer add-label --overwrite ${id} ${LABEL.adopt}=${namespace}`;
 }

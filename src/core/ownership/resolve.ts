@@ -10,31 +10,51 @@ import type { Snapshot } from '../snapshot/snapshot.ts';
 import * as conflicts from './conflicts.ts';
 import { isTaken, scopeOf } from './scope.ts';
 
-/** How a holder comes by its balancer in this pass. `held` means that it already has it. */
-export type Acquisition = 'held' | 'create' | 'hand-over' | 'adopt' | 'reclaim' | 'inherit';
+/** How a Service becomes the holder of its balancer. */
+type Acquisition =
+  /** The Service is the holder already. */
+  | 'held'
+  /** The balancer does not exist yet. */
+  | 'create'
+  /** Hetzner's controller (HCCM) made the balancer for this Service. */
+  | 'hand-over'
+  /** The balancer has no owner, because it was made outside the cluster, for example by Terraform. */
+  | 'adopt'
+  /** The balancer belongs to this cluster, and has neither a holder nor guests. */
+  | 'reclaim'
+  /** The holder is gone, and this Service is the oldest of the remaining guests. */
+  | 'inherit';
 
+/** The Service decides the balancer's settings and targets. */
 export interface HolderOwnership {
   readonly role: 'holder';
+  /** Undefined if the balancer has yet to be created. */
   readonly balancer: Balancer | undefined;
   readonly origin: Origin;
   readonly acquisition: Acquisition;
 }
 
+/** The Service may put its own listeners on another Service's balancer. */
 export interface GuestOwnership {
   readonly role: 'guest';
+  /** Undefined if the holder has yet to create the balancer. */
   readonly balancer: Balancer | undefined;
   readonly holder: Service;
 }
 
-export interface OwnershipConflict {
+/** The Service may not use the balancer, and `finding` says why. */
+interface OwnershipConflict {
   readonly role: 'conflict';
   readonly balancer: Balancer | undefined;
   readonly finding: Finding;
 }
 
-/** A Service's right to a balancer: the ownership table as a value. */
 export type Ownership = HolderOwnership | GuestOwnership | OwnershipConflict;
 
+/**
+ * Decides which balancer a Service gets and in which role, following the table in docs/ownership.md. The balancer is
+ * looked up by label first and by name second, so a holder that changes its `name` annotation keeps its balancer.
+ */
 export function resolveOwnership(service: Service, snapshot: Snapshot): Ownership {
   const { owners } = snapshot;
   const held = owners.balancerHeldBy(service);
@@ -51,22 +71,28 @@ export function resolveOwnership(service: Service, snapshot: Snapshot): Ownershi
   return ownershipOfExisting(service, balancer, snapshot);
 }
 
+/** The origin of a balancer that this cluster already manages. The origin decides what cleanup does to the balancer. */
 export function heldOrigin(balancer: Balancer, { owners }: Snapshot): Origin {
   if (owners.recordOf(balancer)) return 'adopted';
   const { [LABEL.serviceUid]: holderUid, [LABEL.hccm]: hccmUid } = balancer.labels;
-  // Of a holder that went without our finalizer, the lack of HCCM's label is all that tells of its wish to retain.
+  // If the holder was deleted without cleanup, its `retain` annotation can no longer be read. A created balancer lacks
+  // HCCM's label only while its holder asks to retain it, so the missing label stands in for the annotation.
   const wasRetained = holderUid !== undefined && hccmUid === undefined && !owners.serviceWithUid(holderUid);
   const origin = originOf(balancer);
   return origin === 'created' && wasRetained ? 'retained' : origin;
 }
 
-/** Oldest first. Creation times are whole seconds, so in a tie the Service that offers to share leads. */
+/**
+ * Sorts Services oldest first. Creation times are whole seconds, so Services that are applied together often tie. A
+ * Service with `share-with` then comes first, as the intended holder, and after that the namespace and name decide.
+ */
 export function byAge(a: Service, b: Service): number {
   const rank = (service: Service): string =>
     `${service.metadata.creationTimestamp}${service.metadata.annotations?.[keyOf('share-with')] ? 0 : 1}${serviceKey(service)}`;
   return rank(a) < rank(b) ? -1 : 1;
 }
 
+/** The guest that inherits the balancer when the holder goes: the oldest managed guest that still asks for it. */
 export function successorOf(balancer: Balancer, snapshot: Snapshot): Service | undefined {
   const staying = snapshot.owners
     .activeGuestsOf(balancer)
@@ -74,30 +100,44 @@ export function successorOf(balancer: Balancer, snapshot: Snapshot): Service | u
   return staying.sort(byAge)[0];
 }
 
-/** A guest keeps a balancer that its holder renames, and leaves when it changes its own `name`. */
+/** The ports on which the balancer accepts connections. An HTTP redirect uses port 80 without being a listener. */
+export function portsInUse(balancer: Balancer): Set<number> {
+  return new Set(
+    balancer.services.flatMap(({ listen_port, http }) =>
+      http?.redirect_http ? [listen_port, REDIRECT_PORT] : listen_port,
+    ),
+  );
+}
+
+/**
+ * The balancer that the Service's `name` annotation refers to. A guest's port labels record the name under which the
+ * guest joined, so the guest stays when the holder renames the balancer, and leaves when its own annotation changes.
+ */
 function balancerAskedFor(service: Service, { owners }: Snapshot): Balancer | undefined {
   const name = wantedName(service);
   const shared = owners.sharedBalancerOf(service);
-  const askedForIt = (balancer: Balancer): boolean =>
+  const joinedUnderName = (balancer: Balancer): boolean =>
     guestPortsOf(balancer).some(
       (port) => port.serviceUid === service.metadata.uid && port.nameDigest === digest(name ?? ''),
     );
-  return shared && askedForIt(shared) ? shared : owners.balancerNamed(name);
+  return shared && joinedUnderName(shared) ? shared : owners.balancerNamed(name);
 }
 
+/** The Service's role on an existing balancer that it does not hold and that HCCM did not make for it. */
 function ownershipOfExisting(service: Service, balancer: Balancer, snapshot: Snapshot): Ownership {
   const { owners, policy } = snapshot;
   const { labels } = balancer;
-  const refuse = (finding: Finding): Ownership => ({ role: 'conflict', balancer, finding });
+  const conflict = (finding: Finding): Ownership => ({ role: 'conflict', balancer, finding });
   const holder = owners.serviceWithUid(owners.holderUidOf(balancer) ?? labels[LABEL.hccm]);
   if (holder) return guestOrConflict(service, holder, balancer, snapshot);
 
   const cluster = labels[LABEL.cluster];
   if (cluster === undefined) {
-    if (labels[LABEL.hccm] !== undefined) return refuse(conflicts.heldByHccmElsewhere(balancer));
-    const user = owners.ignoredUserOf(balancer);
-    if (user && user.metadata.uid !== service.metadata.uid) return refuse(conflicts.heldByIgnored(balancer.name, user));
-    const blocker = (asker: Service): Finding | undefined => adoptionBlocker(asker, balancer, snapshot);
+    if (labels[LABEL.hccm] !== undefined) return conflict(conflicts.heldByHccmElsewhere(balancer));
+    const ignored = owners.ignoredServiceUsing(balancer);
+    if (ignored && ignored.metadata.uid !== service.metadata.uid)
+      return conflict(conflicts.heldByIgnored(balancer.name, ignored));
+    const blocker = (candidate: Service): Finding | undefined => adoptionBlocker(candidate, balancer, snapshot);
     return pickOldest(
       service,
       snapshot,
@@ -105,7 +145,7 @@ function ownershipOfExisting(service: Service, balancer: Balancer, snapshot: Sna
       blocker,
     );
   }
-  if (cluster !== policy.clusterName) return refuse(conflicts.heldByOtherCluster(balancer, cluster));
+  if (cluster !== policy.clusterName) return conflict(conflicts.heldByOtherCluster(balancer, cluster));
 
   const origin = heldOrigin(balancer, snapshot);
   const successor = successorOf(balancer, snapshot);
@@ -116,17 +156,19 @@ function ownershipOfExisting(service: Service, balancer: Balancer, snapshot: Sna
     metadata.namespace === labels[LABEL.namespace]
       ? undefined
       : conflicts.keptForNamespace(balancer, metadata.namespace);
-  const reclaimed = origin === 'adopted' ? origin : 'retained';
+  // A reclaimed balancer is older than its new holder, so it is never deleted with that holder.
+  const reclaimedOrigin = origin === 'adopted' ? origin : 'retained';
   return pickOldest(
     service,
     snapshot,
-    { role: 'holder', balancer, origin: reclaimed, acquisition: 'reclaim' },
+    { role: 'holder', balancer, origin: reclaimedOrigin, acquisition: 'reclaim' },
     blocker,
   );
 }
 
+/** Adoption needs the owner's consent, given by a label at Hetzner, if the Service would take over a port in use. */
 function adoptionBlocker(service: Service, balancer: Balancer, snapshot: Snapshot): Finding | undefined {
-  // HCCM asks for no consent, and a warning says what it will do.
+  // HCCM imports a balancer without asking for consent. For a Service that HCCM runs, admission only warns of that.
   if (scopeOf(service, snapshot).kind !== 'managed') return undefined;
   if (balancer.labels[LABEL.adopt] === service.metadata.namespace) return undefined;
   const inUse = portsInUse(balancer);
@@ -134,67 +176,65 @@ function adoptionBlocker(service: Service, balancer: Balancer, snapshot: Snapsho
   return clashes.length > 0 ? conflicts.listenerInUse(balancer, clashes, service.metadata.namespace) : undefined;
 }
 
-export function portsInUse(balancer: Balancer): Set<number> {
-  return new Set(
-    balancer.services.flatMap(({ listen_port, http }) =>
-      http?.redirect_http ? [listen_port, REDIRECT_PORT] : listen_port,
-    ),
-  );
-}
-
-/** With no labelled holder, the oldest Service that could have the balancer gets it. */
+/**
+ * Chooses the holder of a balancer that has none: the oldest of the Services that name it, leaving out those that have
+ * another balancer or for which `blocker` returns a finding. Returns `asHolder` if `service` is the one chosen.
+ */
 function pickOldest(
   service: Service,
   snapshot: Snapshot,
   asHolder: HolderOwnership,
-  blocker: (asker: Service) => Finding | undefined = () => undefined,
+  blocker: (candidate: Service) => Finding | undefined = () => undefined,
 ): Ownership {
   const { owners } = snapshot;
-  const namesakes = owners.activeServicesNaming(wantedName(service));
-  const rivals = namesakes.filter(
-    (rival) =>
-      serviceKey(rival) !== serviceKey(service) &&
-      !(owners.balancerHeldBy(rival) ?? owners.hccmBalancerOf(rival)) &&
-      !blocker(rival),
+  const sameName = owners.activeServicesNaming(wantedName(service));
+  const others = sameName.filter(
+    (other) =>
+      serviceKey(other) !== serviceKey(service) &&
+      !(owners.balancerHeldBy(other) ?? owners.hccmBalancerOf(other)) &&
+      !blocker(other),
   );
-  const oldest = rivals.sort(byAge)[0];
-  // A request under review that is new to this name comes last, however old its Service is.
-  const isNewcomer = !namesakes.some(({ metadata }) => metadata.uid === service.metadata.uid);
+  const oldest = others.sort(byAge)[0];
+  // During admission, the snapshot does not yet list the Service under a name that the request introduces. Such a
+  // Service comes last however old it is, so that an update cannot displace a Service that named the balancer first.
+  const isNewToName = !sameName.some(({ metadata }) => metadata.uid === service.metadata.uid);
   const finding = blocker(service);
-  if (oldest && (finding || isNewcomer || byAge(oldest, service) < 0)) {
+  if (oldest && (finding || isNewToName || byAge(oldest, service) < 0)) {
     return guestOrConflict(service, oldest, asHolder.balancer, snapshot);
   }
   return finding ? { role: 'conflict', balancer: asHolder.balancer, finding } : asHolder;
 }
 
+/** Decides whether `service` may share the balancer that `holder` has or is about to get. */
 function guestOrConflict(
   service: Service,
   holder: Service,
   balancer: Balancer | undefined,
   snapshot: Snapshot,
 ): Ownership {
-  const refuse = (finding: Finding): Ownership => ({ role: 'conflict', balancer, finding });
+  const conflict = (finding: Finding): Ownership => ({ role: 'conflict', balancer, finding });
   const name = balancer?.name ?? wantedName(service) ?? '';
   const isGuestAlready = balancer !== undefined && snapshot.owners.sharedBalancerOf(service) === balancer;
-  const isLeaving = holder.metadata.deletionTimestamp !== undefined || holder.spec.type !== 'LoadBalancer';
-  if (isLeaving)
-    return isGuestAlready ? { role: 'guest', balancer, holder } : refuse(conflicts.heldByLeaver(name, holder));
+  const isHolderLeaving = holder.metadata.deletionTimestamp !== undefined || holder.spec.type !== 'LoadBalancer';
+  if (isHolderLeaving)
+    return isGuestAlready ? { role: 'guest', balancer, holder } : conflict(conflicts.heldUntilCleanup(name, holder));
 
-  if (!snapshot.owners.isInScope(holder)) return refuse(conflicts.heldByIgnored(name, holder));
+  if (!snapshot.owners.isInScope(holder)) return conflict(conflicts.heldByIgnored(name, holder));
 
   const { values, invalid } = parseAnnotations(holder);
   const canShare =
-    values.targets !== 'control-plane' && [holder, service].every((one) => scopeOf(one, snapshot).kind === 'managed');
-  if (!canShare) return refuse(conflicts.heldByService(name, holder, undefined));
+    values.targets !== 'control-plane' && [holder, service].every((each) => scopeOf(each, snapshot).kind === 'managed');
+  if (!canShare) return conflict(conflicts.heldByService(name, holder, undefined));
   const { namespace } = service.metadata;
-  const consent = values['share-with'];
-  if (consent === '*' || consent?.includes(namespace)) return { role: 'guest', balancer, holder };
-  if (consent) return refuse(conflicts.notSharedWith(name, holder, namespace));
-  // Neither a typing error nor an heir that never wrote share-with withdraws consent.
+  const sharedWith = values['share-with'];
+  if (sharedWith === '*' || sharedWith?.includes(namespace)) return { role: 'guest', balancer, holder };
+  if (sharedWith) return conflict(conflicts.notSharedWith(name, holder, namespace));
+  // An existing guest stays if the holder's `share-with` does not parse, since a typing error must not cut traffic. The
+  // guest also stays if the holder inherited the balancer, or is about to, and so had no reason to write `share-with`.
   const inherited =
     balancer?.labels[LABEL.inherited] !== undefined || balancer?.labels[LABEL.serviceUid] !== holder.metadata.uid;
   if (isGuestAlready && (inherited || invalid.has(keyOf('share-with')))) return { role: 'guest', balancer, holder };
-  return refuse(
+  return conflict(
     isTaken(service, snapshot)
       ? conflicts.notSharedWith(name, holder, namespace)
       : conflicts.heldByService(name, holder, namespace),

@@ -6,25 +6,33 @@ import type { ParsedService } from '../snapshot/parsed-service.ts';
 import type { HolderOwnership } from './resolve.ts';
 import { scopeOf } from './scope.ts';
 
-/** A holder's rights on its balancer. */
+/** The holder of a balancer, with what the holder may change on that balancer. */
 export interface HolderRights extends ParsedService {
   readonly origin: Origin;
-  /** Set on an adopted balancer only. */
+  /** What hcloud-warden has added to or changed on an adopted balancer. Undefined for any other balancer. */
   readonly record: AdoptionRecord | undefined;
+  /** The holder was a guest, and got the balancer when the previous holder went. */
   readonly inherited: boolean;
+  /** The holder is taking over, in this plan, the balancer that Hetzner's controller (HCCM) made for it. */
   readonly isHandOver: boolean;
-  /** Someone else chose the settings, so those that the Service does not state stay as they are. */
+  /**
+   * Settings that the Service does not state keep their live values instead of returning to the defaults. This holds
+   * for an adopted, reclaimed or inherited balancer, whose settings someone else chose.
+   */
   readonly keepsUnstated: boolean;
+  /** False for a guest's port, and on an adopted balancer for any port that the record does not list. */
   ownsListener(port: number): boolean;
+  /** Takes a `targetKey`. On an adopted balancer it is false for any target that the record does not list. */
   ownsTarget(key: string): boolean;
 }
 
 export function holderRightsOf(input: ParsedService, { balancer, origin, acquisition }: HolderOwnership): HolderRights {
   const guestPorts = balancer ? guestPortsOf(balancer) : [];
-  const othersPorts = new Set(guestPorts.filter((held) => isHonoured(held, input)).map(({ port }) => port));
-  // An heir's own ports, and those of guests that vanished, fall to the holder.
-  const fallenPorts = guestPorts.map(({ port }) => port).filter((port) => !othersPorts.has(port));
-  const record = balancer && origin === 'adopted' ? recordFor(balancer, input, fallenPorts) : undefined;
+  const reservedPorts = new Set(guestPorts.filter((guestPort) => isHonoured(guestPort, input)).map(({ port }) => port));
+  // The other guest ports become the holder's, to keep or delete: the ports that the holder had as a guest before it
+  // inherited the balancer, and the ports of guests that are gone or may no longer share it.
+  const unreservedPorts = guestPorts.map(({ port }) => port).filter((port) => !reservedPorts.has(port));
+  const record = balancer && origin === 'adopted' ? recordFor(balancer, input, unreservedPorts) : undefined;
   const targets = new Set(record?.targets);
   const inherited =
     acquisition === 'inherit' || (acquisition === 'held' && balancer?.labels[LABEL.inherited] !== undefined);
@@ -35,27 +43,34 @@ export function holderRightsOf(input: ParsedService, { balancer, origin, acquisi
     inherited,
     isHandOver: acquisition === 'hand-over',
     keepsUnstated: inherited || origin !== 'created',
-    ownsListener: (port) => !othersPorts.has(port) && (record?.listeners.includes(port) ?? true),
+    ownsListener: (port) => !reservedPorts.has(port) && (record?.listeners.includes(port) ?? true),
     ownsTarget: (key) => record === undefined || targets.has(key),
   };
 }
 
-/** A guest of ours withdraws its own listeners. One that is no longer ours keeps them only while the holder consents. */
+/**
+ * Whether the holder must leave a guest's port alone. A managed guest removes its own listeners, so its ports are
+ * always left alone. An unmanaged guest keeps its ports only while it is a LoadBalancer and the holder's `share-with`
+ * allows its namespace or does not parse.
+ */
 export function isHonoured({ serviceUid }: GuestPort, { uid, parsed, snapshot }: ParsedService): boolean {
   const guest = serviceUid === uid ? undefined : snapshot.owners.serviceWithUid(serviceUid);
   if (!guest) return false;
   if (scopeOf(guest, snapshot).kind === 'managed') return true;
-  const consent = parsed.values['share-with'];
-  const isWelcome =
-    consent === '*' || consent?.includes(guest.metadata.namespace) || parsed.invalid.has(keyOf('share-with'));
-  return guest.spec.type === 'LoadBalancer' && isWelcome;
+  const sharedWith = parsed.values['share-with'];
+  const isAllowed =
+    sharedWith === '*' || sharedWith?.includes(guest.metadata.namespace) || parsed.invalid.has(keyOf('share-with'));
+  return guest.spec.type === 'LoadBalancer' && isAllowed;
 }
 
+/**
+ * The stored adoption record, or an empty one, in this holder's name and with `unreservedPorts` among its listeners.
+ */
 function recordFor(
   balancer: Balancer,
   { uid, snapshot }: ParsedService,
-  fallenPorts: readonly number[],
+  unreservedPorts: readonly number[],
 ): AdoptionRecord {
   const stored = snapshot.owners.recordOf(balancer) ?? emptyRecord(uid);
-  return { ...stored, serviceUid: uid, listeners: [...new Set([...stored.listeners, ...fallenPorts])] };
+  return { ...stored, serviceUid: uid, listeners: [...new Set([...stored.listeners, ...unreservedPorts])] };
 }

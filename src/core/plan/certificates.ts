@@ -6,17 +6,23 @@ import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, quote } from '../text.ts';
 import type { PlanBuilder } from './builder.ts';
 
-type ManagedRequest = Extract<CertificateRequest, { kind: 'managed' }>;
+export const CERTIFICATE_PENDING = 'CertificatePending';
 
+/** With this label, Hetzner has the certificate issued by Let's Encrypt's staging CA. */
 const STAGING_LABEL = 'HC-Use-Staging-CA';
 
-export interface CertificatePlan {
-  /** The IDs for each port. A port is missing while it has no certificate to serve. */
+type ManagedRequest = Extract<CertificateRequest, { kind: 'managed' }>;
+
+interface CertificatePlan {
+  /**
+   * The certificate IDs by port, empty for a port that is not HTTPS. An HTTPS port with no certificate yet is missing.
+   */
   readonly byPort: ReadonlyMap<number, readonly number[]>;
   /** The managed certificates that the Service asks for, by `fingerprint`. */
   readonly wanted: ReadonlyMap<string, ManagedRequest>;
 }
 
+/** Requests the managed certificate that the Service lacks, and chooses the certificates for each of its ports. */
 export function planCertificates(builder: PlanBuilder, input: ParsedService): CertificatePlan {
   const byPort = new Map<number, readonly number[]>();
   const wanted = new Map<string, ManagedRequest>();
@@ -24,40 +30,48 @@ export function planCertificates(builder: PlanBuilder, input: ParsedService): Ce
     const request = certificateRequest(input.service, input.parsed, port);
     if (request?.kind === 'managed' && !wanted.has(fingerprint(request))) {
       wanted.set(fingerprint(request), request);
-      order(builder, input, request);
+      ensureManaged(builder, input, request);
     }
     const live = builder.balancer.services.find(
       ({ listen_port, protocol }) => listen_port === port.port && protocol === 'https',
     );
     // The old certificate serves until the new one is issued, so a change of domains leaves no gap.
     const serving = live?.http?.certificates;
-    const ids = request ? (resolve(builder, input, request, serving === undefined) ?? serving) : [];
+    const ids = request ? (resolveIds(builder, input, request, serving === undefined) ?? serving) : [];
     if (ids) byPort.set(port.port, ids);
   }
   return { byPort, wanted };
 }
 
+/** The managed certificates that hcloud-warden or Hetzner's controller (HCCM) requested for this Service. */
 export function managedCertificatesOf({ uid, snapshot }: Pick<ParsedService, 'uid' | 'snapshot'>): Certificate[] {
   return (snapshot.cloud.certificates ?? []).filter(
     ({ type, labels }) => type === 'managed' && (labels[LABEL.serviceUid] ?? labels[LABEL.hccm]) === uid,
   );
 }
 
-/** Deletes the Service's managed certificates that nothing uses, then gives their names to those that replace them. */
-export function tidyCertificates(builder: PlanBuilder, input: ParsedService, wanted: CertificatePlan['wanted']): void {
+/**
+ * Deletes the Service's managed certificates that are neither wanted nor in use. A wanted certificate then gets the
+ * name and the HCCM label that it could not have while the certificate that it replaces existed.
+ */
+export function cleanUpCertificates(
+  builder: PlanBuilder,
+  input: ParsedService,
+  wanted: CertificatePlan['wanted'],
+): void {
   const { balancer } = builder;
   const inUse = new Set(
     balancer.services.flatMap(({ protocol, http }) => (protocol === 'https' && http?.certificates) || []),
   );
-  const current = new Map([...wanted.values()].map((request) => [findManaged(input, request), request]));
+  const requestOf = new Map([...wanted.values()].map((request) => [findManaged(input, request), request]));
   const names = new Set(input.snapshot.cloud.certificates?.map(({ name }) => name));
   const remaining = managedCertificatesOf(input).filter((certificate) => {
     const { id, name, used_by } = certificate;
-    if (current.has(certificate) || inUse.has(id) || used_by.some((user) => user.id !== balancer.id)) return true;
+    if (requestOf.has(certificate) || inUse.has(id) || used_by.some((user) => user.id !== balancer.id)) return true;
     return !(builder.add({ kind: 'delete-certificate', id, name }) && names.delete(name));
   });
   for (const certificate of remaining) {
-    const request = current.get(certificate);
+    const request = requestOf.get(certificate);
     if (!request) continue;
     const before = { name: certificate.name, labels: certificate.labels };
     const name = names.has(request.name) ? before.name : request.name;
@@ -69,6 +83,7 @@ export function tidyCertificates(builder: PlanBuilder, input: ParsedService, wan
   }
 }
 
+/** Identifies a managed certificate by its CA and its domains, whatever their order or letter case. */
 function fingerprint({ domains, staging }: { domains: readonly string[]; staging: boolean }): string {
   return `${staging} ${[...new Set(domains.map((domain) => domain.toLowerCase()))].sort()}`;
 }
@@ -80,7 +95,8 @@ function findManaged(input: ParsedService, request: ManagedRequest): Certificate
   );
 }
 
-function order(builder: PlanBuilder, input: ParsedService, request: ManagedRequest): void {
+/** Creates the certificate if it is known not to exist. A failed issuance is retried when the controller says so. */
+function ensureManaged(builder: PlanBuilder, input: ParsedService, request: ManagedRequest): void {
   const { service, uid, snapshot } = input;
   const { certificates } = snapshot.cloud;
   if (!certificates) return;
@@ -90,10 +106,10 @@ function order(builder: PlanBuilder, input: ParsedService, request: ManagedReque
     if (isDue) builder.add({ kind: 'retry-certificate', id: existing.id, name: existing.name });
     return;
   }
-  const ordered = builder.steps.flatMap((step) => (step.kind === 'create-certificate' ? step.certificate : []));
-  const isNameTaken = [...certificates, ...ordered].some(({ name }) => name === request.name);
-  // HCCM fails when two certificates carry its label, so a replacement gets it only once the old one has gone.
-  const isFirst = ordered.length + managedCertificatesOf(input).length === 0;
+  const planned = builder.steps.flatMap((step) => (step.kind === 'create-certificate' ? step.certificate : []));
+  const isNameTaken = [...certificates, ...planned].some(({ name }) => name === request.name);
+  // HCCM fails if two certificates carry its label for one Service, so a replacement is created without that label.
+  const isFirst = planned.length + managedCertificatesOf(input).length === 0;
   const labels = {
     [LABEL.cluster]: snapshot.policy.clusterName ?? '',
     [LABEL.namespace]: service.metadata.namespace,
@@ -105,7 +121,11 @@ function order(builder: PlanBuilder, input: ParsedService, request: ManagedReque
   builder.add({ kind: 'create-certificate', certificate: { name, domain_names: request.domains, labels } });
 }
 
-function resolve(
+/**
+ * The IDs of the requested certificates, or undefined if any is not available. The reason is reported here, except for
+ * an uploaded certificate that does not exist, which validation reports.
+ */
+function resolveIds(
   builder: PlanBuilder,
   input: ParsedService,
   request: CertificateRequest,
@@ -141,5 +161,3 @@ function resolve(
   }
   return undefined;
 }
-
-export const CERTIFICATE_PENDING = 'CertificatePending';

@@ -12,23 +12,24 @@ import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { findType } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
 import { PlanBuilder, type PlanProblem, type RetryHistory } from './builder.ts';
-import { managedCertificatesOf, tidyCertificates } from './certificates.ts';
-import { labelPorts, planGuestCleanup } from './guest.ts';
-import { withdrawListeners } from './listeners.ts';
+import { cleanUpCertificates, managedCertificatesOf } from './certificates.ts';
+import { labelGuestPorts, planGuestCleanup } from './guest.ts';
+import { removeListeners } from './listeners.ts';
 import { disablePublicInterface, enablePublicInterface } from './network.ts';
 import { changeAlgorithm, changeReverseDns, changeType } from './settings.ts';
 import { rejectionKey, type Step } from './steps.ts';
 
+/** The steps to take before a Service's finalizer is removed. */
 export interface CleanupPlan {
   readonly balancer: Balancer | undefined;
   readonly steps: readonly Step[];
   /** Any problem keeps the finalizer in place. */
   readonly problems: readonly PlanProblem[];
-  /** What becomes of the balancer, for the Event. */
+  /** What becomes of the balancer. This is the text of the Event. */
   readonly summary: string;
 }
 
-/** The Service goes, or stops being a LoadBalancer. */
+/** Plans the cleanup for a Service that is being deleted, or that is no longer a LoadBalancer. */
 export function planTeardown(input: ParsedService, history: RetryHistory): CleanupPlan {
   const { service, snapshot } = input;
   const { owners } = snapshot;
@@ -44,13 +45,20 @@ export function planTeardown(input: ParsedService, history: RetryHistory): Clean
   } else if (!held && (hasHolder || isReleased || successorOf(balancer, snapshot))) {
     planGuestCleanup(builder, input);
   } else {
+    // The last guest of a balancer whose holder is gone also comes here, and cleans up in the holder's place.
     const origin = balancer === owners.hccmBalancerOf(service) ? 'created' : heldOrigin(balancer, snapshot);
-    summary = leaveAsHolder(builder, holderRightsOf(input, { role: 'holder', balancer, origin, acquisition: 'held' }));
+    summary = planHolderCleanup(
+      builder,
+      holderRightsOf(input, { role: 'holder', balancer, origin, acquisition: 'held' }),
+    );
   }
   return { balancer, steps: builder.steps, problems: builder.problems, summary };
 }
 
-/** The Service stops being ours, and its balancer runs on. */
+/**
+ * Plans the release of a Service that hcloud-warden no longer manages. The balancer keeps serving: only hcloud-warden's
+ * labels and the adoption record are removed.
+ */
 export function planRelease(input: ParsedService, history: RetryHistory): CleanupPlan {
   const { owners } = input.snapshot;
   const held = owners.balancerHeldBy(input.service);
@@ -67,20 +75,20 @@ export function planRelease(input: ParsedService, history: RetryHistory): Cleanu
           },
         ],
   );
-  const isImportable = held !== undefined && held.labels[LABEL.hccm] === undefined && !hasOurClass(input.service);
+  const hccmCouldImport = held !== undefined && held.labels[LABEL.hccm] === undefined && !hasOurClass(input.service);
   const caution = '. If HCCM takes this Service, it will strip that balancer and delete it with the Service';
-  const summary = `hcloud-warden no longer manages this Service, and leaves its balancer running${isImportable ? caution : ''}`;
+  const summary = `hcloud-warden no longer manages this Service, and leaves its balancer running${hccmCouldImport ? caution : ''}`;
   if (!balancer) return { balancer, steps: withoutRejected(steps, history), problems: [], summary };
   const builder = new PlanBuilder(balancer, history);
   const holder = owners.serviceWithUid(owners.holderUidOf(balancer));
-  // A guest's port labels outlast a release on one side: they keep its listeners from a holder that is still ours,
-  // and they let a guest that is still ours withdraw them.
-  const isStillTaken = ({ serviceUid }: GuestPort): boolean => {
+  // A guest's port labels stay until both the guest and the holder are released. A holder that is still managed needs
+  // the labels to leave the guest's listeners alone. A guest that is still managed needs them to remove its listeners.
+  const hasManagedGuest = ({ serviceUid }: GuestPort): boolean => {
     const guest = owners.serviceWithUid(serviceUid);
     return guest !== undefined && hasFinalizer(guest, FINALIZER);
   };
-  if (held) forget(builder, input, guestPortsOf(held).filter(isStillTaken));
-  else if (!holder || scopeOf(holder, input.snapshot).kind !== 'managed') labelPorts(builder, input, []);
+  if (held) removeOwnership(builder, input, guestPortsOf(held).filter(hasManagedGuest));
+  else if (!holder || scopeOf(holder, input.snapshot).kind !== 'managed') labelGuestPorts(builder, input, []);
   return {
     balancer,
     steps: [...withoutRejected(steps, history), ...builder.steps],
@@ -89,17 +97,17 @@ export function planRelease(input: ParsedService, history: RetryHistory): Cleanu
   };
 }
 
-/** What can outlast a balancer: its certificates and its record. */
+/** The Service has no balancer, but its managed certificates and an adoption record may remain. */
 function planLeftovers(input: ParsedService, history: RetryHistory): CleanupPlan {
   const { cloud, owners } = input.snapshot;
   const deletions = managedCertificatesOf(input)
     .filter(({ used_by }) => used_by.every((user) => !cloud.balancers?.some(({ id }) => id === user.id)))
     .map(({ id, name }): Step => ({ kind: 'delete-certificate', id, name }));
-  // Under another project's token the balancer only seems gone, and its record may still be needed.
+  // If the token is for another Hetzner project, the balancer may still exist, so its adoption record is kept.
   const records = (input.snapshot.nodeIndex.isOtherProject ? [] : [...owners.adoptions])
     .filter(
       ([id, record]) =>
-        record !== 'unreadable' && record.serviceUid === input.uid && !cloud.balancers?.some((one) => one.id === id),
+        record !== 'unreadable' && record.serviceUid === input.uid && !cloud.balancers?.some((each) => each.id === id),
     )
     .map(([balancerId]): Step => ({ kind: 'record-adoption', balancerId, record: undefined }));
   const problems = deletions.flatMap((step): PlanProblem[] => {
@@ -120,16 +128,18 @@ function withoutRejected(steps: readonly Step[], { rejections }: RetryHistory): 
   return steps.filter((step) => !rejections.has(rejectionKey(step)));
 }
 
-function leaveAsHolder(builder: PlanBuilder, rights: HolderRights): string {
+/** Deletes the balancer, undoes its adoption, or leaves it with no holder. Returns the summary for the Event. */
+function planHolderCleanup(builder: PlanBuilder, rights: HolderRights): string {
   const { balancer } = builder;
   const { record, snapshot } = rights;
   const name = quote(balancer.name);
   const hasSuccessor = successorOf(balancer, snapshot) !== undefined;
-  if (!hasSuccessor && !record && isDisposable(balancer, rights)) {
-    if (builder.add({ kind: 'delete-balancer' }, true)) tidyCertificates(builder, rights, new Map());
+  if (!hasSuccessor && !record && isDeletable(balancer, rights)) {
+    if (builder.add({ kind: 'delete-balancer' }, true)) cleanUpCertificates(builder, rights, new Map());
     return `Deleted the balancer ${name}`;
   }
-  // NodePorts are reused, so a listener that stayed would publish someone else's. Host ports are not.
+  // Kubernetes reuses NodePorts, so a listener that stayed could expose another Service. The listeners of a
+  // control-plane balancer forward to host ports instead, so they can stay.
   const keepsListeners = balancer.labels[LABEL.apiPort] !== undefined;
   if (keepsListeners && (!record || wantsRetained(rights))) {
     orphan(builder, rights, false);
@@ -137,8 +147,8 @@ function leaveAsHolder(builder: PlanBuilder, rights: HolderRights): string {
   }
   const guestPorts = new Set(hasSuccessor ? [] : guestPortsOf(balancer).map(({ port }) => port));
   const ownsListener = (port: number): boolean => guestPorts.has(port) || rights.ownsListener(port);
-  withdrawListeners(builder, { ownsListener, replaced: record?.replaced ?? [] });
-  tidyCertificates(builder, rights, new Map());
+  removeListeners(builder, { ownsListener, replaced: record?.replaced ?? [] });
+  cleanUpCertificates(builder, rights, new Map());
   if (record && !hasSuccessor) {
     restoreAdopted(builder, rights, record);
     return `Removed what was added to the adopted balancer ${name}`;
@@ -154,12 +164,13 @@ function leaveAsHolder(builder: PlanBuilder, rights: HolderRights): string {
     : `Kept the balancer ${name}, which is retained or protected`;
 }
 
-function isDisposable(balancer: Balancer, rights: HolderRights): boolean {
+function isDeletable(balancer: Balancer, rights: HolderRights): boolean {
   return !balancer.protection.delete && rights.parsed.values.protect !== true && !isRetained(balancer, rights);
 }
 
 function isRetained(balancer: Balancer, rights: HolderRights): boolean {
-  // The update that changes a Service's type may wipe its annotations too, and then only the labels remember.
+  // The update that changes a Service's type may remove its `retain` annotation too. The balancer's labels still show
+  // the earlier value, because a retained balancer does not carry the label of Hetzner's controller (HCCM).
   const wasRetained = balancer.labels[LABEL.serviceUid] === rights.uid && balancer.labels[LABEL.hccm] === undefined;
   return (
     rights.origin === 'retained' ||
@@ -168,7 +179,10 @@ function isRetained(balancer: Balancer, rights: HolderRights): boolean {
   );
 }
 
-/** Leaves the balancer ours with no holder, for an heir or a later Service of the namespace. */
+/**
+ * Removes the holder's labels but keeps the cluster's, so that a guest can inherit the balancer or a later Service of
+ * the namespace can reclaim it. If an earlier step failed, the labels stay so that the next attempt finds the balancer.
+ */
 function orphan(builder: PlanBuilder, rights: HolderRights, hasSuccessor: boolean): void {
   if (builder.problems.length > 0) return;
   const { balancer } = builder;
@@ -186,6 +200,7 @@ function orphan(builder: PlanBuilder, rights: HolderRights, hasSuccessor: boolea
   );
 }
 
+/** Undoes what the adoption record lists, apart from the listeners, which the caller has already removed. */
 function restoreAdopted(builder: PlanBuilder, rights: HolderRights, { network, original }: AdoptionRecord): void {
   if (original.publicInterface === true) enablePublicInterface(builder);
   for (const target of directTargets(builder.balancer)) {
@@ -197,7 +212,8 @@ function restoreAdopted(builder: PlanBuilder, rights: HolderRights, { network, o
   }
   if (builder.problems.length > 0) return;
 
-  // Its owner may since have come to depend on these, so what cannot be undone does not hold the Service.
+  // The balancer's owner may have come to depend on the remaining settings, for example by adding private targets. They
+  // are restored where possible, and a failure does not block the Service's deletion.
   changeReverseDns(builder, { ipv4: original.ipv4Rdns, ipv6: original.ipv6Rdns });
   if (original.publicInterface === false) disablePublicInterface(builder);
   const { private_net, public_net, targets } = builder.balancer;
@@ -208,11 +224,18 @@ function restoreAdopted(builder: PlanBuilder, rights: HolderRights, { network, o
   const type = findType(rights.snapshot, original.type);
   if (type) changeType(builder, type);
   builder.problems.length = 0;
-  forget(builder, rights);
+  removeOwnership(builder, rights);
 }
 
-/** The labels go first: until the record has gone too, it still leads us to the balancer. */
-function forget(builder: PlanBuilder, { snapshot }: ParsedService, guestPorts: readonly GuestPort[] = []): void {
+/**
+ * Removes hcloud-warden's labels, except those of `guestPorts`, and then the adoption record. The record goes last
+ * because, after a crash between the two steps, the record still links the Service to the balancer.
+ */
+function removeOwnership(
+  builder: PlanBuilder,
+  { snapshot }: ParsedService,
+  guestPorts: readonly GuestPort[] = [],
+): void {
   const { id, labels } = builder.balancer;
   if (builder.relabel(withGuestPorts(withoutOurLabels(labels), guestPorts)) && snapshot.owners.adoptions.has(id)) {
     builder.add({ kind: 'record-adoption', balancerId: id, record: undefined });

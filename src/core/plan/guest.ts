@@ -2,31 +2,43 @@ import { digest, type GuestPort, guestPortsOf, portsOfGuest, withGuestPorts } fr
 import { tcpPorts } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import type { PlanBuilder } from './builder.ts';
-import { tidyCertificates } from './certificates.ts';
-import { planListeners, withdrawListeners } from './listeners.ts';
+import { cleanUpCertificates } from './certificates.ts';
+import { planListeners, removeListeners } from './listeners.ts';
 
-/** A guest has listeners and nothing else. Its ports are labelled before it takes them and after it leaves them. */
+/**
+ * Plans a guest's listeners, which are all that a guest may change on a shared balancer. Each port is labelled as the
+ * guest's before its listener is added, and keeps the label until its listener is deleted. After a crash at any step,
+ * the labels therefore still cover all of the guest's listeners.
+ */
 export function planGuest(builder: PlanBuilder, input: ParsedService): void {
   const wanted = tcpPorts(input.service).map(({ port }) => port);
-  const held = portsOfGuest(builder.balancer, input.uid);
-  if (!labelPorts(builder, input, [...held, ...wanted])) return;
-  planListeners(builder, input, { ownsListener: (port) => held.includes(port), replaced: [] });
-  labelPorts(builder, input, [...stillListening(builder, held), ...wanted]);
+  const labelled = portsOfGuest(builder.balancer, input.uid);
+  if (!labelGuestPorts(builder, input, [...labelled, ...wanted])) return;
+  planListeners(builder, input, { ownsListener: (port) => labelled.includes(port), replaced: [] });
+  labelGuestPorts(builder, input, [...portsWithListener(builder, labelled), ...wanted]);
 }
 
+/**
+ * Removes a guest's listeners, managed certificates and port labels. A listener that cannot be deleted keeps its label.
+ */
 export function planGuestCleanup(builder: PlanBuilder, input: ParsedService): void {
-  const held = portsOfGuest(builder.balancer, input.uid);
-  withdrawListeners(builder, { ownsListener: (port) => held.includes(port), replaced: [] });
-  tidyCertificates(builder, input, new Map());
-  labelPorts(builder, input, stillListening(builder, held));
+  const labelled = portsOfGuest(builder.balancer, input.uid);
+  removeListeners(builder, { ownsListener: (port) => labelled.includes(port), replaced: [] });
+  cleanUpCertificates(builder, input, new Map());
+  labelGuestPorts(builder, input, portsWithListener(builder, labelled));
 }
 
-export function labelPorts(builder: PlanBuilder, { uid, parsed }: ParsedService, ports: readonly number[]): boolean {
+/** Makes `ports` the only ports labelled as this guest's. Returns false if Hetzner has rejected that change. */
+export function labelGuestPorts(
+  builder: PlanBuilder,
+  { uid, parsed }: ParsedService,
+  ports: readonly number[],
+): boolean {
   const others = guestPortsOf(builder.balancer).filter(({ serviceUid }) => serviceUid !== uid);
   const own = ports.map((port): GuestPort => ({ port, serviceUid: uid, nameDigest: digest(parsed.values.name ?? '') }));
   return builder.relabel(withGuestPorts(builder.balancer.labels, [...others, ...own]));
 }
 
-function stillListening({ balancer }: PlanBuilder, ports: readonly number[]): number[] {
+function portsWithListener({ balancer }: PlanBuilder, ports: readonly number[]): number[] {
   return ports.filter((port) => balancer.services.some(({ listen_port }) => listen_port === port));
 }

@@ -3,14 +3,18 @@ import type { Listener } from '../api/hetzner.ts';
 import { tcpPorts } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import type { PlanBuilder } from './builder.ts';
-import { planCertificates, tidyCertificates } from './certificates.ts';
+import { cleanUpCertificates, planCertificates } from './certificates.ts';
 
-export interface ListenerRights {
+interface ListenerRights {
+  /** Whether the Service may remove the listener on this port. */
   ownsListener(port: number): boolean;
-  /** Listeners that are put back, rather than deleted, when we leave their port. */
+  /**
+   * The original listeners of an adopted balancer that the Service overwrote. Each is restored when its port is freed.
+   */
   readonly replaced: readonly Listener[];
 }
 
+/** Plans one listener for each TCP port of the Service, and removes the Service's listeners on other ports. */
 export function planListeners(builder: PlanBuilder, input: ParsedService, rights: ListenerRights): void {
   const { service, parsed } = input;
   const ports = tcpPorts(service);
@@ -19,15 +23,17 @@ export function planListeners(builder: PlanBuilder, input: ParsedService, rights
     const ids = certificates.byPort.get(port.port);
     return ids ? desiredListener(service, parsed, port, ids) : [];
   });
-  // Whatever needs a free port 80 or a free slot waits for the listeners that go. The rest comes first.
+  // Listeners are added and updated before the old ones are removed. The exception is a listener that needs port 80 or
+  // a free slot on a full balancer, which has to wait for the removals.
   const postponed = wanted.filter((listener) => !(fitsNow(builder, listener) && putListener(builder, listener)));
-  const stays = new Set(ports.map(({ port }) => port));
-  withdrawListeners(builder, { ...rights, ownsListener: (port) => !stays.has(port) && rights.ownsListener(port) });
+  const servicePorts = new Set(ports.map(({ port }) => port));
+  removeListeners(builder, { ...rights, ownsListener: (port) => !servicePorts.has(port) && rights.ownsListener(port) });
   for (const listener of postponed) putListener(builder, listener);
-  tidyCertificates(builder, input, certificates.wanted);
+  cleanUpCertificates(builder, input, certificates.wanted);
 }
 
-export function withdrawListeners(builder: PlanBuilder, { ownsListener, replaced }: ListenerRights): void {
+/** Deletes each listener that the Service owns, or restores the original if the Service had overwritten one. */
+export function removeListeners(builder: PlanBuilder, { ownsListener, replaced }: ListenerRights): void {
   for (const listener of builder.balancer.services) {
     if (!ownsListener(listener.listen_port)) continue;
     const original = replaced.find(({ listen_port }) => listen_port === listener.listen_port);
@@ -36,6 +42,13 @@ export function withdrawListeners(builder: PlanBuilder, { ownsListener, replaced
   }
 }
 
+export function isSameListener(a: Listener, b: Listener): boolean {
+  return JSON.stringify(effectiveSettings(a)) === JSON.stringify(effectiveSettings(b));
+}
+
+/**
+ * Whether the balancer has a slot for the listener, and port 80 free if the listener or its redirect needs that port.
+ */
 function fitsNow({ balancer }: PlanBuilder, listener: Listener): boolean {
   const others = balancer.services.filter(({ listen_port }) => listen_port !== listener.listen_port);
   const takesPort80 = ({ listen_port, http }: Listener): boolean =>
@@ -45,18 +58,21 @@ function fitsNow({ balancer }: PlanBuilder, listener: Listener): boolean {
   );
 }
 
+/** Adds or updates the listener, unless it is already as wanted. Returns false if Hetzner has rejected the step. */
 function putListener(builder: PlanBuilder, listener: Listener): boolean {
   const before = builder.balancer.services.find(({ listen_port }) => listen_port === listener.listen_port);
   if (!before) return builder.add({ kind: 'add-listener', listener }, true);
   return isSameListener(before, listener) || builder.add({ kind: 'update-listener', before, after: listener }, true);
 }
 
-export function isSameListener(a: Listener, b: Listener): boolean {
-  return JSON.stringify(essentials(a)) === JSON.stringify(essentials(b));
-}
-
-/** Hetzner keeps blocks that the protocol no longer uses, so only those in effect are compared. */
-function essentials({ protocol, destination_port, proxyprotocol, health_check: check, http }: Listener): unknown[] {
+/** The settings that apply under the listener's protocols. Hetzner keeps old HTTP settings after a change to TCP. */
+function effectiveSettings({
+  protocol,
+  destination_port,
+  proxyprotocol,
+  health_check: check,
+  http,
+}: Listener): unknown[] {
   return [
     [protocol, destination_port, proxyprotocol],
     [check.protocol, check.port, check.interval, check.timeout, check.retries],

@@ -1,5 +1,7 @@
 import { BOOLEAN } from '../annotations/value-types.ts';
 
+/** Detects Hetzner's cloud controller manager (HCCM) in the cluster, and whether it runs load balancers. */
+
 interface Container {
   readonly image?: string;
   readonly env?: readonly { readonly name: string; readonly value?: string }[];
@@ -24,34 +26,40 @@ export interface HccmInstall {
   /** `namespace/name` of the workload. */
   readonly workload: string;
   readonly runsBalancers: boolean;
-  /** It is switched off, but a pod from before may still be writing. Any rollout of it looks like this. */
+  /**
+   * The balancer controller is switched off or scaled to zero, but an old pod may still be writing. The workload does
+   * not show how its old pods were configured, so this is true during every rollout of an HCCM that is switched off.
+   */
   readonly mayStillRun: boolean;
 }
 
-const BALANCER_SWITCH = 'HCLOUD_LOAD_BALANCERS_ENABLED';
+/** The state of HCCM's balancer controller. `stopping` means that it is off, but that an old pod may still write. */
+export type HccmState = 'on' | 'stopping' | 'off';
+
+const BALANCERS_ENABLED_ENV = 'HCLOUD_LOAD_BALANCERS_ENABLED';
 const HCCM_IMAGE = /(^|\/)(hcloud|hetzner)-cloud-controller-manager([:@]|$)/;
 
+/** Returns undefined if none of the workload's containers has an HCCM image. */
 export function findHccm(workload: RawWorkload): HccmInstall | undefined {
   const container = workload.spec?.template?.spec?.containers?.find(({ image }) => HCCM_IMAGE.test(image ?? ''));
   if (!container) return undefined;
-  const enabled = container.env?.findLast(({ name, value }) => name === BALANCER_SWITCH && value !== undefined);
+  const enabled = container.env?.findLast(({ name, value }) => name === BALANCERS_ENABLED_ENV && value !== undefined);
   const { status } = workload;
   const pods = status?.replicas ?? status?.currentNumberScheduled ?? 0;
   const updatedPods = status?.updatedReplicas ?? status?.updatedNumberScheduled ?? 0;
   const switchedOff = BOOLEAN.parse(enabled?.value ?? '') === false;
-  const scaledAway = workload.spec?.replicas === 0;
+  const scaledToZero = workload.spec?.replicas === 0;
   return {
     workload: `${workload.metadata.namespace}/${workload.metadata.name}`,
-    runsBalancers: !scaledAway && !switchedOff,
-    mayStillRun: switchedOff ? updatedPods < pods : scaledAway && pods > 0,
+    runsBalancers: !scaledToZero && !switchedOff,
+    mayStillRun: switchedOff ? updatedPods < pods : scaledToZero && pods > 0,
   };
 }
 
-export function hccmNamespaces(ourNamespace: string): string[] {
-  return [...new Set(['kube-system', ourNamespace])];
+/** The namespaces that are searched for HCCM. */
+export function hccmNamespaces(ownNamespace: string): string[] {
+  return [...new Set(['kube-system', ownNamespace])];
 }
-
-export type HccmState = 'on' | 'stopping' | 'off';
 
 export function hccmStateOf(installs: readonly HccmInstall[]): HccmState {
   if (installs.some(({ runsBalancers }) => runsBalancers)) return 'on';

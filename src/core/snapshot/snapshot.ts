@@ -10,28 +10,28 @@ import type { HccmState } from './hccm.ts';
 import { OwnerIndex } from './owner-index.ts';
 
 export interface ClusterState {
-  /** Of every type: a Service that stopped being a LoadBalancer may still hold a balancer. */
+  /** Services of every type, because a Service that stopped being a LoadBalancer may still hold a balancer. */
   readonly services: readonly Service[];
   readonly nodes: readonly ClusterNode[];
   readonly ignoredNamespaces: ReadonlySet<string>;
-  /** Of its balancer controller. */
+  /** Whether Hetzner's cloud controller manager (HCCM) runs load balancers in this cluster. */
   readonly hccm: HccmState;
   readonly adoptions: Adoptions;
-  /** The Nodes to target under `targets: endpoints`, or undefined while that is unknown. */
+  /** The names of the Nodes to target under `targets: endpoints`, or undefined while the endpoints are unknown. */
   readonly endpointNodes: (service: Service) => ReadonlySet<string> | undefined;
 }
 
-/** Whatever is undefined is unknown, which is never the same as absent. */
+/** What has been read from the Hetzner project. An undefined field is unknown, and must never be treated as empty. */
 export interface CloudState {
   readonly balancers?: readonly Balancer[];
   readonly catalogue?: Catalogue;
   readonly certificates?: readonly Certificate[];
-  /** Null when Hetzner has no network of the configured name. */
+  /** Null if Hetzner does not have the configured network. Undefined also if no network is configured. */
   readonly network?: Network | null;
   readonly serverIndex?: ServerIndex;
 }
 
-/** One observation of the cluster and the Hetzner project, from which verdicts and plans are pure functions. */
+/** The cluster and the Hetzner project at one moment. Validation and planning are pure functions of a snapshot. */
 export interface Snapshot extends Pick<ClusterState, 'hccm' | 'endpointNodes'> {
   readonly policy: Policy;
   readonly cloud: CloudState;
@@ -43,7 +43,10 @@ export type SnapshotBuilder = (cluster: ClusterState, cloud: CloudState) => Snap
 
 const NO_BALANCERS: readonly Balancer[] = [];
 
-/** The builder keeps each index until one of its inputs is replaced, so a resync indexes once for all Services. */
+/**
+ * Returns a function that builds snapshots. The function reuses each index until one of that index's inputs is replaced
+ * by another object, so a resync builds the indexes once for all Services.
+ */
 export function snapshotBuilder(policy: Policy): SnapshotBuilder {
   const ownersOf = keepLast((...inputs: ConstructorParameters<typeof OwnerIndex>) => new OwnerIndex(...inputs));
   const nodeIndexOf = keepLast((...inputs: ConstructorParameters<typeof NodeIndex>) => new NodeIndex(...inputs));
