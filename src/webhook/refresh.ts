@@ -1,13 +1,10 @@
-import { keyOf } from '../core/annotations/table.ts';
-import type { ADMISSION_CODES, CLUSTER_CODES } from '../core/api/codes.ts';
-import { type Finding, isError } from '../core/api/findings.ts';
+import { type CloudList, type Finding, isError } from '../core/api/findings.ts';
 import { type Service, tcpPorts } from '../core/api/service.ts';
 import { wantedName } from '../core/snapshot/owner-index.ts';
 import type { CloudState } from '../core/snapshot/snapshot.ts';
+import { listsNeededBy, withoutLists } from '../core/validation/unknown-lists.ts';
 import { TokenBucket } from '../runtime/token-bucket.ts';
 import { type CloudCache, cachedCloud } from '../state/cloud-cache.ts';
-
-export type CloudList = 'balancers' | 'certificates' | 'catalogue' | 'network' | 'servers';
 
 /** Both phases of an apply together must stay well inside the webhooks' timeout. */
 const DEADLINE_MS = 1500;
@@ -55,7 +52,11 @@ export class AdmissionRefresher {
     // A recent list of balancers that we could not afford to repeat is no failed lookup.
     const isTrusted = (part: CloudList): boolean =>
       part === 'balancers' && !paid.includes(part) && this.#knowsBalancers(performance.now());
-    const picture = (): CloudState => this.#without(this.olderThan(parts, time).filter((part) => !isTrusted(part)));
+    const picture = (): CloudState =>
+      withoutLists(
+        this.cached,
+        this.olderThan(parts, time).filter((part) => !isTrusted(part)),
+      );
     if (paid.length === 0) return picture();
     const deadline = AbortSignal.timeout(DEADLINE_MS);
     return Promise.allSettled(paid.map((part) => this.#cloudCache[part]?.readAfter(time, deadline))).then(picture);
@@ -64,38 +65,11 @@ export class AdmissionRefresher {
   #knowsBalancers(now: number): boolean {
     return this.olderThan(['balancers'], now - BALANCER_MAX_AGE_MS).length === 0;
   }
-
-  #without(parts: readonly CloudList[]): CloudState {
-    const unknown = parts.map((part) => [part === 'servers' ? 'serverIndex' : part, undefined]);
-    return { ...this.cached, ...Object.fromEntries(unknown) };
-  }
 }
 
 /** The validating phase follows the mutating one at once, and need not repeat its read. */
 const JUST_READ_MS = 1000;
 const ALWAYS_NEEDED: readonly CloudList[] = ['balancers', 'catalogue', 'network', 'servers', 'certificates'];
-
-/** The findings that something newer than our cache could have cured or changed, and where that would show. */
-const DOUBTS: Readonly<Partial<Record<keyof typeof ADMISSION_CODES | keyof typeof CLUSTER_CODES, CloudList>>> = {
-  'read-only-annotation': 'balancers',
-  'missing-location': 'balancers',
-  'location-fixed': 'balancers',
-  'interface-not-ours': 'balancers',
-  'too-many-ports': 'balancers',
-  'no-network': 'balancers',
-  'name-held': 'balancers',
-  'listener-in-use': 'balancers',
-  'sharing-not-allowed': 'balancers',
-  'shared-port-clash': 'balancers',
-  'shared-balancer-full': 'balancers',
-  'guest-setting-differs': 'balancers',
-  'control-plane-cut-off': 'balancers',
-  'unknown-certificate': 'certificates',
-  'not-offered': 'catalogue',
-  'unknown-subnet': 'network',
-  'address-outside-subnet': 'network',
-  'no-reachable-targets': 'servers',
-};
 
 /** What must be read, and no earlier than when, before findings made from the cache can stand. */
 export function listsToRefresh(
@@ -104,7 +78,7 @@ export function listsToRefresh(
   service: Service,
   refresher: AdmissionRefresher,
 ): { parts: CloudList[]; time: number } {
-  const time = performance.now() - (findings.some(({ code }) => code in DOUBTS) ? 0 : JUST_READ_MS);
+  const time = performance.now() - (listsNeededBy(findings).length > 0 ? 0 : JUST_READ_MS);
   const neverRead = refresher.olderThan(ALWAYS_NEEDED, 0);
   return {
     parts: [...new Set([...neverRead, ...refresher.olderThan(doubtedParts(findings, before, service), time)])],
@@ -112,21 +86,8 @@ export function listsToRefresh(
   };
 }
 
-/** While the balancers are unknown, the one that the Service names may have the location, the network or the room. */
-export function downgradeIfUnknown(finding: Finding, service: Service): Finding {
-  const statesType = service.metadata.annotations?.[keyOf('type')] !== undefined;
-  const isCurable =
-    ['missing-location', 'no-network'].includes(finding.code) || (finding.code === 'too-many-ports' && !statesType);
-  if (!isCurable || !isError(finding)) return finding;
-  return {
-    ...finding,
-    severity: 'warning',
-    message: `Unless its balancer exists (Hetzner did not answer): ${finding.message}`,
-  };
-}
-
 function doubtedParts(findings: readonly Finding[], before: Service | undefined, service: Service): CloudList[] {
-  const parts = findings.flatMap(({ code }) => DOUBTS[code as keyof typeof DOUBTS] ?? []);
+  const parts = listsNeededBy(findings);
   const claims = (one: Service): string => `${wantedName(one)} ${tcpPorts(one).map(({ port }) => port)}`;
   // A new name or port may clash with something that we have not seen yet.
   const claimsMore = !findings.some(isError) && (!before || claims(before) !== claims(service));

@@ -14,10 +14,11 @@ import { keptDefaults } from '../core/desired/defaults.ts';
 import { clusterValidator, offlineValidator, type Validator, validateChange } from '../core/review/review.ts';
 import { wantedName } from '../core/snapshot/owner-index.ts';
 import type { CloudState } from '../core/snapshot/snapshot.ts';
+import { downgradeIfUnknown } from '../core/validation/unknown-lists.ts';
 import type { CloudCache } from '../state/cloud-cache.ts';
 import type { ClusterCache } from '../state/cluster-cache.ts';
 import { type AdmissionRequest, type AdmissionResponse, ALLOWED, type Handler } from './admission-review.ts';
-import { AdmissionRefresher, downgradeIfUnknown, listsToRefresh } from './refresh.ts';
+import { AdmissionRefresher, listsToRefresh } from './refresh.ts';
 import { responseFor } from './response.ts';
 
 export interface ServiceHandlerOptions {
@@ -57,11 +58,13 @@ export function serviceHandlers({
     const { parts, time } = listsToRefresh(findings, before, service, refresher);
     if (parts.length === 0) return decide(findings);
     const decideOn = (cloud: CloudState): AdmissionResponse =>
-      decide(cloud.balancers ? find(cloud) : find(cloud).map((found) => downgradeIfUnknown(found, service)));
+      decide(find(cloud).map((found) => downgradeIfUnknown(found, service, cloud)));
     const renewed = refresher.renewed(parts, time);
     if (renewed instanceof Promise) return renewed.then(decideOn);
     const isUnchanged = (Object.keys(cached) as (keyof CloudState)[]).every((part) => cached[part] === renewed[part]);
-    return isUnchanged && renewed.balancers ? decide(findings) : decideOn(renewed);
+    return isUnchanged
+      ? decide(findings.map((found) => downgradeIfUnknown(found, service, renewed)))
+      : decideOn(renewed);
   };
 
   const mutate: Handler<Service> = (request) => {

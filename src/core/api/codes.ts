@@ -1,6 +1,6 @@
 import { type CodeInfo, findingsOf } from './findings.ts';
 
-/** What reading the annotations can find by itself. */
+/** The findings that come from parsing the annotations. */
 export const ANNOTATION_CODES = {
   'invalid-value': { severity: 'error', summary: 'A value has the wrong type or is out of range.' },
   'unknown-annotation': { severity: 'warning', summary: 'A key is unknown, or its prefix is misspelt.' },
@@ -13,26 +13,36 @@ export const annotationFinding = findingsOf(ANNOTATION_CODES);
 // biome-ignore format: one code to a row
 export const ADMISSION_CODES = {
   ...ANNOTATION_CODES,
-  'read-only-annotation': { severity: 'error', summary: '`id`, `ipv4` or `ipv6` is set, and nothing reads them.' },
+  'read-only-annotation': { severity: 'error', summary: '`id`, `ipv4` or `ipv6` is set, and nothing reads them.',
+    needs: { balancers: 'keep' } },
   'missing-name': { severity: 'error', summary: 'The balancer has no `name`.' },
-  'missing-location': { severity: 'error', summary: 'Neither `location` nor `network-zone` is set.' },
-  'not-offered': { severity: 'error', summary: 'Hetzner has no such location, network zone or type.' },
-  'location-fixed': { severity: 'error', summary: 'The location or zone is not where the balancer is.' },
+  'missing-location': { severity: 'error', summary: 'Neither `location` nor `network-zone` is set.',
+    needs: { balancers: 'downgrade' } },
+  'not-offered': { severity: 'error', summary: 'Hetzner has no such location, network zone or type.',
+    needs: { catalogue: 'keep' } },
+  'location-fixed': { severity: 'error', summary: 'The location or zone is not where the balancer is.',
+    needs: { balancers: 'keep' } },
   'no-tcp-port': { severity: 'error', summary: 'The Service has no TCP port.' },
   'missing-node-port': { severity: 'error', summary: 'A port has no NodePort to forward to.' },
-  'too-many-ports': { severity: 'error', summary: 'There are more ports than the type allows.' },
-  'too-many-certificates': { severity: 'error', summary: 'There are more certificates than the type allows.' },
+  'too-many-ports': { severity: 'error', summary: 'There are more ports than the type allows.',
+    needs: { balancers: { keepIfSet: 'type' } } },
+  'too-many-certificates': { severity: 'error', summary: 'There are more certificates than the type allows.',
+    needs: { balancers: { keepIfSet: 'type' } } },
   'redirect-needs-https': { severity: 'error', summary: 'A redirect is set on no `https` port.' },
   'redirect-port-taken': { severity: 'error', summary: 'Port 80 is needed by a redirect and by something else.' },
   'missing-certificate': { severity: 'error', summary: 'An `https` port has no certificate.' },
   'missing-certificate-domains': { severity: 'error', summary: 'A managed certificate has no domains.' },
   'managed-certificates-differ': { severity: 'error', summary: 'Two ports ask for different managed certificates.' },
-  'unknown-certificate': { severity: 'error', summary: 'The Hetzner project has no such certificate.' },
+  'unknown-certificate': { severity: 'error', summary: 'The Hetzner project has no such certificate.',
+    needs: { certificates: 'keep' } },
   'needs-private-targets': { severity: 'error', summary: 'The public network is off, but the targets are public.' },
   'needs-public-network': { severity: 'error', summary: 'The public network is off, but a Primary IP is set.' },
-  'no-network': { severity: 'error', summary: 'Private targets are asked for, and no network is configured.' },
-  'unknown-subnet': { severity: 'error', summary: "The network has no such subnet, or none in the balancer's zone." },
-  'address-outside-subnet': { severity: 'error', summary: '`private-ipv4` lies outside the subnet or the network.' },
+  'no-network': { severity: 'error', summary: 'Private targets are asked for, and no network is configured.',
+    needs: { balancers: 'downgrade' } },
+  'unknown-subnet': { severity: 'error', summary: "The network has no such subnet, or none in the balancer's zone.",
+    needs: { network: 'keep', balancers: 'downgrade' } },
+  'address-outside-subnet': { severity: 'error', summary: '`private-ipv4` lies outside the subnet or the network.',
+    needs: { network: 'keep', balancers: { keepIfSet: 'private-subnet-ip-range' } } },
   'control-plane-not-allowed': { severity: 'error', summary: 'A control-plane Service has the wrong class or namespace, a selector, or `share-with`.' },
   'control-plane-port': { severity: 'error', summary: 'A control-plane Service has no usable API port, or a named `targetPort`.' },
   'control-plane-lockout': { severity: 'error', summary: 'The update would take the API listener away.' },
@@ -45,57 +55,44 @@ export const ADMISSION_CODES = {
   'endpoints-without-selector': { severity: 'warning', summary: '`targets: endpoints` is set on a Service with no selector.' },
   'private-address-change': { severity: 'warning', summary: 'A new `private-ipv4` interrupts private traffic.' },
   'primary-ip-fixed': { severity: 'warning', summary: 'Primary IPs are read at creation only.' },
-} as const;
+} as const satisfies Record<string, CodeInfo>;
 
 export const finding = findingsOf(ADMISSION_CODES);
 
-/** The findings that need a cluster: other Services, Nodes, or who owns a balancer. */
+/**
+ * The findings that need a cluster: other Services, Nodes, or who owns a balancer. A balancer's labels say which Service
+ * holds it. While the balancers are unknown, the rules can only assume that the oldest Service with that name does.
+ */
+// biome-ignore format: one code to a row
 export const CLUSTER_CODES = {
-  'name-held': { severity: 'error', summary: 'Another Service, namespace or cluster holds the balancer of this name.' },
+  'name-held': { severity: 'error', summary: 'Another Service, namespace or cluster holds the balancer of this name.',
+    needs: { balancers: 'downgrade' } },
   'name-held-by-leaver': { severity: 'warning', summary: 'The Service that holds this name is still being removed.' },
-  'listener-in-use': {
-    severity: 'error',
-    summary: 'A balancer made elsewhere already listens on this port, and its owner has not consented.',
-  },
-  'interface-not-ours': {
-    severity: 'error',
-    summary: "Turning an adopted balancer's public interface on or off would affect its owner's listeners.",
-  },
-  'adoption-record-unreadable': {
-    severity: 'error',
-    summary: 'The record of what was added to an adopted balancer is damaged or from a later release.',
-  },
-  'sharing-not-allowed': { severity: 'error', summary: "The holder's `share-with` does not list this namespace." },
-  'shared-port-clash': { severity: 'error', summary: 'Another Service uses this port on the shared balancer.' },
-  'shared-balancer-full': {
-    severity: 'error',
-    summary: 'The shared balancer would have more ports than its type allows.',
-  },
-  'guest-setting-differs': {
-    severity: 'error',
-    summary: "A guest states a balancer-wide setting that is not the holder's.",
-  },
+  'listener-in-use': { severity: 'error', summary: 'A balancer made elsewhere already listens on this port, and its owner has not consented.',
+    needs: { balancers: 'keep' } },
+  'interface-not-ours': { severity: 'error', summary: "Turning an adopted balancer's public interface on or off would affect its owner's listeners.",
+    needs: { balancers: 'keep' } },
+  'adoption-record-unreadable': { severity: 'error', summary: 'The record of what was added to an adopted balancer is damaged or from a later release.',
+    needs: { balancers: 'keep' } },
+  'sharing-not-allowed': { severity: 'error', summary: "The holder's `share-with` does not list this namespace.",
+    needs: { balancers: 'downgrade' } },
+  'shared-port-clash': { severity: 'error', summary: 'Another Service uses this port on the shared balancer.',
+    needs: { balancers: 'downgrade' } },
+  'shared-balancer-full': { severity: 'error', summary: 'The shared balancer would have more ports than its type allows.',
+    needs: { balancers: 'downgrade', catalogue: 'downgrade' } },
+  'guest-setting-differs': { severity: 'error', summary: "A guest states a balancer-wide setting that is not the holder's.",
+    needs: { balancers: 'downgrade' } },
   'control-plane-no-target': { severity: 'error', summary: 'No control-plane Node would be a target.' },
-  'control-plane-cut-off': {
-    severity: 'error',
-    summary: 'The balancer serves the Kubernetes API today, and would lose that listener.',
-  },
+  'control-plane-cut-off': { severity: 'error', summary: 'The balancer serves the Kubernetes API today, and would lose that listener.',
+    needs: { balancers: 'keep' } },
   'no-targets': { severity: 'warning', summary: 'No Node would be a target: all are excluded, or none is selected.' },
-  'no-reachable-targets': { severity: 'warning', summary: 'No selected Node is a server that the balancer can reach.' },
+  'no-reachable-targets': { severity: 'warning', summary: 'No selected Node is a server that the balancer can reach.',
+    needs: { servers: 'keep' } },
   'too-many-targets': { severity: 'warning', summary: 'More Nodes are eligible than the type holds.' },
-  'adopts-balancer': {
-    severity: 'warning',
-    summary: 'The Service adopts an existing balancer, and what that changes.',
-  },
+  'adopts-balancer': { severity: 'warning', summary: 'The Service adopts an existing balancer, and what that changes.' },
   'adopted-name-stays': { severity: 'warning', summary: 'An adopted balancer is not renamed.' },
-  'hccm-skips-nodes': {
-    severity: 'warning',
-    summary: 'HCCM runs this balancer and will skip Nodes for their provider ID.',
-  },
-  'hccm-imports-balancer': {
-    severity: 'warning',
-    summary: 'HCCM will strip this existing balancer, and delete it with the Service.',
-  },
+  'hccm-skips-nodes': { severity: 'warning', summary: 'HCCM runs this balancer and will skip Nodes for their provider ID.' },
+  'hccm-imports-balancer': { severity: 'warning', summary: 'HCCM will strip this existing balancer, and delete it with the Service.' },
 } as const satisfies Record<string, CodeInfo>;
 
 export const clusterFinding = findingsOf(CLUSTER_CODES);

@@ -3,7 +3,7 @@ export type Severity = 'error' | 'warning';
 /** One problem with a Service. */
 export interface Finding {
   readonly severity: Severity;
-  /** Stable and kebab-case: users filter on it. */
+  /** A kebab-case identifier. Users filter on codes, so a code never changes. */
   readonly code: string;
   /** The full annotation key, or a field path such as `spec.ports`. */
   readonly key: string;
@@ -13,15 +13,30 @@ export interface Finding {
   readonly remedy: string;
 }
 
+/** Something that is read from Hetzner as a whole, and is unknown when that read fails. */
+export type CloudList = 'balancers' | 'certificates' | 'catalogue' | 'network' | 'servers';
+
+/**
+ * What becomes of a finding that is raised while a list that it needs is unknown.
+ *
+ * - `keep`: the finding stays. Its rule reports only what is certain without the list.
+ * - `downgrade`: the list might have shown that nothing is wrong, so admission only warns and `doctor` says nothing.
+ * - `keepIfSet`: `keep` for a Service that sets this annotation, and `downgrade` for any other.
+ */
+export type IfUnknown = 'keep' | 'downgrade' | { readonly keepIfSet: 'type' | 'private-subnet-ip-range' };
+
+/** One row of a table of finding codes. */
 export interface CodeInfo {
   readonly severity: Severity;
   /** One line for the reference page. */
   readonly summary: string;
+  /** The lists whose content can remove or change the finding. Admission reads them again before it answers. */
+  readonly needs?: Readonly<Partial<Record<CloudList, IfUnknown>>>;
 }
 
 export type FindingFactory<Code> = (code: Code, key: string, message: string, remedy: string) => Finding;
 
-/** Ties findings to a table of codes, so that none can be raised without being documented. */
+/** Returns a function that makes findings with the codes of this table only, so every finding is documented. */
 export function findingsOf<Code extends string>(codes: Readonly<Record<Code, CodeInfo>>): FindingFactory<Code> {
   return (code, key, message, remedy) => ({ severity: codes[code].severity, code, key, message, remedy });
 }
