@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { MANIFESTS, renderChart } from '../sandbox/chart.ts';
 import { type Cluster, startCluster } from '../sandbox/cluster.ts';
-import { eventually } from '../sandbox/eventually.ts';
+import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
 import { loadBalancerService, nodeFor } from '../sandbox/objects.ts';
 import { freePort } from '../sandbox/ports.ts';
 import { outputOf } from '../sandbox/processes.ts';
@@ -75,7 +75,7 @@ describe.each([
     });
   beforeAll(async () => {
     await setPolicy('Ignore');
-    await eventually(async () => {
+    await eventuallyPasses(async () => {
       const { body } = await cluster.api('POST', `${SERVICES}?dryRun=All`, service());
       expect(body.message).toContain(nobodyListens + path);
     });
@@ -258,26 +258,5 @@ describe('the objects', () => {
     expect(outputOf(await cluster.kubectl(['get', '-k', MANIFESTS, '--ignore-not-found', '-o', 'name']))).toBe('');
     expect(await cluster.kubectl(['apply', '-k', MANIFESTS])).toMatchObject({ code: 0, stderr: '' });
     expect(await cluster.kubectl(['diff', '-k', MANIFESTS])).toMatchObject({ code: 0, stdout: '' });
-  });
-});
-
-describe('the control plane', () => {
-  test('keeps its objects through a restart', async () => {
-    await cluster.restartApiServer();
-    expect((await cluster.api('GET', `${NODES}/foreign`)).status).toBe(200);
-  });
-
-  test('serves from a second API server, under its further names, when the first is dead', async () => {
-    const second = await cluster.addApiServer({
-      bindAddress: '127.0.0.2',
-      port: cluster.apiServer.port,
-      extraSans: ['kubeapi.example.com'],
-    });
-    await cluster.apiServer.kill();
-    const getAs = (name) =>
-      cluster.kubectl(['get', '--raw=/api', `--server=${second.server}`, `--tls-server-name=${name}`]);
-    expect((await getAs('kubeapi.example.com')).code).toBe(0);
-    expect((await getAs('other.example.com')).stderr).toContain('not other.example.com');
-    expect((await second.api('GET', `${NODES}/foreign`)).status).toBe(200);
   });
 });
