@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { eventually } from '../sandbox/eventually.ts';
+import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
 import { WARDEN_USER } from '../sandbox/sandbox.ts';
 import { EXCLUSION, HCCM, type Rig, startRig } from './balancer-rig.ts';
 
@@ -19,13 +19,16 @@ const requestsTo = (path) => hetzner.requests.filter((request) => request.path =
 const tally = () =>
   JSON.stringify([...new Set(hetzner.requests.map(({ path }) => path))].map((p) => [p, requestsTo(p)]));
 
-/** Waits out the pass that follows our own write to a Service's status. Gives the count of reconciles. */
-const atRest = () =>
-  eventually(async () => {
-    const before = await reconciles();
+/** Waits out the reconcile that follows the controller's write to a Service's status. Gives the count of reconciles. */
+async function atRest() {
+  let count: number;
+  await eventually(async () => {
+    count = await reconciles();
     await sleep(1500);
-    return (await reconciles()) === before && before;
+    return (await reconciles()) === count;
   });
+  return count;
+}
 
 describe('changes', () => {
   test('a new balancer with 2 ports and 5 Nodes on a network takes 1 write', async ({ annotate }) => {
@@ -59,7 +62,7 @@ describe('changes', () => {
     await k.clear();
     const servers = Array.from({ length: 100 }, (_, at) => hetzner.addServer({ name: `join-${at}`, network: 'k8s' }));
     const admitted = await Promise.all(servers.map((server) => k.addNode(server)));
-    await eventually(async () => {
+    await eventuallyPasses(async () => {
       const { body } = await k.accepted('GET', '/api/v1/nodes');
       const ids = Object.fromEntries(body.items.map(({ metadata, spec }) => [metadata.name, spec.providerID]));
       expect(ids).toEqual(Object.fromEntries(servers.map(({ name, id }) => [name, `hcloud://${id}`])));

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventually } from '../sandbox/eventually.ts';
+import { eventuallyPasses } from '../sandbox/eventually.ts';
 import { outputOf } from '../sandbox/processes.ts';
 import { PROJECT_ROOT } from '../sandbox/product.ts';
 import { type Sandbox, startSandbox, type Warden } from '../sandbox/sandbox.ts';
@@ -47,7 +47,7 @@ const check = (...args) => {
   return cli('check', `--resolve=${EXTERNAL}:${publicIp()}`, `--resolve=${INTERNAL}:${privateStandIn}`, ...args);
 };
 const healthy = (count) =>
-  eventually(() => {
+  eventuallyPasses(() => {
     const states = balancer().targets.flatMap(({ health_status }) => health_status);
     expect(states.filter(({ status }) => status === 'healthy')).toHaveLength(2 * count);
   });

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { CLOUD_PROVIDER_FINALIZER, FINALIZER, HETZNER_PREFIX, LOAD_BALANCER_CLASS } from '../../src/core/api/names.ts';
 import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventually } from '../sandbox/eventually.ts';
+import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
 import {
   declareHccm,
   HCCM_AGENT,
@@ -107,7 +107,7 @@ async function keepRequesting(name) {
   const [{ port, nodePort }] = (await k.service(name)).spec.ports;
   for (const worker of WORKERS) onTestFinished(await hetzner.serveBackend(worker, nodePort));
   const ask = async () => expect((await hetzner.request(name, port)).body).toMatch(/^worker-/);
-  await eventually(() => {
+  await eventuallyPasses(() => {
     const healthOf = ({ health_status }) => health_status.find(({ listen_port }) => listen_port === port).status;
     expect(hetzner.balancer(name).targets.map(healthOf)).toEqual(WORKERS.map(() => 'healthy'));
   });
@@ -240,7 +240,7 @@ describe.runIf(hasHccm())('with the real HCCM', () => {
       const late = await k.addWorker({ name: 'worker-6', network: 'k8s' });
       for (const name of ['theirs', 'ours']) await k.annotate(name, { 'algorithm-type': 'least_connections' });
       const bothHave = (targets) =>
-        eventually(() => {
+        eventuallyPasses(() => {
           for (const name of ['theirs', 'ours']) {
             expect(k.targetsOf(name)).toEqual(targets.map((target) => `${target}:private`));
             expect(hetzner.balancer(name).algorithm.type).toBe('least_connections');

@@ -1,6 +1,6 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { ANNOTATION_NAMES, ANNOTATIONS, keyOf } from '../../src/core/annotations/table.ts';
-import { eventually } from '../sandbox/eventually.ts';
+import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
 import { loadBalancerService } from '../sandbox/objects.ts';
 import { CERTIFICATES, EFFECTS, PRIMARY_IPS } from './annotation-effects.ts';
 import { denial, EXCLUSION, HCCM, healthyTargets, type Rig, startRig } from './balancer-rig.ts';
@@ -65,7 +65,7 @@ describe.concurrent('each annotation takes effect, and converges when changed or
       const hostname = isUnchanged ? `step-${at}.example` : undefined;
       if (at === 0) await k.expose(service, { ...given, [keyOf(name)]: value }, { ports: [443] });
       else await k.annotate(service, { hostname, [keyOf(name)]: value });
-      await eventually(async () => {
+      await eventuallyPasses(async () => {
         const seen = await observe(service);
         if (hostname) expect(seen.ingress).toEqual([{ hostname }]);
         expect(await read(seen), `after writing ${value}`).toEqual(expected);

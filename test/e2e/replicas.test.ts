@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { connect } from 'node:tls';
 import { afterAll, afterEach, beforeAll, beforeEach, expect, test } from 'vitest';
-import { eventually } from '../sandbox/eventually.ts';
+import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
 import { loadBalancerService } from '../sandbox/objects.ts';
 import { type Sandbox, startSandbox, WARDEN_USER, type Warden } from '../sandbox/sandbox.ts';
 import { type OutcomeDriver, outcomeDriverFor } from './operations/outcome.ts';
@@ -82,7 +82,7 @@ test('replicas that start together serve one CA and both admit, and only the lea
   for (const replica of replicas) await handshake(replica, ca);
 
   // Reviews that arrive together need connections of their own, and those are spread over the replicas.
-  await eventually(async () => {
+  await eventuallyPasses(async () => {
     await Promise.all(Array.from({ length: 8 }, () => expectDenials(sandbox.cluster)));
     for (const replica of replicas) expect(await replica.metrics()).toContain('code="read-only-annotation"');
   });
@@ -138,7 +138,7 @@ test('a CA rollover fails no request, and ends with only the new CA trusted', as
   await underContinuousApply(cluster, 'web', async () => {
     const annotate = ['-n', 'kube-system', 'annotate', 'secret', 'hcloud-warden-tls', 'hcloud-warden/rotate-ca=now'];
     expect(await cluster.kubectl(annotate)).toMatchObject({ code: 0 });
-    await eventually(
+    await eventuallyPasses(
       async () => {
         const ca = await storedCa();
         expect(ca).not.toBe(old);

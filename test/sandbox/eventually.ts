@@ -28,3 +28,11 @@ export async function eventually<T>(
     await sleep(intervalMs);
   }
 }
+
+/** Repeats a block of assertions, which returns nothing, until none of them throws. */
+export async function eventuallyPasses(assertions: () => unknown, options?: EventuallyOptions): Promise<void> {
+  await eventually(async () => {
+    await assertions();
+    return true;
+  }, options);
+}

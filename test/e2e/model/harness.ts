@@ -8,7 +8,7 @@ import { TIMINGS } from '../../../src/runtime/timings.ts';
 import { CachedRead } from '../../../src/state/cached-read.ts';
 import { CloudCache, cachedCloud } from '../../../src/state/cloud-cache.ts';
 import { ClusterCache } from '../../../src/state/cluster-cache.ts';
-import { eventually } from '../../sandbox/eventually.ts';
+import { eventually, eventuallyPasses } from '../../sandbox/eventually.ts';
 
 const POLICY = {
   enforcement: 'deny',
@@ -75,7 +75,7 @@ export async function startController({ cluster, hetzner }, readyNodesOf) {
     seen,
     resync,
     converge: () =>
-      eventually(
+      eventuallyPasses(
         async () => {
           await resync();
           const pending = pendingPlans();

@@ -1,6 +1,6 @@
 import { expect } from 'vitest';
 import { driverFor } from '../../sandbox/driver.ts';
-import { eventually } from '../../sandbox/eventually.ts';
+import { eventually, eventuallyPasses } from '../../sandbox/eventually.ts';
 import type { Sandbox } from '../../sandbox/sandbox.ts';
 
 const ADOPTIONS = '/api/v1/namespaces/kube-system/configmaps/hcloud-warden-adoptions';
@@ -41,7 +41,7 @@ export function outcomeDriverFor(sandbox: Sandbox) {
 
     /** Waits for every LoadBalancer Service to go. Only `found`, someone else's balancers, may then be left. */
     async expectNothingLeft(found: unknown[] = []) {
-      await eventually(async () => {
+      await eventuallyPasses(async () => {
         const { body } = await k.accepted('GET', '/api/v1/services');
         expect(body.items.filter(({ spec }) => spec.type === 'LoadBalancer')).toEqual([]);
       });

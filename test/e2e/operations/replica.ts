@@ -1,6 +1,6 @@
 import { expect } from 'vitest';
 import type { Cluster } from '../../sandbox/cluster.ts';
-import { eventually } from '../../sandbox/eventually.ts';
+import { eventually, eventuallyPasses } from '../../sandbox/eventually.ts';
 import { loadBalancerService } from '../../sandbox/objects.ts';
 import type { Warden } from '../../sandbox/sandbox.ts';
 
@@ -37,7 +37,7 @@ export async function caBundles(cluster: Cluster) {
 /** Waits until the API server reaches the webhooks, and they deny a Service with the `id` annotation. */
 export function expectDenials(cluster: Cluster) {
   const wrong = loadBalancerService('wrong', { id: '4711', location: 'fsn1' });
-  return eventually(async () => {
+  return eventuallyPasses(async () => {
     const { body } = await cluster.api('POST', '/api/v1/namespaces/default/services?dryRun=All', wrong);
     expect(body.message).toMatch(/denied the request.*load-balancer\.hetzner\.cloud\/id.*read-only/s);
   });

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { stringify } from 'yaml';
 import { shellWord } from '../../../src/core/text.ts';
 import { driverFor } from '../driver.ts';
-import { eventually } from '../eventually.ts';
+import { eventually, eventuallyPasses } from '../eventually.ts';
 import { type RunResult, run } from '../processes.ts';
 import { PRODUCT } from '../product.ts';
 import type { Sandbox } from '../sandbox.ts';
@@ -105,7 +105,7 @@ export function stageFor(sandbox: Sandbox) {
       const describe = ({ ports, targets }) =>
         `  listeners: ${ports.join(', ') || 'none'}\n  targets:   ${targets.join(', ')}`;
       const state = () => describe({ ports: driver.portsOf(name), targets: driver.targetsOf(name) });
-      await eventually(() =>
+      await eventuallyPasses(() =>
         ensure(state() === describe(expected), `${name} has\n${describe(expected)}\nbut\n${state()}`),
       );
       print(`\nAt Hetzner, the balancer ${name}:\n${state()}`, '  ');
