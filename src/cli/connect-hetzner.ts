@@ -6,6 +6,7 @@ import { CloudClient } from '../hetzner/client.ts';
 import { RobotClient } from '../hetzner/robot.ts';
 import { type TokenSource, tokenFromFile, tokenFromValue } from '../hetzner/token.ts';
 import type { ResponseEvent } from '../hetzner/transport.ts';
+import { TIMINGS, type Timings } from '../runtime/timings.ts';
 import { UsageError } from '../runtime/usage-error.ts';
 import { CloudCache } from '../state/cloud-cache.ts';
 import type { HetznerSettings, SecretSource } from './config/hetzner.ts';
@@ -15,6 +16,11 @@ export interface Hetzner {
   readonly cloudCache: CloudCache;
   /** With a token file, `current()` is undefined until the file appears. */
   readonly token: TokenSource;
+}
+
+interface HetznerOptions {
+  readonly onResponse?: (event: ResponseEvent) => void;
+  readonly timings?: Pick<Timings, 'hetzner' | 'cloudCache'>;
 }
 
 function openToken(source: SecretSource, log: Logger): TokenSource {
@@ -37,11 +43,11 @@ function reveal(source: SecretSource): string {
 export function connectHetzner(
   settings: HetznerSettings,
   log: Logger,
-  onResponse?: (event: ResponseEvent) => void,
+  { onResponse, timings = TIMINGS }: HetznerOptions = {},
 ): Hetzner | undefined {
   if (settings.token === undefined) return undefined;
   const token = openToken(settings.token, log);
-  const common = { version: manifest.version, log, onResponse };
+  const common = { version: manifest.version, log, onResponse, timings: timings.hetzner };
   const cloud = new CloudClient({ ...common, endpoint: settings.endpoint, token: () => token.current() });
   const robot =
     settings.robot?.credentials &&
@@ -51,5 +57,9 @@ export function connectHetzner(
       user: reveal(settings.robot.credentials.user),
       password: reveal(settings.robot.credentials.password),
     });
-  return { cloud, token, cloudCache: new CloudCache({ cloud, robot, network: settings.network, log }) };
+  return {
+    cloud,
+    token,
+    cloudCache: new CloudCache({ cloud, robot, network: settings.network, log, timings: timings.cloudCache }),
+  };
 }

@@ -1,7 +1,7 @@
 import { errorMessage, shorten } from '../core/text.ts';
+import { onAbort } from '../runtime/abort.ts';
 import { HetznerError, hasCode, invalidResponse } from './errors.ts';
 import type { CloudApi } from './requests.ts';
-import { onAbort } from './waiting.ts';
 
 interface Action {
   readonly id: number;

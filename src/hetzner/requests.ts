@@ -1,29 +1,16 @@
 import type { Logger } from 'pino';
+import { sleepUntil } from '../runtime/abort.ts';
+import { jitter, nextDelay } from '../runtime/backoff.ts';
+import { type HetznerTimings, TIMINGS } from '../runtime/timings.ts';
 import { errorFromReply, HetznerError, hasCode } from './errors.ts';
 import { Budget } from './rate-limit.ts';
 import { isSendableToken } from './token.ts';
-import { HetznerTransport, REQUEST_DEADLINE_MS, type TransportOptions } from './transport.ts';
-import { sleepUntil } from './waiting.ts';
-
-export interface CloudTimings {
-  /** The deadline of one attempt. */
-  readonly requestMs: number;
-  /** The first wait before a retry. Each further one doubles. */
-  readonly retryMs: number;
-  /** The first pause after a 429. */
-  readonly rateLimitPauseMs: number;
-  /** When an action is polled, counted from its start. */
-  readonly pollAtMs: readonly number[];
-  /** How often it is polled after that. */
-  readonly pollEveryMs: number;
-  /** How long an action is waited for. */
-  readonly actionMs: number;
-}
+import { HetznerTransport, type TransportOptions } from './transport.ts';
 
 export interface CloudOptions extends TransportOptions {
   readonly token: () => string | undefined;
   readonly log: Logger;
-  readonly timings?: Partial<CloudTimings>;
+  readonly timings?: Partial<HetznerTimings>;
 }
 
 export interface WriteGuard {
@@ -43,29 +30,20 @@ interface Call {
   readonly assertMayWrite?: () => void;
 }
 
-const TIMINGS: CloudTimings = {
-  requestMs: REQUEST_DEADLINE_MS,
-  retryMs: 250,
-  rateLimitPauseMs: 1000,
-  pollAtMs: [300, 1100, 2500, 5000],
-  pollEveryMs: 5000,
-  actionMs: 120_000,
-};
 const READ_ATTEMPTS = 3;
 const WRITE_ATTEMPTS = 6;
-const LONGEST_PAUSE_FACTOR = 4;
 
 /** Authenticated requests to the Cloud API, and the rules for repeating them. */
 export class CloudApi {
   readonly budget = new Budget();
-  readonly timings: CloudTimings;
+  readonly timings: HetznerTimings;
   readonly #options: CloudOptions;
   readonly #transport: HetznerTransport;
   #pausedUntil = 0;
-  #pauseFactor = 1;
+  #pauseMs: number | undefined;
 
   constructor(options: CloudOptions) {
-    this.timings = { ...TIMINGS, ...options.timings };
+    this.timings = { ...TIMINGS.hetzner, ...options.timings };
     this.#options = options;
     this.#transport = new HetznerTransport('cloud', options, this.timings.requestMs);
   }
@@ -98,14 +76,15 @@ export class CloudApi {
   }
 
   async #repeat(call: Call, attempts: number, mayRepeat: (error: HetznerError) => boolean): Promise<Body> {
+    let delayMs: number | undefined;
     for (let attempt = 1; ; attempt++) {
       try {
         return await this.#attempt(call);
       } catch (error) {
         if (!(error instanceof HetznerError) || attempt === attempts || !mayRepeat(error)) throw error;
         this.#options.log.debug({ attempt, correlationId: error.correlationId }, `${error.message}; retrying`);
-        const wait = this.timings.retryMs * 2 ** (attempt - 1) * (0.5 + Math.random() / 2);
-        await sleepUntil(performance.now() + wait, call.signal);
+        delayMs = nextDelay(delayMs, this.timings.retry);
+        await sleepUntil(performance.now() + jitter(delayMs), call.signal);
       }
     }
   }
@@ -124,7 +103,7 @@ export class CloudApi {
     this.budget.observe(reply.headers);
     if (status === 429) this.#pause();
     if (status < 200 || status >= 300) throw errorFromReply(what, reply);
-    this.#pauseFactor = 1;
+    this.#pauseMs = undefined;
     if (status === 204) return {};
     if (typeof json === 'object' && json !== null) return json as Body;
     const message = `${what}: HTTP ${status}, but the reply is not a JSON object`;
@@ -135,7 +114,7 @@ export class CloudApi {
   #pause(): void {
     const now = performance.now();
     if (now < this.#pausedUntil) return;
-    this.#pausedUntil = now + this.timings.rateLimitPauseMs * this.#pauseFactor;
-    this.#pauseFactor = Math.min(this.#pauseFactor * 2, LONGEST_PAUSE_FACTOR);
+    this.#pauseMs = nextDelay(this.#pauseMs, this.timings.rateLimitPause);
+    this.#pausedUntil = now + this.#pauseMs;
   }
 }

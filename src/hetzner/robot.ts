@@ -1,20 +1,22 @@
 import type { Logger } from 'pino';
 import type { RobotServer } from '../core/api/hetzner.ts';
+import { raceAbort } from '../runtime/abort.ts';
+import { type HetznerTimings, TIMINGS } from '../runtime/timings.ts';
+import { TokenBucket } from '../runtime/token-bucket.ts';
 import { decode, decodeRobotServer } from './decode.ts';
 import { errorFromReply, HetznerError, invalidResponse } from './errors.ts';
-import { type HetznerReply, HetznerTransport, REQUEST_DEADLINE_MS, type TransportOptions } from './transport.ts';
-import { abandonable } from './waiting.ts';
+import { type HetznerReply, HetznerTransport, type TransportOptions } from './transport.ts';
 
 export interface RobotOptions extends TransportOptions {
   readonly user: string;
   readonly password: string;
   readonly log: Logger;
+  readonly timings?: Pick<HetznerTimings, 'requestMs'>;
 }
 
 const PATH = '/server';
 // At most 70 requests in any hour, so that two replicas and HCCM together stay under Robot's 200.
-const BURST = 10;
-const REFILL_MS = 60_000;
+const REQUEST_LIMIT = { burst: 10, refillMs: 60_000 };
 const LONGEST_PAUSE_S = 3600;
 
 /** The Robot webservice, for dedicated servers. It never retries, and refuses callers rather than pass its budget. */
@@ -23,13 +25,12 @@ export class RobotClient {
   readonly #authorization: string;
   readonly #log: Logger;
   readonly #what: string;
+  readonly #tokenBucket = new TokenBucket(REQUEST_LIMIT);
   #barred: { readonly error: HetznerError; readonly until: number } | undefined;
-  /** When the budget will be whole again. */
-  #refilledAt = 0;
   #queue: Promise<unknown> = Promise.resolve();
 
   constructor(options: RobotOptions) {
-    this.#transport = new HetznerTransport('robot', options, REQUEST_DEADLINE_MS);
+    this.#transport = new HetznerTransport('robot', options, (options.timings ?? TIMINGS.hetzner).requestMs);
     this.#authorization = `Basic ${Buffer.from(`${options.user}:${options.password}`).toString('base64')}`;
     this.#log = options.log;
     this.#what = this.#transport.describe('GET', PATH);
@@ -39,7 +40,7 @@ export class RobotClient {
     // One at a time, so that a wrong password is tried once however many callers there are.
     const read = this.#queue.then(() => this.#read(signal));
     this.#queue = read.catch(() => undefined);
-    return abandonable(read, signal);
+    return raceAbort(read, signal);
   }
 
   async #read(signal: AbortSignal | undefined): Promise<RobotServer[]> {
@@ -60,12 +61,10 @@ export class RobotClient {
   #spend(): void {
     const now = performance.now();
     if (this.#barred && now < this.#barred.until) throw this.#barred.error;
-    const refilledAt = Math.max(this.#refilledAt, now) + REFILL_MS;
-    if (refilledAt - now > BURST * REFILL_MS) {
+    if (!this.#tokenBucket.take(now)) {
       const message = `${this.#what}: put off for up to a minute, to stay within Robot's 200 requests an hour`;
       throw new HetznerError(message, { code: 'budget_reserved', kind: 'transient' });
     }
-    this.#refilledAt = refilledAt;
   }
 
   #refusal(reply: HetznerReply): HetznerError {

@@ -2,8 +2,8 @@ import http from 'node:http';
 import https from 'node:https';
 import { PRODUCT } from '../core/api/names.ts';
 import { errorMessage } from '../core/text.ts';
+import { onAbort } from '../runtime/abort.ts';
 import { HetznerError, invalidResponse } from './errors.ts';
-import { onAbort } from './waiting.ts';
 
 export interface ResponseEvent {
   readonly api: 'cloud' | 'robot';
@@ -34,7 +34,6 @@ export interface HetznerReply {
   readonly json: unknown;
 }
 
-export const REQUEST_DEADLINE_MS = 15_000;
 const MAX_REPLY_MIB = 16;
 /** After Node's own 250 ms it would give up on IPv4 for IPv6, which most pods lack. */
 const CONNECT_ATTEMPT_MS = 2500;

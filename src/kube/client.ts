@@ -1,5 +1,6 @@
 import { STATUS_CODES } from 'node:http';
 import { PRODUCT } from '../core/api/names.ts';
+import { TIMINGS } from '../runtime/timings.ts';
 import { hasStatus, KubeError } from './error.ts';
 import { describeCall, type KubeReply, type KubeRequest, type KubeTransport } from './transport.ts';
 
@@ -39,7 +40,6 @@ interface Status {
 
 type Query = Readonly<Record<string, string | number | undefined>>;
 
-const TIMEOUT_MS = 30_000;
 // About 1 MB of Nodes: the largest thing that a list holds untrimmed.
 const PAGE_SIZE = 100;
 const LIST_ATTEMPTS = 3;
@@ -184,7 +184,7 @@ export class KubeClient {
   async #json<T>(call: Omit<KubeRequest, 'timeoutMs'>): Promise<T> {
     const reply = await this.#transport.send({
       ...call,
-      timeoutMs: this.#options.timeoutMs ?? TIMEOUT_MS,
+      timeoutMs: this.#options.timeoutMs ?? TIMINGS.kube.requestMs,
       beforeSend: call.method === 'GET' ? undefined : this.#options.assertMayWrite,
     });
     assertSuccess(call, reply);

@@ -1,17 +1,11 @@
 import type { Logger } from 'pino';
 import { errorMessage } from '../core/text.ts';
+import { onAbort, pause } from '../runtime/abort.ts';
+import { jitter, nextDelay } from '../runtime/backoff.ts';
+import { type InformerTimings, TIMINGS } from '../runtime/timings.ts';
 import type { KubeClient, WatchEvent } from './client.ts';
 import { hasStatus } from './error.ts';
-import { jitter, onAbort, pause } from './pause.ts';
 import { type Metadata, objectKey, Store, type StoreChange } from './store.ts';
-
-export interface InformerTimings {
-  minBackoffMs: number;
-  maxBackoffMs: number;
-  /** A watch that delivers nothing for this long, not even its own end, is dead. */
-  silenceMs: number;
-  relistMs: number;
-}
 
 export interface InformerOptions<Raw, Item> {
   client: KubeClient;
@@ -29,8 +23,6 @@ export interface InformerOptions<Raw, Item> {
   timings?: Partial<InformerTimings> | undefined;
 }
 
-const TIMINGS: InformerTimings = { minBackoffMs: 200, maxBackoffMs: 10_000, silenceMs: 60_000, relistMs: 30 * 60_000 };
-
 /** A cache of one resource, kept current by list and watch. */
 export class Informer<Raw, Item> {
   readonly #options: InformerOptions<Raw, Item>;
@@ -42,7 +34,7 @@ export class Informer<Raw, Item> {
 
   constructor(options: InformerOptions<Raw, Item>) {
     this.#options = options;
-    this.#timings = { ...TIMINGS, ...options.timings };
+    this.#timings = { ...TIMINGS.informer, ...options.timings };
   }
 
   /** True from the first complete list on. */
@@ -79,8 +71,8 @@ export class Informer<Raw, Item> {
 
   /** Runs until the signal aborts, and never rejects. */
   async run(signal: AbortSignal): Promise<void> {
-    const { minBackoffMs, maxBackoffMs, silenceMs, relistMs } = this.#timings;
-    let backoffMs = minBackoffMs;
+    const { retry, silenceMs, relistMs } = this.#timings;
+    let delayMs: number | undefined;
     while (!signal.aborted) {
       const started = performance.now();
       let failed = false;
@@ -96,11 +88,10 @@ export class Informer<Raw, Item> {
         this.#noteFailure(error);
       }
       const lasted = performance.now() - started >= silenceMs / 4;
-      if (lasted) backoffMs = minBackoffMs;
       if (failed || !lasted) this.#survive(() => this.#options.onRestart?.(this.#options.resource));
       else this.#noteSuccess();
-      await pause(jitter(backoffMs), signal);
-      backoffMs = Math.min(backoffMs * 2, maxBackoffMs);
+      delayMs = nextDelay(lasted ? undefined : delayMs, retry);
+      await pause(jitter(delayMs), signal);
     }
   }
 

@@ -3,16 +3,10 @@ import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { errorMessage } from '../core/text.ts';
+import { onAbort, pause } from '../runtime/abort.ts';
+import { jitter } from '../runtime/backoff.ts';
+import { type ElectionTimings, TIMINGS } from '../runtime/timings.ts';
 import { type AcquireResult, type Lease, type LeaseAddress, LeaseLock, leasePath } from './lease-lock.ts';
-import { jitter, onAbort, pause } from './pause.ts';
-
-export interface ElectionTimings {
-  /** How long the others wait after the last renewal that they saw. */
-  leaseMs: number;
-  /** How long a leader goes on without a renewal. The rest of `leaseMs` is for writes in flight. */
-  renewDeadlineMs: number;
-  retryMs: number;
-}
 
 export interface Leadership {
   /** Aborts when the term is lost or the process shuts down. */
@@ -38,9 +32,6 @@ class NotLeadingError extends Error {
   }
 }
 
-// Those of controller-runtime.
-const TIMINGS: ElectionTimings = { leaseMs: 15_000, renewDeadlineMs: 10_000, retryMs: 2000 };
-
 /** The suffix tells apart processes on one host, and a restarted container from its former self. */
 export function electionIdentity(): string {
   return `${hostname()}_${randomBytes(6).toString('hex')}`;
@@ -56,7 +47,7 @@ export async function leaseHolder(
   if (!holderIdentity) return undefined;
   if (Date.parse(renewTime ?? '') + leaseDurationSeconds * 1000 > Date.now()) return holderIdentity;
   // It looks lapsed, but our clock may be ahead of the holder's: see whether it is renewed.
-  await sleep(1.5 * (options.timings?.retryMs ?? TIMINGS.retryMs), undefined, { signal });
+  await sleep(1.5 * (options.timings?.retryMs ?? TIMINGS.election.retryMs), undefined, { signal });
   const later = await read();
   return (later?.renewTime !== renewTime && later?.holderIdentity) || undefined;
 }
@@ -75,7 +66,7 @@ class Election {
 
   constructor(options: ElectionOptions) {
     this.#options = options;
-    this.#timings = { ...TIMINGS, ...options.timings };
+    this.#timings = { ...TIMINGS.election, ...options.timings };
     this.#lock = new LeaseLock(options, options.identity, this.#timings.leaseMs);
   }
 

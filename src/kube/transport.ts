@@ -4,8 +4,9 @@ import type { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
 import { PRODUCT } from '../core/api/names.ts';
 import { errorMessage } from '../core/text.ts';
+import { onAbort, pause } from '../runtime/abort.ts';
+import { jitter } from '../runtime/backoff.ts';
 import { KubeError } from './error.ts';
-import { jitter, onAbort, pause } from './pause.ts';
 
 /** TLS settings, authentication headers and the keep-alive agent to send a request with. */
 export type Access = https.RequestOptions & { agent: http.Agent; headers: http.OutgoingHttpHeaders };

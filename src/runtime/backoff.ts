@@ -10,3 +10,8 @@ export interface Backoff {
 export function nextDelay(previousMs: number | undefined, { firstMs, longestMs, factor = 2 }: Backoff): number {
   return previousMs === undefined ? firstMs : Math.min(previousMs * factor, longestMs);
 }
+
+/** Returns a random time between half and all of the given one, so that replicas do not act at the same moment. */
+export function jitter(milliseconds: number): number {
+  return milliseconds * (0.5 + Math.random() / 2);
+}

@@ -27,9 +27,88 @@ export interface ControllerTimings {
   readonly endpoints: DebounceTimings;
 }
 
-/** The waits and deadlines of `serve`, which passes each group to the part that uses it. */
+export interface HetznerTimings {
+  /** The deadline of one attempt at a request, to the Cloud API or to Robot. */
+  readonly requestMs: number;
+  /** The waits between the attempts at one request. */
+  readonly retry: Backoff;
+  /** How long all requests are held back after a 429. */
+  readonly rateLimitPause: Backoff;
+  /** The times of the first polls of an action, counted from its start. */
+  readonly pollAtMs: readonly number[];
+  /** The time between the later polls of an action. */
+  readonly pollEveryMs: number;
+  /** How long to wait for an action to end. */
+  readonly actionMs: number;
+}
+
+export interface CloudCacheTimings {
+  /** The least time between the starts of two reads of one list. */
+  readonly spacingMs: number;
+  /** Replaces `spacingMs` for servers. Nodes that join together share a read, within the Node webhook's 3 s. */
+  readonly serverSpacingMs: number;
+  /** How long after a failed read callers get the same error, without a new request. */
+  readonly failurePause: Backoff;
+}
+
+export interface InformerTimings {
+  /** The wait before the next list or watch, which grows while watches fail or end early. */
+  readonly retry: Backoff;
+  /** A watch that delivers nothing for this long, not even its own end, counts as dead. */
+  readonly silenceMs: number;
+  /** The longest time between two full lists. */
+  readonly relistMs: number;
+}
+
+export interface ElectionTimings {
+  /** How long the other replicas wait after the last renewal that they saw. */
+  readonly leaseMs: number;
+  /** How long a leader keeps leading without a renewal. The rest of `leaseMs` is for its writes in flight. */
+  readonly renewDeadlineMs: number;
+  /** The time between attempts to take or renew the Lease. */
+  readonly retryMs: number;
+}
+
+export interface TlsTimings {
+  /** How long a new CA is published before it signs, and how long a forced rollover then keeps the old CA. */
+  readonly stepMs: number;
+  /** How long a routine rollover keeps the old CA. A replica whose watch has died needs this time to notice. */
+  readonly overlapMs: number;
+  /** How long other replicas and API servers get to react to a write. */
+  readonly settleMs: number;
+  /** The longest time between two checks of the TLS Secret and the caBundles. */
+  readonly resyncMs: number;
+  /** The wait after a check that wrote something or failed. */
+  readonly retry: Backoff;
+  /** The time between reads of --tls-cert-file and --tls-key-file. */
+  readonly filePollMs: number;
+  /** The time between checks of the certificate in --cert-dir. */
+  readonly generatedPollMs: number;
+}
+
+export interface LifecycleTimings {
+  /** The time between attempts to reach the API server, or to find a Hetzner token, at start-up. */
+  readonly startRetryMs: number;
+  /** How long a stopping replica keeps serving. The API server may still call it until its endpoint is withdrawn. */
+  readonly graceMs: number;
+  /** How long a stopping replica tries to release the Lease. After this time the Lease has nearly expired anyway. */
+  readonly releaseMs: number;
+}
+
+/**
+ * The waits and deadlines of `serve`, which passes each group to the part that uses it. The name of every duration
+ * ends in `Ms`, which is how tests find the values to scale.
+ */
 export interface Timings {
   readonly controller: ControllerTimings;
+  readonly hetzner: HetznerTimings;
+  readonly cloudCache: CloudCacheTimings;
+  /** `requestMs` is the deadline of a request to the API server, other than a watch, with all of its attempts. */
+  readonly kube: { readonly requestMs: number };
+  readonly informer: InformerTimings;
+  readonly election: ElectionTimings;
+  readonly tls: TlsTimings;
+  readonly lifecycle: LifecycleTimings;
 }
 
 const MINUTE_MS = 60_000;
@@ -46,4 +125,27 @@ export const TIMINGS: Timings = {
     healthPollsMs: [0, 500, 1500, 3000, 5000, 5000, 5000],
     endpoints: { lingerMs: 15_000, burst: 25, refillMs: MINUTE_MS },
   },
+  hetzner: {
+    requestMs: 15_000,
+    retry: { firstMs: 250, longestMs: 4000 },
+    rateLimitPause: { firstMs: 1000, longestMs: 4000 },
+    pollAtMs: [300, 1100, 2500, 5000],
+    pollEveryMs: 5000,
+    actionMs: 2 * MINUTE_MS,
+  },
+  cloudCache: { spacingMs: 50, serverSpacingMs: 1000, failurePause: { firstMs: 250, longestMs: 10_000 } },
+  kube: { requestMs: 30_000 },
+  informer: { retry: { firstMs: 200, longestMs: 10_000 }, silenceMs: MINUTE_MS, relistMs: 30 * MINUTE_MS },
+  // These are the defaults of controller-runtime.
+  election: { leaseMs: 15_000, renewDeadlineMs: 10_000, retryMs: 2000 },
+  tls: {
+    stepMs: 10_000,
+    overlapMs: 10 * MINUTE_MS,
+    settleMs: 3000,
+    resyncMs: MINUTE_MS,
+    retry: { firstMs: 40, longestMs: 5000 },
+    filePollMs: 2000,
+    generatedPollMs: HOUR_MS,
+  },
+  lifecycle: { startRetryMs: 1000, graceMs: 2000, releaseMs: 10_000 },
 };

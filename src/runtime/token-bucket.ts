@@ -1,26 +1,43 @@
 export interface TokenBucketOptions {
+  /** How many tokens the bucket holds. It starts full. */
   readonly burst: number;
-  /** The time in which one use is regained. */
+  /** The time in which one token comes back. */
   readonly refillMs: number;
 }
 
-/** A token bucket. It bounds the Hetzner requests that callers of the webhook port can make us spend. */
+/** A rate limiter. It reads no clock: each call passes the current time in milliseconds, from one monotonic clock. */
 export class TokenBucket {
   readonly #options: TokenBucketOptions;
-  #left: number;
-  #countedAt = performance.now();
+  #tokens: number;
+  #refilledAt: number | undefined;
 
   constructor(options: TokenBucketOptions) {
     this.#options = options;
-    this.#left = options.burst;
+    this.#tokens = options.burst;
   }
 
-  take(): boolean {
-    const now = performance.now();
-    this.#left = Math.min(this.#options.burst, this.#left + (now - this.#countedAt) / this.#options.refillMs);
-    this.#countedAt = now;
-    if (this.#left < 1) return false;
-    this.#left -= 1;
+  /** Takes a token if there is one, and returns whether there was. */
+  take(now: number = performance.now()): boolean {
+    this.#refill(now);
+    if (this.#tokens < 1) return false;
+    this.#tokens -= 1;
     return true;
+  }
+
+  /** Counts a use that cannot wait. If there is less than one token, the bucket is left empty and owes nothing. */
+  forceTake(now: number): void {
+    if (!this.take(now)) this.#tokens = 0;
+  }
+
+  /** Returns the earliest time at which `take` succeeds, which is `now` if there is a token. */
+  nextTokenAt(now: number): number {
+    this.#refill(now);
+    return this.#tokens >= 1 ? now : now + (1 - this.#tokens) * this.#options.refillMs;
+  }
+
+  #refill(now: number): void {
+    const { burst, refillMs } = this.#options;
+    this.#tokens = Math.min(burst, this.#tokens + (now - (this.#refilledAt ?? now)) / refillMs);
+    this.#refilledAt = now;
   }
 }

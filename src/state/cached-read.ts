@@ -2,7 +2,9 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { errorMessage } from '../core/text.ts';
 import { HetznerError } from '../hetzner/errors.ts';
-import { abandonable, sleepUntil } from '../hetzner/waiting.ts';
+import { raceAbort, sleepUntil } from '../runtime/abort.ts';
+import { type Backoff, nextDelay } from '../runtime/backoff.ts';
+import { TIMINGS } from '../runtime/timings.ts';
 
 export interface CachedReadOptions<T> {
   /** What is read, for the log. */
@@ -10,15 +12,14 @@ export interface CachedReadOptions<T> {
   readonly read: (signal: AbortSignal | undefined) => Promise<T>;
   /** The least time between the starts of two reads. */
   readonly spacingMs: number;
+  /** How long after a failed read callers get the same error, without a new read. */
+  readonly failurePause?: Backoff;
   /** Given a changed value, returns it with the parts of the old one that are still equal. */
   readonly reuse?: (old: T, fresh: T) => T;
   readonly log: Logger;
   /** Ends the reads themselves, at shutdown. */
   readonly signal?: AbortSignal;
 }
-
-const FIRST_PAUSE_MS = 250;
-const LONGEST_PAUSE_MS = 10_000;
 
 /**
  * One value from Hetzner, read on demand and one read at a time. Times are those of `performance.now()`, and a value
@@ -50,9 +51,9 @@ export class CachedRead<T> {
   async readAfter(time: number, signal?: AbortSignal): Promise<T> {
     if (this.#current && this.#current.startedAt >= time) return this.#current.value;
     signal?.throwIfAborted();
-    if (this.#running && this.#lastStartedAt >= time) return abandonable(this.#running, signal);
+    if (this.#running && this.#lastStartedAt >= time) return raceAbort(this.#running, signal);
     this.#next ??= this.#takeTurn();
-    return abandonable(this.#next, signal);
+    return raceAbort(this.#next, signal);
   }
 
   readWithin(maxAgeMs: number, signal?: AbortSignal): Promise<T> {
@@ -100,7 +101,7 @@ export class CachedRead<T> {
       const facts = error instanceof HetznerError ? { code: error.code, correlationId: error.correlationId } : {};
       this.#options.log.warn(facts, `${this.#options.subject} could not be read. ${errorMessage(error)}`);
     }
-    const pauseMs = before ? Math.min(before.pauseMs * 2, LONGEST_PAUSE_MS) : FIRST_PAUSE_MS;
+    const pauseMs = nextDelay(before?.pauseMs, this.#options.failurePause ?? TIMINGS.cloudCache.failurePause);
     this.#failure = { error, pauseMs, until: performance.now() + pauseMs };
   }
 }

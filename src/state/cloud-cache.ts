@@ -4,6 +4,7 @@ import { indexServers, type ServerIndex, type ServerLists } from '../core/nodes/
 import type { CloudState } from '../core/snapshot/snapshot.ts';
 import type { CloudClient } from '../hetzner/client.ts';
 import type { RobotClient } from '../hetzner/robot.ts';
+import { type CloudCacheTimings, TIMINGS } from '../runtime/timings.ts';
 import { CachedRead, type CachedReadOptions, reuseItems } from './cached-read.ts';
 
 export interface CloudCacheOptions {
@@ -12,6 +13,7 @@ export interface CloudCacheOptions {
   /** A name or an ID. */
   readonly network?: string;
   readonly log: Logger;
+  readonly timings?: CloudCacheTimings;
   /** Ends the reads in flight, at shutdown. */
   readonly signal?: AbortSignal;
 }
@@ -19,9 +21,6 @@ export interface CloudCacheOptions {
 export const ROBOT_MAX_AGE_MS = 5 * 60_000;
 const NETWORK_MAX_AGE_MS = 30 * 60_000;
 const MISSING_NETWORK_MAX_AGE_MS = 60_000;
-// Long enough for Nodes that join together to share a read, and short enough for the Node webhook's 3 s.
-const SERVER_SPACING_MS = 1000;
-const SPACING_MS = 50;
 
 /** What exists at Hetzner, shared by admission and the reconciler. It reads only when asked. */
 export class CloudCache {
@@ -36,19 +35,20 @@ export class CloudCache {
   #cachedIndex: ServerIndex | undefined;
   #partialIndex: ServerIndex | undefined;
 
-  constructor({ cloud, robot, network, log, signal }: CloudCacheOptions) {
+  constructor({ cloud, robot, network, log, signal, timings = TIMINGS.cloudCache }: CloudCacheOptions) {
+    const { spacingMs, failurePause } = timings;
     const cached = <T>(
       subject: string,
       read: CachedReadOptions<T>['read'],
       options?: Partial<CachedReadOptions<T>>,
-    ): CachedRead<T> => new CachedRead({ subject, read, spacingMs: SPACING_MS, log, signal, ...options });
+    ): CachedRead<T> => new CachedRead({ subject, read, spacingMs, failurePause, log, signal, ...options });
 
     this.balancers = cached<readonly Balancer[]>('The balancer list', (stop) => cloud.listBalancers(stop), {
       reuse: reuseItems((balancer) => balancer.id),
     });
     this.servers = cached<readonly CloudServer[]>('The server list', (stop) => cloud.listServers(stop), {
       reuse: reuseItems((server) => server.id),
-      spacingMs: SERVER_SPACING_MS,
+      spacingMs: timings.serverSpacingMs,
     });
     this.certificates = cached<readonly Certificate[]>('The certificate list', (stop) => cloud.listCertificates(stop), {
       reuse: reuseItems((certificate) => certificate.id),
@@ -59,7 +59,7 @@ export class CloudCache {
       robot &&
       cached<readonly RobotServer[]>("Robot's server list", (stop) => robot.listServers(stop), {
         reuse: reuseItems((server) => server.server_number),
-        spacingMs: SERVER_SPACING_MS,
+        spacingMs: timings.serverSpacingMs,
       });
   }
 

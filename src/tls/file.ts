@@ -8,13 +8,13 @@ import type { CertificateSource, SourceOptions } from './source.ts';
 export interface FileCertificateOptions extends SourceOptions {
   certFile: string;
   keyFile: string;
-  pollMs?: number;
+  pollMs: number;
 }
 
-// Polled, because the kubelet updates a mounted Secret by swapping a symlink, which file watches miss.
-const POLL_MS = 2000;
-
-/** Serves a pair that someone else, such as cert-manager, keeps in two files. */
+/**
+ * Serves a pair that another tool, such as cert-manager, keeps in two files. The files are polled, because the kubelet
+ * updates a mounted Secret by swapping a symlink, which file watches miss.
+ */
 export function fileCertificate(options: FileCertificateOptions): Promise<CertificateSource> {
   let known: Pair | undefined;
   const load = async (): Promise<Pair> => {
@@ -23,7 +23,7 @@ export function fileCertificate(options: FileCertificateOptions): Promise<Certif
     if (known?.cert !== cert || known.key !== key) known = verified({ cert, key }, options);
     return known;
   };
-  return pollingSource(load, options.pollMs ?? POLL_MS, options);
+  return pollingSource(load, options.pollMs, options);
 }
 
 async function read(kind: string, file: string): Promise<string> {

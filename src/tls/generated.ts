@@ -1,7 +1,7 @@
-import { randomUUID } from 'node:crypto';
-import { mkdir, readFile, rename, writeFile } from 'node:fs/promises';
+import { mkdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { errorMessage, printable } from '../core/text.ts';
+import { writeAtomically } from '../runtime/atomic-write.ts';
 import { covers, isDue, isIssuedBy, matchingPair, type Pair, parseCertificate } from './inspect.ts';
 import { AUTHORITY_NAME, issueAuthority, issueLeaf, LIFETIMES, type Lifetimes } from './issue.ts';
 import { pollingSource } from './polling.ts';
@@ -11,17 +11,16 @@ export interface GeneratedCertificateOptions extends SourceOptions {
   directory: string;
   /** Names and addresses to cover besides the loopback ones. */
   hosts: readonly string[];
-  timings?: Partial<Lifetimes & { pollMs: number }>;
+  pollMs: number;
+  lifetimes?: Lifetimes;
 }
 
 const LOOPBACK = ['localhost', '127.0.0.1', '::1'];
 const ALL_INTERFACES = ['', '0.0.0.0', '::'];
-const POLL_MS = 3_600_000;
 
 /** Keeps a CA and a serving pair in a directory. The CA's key stays there too, so a renewal breaks no client's trust. */
 export function generatedCertificate(options: GeneratedCertificateOptions): Promise<CertificateSource> {
-  const { directory, log } = options;
-  const { pollMs, ...lifetimes } = { ...LIFETIMES, pollMs: POLL_MS, ...options.timings };
+  const { directory, log, pollMs, lifetimes = LIFETIMES } = options;
   const hosts = [...new Set([...LOOPBACK, ...options.hosts])].filter((host) => !ALL_INTERFACES.includes(host));
 
   async function load(): Promise<Pair> {
@@ -60,19 +59,16 @@ async function readIfPresent(file: string): Promise<string | undefined> {
 }
 
 async function writePair(directory: string, name: string, pair: Pair): Promise<Pair> {
-  await writeWhole(directory, `${name}.key`, pair.key, 0o600);
-  await writeWhole(directory, `${name}.crt`, pair.cert, 0o644);
+  await write(directory, `${name}.key`, pair.key, 0o600);
+  await write(directory, `${name}.crt`, pair.cert, 0o644);
   return pair;
 }
 
-/** By rename, so that a reader never sees half a file and an old file's wider mode is not inherited. */
-async function writeWhole(directory: string, name: string, text: string, mode: number): Promise<void> {
+async function write(directory: string, name: string, text: string, mode: number): Promise<void> {
   const file = join(directory, name);
-  const draft = `${file}.${randomUUID()}`;
   try {
     await mkdir(directory, { recursive: true });
-    await writeFile(draft, text, { mode });
-    await rename(draft, file);
+    await writeAtomically(file, text, mode);
   } catch (error) {
     throw new Error(printable(`Cannot write ${file}: ${errorMessage(error)}`));
   }

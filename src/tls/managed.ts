@@ -3,7 +3,9 @@ import { errorMessage } from '../core/text.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { hasStatus } from '../kube/error.ts';
 import { Informer } from '../kube/informer.ts';
-import { jitter, onAbort, pause } from '../kube/pause.ts';
+import { onAbort, pause } from '../runtime/abort.ts';
+import { jitter, nextDelay } from '../runtime/backoff.ts';
+import type { Timings } from '../runtime/timings.ts';
 import {
   bundlesOf,
   CONFIGURATION_RESOURCES,
@@ -19,29 +21,16 @@ import { isUsable, type Keyring, nextChange, type Situation, type StoredKeyring,
 import { hasNewerFormat, readKeyring, type Secret, secretsPath, writeKeyring } from './secret.ts';
 import type { CertificateSource, ServingPair, SourceOptions } from './source.ts';
 
-export interface ManagedTimings extends Lifetimes {
-  /** How long a new CA is published before it signs, and how long a forced rollover keeps the old one. */
-  stepMs: number;
-  /** How long the old CA is kept otherwise: time for a replica whose watch has died to notice. */
-  overlapMs: number;
-  /** How long other replicas and API servers get to react to a write. */
-  settleMs: number;
-  resyncMs: number;
-}
-
 export interface ManagedCertificateOptions extends SourceOptions {
   client: KubeClient;
   namespace: string;
   onWatchRestart?: ((resource: string) => void) | undefined;
-  timings?: Partial<ManagedTimings> | undefined;
+  timings: Pick<Timings, 'tls' | 'informer'>;
+  lifetimes?: Lifetimes;
 }
 
 /** `busy`: look again now. `waiting`: a wait is running out. */
 type Outcome = 'busy' | 'waiting' | 'converged';
-
-const TIMINGS: ManagedTimings = { ...LIFETIMES, stepMs: 10_000, overlapMs: 600_000, settleMs: 3000, resyncMs: 60_000 };
-const MIN_BACKOFF_MS = 20;
-const MAX_BACKOFF_MS = 5000;
 
 /** Issues, publishes and rotates the serving certificate. Every replica runs it; resource versions settle their races. */
 export function managedCertificate(options: ManagedCertificateOptions): CertificateSource {
@@ -50,7 +39,7 @@ export function managedCertificate(options: ManagedCertificateOptions): Certific
 
 class ManagedCertificate implements CertificateSource {
   readonly #options: ManagedCertificateOptions;
-  readonly #timings: ManagedTimings;
+  readonly #timings: Timings['tls'];
   #served: ServingPair | undefined;
   #servedIsAccepted = false;
   #remembered: Keyring | undefined;
@@ -60,7 +49,7 @@ class ManagedCertificate implements CertificateSource {
 
   constructor(options: ManagedCertificateOptions) {
     this.#options = options;
-    this.#timings = { ...TIMINGS, ...options.timings };
+    this.#timings = options.timings.tls;
   }
 
   current(): ServingPair | undefined {
@@ -75,7 +64,7 @@ class ManagedCertificate implements CertificateSource {
     let changed = new AbortController();
     const watching = this.#watch(() => changed.abort(), signal);
     const unsubscribe = onAbort(signal, () => changed.abort());
-    let backoffMs = MIN_BACKOFF_MS;
+    let delayMs: number | undefined;
     while (!signal.aborted) {
       changed = new AbortController();
       const outcome = await this.#pass(signal).catch((error: unknown): Outcome => {
@@ -86,9 +75,9 @@ class ManagedCertificate implements CertificateSource {
         return 'busy';
       });
       // The backoff also bounds a fight with anything else that writes the caBundle.
-      backoffMs = outcome === 'busy' ? Math.min(backoffMs * 2, MAX_BACKOFF_MS) : MIN_BACKOFF_MS;
-      const { settleMs, resyncMs } = this.#timings;
-      if (outcome === 'busy') await pause(jitter(backoffMs), signal);
+      const { retry, settleMs, resyncMs } = this.#timings;
+      delayMs = outcome === 'busy' ? nextDelay(delayMs, retry) : undefined;
+      if (delayMs !== undefined) await pause(jitter(delayMs), signal);
       else await pause(jitter(outcome === 'waiting' ? settleMs / 3 : resyncMs), changed.signal);
     }
     unsubscribe();
@@ -98,10 +87,13 @@ class ManagedCertificate implements CertificateSource {
   /** The watches only say when to look: a pass that acted on a stale cache would undo another replica's step. */
   async #watch(onChange: () => void, signal: AbortSignal): Promise<void> {
     const { client, namespace, log, onWatchRestart: onRestart } = this.#options;
+    const timings = this.#options.timings.informer;
     const transform = (raw: Secret): string | undefined => raw.metadata.resourceVersion;
     const watch = (resource: string, path: string, name: string): Promise<void> => {
       const fieldSelector = `metadata.name=${name}`;
-      return new Informer({ client, path, resource, fieldSelector, transform, onChange, onRestart, log }).run(signal);
+      return new Informer({ client, path, resource, fieldSelector, transform, onChange, onRestart, log, timings }).run(
+        signal,
+      );
     };
     await Promise.all([
       watch('secrets', secretsPath(namespace), TLS_SECRET),
@@ -150,7 +142,7 @@ class ManagedCertificate implements CertificateSource {
     this.#since = new Map(facts.map((fact) => [fact, this.#since.get(fact) ?? performance.now()]));
     return {
       now,
-      lifetimes: this.#timings,
+      lifetimes: this.#options.lifetimes ?? LIFETIMES,
       hosts: hostsOf(configurations),
       published: bundles.flat(),
       remembered: this.#remembered,

@@ -127,7 +127,7 @@ describe('informer', () => {
       onChange: onChange ?? ((before, after) => changes.push(`${(before ?? after).name} ${after?.colour ?? 'gone'}`)),
       onRestart: (resource) => restarts.push(resource),
       log,
-      timings: { minBackoffMs: 10, maxBackoffMs: 200, ...timings },
+      timings: { retry: { firstMs: 10, longestMs: 200 }, ...timings },
     });
     inBackground((signal) => informer.run(signal));
     await informer.whenSynced();

@@ -6,7 +6,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import type { KubeClient } from '../../src/kube/client.ts';
 import { connect } from '../../src/kube/connect.ts';
+import { TIMINGS } from '../../src/runtime/timings.ts';
 import { isIssuedBy, splitBundle } from '../../src/tls/inspect.ts';
+import { LIFETIMES } from '../../src/tls/issue.ts';
 import { managedCertificate } from '../../src/tls/managed.ts';
 import { type Cluster, startCluster } from '../sandbox/cluster.ts';
 import { eventually } from '../sandbox/eventually.ts';
@@ -16,7 +18,7 @@ import { recordingLog } from '../unit/kube/recording-log.ts';
 const SECRET = '/api/v1/namespaces/kube-system/secrets/hcloud-warden-tls';
 const KINDS = ['MutatingWebhookConfiguration', 'ValidatingWebhookConfiguration'];
 const pathOf = (kind) => `/apis/admissionregistration.k8s.io/v1/${kind.toLowerCase()}s/hcloud-warden`;
-const TIMINGS = { stepMs: 2000, settleMs: 600, resyncMs: 300 };
+const QUICK = { ...TIMINGS.tls, stepMs: 2000, settleMs: 600, resyncMs: 300 };
 
 let cluster: Cluster;
 let admin: KubeClient;
@@ -56,13 +58,13 @@ afterAll(async () => {
   await cluster?.stop();
 });
 
-async function startReplica(timings = {}) {
+async function startReplica({ lifetimes, ...overrides } = {}) {
   const { client } = await connect({ kubeconfig, env: {} });
   const { log, lines, messages } = recordingLog();
   const served = [];
   const onChange = (pair) => served.push(pair.cert);
-  const options = { client, namespace: 'kube-system', onChange, log, timings: { ...TIMINGS, ...timings } };
-  const source = managedCertificate(options);
+  const timings = { ...TIMINGS, tls: { ...QUICK, ...overrides } };
+  const source = managedCertificate({ client, namespace: 'kube-system', onChange, log, timings, lifetimes });
   const abort = new AbortController();
   const done = source.run(abort.signal).then(() => client.close());
   const replica = { source, served, lines, messages, abort, done };
@@ -120,9 +122,9 @@ async function callWebhook() {
   return status === 201 ? warnings.join() : body.message;
 }
 
-async function install(count = 2, timings = {}) {
+async function install(count = 2, options = {}) {
   await configure();
-  await Promise.all(Array.from({ length: count }, () => startReplica(timings)));
+  await Promise.all(Array.from({ length: count }, () => startReplica(options)));
   const state = await converged();
   await eventually(async () => expect(await callWebhook()).toBe('seen'));
   return state;
@@ -146,7 +148,7 @@ async function withoutFailedRequest(change) {
 test('racing replicas wait for the configurations, agree on one certificate, and then write nothing', async () => {
   await Promise.all([startReplica(), startReplica(), startReplica()]);
   await eventually(() => replicas.every(({ lines }) => lines.length > 0));
-  await sleep(3 * TIMINGS.resyncMs);
+  await sleep(3 * QUICK.resyncMs);
   for (const { messages, source } of replicas) {
     expect(messages()).toEqual([expect.stringMatching(/^Waiting for the MutatingWebhookConfiguration/)]);
     expect(source.ready()).toBe(false);
@@ -158,7 +160,7 @@ test('racing replicas wait for the configurations, agree on one certificate, and
   await stopReplicas();
   const writes = cluster.writesBy(SERVICE_ACCOUNT).length;
   expect((await install(1)).leaf).toBe(leaf);
-  await sleep(3 * TIMINGS.resyncMs);
+  await sleep(3 * QUICK.resyncMs);
   expect(cluster.writesBy(SERVICE_ACCOUNT)).toHaveLength(writes);
   expect(replicas[0].messages()).toEqual([]);
 });
@@ -211,7 +213,7 @@ test('the annotation rolls the CA over, once, with no failed request', async () 
 
 test('a leaf that is due is renewed under the same CA, with no failed request', async () => {
   // With two thirds of its life backdated, it falls due in seconds and stays valid for minutes.
-  const before = await install(2, { backdateMs: 594_000, leafMs: 303_000 });
+  const before = await install(2, { lifetimes: { ...LIFETIMES, backdateMs: 594_000, leafMs: 303_000 } });
   await withoutFailedRequest(() =>
     eventually(async () =>
       expect(await converged()).toEqual({ ...before, leaf: expect.not.stringContaining(before.leaf) }),
@@ -226,7 +228,7 @@ test('a Secret in a newer format is served and left alone', async () => {
   const { metadata } = await admin.mergePatch(SECRET, newer);
   const { messages } = await startReplica();
   expect((await converged()).leaf).toBe(leaf);
-  await sleep(2 * TIMINGS.settleMs);
+  await sleep(2 * QUICK.settleMs);
   expect((await admin.get(SECRET)).metadata.resourceVersion).toBe(metadata.resourceVersion);
   expect(messages()).toEqual([expect.stringContaining('newer release')]);
 });

@@ -5,7 +5,8 @@ import { CloudClient } from '../../src/hetzner/client.ts';
 import { errorFromReply, hasCode } from '../../src/hetzner/errors.ts';
 import { listAll } from '../../src/hetzner/paging.ts';
 import { type Body, CloudApi } from '../../src/hetzner/requests.ts';
-import { HetznerTransport, REQUEST_DEADLINE_MS, type ResponseEvent } from '../../src/hetzner/transport.ts';
+import { HetznerTransport, type ResponseEvent } from '../../src/hetzner/transport.ts';
+import { TIMINGS } from '../../src/runtime/timings.ts';
 
 export const NAME = 'hcloud-warden-live-test';
 export const LABEL = 'hcloud-warden/live-test';
@@ -37,7 +38,7 @@ export function openProject(endpoint: string, token: string, stop?: AbortSignal)
   const guard = { signal: new AbortController().signal, assertMayWrite: () => stop?.throwIfAborted() };
   const cloud = new CloudClient(options);
   const api = new CloudApi(options);
-  const transport = new HetznerTransport('cloud', options, REQUEST_DEADLINE_MS);
+  const transport = new HetznerTransport('cloud', options, TIMINGS.hetzner.requestMs);
   const actions = new ActionPoller(api);
 
   async function finish(reply: Body) {

@@ -1,11 +1,13 @@
 import { parseDuration } from '../../core/annotations/duration.ts';
 import type { Policy } from '../../core/api/policy.ts';
+import { quote } from '../../core/text.ts';
+import { TIMINGS, type Timings } from '../../runtime/timings.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
 import { type ClusterSettings, readClusterSettings } from './cluster.ts';
 import { CERTIFICATE_FLAGS, SERVER_FLAGS } from './flags.ts';
 import { type HetznerSettings, readHetznerSettings } from './hetzner.ts';
 import { readPolicy } from './policy.ts';
-import { asBoolean, asChoice, type Env, type Flags, invalid, readFlag, type Setting } from './setting.ts';
+import { asBoolean, asChoice, type Env, type Flags, invalid, readFlag, readVariable, type Setting } from './setting.ts';
 
 const LOG_LEVELS = ['trace', 'debug', 'info', 'warn', 'error', 'fatal', 'silent'] as const;
 const DAY_MS = 86_400_000;
@@ -68,4 +70,55 @@ export function readServeSettings(flags: Flags, env: Env): ServeSettings {
     throw new UsageError(`--port and --metrics-port: both are ${settings.port}, and they must differ`);
   }
   return settings;
+}
+
+/**
+ * Returns the production timings, unless a test has set WARDEN_TEST_TIMINGS to a JSON object such as
+ * `{"scale": 0.1, "election": {"leaseMs": 15000}}`. `scale` multiplies every duration, and any other key replaces the
+ * value at the same place in `Timings`. A replaced value is not scaled.
+ */
+export function readTimings(env: Env): Timings {
+  const setting = readVariable(env, 'WARDEN_TEST_TIMINGS');
+  if (!setting) return TIMINGS;
+  const fail = (path: string, problem: string): never => {
+    throw new UsageError(`${setting.source}: ${quote(path)} ${problem}`);
+  };
+  const { scale = 1, ...overrides } = asJsonObject(setting);
+  const factor = isAmount(scale) && scale > 0 ? scale : fail('scale', 'must be a number above 0');
+
+  const adjust = (base: unknown, override: unknown, path: string): unknown => {
+    if (isObject(base)) {
+      const given = override === undefined ? {} : isObject(override) ? override : fail(path, 'must be an object');
+      const pathOf = (key: string): string => (path ? `${path}.${key}` : key);
+      for (const key of Object.keys(given)) if (!Object.hasOwn(base, key)) fail(pathOf(key), 'is not a timing');
+      return Object.fromEntries(Object.keys(base).map((key) => [key, adjust(base[key], given[key], pathOf(key))]));
+    }
+    if (Array.isArray(base)) {
+      if (override === undefined) return base.map((item) => adjust(item, undefined, path));
+      return Array.isArray(override) && override.every(isAmount)
+        ? override
+        : fail(path, 'must be a list of numbers from 0 up');
+    }
+    if (override === undefined) return path.endsWith('Ms') ? Math.round(Number(base) * factor) : base;
+    return isAmount(override) ? override : fail(path, 'must be a number from 0 up');
+  };
+  return adjust(TIMINGS, overrides, '') as Timings;
+}
+
+function asJsonObject(setting: Setting): Record<string, unknown> {
+  try {
+    const value: unknown = JSON.parse(setting.text);
+    if (isObject(value)) return value;
+  } catch {
+    // Text that is not JSON gets the same message as JSON that is not an object.
+  }
+  throw invalid(setting, 'a JSON object');
+}
+
+function isObject(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+function isAmount(value: unknown): value is number {
+  return typeof value === 'number' && Number.isFinite(value) && value >= 0;
 }

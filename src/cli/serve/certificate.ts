@@ -1,4 +1,5 @@
 import { errorMessage } from '../../core/text.ts';
+import type { Timings } from '../../runtime/timings.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
 import type { CertificateSource, SourceOptions } from '../../tls/source.ts';
 import type { ServeSettings } from '../config/serve.ts';
@@ -13,17 +14,22 @@ function blame(flags: string): (error: unknown) => never {
 export async function openCertificate(
   { tlsFiles, certDir, host }: ServeSettings,
   cluster: ClusterRuntime | undefined,
+  timings: Timings,
   options: SourceOptions & { readonly onWatchRestart: (resource: string) => void },
 ): Promise<CertificateSource> {
   if (tlsFiles) {
     const { fileCertificate } = await import('../../tls/file.ts');
-    return fileCertificate({ ...options, ...tlsFiles }).catch(blame('--tls-cert-file, --tls-key-file'));
+    return fileCertificate({ ...options, ...tlsFiles, pollMs: timings.tls.filePollMs }).catch(
+      blame('--tls-cert-file, --tls-key-file'),
+    );
   }
   if (cluster) {
     const { managedCertificate } = await import('../../tls/managed.ts');
-    return managedCertificate({ ...options, client: cluster.client, namespace: cluster.policy.namespace });
+    return managedCertificate({ ...options, timings, client: cluster.client, namespace: cluster.policy.namespace });
   }
   const { generatedCertificate } = await import('../../tls/generated.ts');
   const hosts = host === undefined ? [] : [host];
-  return generatedCertificate({ ...options, directory: certDir, hosts }).catch(blame('--cert-dir'));
+  return generatedCertificate({ ...options, directory: certDir, hosts, pollMs: timings.tls.generatedPollMs }).catch(
+    blame('--cert-dir'),
+  );
 }

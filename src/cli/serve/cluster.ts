@@ -5,18 +5,20 @@ import { PRODUCT } from '../../core/api/names.ts';
 import type { Policy } from '../../core/api/policy.ts';
 import { errorMessage } from '../../core/text.ts';
 import type { KubeClient } from '../../kube/client.ts';
+import { connect } from '../../kube/connect.ts';
 import { electionIdentity, type Leadership, runElection } from '../../kube/leader-election.ts';
-import { pause } from '../../kube/pause.ts';
-import { TIMINGS } from '../../runtime/timings.ts';
+import { pause } from '../../runtime/abort.ts';
+import type { Timings } from '../../runtime/timings.ts';
+import { UsageError } from '../../runtime/usage-error.ts';
 import { ClusterCache } from '../../state/cluster-cache.ts';
 import { policyInCluster } from '../../state/cluster-name.ts';
 import type { ServeSettings } from '../config/serve.ts';
-import { connectCluster } from '../connect.ts';
 import type { Hetzner } from '../connect-hetzner.ts';
 import type { Metrics } from './metrics.ts';
 
 export interface ClusterOptions {
   readonly settings: ServeSettings;
+  readonly timings: Timings;
   readonly hetzner: Hetzner | undefined;
   readonly metrics: Metrics;
   readonly log: Logger;
@@ -30,17 +32,27 @@ export interface ClusterRuntime {
   run(signal: AbortSignal): Promise<void>;
 }
 
-const RETRY_MS = 1000;
-
 export async function joinCluster(options: ClusterOptions): Promise<ClusterRuntime> {
-  const { settings, hetzner, metrics, log } = options;
-  const { client, podNamespace } = await connectCluster(settings.cluster);
+  const { settings, timings, hetzner, metrics, log } = options;
+  const { client, podNamespace } = await connect({
+    ...settings.cluster,
+    env: process.env,
+    timeoutMs: timings.kube.requestMs,
+  }).catch((error: unknown) => {
+    throw new UsageError(errorMessage(error));
+  });
+  const { startRetryMs } = timings.lifecycle;
   const namespace = settings.cluster.namespace ?? podNamespace ?? settings.policy.namespace;
-  const policy = await untilAnswered(() => policyInCluster(client, { ...settings.policy, namespace }), log);
+  const policy = await untilAnswered(
+    () => policyInCluster(client, { ...settings.policy, namespace }),
+    startRetryMs,
+    log,
+  );
   const clusterCache = new ClusterCache({
     client,
     policy,
     log,
+    timings: timings.informer,
     onRestart: (resource) => metrics.watchRestarts.inc({ resource }),
   });
 
@@ -56,7 +68,7 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
       leadership,
       log,
       onReconcile,
-      timings: TIMINGS.controller,
+      timings: timings.controller,
     });
     metrics.trackController(controller);
     await controller.run().finally(() => metrics.trackController(undefined));
@@ -64,7 +76,7 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
   const campaign = async (signal: AbortSignal): Promise<void> => {
     // A replica that could not act must not keep the Lease from one that can.
     await clusterCache.whenSynced(signal).catch(() => undefined);
-    while (!signal.aborted && !hetzner?.token.current()) await pause(RETRY_MS, signal);
+    while (!signal.aborted && !hetzner?.token.current()) await pause(startRetryMs, signal);
     if (signal.aborted || !hetzner) return;
     const onChange = (leading: boolean): void => metrics.leader.set(Number(leading));
     await runElection({
@@ -75,6 +87,7 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
       log,
       signal,
       onChange,
+      timings: timings.election,
       lead: (leadership) => lead(hetzner, leadership),
     });
   };
@@ -89,8 +102,8 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
 }
 
 /** The API server may well be down when we start, and the probes report that better than a crash loop does. */
-async function untilAnswered<T>(ask: () => Promise<T>, log: Logger): Promise<T> {
-  for (let said = ''; ; await sleep(RETRY_MS)) {
+async function untilAnswered<T>(ask: () => Promise<T>, retryMs: number, log: Logger): Promise<T> {
+  for (let said = ''; ; await sleep(retryMs)) {
     try {
       return await ask();
     } catch (error) {

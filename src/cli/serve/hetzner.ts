@@ -1,4 +1,5 @@
 import type { Logger } from 'pino';
+import type { Timings } from '../../runtime/timings.ts';
 import type { HetznerSettings } from '../config/hetzner.ts';
 import type { Hetzner } from '../connect-hetzner.ts';
 import type { Metrics } from './metrics.ts';
@@ -9,6 +10,7 @@ const CATALOGUE_MAX_AGE_MS = 60_000;
 /** Connects with metrics, and says once what is off. */
 export async function startHetzner(
   settings: HetznerSettings,
+  timings: Timings,
   metrics: Metrics,
   log: Logger,
 ): Promise<Hetzner | undefined> {
@@ -22,8 +24,11 @@ export async function startHetzner(
     );
   }
   const { connectHetzner } = await import('../connect-hetzner.ts');
-  const hetzner = connectHetzner(settings, log, ({ api, method, status }) => {
-    metrics.hetznerRequests.inc({ api, method, status: status === 0 ? 'none' : status });
+  const hetzner = connectHetzner(settings, log, {
+    timings,
+    onResponse: ({ api, method, status }) => {
+      metrics.hetznerRequests.inc({ api, method, status: status === 0 ? 'none' : status });
+    },
   });
   metrics.trackRateLimit(() => hetzner?.cloud.budget.remaining);
   if (hetzner?.token.current() === undefined) {

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import manifest from '../../../package.json' with { type: 'json' };
 import { createLog } from '../../runtime/log.ts';
+import type { LifecycleTimings, Timings } from '../../runtime/timings.ts';
 import type { CertificateSource, ServingPair } from '../../tls/source.ts';
 import { nodeHandler } from '../../webhook/nodes.ts';
 import { WebhookServer } from '../../webhook/server.ts';
@@ -14,11 +15,6 @@ import { startHetzner } from './hetzner.ts';
 import { listen } from './listen.ts';
 import { Metrics } from './metrics.ts';
 import { createHealthServer } from './probes.ts';
-
-/** The time that endpoints take to be withdrawn, during which the API server may still choose this replica. */
-const GRACE_MS = 2000;
-/** Past this a Lease that could not be given up has all but run out by itself. */
-const HAND_OVER_MS = 10_000;
 
 interface Replica {
   readonly webhook: WebhookServer;
@@ -43,11 +39,11 @@ function readinessBlockers(replica: Replica | undefined, stop: AbortSignal): str
   return blockers;
 }
 
-async function start(settings: ServeSettings, metrics: Metrics, log: Logger): Promise<Replica> {
-  const hetzner = await startHetzner(settings.hetzner, metrics, log);
+async function start(settings: ServeSettings, timings: Timings, metrics: Metrics, log: Logger): Promise<Replica> {
+  const hetzner = await startHetzner(settings.hetzner, timings, metrics, log);
   const cluster = settings.standalone
     ? undefined
-    : await (await import('./cluster.ts')).joinCluster({ settings, hetzner, metrics, log });
+    : await (await import('./cluster.ts')).joinCluster({ settings, timings, hetzner, metrics, log });
   const cloudCache = hetzner?.cloudCache;
   const hasToken = (): boolean => hetzner?.token.current() !== undefined;
   const webhook = await WebhookServer.create({
@@ -66,7 +62,7 @@ async function start(settings: ServeSettings, metrics: Metrics, log: Logger): Pr
     metrics.certificateExpiry.set(notAfter.getTime() / 1000);
   };
   const onWatchRestart = (resource: string): void => metrics.watchRestarts.inc({ resource });
-  const certificate = await openCertificate(settings, cluster, { onChange: present, onWatchRestart, log });
+  const certificate = await openCertificate(settings, cluster, timings, { onChange: present, onWatchRestart, log });
   const pair = certificate.current();
   if (pair) present(pair);
   const port = await listen(webhook.https, settings.host, settings.port, '--port');
@@ -74,17 +70,22 @@ async function start(settings: ServeSettings, metrics: Metrics, log: Logger): Pr
 }
 
 /** A loop that fails rejects this, and so ends the process: a replica that limped on would fail silently. */
-async function runUntil(stop: AbortSignal, stopped: Promise<unknown>, replica: Replica): Promise<void> {
+async function runUntil(
+  stop: AbortSignal,
+  stopped: Promise<unknown>,
+  replica: Replica,
+  { graceMs, releaseMs }: LifecycleTimings,
+): Promise<void> {
   const { webhook, certificate, cluster } = replica;
   const loops = Promise.all([certificate.run(stop), cluster?.run(stop)]);
   await Promise.race([stopped, loops]);
   webhook.stopKeepAlive();
-  const drained = sleep(cluster ? GRACE_MS : 0).then(() => webhook.drain());
-  await Promise.all([drained, Promise.race([loops, sleep(HAND_OVER_MS)])]);
+  const drained = sleep(cluster ? graceMs : 0).then(() => webhook.drain());
+  await Promise.all([drained, Promise.race([loops, sleep(releaseMs)])]);
 }
 
 /** Resolves after a signal, once all is drained. The caller then ends the process. */
-export async function serve(settings: ServeSettings): Promise<void> {
+export async function serve(settings: ServeSettings, timings: Timings): Promise<void> {
   const log = createLog(settings.logLevel);
   const metrics = new Metrics();
   const stop = stopSignal();
@@ -94,11 +95,11 @@ export async function serve(settings: ServeSettings): Promise<void> {
   // First, so that the liveness probe passes while the API server is out of reach.
   const health = createHealthServer(metrics.registry, () => readinessBlockers(replica, stop));
   const metricsPort = await listen(health, settings.host, settings.metricsPort, '--metrics-port');
-  replica = await Promise.race([start(settings, metrics, log), stopped]);
+  replica = await Promise.race([start(settings, timings, metrics, log), stopped]);
   if (replica === undefined) return;
 
   const { host, standalone } = settings;
   log.info({ version: manifest.version, host, port: replica.port, metricsPort, standalone }, 'Listening');
-  await runUntil(stop, stopped, replica);
+  await runUntil(stop, stopped, replica, timings.lifecycle);
   log.info('Stopped');
 }

@@ -4,7 +4,12 @@ import { RobotClient } from '../../../src/hetzner/robot.ts';
 import { type Hetzner, startHetzner } from '../../sandbox/hetzner/simulator.ts';
 import { recordingLog } from './recording-log.ts';
 
-export const QUICK = { retryMs: 2, rateLimitPauseMs: 20, pollAtMs: [10, 30], pollEveryMs: 30 };
+export const QUICK = {
+  retry: { firstMs: 2, longestMs: 32 },
+  rateLimitPause: { firstMs: 20, longestMs: 80 },
+  pollAtMs: [10, 30],
+  pollEveryMs: 30,
+};
 
 /** The test file's simulator, empty before each test. */
 export let hetzner: Hetzner;

@@ -114,7 +114,7 @@ describe('failures', () => {
   });
 
   it('holds back every caller after a 429', async () => {
-    const cloud = cloudClient({ timings: { rateLimitPauseMs: 600_000 } });
+    const cloud = cloudClient({ timings: { rateLimitPause: { firstMs: 600_000, longestMs: 600_000 } } });
     const stop = new AbortController();
     hetzner.setRateLimit({ remaining: 0, refillPerSecond: 0 });
     const limited = cloud.listServers(stop.signal);

@@ -199,7 +199,7 @@ describe('a server that misbehaves', () => {
     const bookmark = `${JSON.stringify({ type: 'BOOKMARK', object: { metadata: { resourceVersion: '7' } } })}\n`;
     const answer = (_, query) =>
       query.has('watch') ? versions.push(query.get('resourceVersion')) && [200, bookmark] : page([]);
-    const { restarts } = await informOf(answer, { minBackoffMs: 20 });
+    const { restarts } = await informOf(answer, { retry: { firstMs: 20, longestMs: 10_000 } });
     await eventually(() => restarts.length >= 2);
     await new Promise((resolve) => setTimeout(resolve, 500));
     expect(versions.slice(0, 2)).toEqual(['1', '7']);
@@ -209,7 +209,7 @@ describe('a server that misbehaves', () => {
   test('the periodic list finds what the watch never told', async () => {
     let items = [{ metadata: { name: 'a' } }];
     const answer = (_, query) => (query.has('watch') ? [200, ''] : page(items));
-    const { informer } = await informOf(answer, { maxBackoffMs: 50, relistMs: 100 });
+    const { informer } = await informOf(answer, { retry: { firstMs: 50, longestMs: 50 }, relistMs: 100 });
     await informer.whenSynced();
     expect(informer.values()).toEqual(['a']);
     items = [];

@@ -2,6 +2,9 @@ import { afterEach, beforeEach, describe, expect, it, vi } from 'vitest';
 import { CachedRead } from '../../../src/state/cached-read.ts';
 import { recordingLog } from '../hetzner/recording-log.ts';
 
+// Vitest's fake clock does not reach timers/promises, so its timer is put on the global one.
+vi.mock('node:timers/promises', () => ({ setTimeout: (ms) => new Promise((resolve) => setTimeout(resolve, ms)) }));
+
 const READ_MS = 100;
 beforeEach(() => vi.useFakeTimers());
 afterEach(() => vi.useRealTimers());

@@ -6,6 +6,7 @@ import { afterAll, expect, onTestFinished, test } from 'vitest';
 import { fileCertificate } from '../../../src/tls/file.ts';
 import { generatedCertificate } from '../../../src/tls/generated.ts';
 import { covers, isIssuedBy } from '../../../src/tls/inspect.ts';
+import { LIFETIMES } from '../../../src/tls/issue.ts';
 import { createAuthority } from '../../sandbox/authority.ts';
 import { eventually } from '../../sandbox/eventually.ts';
 import { recordingLog } from '../kube/recording-log.ts';
@@ -13,7 +14,7 @@ import { recordingLog } from '../kube/recording-log.ts';
 const root = mkdtempSync(join(tmpdir(), 'warden-tls-'));
 afterAll(() => rmSync(root, { recursive: true }));
 
-const quiet = { onChange: () => {}, log: recordingLog().log };
+const quiet = { pollMs: 60_000, onChange: () => {}, log: recordingLog().log };
 const generate = (name, options) =>
   generatedCertificate({ directory: join(root, name), hosts: [], ...quiet, ...options });
 const file = (...parts) => join(root, ...parts);
@@ -45,8 +46,8 @@ test('generates a private pair for loopback and the given hosts, and reuses it u
 
 test('renews a generated certificate before it expires, under the same CA', async () => {
   const renewed = [];
-  const timings = { backdateMs: 600_000, leafMs: 301_000, pollMs: 50 };
-  const source = await generate('renewed', { timings, onChange: (pair) => renewed.push(pair) });
+  const lifetimes = { ...LIFETIMES, backdateMs: 600_000, leafMs: 301_000 };
+  const source = await generate('renewed', { lifetimes, pollMs: 50, onChange: (pair) => renewed.push(pair) });
   const [first, ca] = [source.current(), read('renewed', 'ca.crt')];
   run(source);
   await eventually(() => renewed.length > 0);
@@ -77,7 +78,7 @@ test('follows two files, and keeps the last good pair while they disagree', asyn
 });
 
 test('names the file that stops the start', async () => {
-  await generate('bad', { timings: { leafMs: -1000 } });
+  await generate('bad', { lifetimes: { ...LIFETIMES, leafMs: -1000 } });
   const load = (cert, key) => fileCertificate({ certFile: file('bad', cert), keyFile: file('bad', key), ...quiet });
   await expect(load('none.crt', 'tls.key')).rejects.toThrow(/^Cannot read the TLS certificate .*none\.crt: ENOENT/);
   await expect(load('tls.key', 'tls.key')).rejects.toThrow(/tls\.key holds no PEM certificate$/);
