@@ -3,7 +3,7 @@ import ipaddr from 'ipaddr.js';
 const LONGEST_ADDRESS = 45;
 const NOT_PUBLIC: ReadonlySet<string> = new Set(['private', 'carrierGradeNat', 'linkLocal', 'uniqueLocal']);
 
-/** The one spelling of an IP address, or undefined for any other text. */
+/** The canonical form of an IP address, or undefined if the text is not one or is the unspecified address. */
 export function normaliseAddress(text: string): string | undefined {
   const trimmed = text.trim();
   if (trimmed.length > LONGEST_ADDRESS || trimmed.includes('%')) return undefined;
@@ -14,12 +14,12 @@ export function normaliseAddress(text: string): string | undefined {
   return address.range() === 'unspecified' ? undefined : address.toString();
 }
 
-/** Whether a valid address lies outside the ranges that any site may reuse. */
+/** Whether a valid address lies outside the private, carrier-grade NAT and link-local ranges. */
 export function isPublicAddress(address: string): boolean {
   return !NOT_PUBLIC.has(ipaddr.parse(address).range());
 }
 
-/** What a server owns around an address or a CIDR: an IPv4 address itself, or the IPv6 /64. */
+/** The block that Hetzner assigns to a server with this address or CIDR: the address for IPv4, and its /64 for IPv6. */
 export function allocationOf(text: string): string | undefined {
   const address = normaliseAddress(text.replace(/\/\d+$/, ''));
   if (!address?.includes(':')) return address;

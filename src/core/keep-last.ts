@@ -1,4 +1,4 @@
-/** Calls `build` again only when an argument is no longer the same object. */
+/** Memoises the last call of `build`, and calls it again only when an argument is a different object. */
 export function keepLast<Inputs extends unknown[], Result>(
   build: (...inputs: Inputs) => Result,
 ): (...inputs: Inputs) => Result {

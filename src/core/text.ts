@@ -1,5 +1,7 @@
-const ECHO_LIMIT = 64;
-// JSON leaves these as they are, and they can move a terminal's cursor, break a line or reverse the text after them.
+/** Formats values for messages, including untrusted values from users and from Hetzner. */
+
+const MAX_QUOTED_LENGTH = 64;
+// These characters can move a terminal's cursor, break a line or reverse text, and JSON escapes only some of them.
 const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 
 export function shorten(text: string, limit: number): string {
@@ -7,7 +9,7 @@ export function shorten(text: string, limit: number): string {
   return `${text.slice(0, limit - 3).replace(/[\ud800-\udbff]$/, '')}...`;
 }
 
-/** Makes someone else's text safe to print on one line. */
+/** Escapes control and format characters, so that untrusted text is safe to print on one line. */
 export function printable(text: string): string {
   return text.replace(UNPRINTABLE, (character) =>
     Array.from(
@@ -17,12 +19,12 @@ export function printable(text: string): string {
   );
 }
 
-/** Echoes a user's value: quoted, escaped and shortened. The result is also a valid YAML string. */
-export function quote(value: string, limit: number = ECHO_LIMIT): string {
+/** Quotes, escapes and shortens a user's value for a message. The result is also a valid YAML string. */
+export function quote(value: string, limit: number = MAX_QUOTED_LENGTH): string {
   return printable(JSON.stringify(shorten(value, limit)));
 }
 
-/** One argument of a command that we suggest running. */
+/** Quotes a value, where needed, as one argument of a shell command that a message suggests. */
 export function shellWord(value: string): string {
   return /^[\w@%+=:,./-]+$/.test(value) ? value : `'${printable(value).replaceAll("'", `'\\''`)}'`;
 }

@@ -1,10 +1,12 @@
+/** Interprets a Service with `targets: control-plane`, whose balancer forwards to the Kubernetes API servers. */
+
 import type { Policy } from '../api/policy.ts';
 import { type Service, type ServicePort, tcpPorts } from '../api/service.ts';
 import type { ParsedAnnotations } from './parse.ts';
 
 const API_PORT_NAME = /^(api|https|apiserver|api-.*)$/;
 const USUAL_API_PORT = 6443;
-/** RKE2's supervisor, Talos's apid and trustd, Konnectivity, etcd and SSH. */
+/** Ports that are never taken for the API: RKE2's supervisor, Talos's apid and trustd, Konnectivity, etcd and SSH. */
 const OTHER_HOST_PORTS: ReadonlySet<number | string> = new Set([9345, 50000, 50001, 8132, 2379, 2380, 22]);
 
 type PortPair = Pick<ServicePort, 'port' | 'targetPort'>;
@@ -13,7 +15,7 @@ export function isControlPlane(parsed: ParsedAnnotations): boolean {
   return parsed.values.targets === 'control-plane';
 }
 
-/** Such a Service can publish any host port, so only these namespaces may have one. */
+/** The namespaces that may have a control-plane Service. They are few because the Service can publish any host port. */
 export function controlPlaneNamespaces(policy: Policy): string[] {
   return policy.namespace === 'kube-system' ? [policy.namespace] : ['kube-system', policy.namespace];
 }
@@ -33,7 +35,10 @@ export function apiPorts(service: Service): ServicePort[] {
   return api ? ports.filter((port) => targetOf(port) === targetOf(api)) : [];
 }
 
-/** Whether the API stays reachable: a listener may move, or be pointed elsewhere, but not both at once. */
+/**
+ * Whether `service` keeps the API reachable, given the API ports that it had `before`. An update may change the listen
+ * port or the target port, but not both at once.
+ */
 export function keepsApiListener(before: readonly PortPair[], service: Service): boolean {
   const listeners = new Set(before.map(({ port }) => port));
   const targets = new Set(before.map(targetOf));

@@ -1,3 +1,5 @@
+/** Turns the annotations that apply to one Service port into a Hetzner listener and its certificates. */
+
 import type { HealthCheck, Listener } from '../api/hetzner.ts';
 import { type Service, type ServicePort, tcpPorts } from '../api/service.ts';
 import { apiPorts, isControlPlane, targetOf } from './control-plane.ts';
@@ -6,14 +8,17 @@ import { API_DEFAULTS, type Values } from './table.ts';
 
 export const REDIRECT_PORT = 80;
 
-/** k3s and RKE2 refuse anonymous requests, and a refusal still shows that the server is up. */
+/** k3s and RKE2 answer anonymous requests with 401, which still shows that the API server is up. */
 const API_SERVER_CHECK = { path: '/readyz', statusCodes: ['2??', '401'] } as const;
 
 export type CertificateRequest =
   | { readonly kind: 'uploaded'; readonly references: string[] }
   | { readonly kind: 'managed'; readonly name: string; readonly domains: string[]; readonly staging: boolean };
 
-/** The complete block for one port. Its destination is 0 while the port has no NodePort, which the rules report. */
+/**
+ * The listener for one port, with every field filled in. The destination port is 0 while the port has no NodePort,
+ * which validation reports.
+ */
 export function desiredListener(
   service: Service,
   parsed: ParsedAnnotations,
@@ -67,10 +72,11 @@ function healthCheck(values: Values, destination: number, isApi: boolean): Healt
   };
 }
 
+/** The protocol of a port's health check. `isApi` says that the port leads to the Kubernetes API servers. */
 export function checkProtocol(values: Values, isApi: boolean): 'tcp' | 'http' | 'https' {
   if (values['health-check-protocol']) return values['health-check-protocol'];
   if (values.targets === 'control-plane') return isApi ? 'https' : 'tcp';
-  // As in HCCM, these four keys make the check follow the listener; the HTTP check keys alone do not.
+  // As in HCCM, setting any of these four keys gives the check the listener's protocol. The HTTP check keys do not.
   const tuned =
     values['health-check-port'] ??
     values['health-check-interval'] ??
@@ -83,14 +89,14 @@ export function redirects(values: Values): boolean {
   return values.protocol === 'https' && values['http-redirect-http'] === true;
 }
 
-/** The balancer's ports that this Service takes up. */
+/** The ports that the Service uses on its balancer: its TCP ports, and port 80 if any of them redirects HTTP. */
 export function occupiedPorts(service: Service, parsed: ParsedAnnotations): number[] {
   const ports = tcpPorts(service).map(({ port }) => port);
   const redirected = ports.some((port) => redirects(parsed.forPort(port)));
   return redirected && !ports.includes(REDIRECT_PORT) ? [...ports, REDIRECT_PORT] : ports;
 }
 
-/** Undefined unless the port is HTTPS. */
+/** The certificates that a port asks for, or undefined if its protocol is not HTTPS. */
 export function certificateRequest(
   service: Service,
   parsed: ParsedAnnotations,

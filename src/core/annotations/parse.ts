@@ -9,11 +9,11 @@ import { correction } from './value-types.ts';
 export interface ParsedAnnotations {
   /** The Service-wide values that are valid. */
   readonly values: Values;
-  /** The valid overrides alone, by TCP port of the Service. */
+  /** The valid per-port overrides, without the Service-wide values, for each TCP port that has any. */
   readonly overrides: ReadonlyMap<number, Values>;
   /** The Service-wide values with that port's overrides laid over them. */
   forPort(port: number): Values;
-  /** Full keys whose value is bad. Read-only keys are never among them. */
+  /** The full keys whose value is invalid. Read-only keys are left out, since they have a finding of their own. */
   readonly invalid: ReadonlySet<string>;
   /** Full keys listed in `hcloud-warden/defaulted`. */
   readonly defaulted: ReadonlySet<string>;
@@ -22,12 +22,13 @@ export interface ParsedAnnotations {
 
 type MutableValues = Partial<Record<AnnotationName, unknown>>;
 
-const MOST_INVALID = 64;
-const MOST_IGNORED = 16;
+/** These two limit how many invalid and ignored keys get a finding each. */
+const MAX_INVALID = 64;
+const MAX_IGNORED = 16;
 
 export function parseAnnotations(service: Service): ParsedAnnotations {
   const annotations = service.metadata.annotations ?? {};
-  const draft: MutableValues = {};
+  const serviceWide: MutableValues = {};
   const overrides = new Map<number, MutableValues>();
   const invalid = new Set<string>();
   const findings: Finding[] = [];
@@ -36,18 +37,18 @@ export function parseAnnotations(service: Service): ParsedAnnotations {
 
   const read = (into: MutableValues, name: AnnotationName, key: string): void => {
     const text = annotations[key] as string;
-    // HCCM reads an empty type as none.
+    // HCCM treats an empty type as if the key were absent.
     if (text === '' && name === 'type') return;
     const value = ANNOTATIONS[name].type.parse(text);
     if (value !== undefined) into[name] = value;
-    else if (ANNOTATIONS[name].group !== 'read-only' && invalid.add(key).size <= MOST_INVALID) {
+    else if (ANNOTATIONS[name].group !== 'read-only' && invalid.add(key).size <= MAX_INVALID) {
       findings.push(invalidValue(name, key, text));
     }
   };
 
   for (const key in annotations) {
     const name = nameOf(key);
-    if (name) read(draft, name, key);
+    if (name) read(serviceWide, name, key);
     else if (looksLikeOurs(key)) {
       const override = parsePortKey(key);
       ports ??= new Set(tcpPorts(service).map(({ port }) => port));
@@ -60,11 +61,11 @@ export function parseAnnotations(service: Service): ParsedAnnotations {
   }
   if (ports) findings.push(...ignoredKeys(ignored, ports));
 
-  const values = draft as Values;
+  const values = serviceWide as Values;
   return {
     values,
     overrides: overrides as ReadonlyMap<number, Values>,
-    forPort: (port) => (overrides.has(port) ? ({ ...draft, ...overrides.get(port) } as Values) : values),
+    forPort: (port) => (overrides.has(port) ? ({ ...serviceWide, ...overrides.get(port) } as Values) : values),
     invalid,
     defaulted: new Set(values.defaulted?.split(',').filter(nameOf)),
     findings,
@@ -82,7 +83,7 @@ function invalidValue(name: AnnotationName, key: string, text: string): Finding 
 }
 
 function ignoredKeys(keys: readonly string[], ports: ReadonlySet<number>): Finding[] {
-  const findings = keys.slice(0, MOST_IGNORED).map((key) => {
+  const findings = keys.slice(0, MAX_IGNORED).map((key) => {
     const override = parsePortKey(key);
     if (!override) return unknownKey(key);
     return annotationFinding(
@@ -92,8 +93,8 @@ function ignoredKeys(keys: readonly string[], ports: ReadonlySet<number>): Findi
       ports.size > 0 ? `Remove it, or name one of its ports: ${listSome([...ports].map(String), 5)}.` : 'Remove it.',
     );
   });
-  if (keys.length > MOST_IGNORED) {
-    const message = `Not listed: ${plural(keys.length - MOST_IGNORED, 'more ignored key')}.`;
+  if (keys.length > MAX_IGNORED) {
+    const message = `Not listed: ${plural(keys.length - MAX_IGNORED, 'more ignored key')}.`;
     findings.push(
       annotationFinding('unknown-annotation', 'metadata.annotations', message, 'Fix those listed to see more.'),
     );
@@ -101,6 +102,7 @@ function ignoredKeys(keys: readonly string[], ports: ReadonlySet<number>): Findi
   return findings;
 }
 
+/** The annotation's value as it is written, whether or not it is valid. */
 export function annotationText(service: Service, name: AnnotationName): string | undefined {
   return service.metadata.annotations?.[keyOf(name)];
 }

@@ -14,9 +14,9 @@ const LABEL_NAME = /^[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$/;
 const LABEL_PREFIX = /^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$/;
 const INT64_MAX = 2n ** 63n - 1n;
 
-/** Undefined when Kubernetes would refuse the text. */
+/** Returns undefined if Kubernetes would reject the text. */
 export function parseSelector(text: string): Selector | undefined {
-  // Reversed, so that the next token is the cheap one to take.
+  // The tokens are reversed so that `pop`, which is cheaper than `shift`, takes the next one.
   const tokens: string[] = (text.match(TOKEN) ?? []).reverse();
   const requirements: Requirement[] = [];
   while (tokens.length > 0) {
@@ -65,7 +65,7 @@ function takeRequirement(tokens: string[]): Requirement | undefined {
   return bound === undefined ? undefined : { key, operator, bound };
 }
 
-/** Follows Kubernetes' parser step by step, since its treatment of empty members has no simpler rule. */
+/** Parses `(a,b)`. This follows Kubernetes' parser step by step, because no simpler rule matches it on empty members. */
 function takeSet(tokens: string[]): string[] | undefined {
   if (tokens.pop() !== '(') return undefined;
   const values: string[] = tokens.at(-1) === ')' ? [''] : [];

@@ -1,3 +1,5 @@
+/** Declares every annotation once. Parsing, defaults, validation and the reference page all read this table. */
+
 import { HETZNER_PREFIX, WARDEN_PREFIX } from '../api/names.ts';
 import { quote } from '../text.ts';
 import {
@@ -22,22 +24,24 @@ import {
 } from './value-types.ts';
 
 /**
- * What a key governs. `balancer` covers balancer-wide settings and targets, which are the holder's when shared.
+ * What a key governs. `balancer` covers the balancer-wide settings and the targets, which on a shared balancer only
+ * the holder decides.
  * `listener` and `health-check` keys can be overridden for one port.
  */
 export type Group = 'balancer' | 'status' | 'listener' | 'health-check' | 'sharing' | 'read-only' | 'record';
 
-/** What a port must be for a key to have an effect on it. */
+/** The protocol, certificate type or kind of health check that a port must have for a key to affect that port. */
 export type Precondition = 'http' | 'https' | 'uploaded' | 'managed' | 'http-check';
 
 export interface Annotation<T = unknown> {
   readonly prefix: string;
   readonly group: Group;
   readonly type: ValueType<T>;
+  /** The description on the reference page. */
   readonly doc: string;
   /** What applies when the key is absent, for the reference page. */
   readonly default?: string;
-  /** The environment variable that fills it, after `HCLOUD_LOAD_BALANCERS_`. */
+  /** The environment variable that gives the key a default, without its prefix `HCLOUD_LOAD_BALANCERS_`. */
   readonly variable?: string;
   readonly needs?: Precondition;
 }
@@ -52,7 +56,7 @@ function warden<T>(group: Group, type: ValueType<T>, doc: string, details: Detai
   return { prefix: WARDEN_PREFIX, group, type, doc, ...details };
 }
 
-/** What Hetzner's API applies to a listener that states nothing. We send it explicitly. */
+/** The values that Hetzner's API uses for fields that a request leaves out. For listeners we send them explicitly. */
 export const API_DEFAULTS = {
   algorithm: 'round_robin',
   type: 'lb11',
@@ -73,7 +77,7 @@ const ANY_TEXT = text('text', 'web', /^/);
 // biome-ignore format: one key to a row reads as the table that it is
 export const ANNOTATIONS = {
   name: hetzner('balancer', text('1 to 128 characters with no space at either end', 'ingress', /^\S(.{0,126}\S)?$/u),
-    "The balancer's name. An existing balancer of that name is adopted; a change renames one that we created.",
+    "The balancer's name. An existing balancer of that name is adopted; a change renames one that hcloud-warden created.",
     { default: '`--name-template`, else required' }),
   location: hetzner('balancer', text("a location's name or ID", 'nbg1', /^\S{0,63}$/),
     'Where the balancer is created; it can never move. Empty cancels the default.', { variable: 'LOCATION' }),
@@ -178,6 +182,14 @@ export type Values = {
 
 export const ANNOTATION_NAMES = Object.keys(ANNOTATIONS) as readonly AnnotationName[];
 
+export const DEFAULT_VARIABLES: readonly { readonly variable: string; readonly name: AnnotationName }[] =
+  ANNOTATION_NAMES.flatMap((name) => {
+    const { variable } = ANNOTATIONS[name];
+    return variable ? [{ variable: `HCLOUD_LOAD_BALANCERS_${variable}`, name }] : [];
+  });
+
+export const PRIMARY_IPS = ['public-net-ipv4', 'public-net-ipv6'] as const;
+
 const KEYS = Object.fromEntries(ANNOTATION_NAMES.map((name) => [name, ANNOTATIONS[name].prefix + name]));
 const NAMES_BY_KEY = new Map(ANNOTATION_NAMES.map((name) => [keyOf(name), name]));
 const PORT_KEY = new RegExp(`^${WARDEN_PREFIX}port\\.([1-9]\\d{0,4})\\.(.+)$`);
@@ -194,7 +206,7 @@ export function portKeyOf(port: number, name: AnnotationName): string {
   return `${WARDEN_PREFIX}port.${port}.${name}`;
 }
 
-/** The inverse of `portKeyOf`, for the keys that can be overridden. */
+/** The inverse of `portKeyOf`. Returns undefined unless the key overrides a listener or health-check annotation. */
 export function parsePortKey(key: string): { readonly port: number; readonly name: AnnotationName } | undefined {
   const [, port, shortName] = PORT_KEY.exec(key) ?? [];
   const name = shortName === undefined ? undefined : nameOf(HETZNER_PREFIX + shortName);
@@ -209,18 +221,10 @@ export function namesInGroup(group: Group): AnnotationName[] {
   return ANNOTATION_NAMES.filter((name) => ANNOTATIONS[name].group === group);
 }
 
-export const DEFAULT_VARIABLES: readonly { readonly variable: string; readonly name: AnnotationName }[] =
-  ANNOTATION_NAMES.flatMap((name) => {
-    const { variable } = ANNOTATIONS[name];
-    return variable ? [{ variable: `HCLOUD_LOAD_BALANCERS_${variable}`, name }] : [];
-  });
-
-/** Why `value` cannot be the default of `name`, worded to follow the variable's name and a colon. */
+/** Says why `value` cannot be the default of `name`, if it cannot. The caller puts the variable's name in front. */
 export function checkDefault(name: AnnotationName, value: string): string | undefined {
   const { type } = ANNOTATIONS[name];
   if (type.parse(value) !== undefined) return undefined;
   const meant = correction(type, value);
   return `${quote(value)} is not ${type.expects}${meant === undefined ? '' : `; write ${quote(meant)}`}`;
 }
-
-export const PRIMARY_IPS = ['public-net-ipv4', 'public-net-ipv6'] as const;

@@ -9,7 +9,12 @@ const FAMILIAR_WORD = /hetzner|load-?balancer|warden|hcloud/i;
 const OTHER_HETZNER_PREFIX = /^(lb|load-?balancers?)\.(hetzner|hcloud)[a-z.-]*\/$/;
 const PORT_OVERRIDE = /^ports?[.-](\d{1,5})[.-](.+)$/;
 
-/** Whether a key that is not in the table was meant for this controller or for HCCM. */
+const LABEL_REMEDIES: ReadonlyMap<string, string> = new Map([
+  [IGNORE_LABEL, 'Move it to metadata.labels.'],
+  [LABEL.adopt, "The balancer's owner sets it on the balancer, at Hetzner."],
+]);
+
+/** Whether a key that is not in the annotation table was probably meant for hcloud-warden or for HCCM. */
 export function looksLikeOurs(key: string): boolean {
   if (key.startsWith(HETZNER_PREFIX) || key.startsWith(WARDEN_PREFIX)) return true;
   if (!FAMILIAR_WORD.test(key)) return false;
@@ -17,12 +22,10 @@ export function looksLikeOurs(key: string): boolean {
   return OTHER_HETZNER_PREFIX.test(prefix) || nearest(prefix, [HETZNER_PREFIX, WARDEN_PREFIX], 3) !== undefined;
 }
 
-const LABEL_REMEDIES: ReadonlyMap<string, string> = new Map([
-  [IGNORE_LABEL, 'Move it to metadata.labels.'],
-  [LABEL.adopt, "The balancer's owner sets it on the balancer, at Hetzner."],
-]);
-
-/** Never an error, since Hetzner adds keys; never renamed, since the real key may do harm where the wrong one did none. */
+/**
+ * The finding for an unknown key. It is only a warning, because Hetzner adds keys over time. The nearest real key is
+ * suggested and never applied, because the real key may do harm where the misspelt one did nothing.
+ */
 export function unknownKey(key: string): Finding {
   const labelRemedy = LABEL_REMEDIES.get(key);
   if (labelRemedy)
@@ -51,10 +54,10 @@ export function unknownKey(key: string): Finding {
 }
 
 function nearestName(suffix: string): AnnotationName | undefined {
-  const slips = Math.min(Math.ceil(suffix.length / 3), 6);
-  const close = nearest(suffix, ANNOTATION_NAMES, slips) as AnnotationName | undefined;
+  const maxEdits = Math.min(Math.ceil(suffix.length / 3), 6);
+  const close = nearest(suffix, ANNOTATION_NAMES, maxEdits) as AnnotationName | undefined;
   if (close || suffix.length < 4 || suffix.length > 63) return close;
-  // A key with a word left out or out of order, such as `algorithm` or `disable-ipv6`.
+  // This finds a key that has a word left out or out of order, such as `algorithm` or `disable-ipv6`.
   const words = suffix.split(/[-_.]/);
   return ANNOTATION_NAMES.find((name) => words.every((word) => name.includes(word)));
 }

@@ -3,19 +3,22 @@ import ipaddr from 'ipaddr.js';
 import { formatDuration, parseDuration } from './duration.ts';
 import { parseSelector, type Selector } from './selector.ts';
 
-/** What an annotation may hold. HCCM may be the reader, so each type takes the spellings that it takes and no others. */
+/**
+ * The type of an annotation's value. HCCM may be the controller that reads the annotation, so each type accepts exactly
+ * the spellings that HCCM accepts.
+ */
 export interface ValueType<T> {
   /** Completes "It must be ...". */
   readonly expects: string;
   readonly example: string;
   readonly parse: (text: string) => T | undefined;
-  /** A guess at what a refused text meant. `correction` checks it. */
+  /** Guesses what an invalid text was meant to be. The guess may be invalid too, so `correction` checks it. */
   readonly repair?: (text: string) => string | undefined;
 }
 
 const LONGEST_CORRECTION = 200;
 
-/** The valid text that a near miss stands for. */
+/** The valid text that an invalid `text` was probably meant to be, if there is one. */
 export function correction(type: ValueType<unknown>, text: string): string | undefined {
   if (text.length > LONGEST_CORRECTION) return undefined;
   const bare = text.trim().replace(/^(["'])(.*)\1$/, '$2');
@@ -23,10 +26,10 @@ export function correction(type: ValueType<unknown>, text: string): string | und
   return [bare, type.repair?.(bare)].find((guess) => guess !== undefined && type.parse(guess) !== undefined);
 }
 
-/** The candidate that `text` is a slip of the keyboard away from. */
-export function nearest(text: string, candidates: Iterable<string>, slips: number): string | undefined {
+/** The candidate that is closest to `text`, if its edit distance is at most `maxEdits`. */
+export function nearest(text: string, candidates: Iterable<string>, maxEdits: number): string | undefined {
   let best: string | undefined;
-  let limit = slips;
+  let limit = maxEdits;
   for (const candidate of candidates) {
     if (Math.abs(candidate.length - text.length) > limit) continue;
     const apart = distance(text, candidate);
@@ -94,7 +97,7 @@ export function duration(min: number, max: number, example: string): ValueType<n
   };
 }
 
-/** Any letter case, except for the members of `exact`. */
+/** Accepts each member in any letter case, except that the members in `exact` must match exactly. */
 export function oneOf<const T extends string>(members: readonly [T, ...T[]], exact: readonly T[] = []): ValueType<T> {
   const quoted = members.map((member) => `"${member}"`);
   return {
@@ -112,14 +115,14 @@ export function text(expects: string, example: string, pattern: RegExp): ValueTy
   return { expects, example, parse: (value) => (pattern.test(value) ? value : undefined) };
 }
 
-/** Split on commas with no trimming, as HCCM splits it. */
-export function list(expects: string, example: string, member: RegExp, most: number): ValueType<string[]> {
+/** A comma-separated list. As in HCCM, the members are not trimmed. */
+export function list(expects: string, example: string, member: RegExp, maxMembers: number): ValueType<string[]> {
   return {
     expects: `${expects}, separated by commas with no spaces`,
     example,
     parse: (value) => {
-      const members = value.split(',', most + 1);
-      return members.length <= most && members.every((each) => member.test(each)) ? members : undefined;
+      const members = value.split(',', maxMembers + 1);
+      return members.length <= maxMembers && members.every((each) => member.test(each)) ? members : undefined;
     },
     repair: (value) =>
       value
@@ -138,7 +141,7 @@ function hostOf(value: string): string {
   return value.toLowerCase().replace(/^\w+:\/\/|\.?(:\d+)?\/?$/g, '');
 }
 
-/** Kubernetes refuses anything else in a Service's status. */
+/** Kubernetes accepts only a lower-case DNS name as the hostname in a Service's status. */
 export const HOSTNAME: ValueType<string> = {
   ...text('a lower-case DNS name', 'lb.example.com', new RegExp(`^${DNS_NAME}$`)),
   repair: hostOf,
@@ -182,7 +185,7 @@ export const IPV4: ValueType<string> = {
   repair: (value) => value.replace(/\/\d+$/, ''),
 };
 
-/** Parses to the range's own address, as Go does: `10.0.1.5/24` is `10.0.1.0/24`. */
+/** Clears the host bits, as Go does, so `10.0.1.5/24` parses to `10.0.1.0/24`. */
 export const CIDR: ValueType<string> = {
   expects: 'an IPv4 range in CIDR form',
   example: '10.0.1.0/24',

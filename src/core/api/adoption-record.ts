@@ -2,21 +2,22 @@ import type { Listener } from './hetzner.ts';
 import type { StringMap } from './service.ts';
 
 /**
- * What we did to a balancer that someone else made. It is stored in a ConfigMap under the balancer's ID, because
- * `terraform apply` resets a balancer's labels and `kubectl replace` a Service's annotations.
+ * The changes that hcloud-warden made to an adopted balancer, kept so that they can be undone. The record is stored in a
+ * ConfigMap under the balancer's ID, because `terraform apply` resets a balancer's labels and `kubectl replace` resets a
+ * Service's annotations.
  */
 export interface AdoptionRecord {
   readonly version: 1;
   readonly serviceUid: string;
-  /** Listen ports that are ours. */
+  /** The listen ports of the listeners that we manage. */
   readonly listeners: readonly number[];
   /** Keys of the targets that we added. */
   readonly targets: readonly string[];
-  /** Listeners that we overwrote with the owner's consent, as they were. */
+  /** The original form of each listener that we overwrote with the consent of the balancer's owner. */
   readonly replaced: readonly Listener[];
-  /** The network, when it was we who attached it. */
+  /** The ID of the network, if we attached the balancer to it. */
   readonly network?: number;
-  /** A copy of those of our labels that only the balancer would otherwise hold: guests' ports, our protection. */
+  /** A backup of the labels whose content is stored nowhere else, such as guests' ports and who set the protection. */
   readonly labels?: StringMap;
   /** The earlier value of each setting that we changed. */
   readonly original: {
@@ -28,7 +29,10 @@ export interface AdoptionRecord {
   };
 }
 
-/** `unreadable` is a damaged record, or one from a later release. Its balancer is not touched. */
+/**
+ * The records by balancer ID. A record that is damaged or from a later release is `unreadable`, and its balancer
+ * is left alone.
+ */
 export type Adoptions = ReadonlyMap<number, AdoptionRecord | 'unreadable'>;
 
 export function emptyRecord(serviceUid: string): AdoptionRecord {
@@ -42,7 +46,7 @@ export function parseAdoptions(data: StringMap | undefined): Adoptions {
 function parseRecord(text: string): AdoptionRecord | 'unreadable' {
   try {
     const record = JSON.parse(text) as AdoptionRecord;
-    const isWhole =
+    const isValid =
       record.version === 1 &&
       typeof record.serviceUid === 'string' &&
       record.listeners.every(Number.isInteger) &&
@@ -50,7 +54,7 @@ function parseRecord(text: string): AdoptionRecord | 'unreadable' {
       record.replaced.every((listener) => Number.isInteger(listener.listen_port)) &&
       typeof record.original === 'object' &&
       record.original !== null;
-    return isWhole ? record : 'unreadable';
+    return isValid ? record : 'unreadable';
   } catch {
     return 'unreadable';
   }

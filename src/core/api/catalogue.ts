@@ -1,6 +1,6 @@
 import type { Catalogue, Location } from './hetzner.ts';
 
-/** What Hetzner offered at this release. It may have added to it since, so absence from here proves nothing. */
+/** The locations and types that Hetzner offered at this release. One that is missing here may have been added since. */
 export const BUILT_IN_CATALOGUE: Catalogue = {
   locations: [
     { id: 1, name: 'fsn1', network_zone: 'eu-central' },

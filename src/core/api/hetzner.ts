@@ -1,6 +1,6 @@
-import type { StringMap } from './service.ts';
+/** The fields that hcloud-warden reads from Hetzner's objects, under the names that Hetzner's API gives them. */
 
-/** Hetzner's objects, cut to the fields we read and spelt as its API spells them. */
+import type { StringMap } from './service.ts';
 
 export interface Location {
   readonly id: number;
@@ -49,7 +49,7 @@ export interface RobotServer {
   readonly server_number: number;
   readonly server_name: string;
   readonly server_ip: string | null;
-  /** Ends in `::`, with no prefix length. */
+  /** The server's IPv6 network. It ends in `::` and has no prefix length. */
   readonly server_ipv6_net: string | null;
   readonly dc: string;
 }
@@ -69,7 +69,7 @@ export interface HealthCheck {
   };
 }
 
-/** Hetzner calls this a service; here that word is Kubernetes'. */
+/** One port of a balancer. Hetzner calls it a service, but in this code that word means a Kubernetes Service. */
 export interface Listener {
   readonly protocol: string;
   readonly listen_port: number;
@@ -114,7 +114,7 @@ export interface SelectorTarget {
   readonly targets: readonly ServerTarget[];
 }
 
-/** The kinds that we add. */
+/** The kinds of target that hcloud-warden adds for a Node. */
 export type NodeTarget = ServerTarget | IpTarget;
 export type Target = NodeTarget | SelectorTarget;
 
@@ -160,7 +160,7 @@ export interface Certificate {
   readonly type: string;
   readonly labels: StringMap;
   readonly domain_names: readonly string[];
-  /** Null when uploaded. */
+  /** The status is null for an uploaded certificate. */
   readonly status: {
     readonly issuance: string;
     readonly error: { readonly code: string; readonly message: string } | null;

@@ -2,35 +2,41 @@ import type { Balancer } from './hetzner.ts';
 import { WARDEN_PREFIX } from './names.ts';
 import type { StringMap } from './service.ts';
 
-/** Our labels on Hetzner's objects. They are stored data: every later release must read them. */
+/** The labels that hcloud-warden uses on Hetzner's objects. They are stored data, which later releases must read. */
 export const LABEL = {
   cluster: 'hcloud-warden/cluster',
   namespace: 'hcloud-warden/namespace',
   serviceUid: 'hcloud-warden/service-uid',
   origin: 'hcloud-warden/origin',
-  /** Present when the delete protection is ours, and so ours to lift. */
+  /** Present when hcloud-warden turned the delete protection on, and so may turn it off. */
   protected: 'hcloud-warden/protected',
   /** Present when the holder was once a guest. */
   inherited: 'hcloud-warden/inherited',
-  /** On a control-plane balancer: the API servers' host port, which marks the listeners that must not go. */
+  /** The API servers' host port, on a control-plane balancer. Listeners that forward to it must not be removed. */
   apiPort: 'hcloud-warden/api-port',
-  /** The digest of a `private-subnet-ip-range` that did not hold the address at hand-over, and moves nothing. */
+  /**
+   * The digest of a `private-subnet-ip-range` that did not contain the balancer's address when the balancer was taken
+   * over from HCCM. The balancer is not moved into that range.
+   */
   unmetSubnet: 'hcloud-warden/unmet-subnet',
-  /** Written by the balancer's owner, never by us. */
+  /** Names a namespace that may overwrite the balancer's listeners. Only the balancer's owner writes this label. */
   adopt: 'hcloud-warden/adopt',
   hccm: 'hcloud-ccm/service-uid',
 } as const;
 
 const GUEST_PORT_PREFIX = 'hcloud-warden/guest-port.';
 
-/** `created` goes with its Service, `retained` outlives it, and `adopted` is given back as it was found. */
+/**
+ * Decides what happens to a balancer when its Service is deleted. A `created` balancer is deleted too, a `retained` one
+ * is kept, and an `adopted` one is restored to how it was found.
+ */
 export type Origin = 'created' | 'retained' | 'adopted';
 
-/** A guest's hold on one port of a shared balancer. */
+/** One port of a shared balancer that belongs to a guest. Each such port is stored as a label. */
 export interface GuestPort {
   readonly port: number;
   readonly serviceUid: string;
-  /** Of the name the guest asked for. It tells a guest that moved away from a balancer that was renamed. */
+  /** The digest of the guest's `name` annotation. It tells a guest's change of name from a rename of the balancer. */
   readonly nameDigest: string;
 }
 
@@ -39,7 +45,7 @@ export function originOf(balancer: Balancer): Origin {
   const origin = labels[LABEL.origin];
   if (origin === 'created' || origin === 'retained' || origin === 'adopted') return origin;
   const holder = labels[LABEL.serviceUid];
-  // Without proof that we made it, it is never deleted.
+  // A balancer counts as retained, and so is never deleted, unless HCCM's label proves that it was made for its holder.
   return holder !== undefined && labels[LABEL.hccm] === holder ? 'created' : 'retained';
 }
 
@@ -81,7 +87,7 @@ export function withoutOurLabels(labels: StringMap): StringMap {
   );
 }
 
-/** Our labels other than those that say whose the balancer is. */
+/** The labels that an adoption record backs up: protection, inheritance, the API port and guests' ports. */
 export function stateLabels(labels: StringMap): StringMap {
   const state: readonly string[] = [LABEL.protected, LABEL.inherited, LABEL.apiPort];
   return Object.fromEntries(
@@ -89,7 +95,7 @@ export function stateLabels(labels: StringMap): StringMap {
   );
 }
 
-/** FNV-1a: short, stable and legal in a label value. It guards nothing. */
+/** An FNV-1a hash, which is short, stable and legal in a label value. It is not meant to be secure. */
 export function digest(text: string): string {
   let hash = 0x811c9dc5;
   for (let at = 0; at < text.length; at++) hash = Math.imul(hash ^ text.charCodeAt(at), 0x01000193);

@@ -22,7 +22,7 @@ export interface RawNode {
   };
 }
 
-/** A Node without anything that a heartbeat or a cordon changes, so that an equal value means there is no work. */
+/** A Node without the fields that a heartbeat or a cordon changes, so an update that leaves it equal needs no work. */
 export interface ClusterNode {
   readonly name: string;
   readonly uid: string;
@@ -30,12 +30,13 @@ export interface ClusterNode {
   readonly providerId: string;
   readonly labels: StringMap;
   readonly deleting: boolean;
-  /** Only the autoscaler's key and the `uninitialized` key. */
+  /** The keys of the Node's taints. Only the autoscaler's taint and the `uninitialized` taint are kept. */
   readonly taints: readonly string[];
-  /** Valid and normalised, from the status and from the kubelet's, k3s's and RKE2's annotations. */
+  /** The valid IP addresses, normalised, from the status and from the kubelet's, k3s's and RKE2's annotations. */
   readonly addresses: readonly string[];
   /** The status's InternalIP addresses, in its order. */
   readonly internalIps: readonly string[];
+  /** The server ID that Hetzner's CSI driver wrote into the Node's annotations. */
   readonly csiServerId: number | undefined;
 }
 
@@ -52,7 +53,7 @@ const CSI_DRIVER = 'csi.hetzner.cloud';
 const KEPT_TAINTS = [AUTOSCALER_TAINT, UNINITIALIZED_TAINT];
 const NONE: readonly string[] = Object.freeze([]);
 
-/** Never throws: a mutating webhook sees a Node before the API server has validated it. */
+/** Accepts any JSON without throwing, because a mutating webhook sees a Node before the API server has validated it. */
 export function transformNode(raw: RawNode): ClusterNode {
   const node = fields(raw);
   const metadata = fields(node.metadata);
@@ -78,6 +79,15 @@ export function transformNode(raw: RawNode): ClusterNode {
   };
 }
 
+export function isOptedOut(node: ClusterNode): boolean {
+  return node.labels[IGNORE_LABEL] === 'true';
+}
+
+export function hasHetznerId(node: ClusterNode): boolean {
+  const { kind } = parseProviderId(node.providerId);
+  return kind === 'cloud' || kind === 'robot';
+}
+
 function csiServerId(annotation: string): number | undefined {
   if (!annotation.includes(CSI_DRIVER)) return undefined;
   try {
@@ -91,7 +101,7 @@ function validAddresses(values: readonly unknown[]): readonly string[] {
   return compact([...new Set(values.flatMap((value) => normaliseAddress(text(value)) ?? []))]);
 }
 
-/** An array that was grown keeps spare room, which adds up over thousands of Nodes. */
+/** Copies an array to its exact size. An array that has grown keeps spare capacity, which adds up over many Nodes. */
 function compact(items: readonly string[]): readonly string[] {
   return items.length === 0 ? NONE : items.slice();
 }
@@ -106,13 +116,4 @@ function entries(value: unknown): Readonly<Record<string, unknown>>[] {
 
 function text(value: unknown): string {
   return typeof value === 'string' ? value : '';
-}
-
-export function isOptedOut(node: ClusterNode): boolean {
-  return node.labels[IGNORE_LABEL] === 'true';
-}
-
-export function hasHetznerId(node: ClusterNode): boolean {
-  const { kind } = parseProviderId(node.providerId);
-  return kind === 'cloud' || kind === 'robot';
 }

@@ -3,13 +3,16 @@ import type { StringMap } from './service.ts';
 export type ManageMode = 'auto' | 'all' | 'class';
 export type Enforcement = 'deny' | 'warn';
 
-/** The settings that decide verdicts and plans. Every command builds it in the same way. */
+/** The settings that admission and the planner depend on. Every command reads them in the same way. */
 export interface Policy {
   readonly enforcement: Enforcement;
   readonly manage: ManageMode;
-  /** The owner label and `{cluster}`. Unset only where there is no cluster to ask and no flag. */
+  /**
+   * The value of the cluster label on balancers, and of `{cluster}` in the name template. It is undefined only when no
+   * flag gives it and there is no cluster to ask.
+   */
   readonly clusterName: string | undefined;
-  /** Our own namespace. */
+  /** The namespace in which hcloud-warden runs. */
   readonly namespace: string;
   readonly nameTemplate: string | undefined;
   /** `HCLOUD_NETWORK`: a name or an ID. */

@@ -5,7 +5,7 @@ export type ProviderId =
   | { readonly kind: 'foreign'; readonly weakEvidenceSuffices: boolean };
 
 const HETZNER_ID = /^(hcloud:\/\/(?:bm-)?|hrobot:\/\/)(\d+)$/;
-// These say nothing about where the machine is. Any other prefix claims that it is somewhere else.
+// IDs of these forms say nothing about where the Node runs. Any other foreign ID says that it is not at Hetzner.
 const PLACEHOLDER_ID = /^(?:\d+$|k3s:\/\/|rke2:\/\/)/;
 
 export function parseProviderId(text: string): ProviderId {

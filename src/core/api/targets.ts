@@ -1,7 +1,7 @@
 import ipaddr from 'ipaddr.js';
 import type { Balancer, NodeTarget, ServerTarget } from './hetzner.ts';
 
-/** A target's identity on a balancer. Adoption records store these. */
+/** Identifies a target on a balancer. Adoption records store these keys, so their format must not change. */
 export function targetKey(target: NodeTarget): string {
   return target.type === 'server' ? `server:${target.server.id}` : `ip:${target.ip.ip}`;
 }
@@ -10,7 +10,7 @@ export function directTargets(balancer: Balancer): NodeTarget[] {
   return balancer.targets.filter((target) => target.type === 'server' || target.type === 'ip');
 }
 
-/** The servers that label selectors bring in. We never add such a selector, so none is ours. */
+/** The servers that label-selector targets match. hcloud-warden never adds a selector, so it manages none of them. */
 export function selectedTargets(balancer: Balancer): ServerTarget[] {
   return balancer.targets.filter((target) => target.type === 'label_selector').flatMap(({ targets }) => targets);
 }
@@ -24,7 +24,7 @@ export function isPrivateTarget(target: Balancer['targets'][number]): boolean {
   return ipaddr.isValid(target.ip.ip) && ipaddr.parse(target.ip.ip).range() === 'private';
 }
 
-/** The target as it would be added: without its health. */
+/** The target without its health status, as a request to add it would give it. */
 export function bareTarget(target: NodeTarget): NodeTarget {
   const { health_status: _, ...bare } = target;
   return bare;

@@ -1,6 +1,6 @@
 /** Reads the `needs` column of the code tables, so that admission and `doctor` treat an unread Hetzner list alike. */
 
-import { annotationText } from '../annotations/parse.ts';
+import { parseAnnotations } from '../annotations/parse.ts';
 import { ADMISSION_CODES, CLUSTER_CODES } from '../api/codes.ts';
 import { type CloudList, type CodeInfo, type Finding, isError } from '../api/findings.ts';
 import type { Service } from '../api/service.ts';
@@ -18,7 +18,7 @@ export function isUnconfirmed(finding: Finding, service: Service, cloud: CloudSt
   return listsNeededBy([finding]).some((list) => {
     if (cloud[fieldOf(list)] !== undefined) return false;
     const ifUnknown = CODES[finding.code]?.needs?.[list];
-    if (typeof ifUnknown === 'object') return annotationText(service, ifUnknown.keepIfSet) === undefined;
+    if (typeof ifUnknown === 'object') return parseAnnotations(service).values[ifUnknown.keepIfSet] === undefined;
     return ifUnknown === 'downgrade';
   });
 }
