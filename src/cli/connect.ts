@@ -3,10 +3,13 @@ import { type Connection, connect } from '../kube/connect.ts';
 import { UsageError } from '../runtime/usage-error.ts';
 import type { ClusterSettings } from './config/cluster.ts';
 
-/** Sends no request. */
-export async function connectCluster({ kubeconfig, context }: ClusterSettings): Promise<Connection> {
+/** Creates a client from the kubeconfig or the pod's ServiceAccount. It sends no request. */
+export async function connectCluster(
+  { kubeconfig, context }: ClusterSettings,
+  timeoutMs?: number,
+): Promise<Connection> {
   try {
-    return await connect({ kubeconfig, context, env: process.env });
+    return await connect({ kubeconfig, context, env: process.env, timeoutMs });
   } catch (error) {
     throw new UsageError(errorMessage(error));
   }

@@ -10,5 +10,5 @@ if (major < oldestMajor || (major === oldestMajor && minor < oldestMinor)) {
   process.exit(2);
 }
 
-// Loaded after the check, since an older Node may fail on it.
+// The program is loaded only after the version check, because an older Node may fail to load it.
 void import('./program.ts').then(({ runProgram }) => runProgram(manifest.version));

@@ -11,35 +11,6 @@ import { registerServe } from './commands/serve.ts';
 
 const EXIT_USAGE = 2;
 
-function complain(message: string): void {
-  process.stderr.write(`${PRODUCT}: ${printable(message.trim().replace(/\s*\n\s*/g, ' '))}\n`);
-}
-
-/** A reader that has seen enough, as `head` has, is no failure. A full disk is. */
-function onOutputError(error: NodeJS.ErrnoException): void {
-  if (error.code === 'EPIPE') return;
-  complain(`the output cannot be written: ${error.message}`);
-  process.exit(EXIT_USAGE);
-}
-
-/** Commands are added with `program.command()`, which passes these settings on to them. */
-function createProgram(version: string): Command {
-  const program = new Command(PRODUCT)
-    .description('Makes LoadBalancer Services work on Hetzner Cloud, or says why they will not.')
-    .version(version, '-V, --version', 'Print the version')
-    .helpOption('-h, --help', 'Show this help')
-    .helpCommand('help [command]', 'Show the help of a command')
-    .configureOutput({ outputError: (message) => complain(message.replace(/^error: /, '')) })
-    .exitOverride();
-  registerServe(program);
-  registerLint(program);
-  registerDoctor(program);
-  registerPlan(program);
-  registerRelease(program);
-  registerControlPlane(program);
-  return program;
-}
-
 export async function runProgram(version: string): Promise<void> {
   process.stdout.on('error', onOutputError);
   try {
@@ -50,8 +21,37 @@ export async function runProgram(version: string): Promise<void> {
       return;
     }
     if (!(error instanceof UsageError)) throw error;
-    complain(error.message);
+    printError(error.message);
     // A command that failed halfway may have left a port or a request open.
     process.exit(EXIT_USAGE);
   }
+}
+
+function printError(message: string): void {
+  process.stderr.write(`${PRODUCT}: ${printable(message.trim().replace(/\s*\n\s*/g, ' '))}\n`);
+}
+
+/** A pipe that its reader has closed, as `head` does, is not an error. Any other failure is, such as a full disk. */
+function onOutputError(error: NodeJS.ErrnoException): void {
+  if (error.code === 'EPIPE') return;
+  printError(`the output cannot be written: ${error.message}`);
+  process.exit(EXIT_USAGE);
+}
+
+/** Each command is added with `program.command()`, and so inherits the help and error settings made here. */
+function createProgram(version: string): Command {
+  const program = new Command(PRODUCT)
+    .description('Makes LoadBalancer Services work on Hetzner Cloud, or says why they will not.')
+    .version(version, '-V, --version', 'Print the version')
+    .helpOption('-h, --help', 'Show this help')
+    .helpCommand('help [command]', 'Show the help of a command')
+    .configureOutput({ outputError: (message) => printError(message.replace(/^error: /, '')) })
+    .exitOverride();
+  registerServe(program);
+  registerLint(program);
+  registerDoctor(program);
+  registerPlan(program);
+  registerRelease(program);
+  registerControlPlane(program);
+  return program;
 }

@@ -1,7 +1,7 @@
 import { type Finding, findingsOf } from '../core/api/findings.ts';
 import { type Service, serviceKey } from '../core/api/service.ts';
 
-/** What only a look at a running cluster and its Hetzner project can show. */
+/** The findings that only doctor reports, because they need a running cluster and its Hetzner project. */
 // biome-ignore format: one code to a row
 export const DOCTOR_CODES = {
   'provider-id-empty': { severity: 'error', summary: 'A Node has no provider ID, so HCCM leaves it out of every balancer.' },
@@ -35,13 +35,13 @@ export const DOCTOR_CODES = {
 } as const;
 
 export interface Problem extends Finding {
-  /** What has it: `Node/name`, `Service/namespace/name`, `Balancer/ID`, or nothing for the cluster. */
+  /** The affected objects, as `Node/name`, `Service/namespace/name` or `Balancer/ID`. Empty for the whole cluster. */
   readonly objects: readonly string[];
   /** The commands that carry out the remedy, each ready to paste. */
   readonly commands: readonly string[];
 }
 
-export interface Diagnosis {
+interface ProblemDetails {
   readonly key?: string;
   readonly message: string;
   readonly remedy: string;
@@ -53,7 +53,7 @@ const doctorFinding = findingsOf(DOCTOR_CODES);
 export function problem(
   code: keyof typeof DOCTOR_CODES,
   object: string | undefined,
-  { key = '', message, remedy, commands = [] }: Diagnosis,
+  { key = '', message, remedy, commands = [] }: ProblemDetails,
 ): Problem {
   return { ...doctorFinding(code, key, message, remedy), objects: object ? [object] : [], commands };
 }
@@ -62,15 +62,15 @@ export function objectOf(service: Service): string {
   return `Service/${serviceKey(service)}`;
 }
 
-/** Errors first, and one entry for all the objects that have the same problem. */
-export function gather(problems: readonly Problem[]): Problem[] {
+/** Merges the problems that differ only in their objects and commands, and sorts errors before warnings. */
+export function groupProblems(problems: readonly Problem[]): Problem[] {
   const groups = new Map<string, Problem & { objects: string[]; commands: string[] }>();
   for (const one of problems) {
-    const sameness = JSON.stringify([one.code, one.key, one.message, one.remedy]);
-    const group = groups.get(sameness) ?? { ...one, objects: [], commands: [] };
+    const groupKey = JSON.stringify([one.code, one.key, one.message, one.remedy]);
+    const group = groups.get(groupKey) ?? { ...one, objects: [], commands: [] };
     group.objects.push(...one.objects);
     group.commands.push(...one.commands);
-    groups.set(sameness, group);
+    groups.set(groupKey, group);
   }
   return [...groups.values()]
     .map((group) => ({ ...group, commands: [...new Set(group.commands)] }))

@@ -1,6 +1,6 @@
 import type { ReadError } from '../state/read-errors.ts';
 import { type ClusterRead, headerOf, type ReportHeader } from '../state/read-once.ts';
-import { gather, type Problem } from './codes.ts';
+import { groupProblems, type Problem } from './codes.ts';
 import { checkHccm } from './hccm.ts';
 import { examineNodes, type NodeReport } from './nodes.ts';
 import { findOtherControllers, type OtherController, otherControllerProblem } from './other-controllers.ts';
@@ -8,7 +8,7 @@ import { checkProject, findUnclaimed, type UnclaimedBalancer, unclaimedProblems 
 import { examineServices, type ServiceReport } from './services.ts';
 import { examineWebhooks, type WebhookReport } from './webhooks.ts';
 
-/** Null means that there is none, and undefined that it could not be seen. */
+/** In each field, null means that there is none, and undefined means that it could not be read. */
 export interface DoctorReport extends ReportHeader {
   readonly hccm: { readonly workload: string; readonly runsBalancers: boolean } | null | undefined;
   readonly otherControllers: readonly OtherController[];
@@ -44,7 +44,7 @@ export async function diagnose(clusterRead: ClusterRead): Promise<DoctorReport> 
     services: readErrors.sees('services') ? services.services : undefined,
     unclaimedBalancers,
     unseen: readErrors.all.map(({ what, why }) => ({ what, why })),
-    problems: gather([
+    problems: groupProblems([
       ...checkProject(clusterRead),
       ...admission.problems,
       ...hccmProblems,

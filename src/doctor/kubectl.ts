@@ -5,7 +5,7 @@ interface Named {
   readonly metadata: Pick<Service['metadata'], 'name' | 'namespace'>;
 }
 
-/** A kubectl command on one object. `resource` may be plural, as in a path. */
+/** Formats a kubectl command on one object, for the user to paste. `resource` may be plural, as it is in an API path. */
 export function kubectl(verb: string, resource: string, { metadata }: Named, ...words: readonly string[]): string {
   const object = `${resource.replace(/s$/, '')}/${metadata.name}`;
   return `kubectl -n ${shellWord(metadata.namespace)} ${verb} ${[object, ...words].map(shellWord).join(' ')}`;

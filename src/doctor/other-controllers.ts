@@ -1,5 +1,5 @@
 import { LOAD_BALANCER_CLASS } from '../core/api/names.ts';
-import { type Container, containersOf, type Workload, workloadName } from '../state/installation/workload.ts';
+import { type Container, containersOf, type Workload, workloadName } from '../core/api/workload.ts';
 import type { ClusterRead } from '../state/read-once.ts';
 import { type Problem, problem } from './codes.ts';
 
@@ -19,7 +19,7 @@ interface PoolList {
   readonly items?: readonly { readonly metadata: { name: string }; readonly spec?: { disabled?: boolean } }[];
 }
 
-/** Other controllers that answer Services with no class. One that runs as a static pod is not seen. */
+/** Finds other controllers that give addresses to Services with no class. It misses any that runs as a static pod. */
 export async function findOtherControllers({ client, readErrors }: ClusterRead): Promise<OtherController[]> {
   const what = 'other balancer controllers';
   const controllers =
@@ -43,6 +43,13 @@ export function otherControllerIn(daemonSet: Workload): OtherController | undefi
   return name && { name, evidence: `the DaemonSet ${workloadName(daemonSet)}` };
 }
 
+export function otherControllerProblem({ name, evidence }: OtherController): Problem {
+  return problem('other-controller', undefined, {
+    message: `${name} also gives addresses to LoadBalancer Services with no class (seen by ${evidence}).`,
+    remedy: `Create Hetzner's Services with loadBalancerClass: ${LOAD_BALANCER_CLASS}, or ${REMEDIES[name]}.`,
+  });
+}
+
 function controllerIn({ image = '', args = [], env = [] }: Container): OtherController['name'] | undefined {
   const isOn = (variable: string): boolean => env.some(({ name, value }) => name === variable && value === 'true');
   if (/metallb[/-]speaker/.test(image)) return args.some((arg) => arg.startsWith('--lb-class')) ? undefined : 'MetalLB';
@@ -50,11 +57,4 @@ function controllerIn({ image = '', args = [], env = [] }: Container): OtherCont
   return /\/kube-vip(-iptables)?[:@]/.test(image) && isOn('svc_enable') && !isOn('lb_class_only')
     ? 'kube-vip'
     : undefined;
-}
-
-export function otherControllerProblem({ name, evidence }: OtherController): Problem {
-  return problem('other-controller', undefined, {
-    message: `${name} also gives addresses to LoadBalancer Services with no class (seen by ${evidence}).`,
-    remedy: `Create Hetzner's Services with loadBalancerClass: ${LOAD_BALANCER_CLASS}, or ${REMEDIES[name]}.`,
-  });
 }

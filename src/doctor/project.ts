@@ -13,18 +13,21 @@ export interface UnclaimedBalancer {
   readonly labelledBy: 'this-cluster' | 'another-cluster' | 'hccm';
 }
 
-export function checkProject({ snapshot, install, inherited, rejection, budget }: ClusterRead): Problem[] {
+/** Checks the token, the network and the rate limit of the Hetzner project. */
+export function checkProject({ snapshot, install, inherited, tokenRejection, budget }: ClusterRead): Problem[] {
   const problems: Problem[] = [];
   const token = inherited.get('HCLOUD_TOKEN');
-  const place = token ? `the ${token.source}` : 'HCLOUD_TOKEN';
-  const where = "the Hetzner Console, under the project's Security, API tokens";
-  if (rejection) {
-    const remedy = `Create a token in ${where}, and put it in ${place}.`;
-    problems.push(problem('token-rejected', undefined, { message: `Hetzner refuses the token in ${place}.`, remedy }));
+  const tokenSource = token ? `the ${token.source}` : 'HCLOUD_TOKEN';
+  const tokenPage = "the Hetzner Console, under the project's Security, API tokens";
+  if (tokenRejection) {
+    const remedy = `Create a token in ${tokenPage}, and put it in ${tokenSource}.`;
+    problems.push(
+      problem('token-rejected', undefined, { message: `Hetzner refuses the token in ${tokenSource}.`, remedy }),
+    );
   }
   if (typeof install !== 'string' && token && !token.value && !token.unreadable) {
-    const message = `There is no token in ${place}, so hcloud-warden sets no provider IDs and runs no balancers.`;
-    const remedy = `Create a Read & Write token in ${where}, and put it there under the key of the chart's hcloud.tokenKey, by default "token".`;
+    const message = `There is no token in ${tokenSource}, so hcloud-warden sets no provider IDs and runs no balancers.`;
+    const remedy = `Create a Read & Write token in ${tokenPage}, and put it there under the key of the chart's hcloud.tokenKey, by default "token".`;
     problems.push(problem('token-missing', undefined, { message, remedy }));
   }
   if (snapshot.cloud.network === null) {
@@ -42,7 +45,10 @@ export function checkProject({ snapshot, install, inherited, rejection, budget }
   return problems;
 }
 
-/** Undefined unless every Service and balancer was seen, and we know which cluster this is. */
+/**
+ * Finds the balancers that hcloud-warden or HCCM has labelled and that no Service here uses. Returns undefined unless
+ * all Services, all balancers and the cluster's name could be read.
+ */
 export function findUnclaimed({ snapshot, readErrors, services }: ClusterRead): UnclaimedBalancer[] | undefined {
   if (!readErrors.sees('services', 'settings', 'records')) return undefined;
   const ownerships = services
@@ -56,8 +62,8 @@ export function findUnclaimed({ snapshot, readErrors, services }: ClusterRead): 
     const cluster = labels[LABEL.cluster];
     if ((cluster ?? labels[LABEL.hccm]) === undefined || wanted.has(balancer) || hasService(balancer, snapshot))
       return [];
-    const ours = cluster === snapshot.policy.clusterName ? 'this-cluster' : 'another-cluster';
-    return { id, name, labelledBy: cluster === undefined ? 'hccm' : ours } as const;
+    const owner = cluster === snapshot.policy.clusterName ? 'this-cluster' : 'another-cluster';
+    return { id, name, labelledBy: cluster === undefined ? 'hccm' : owner } as const;
   });
 }
 
@@ -68,7 +74,7 @@ function hasService(balancer: Balancer, { owners }: Snapshot): boolean {
   );
 }
 
-/** One that carries another cluster's name is that cluster's business. */
+/** A balancer that is labelled for another cluster is listed in the report, but is not a problem of this cluster. */
 export function unclaimedProblems({ id, labelledBy }: UnclaimedBalancer): Problem[] {
   if (labelledBy === 'another-cluster') return [];
   const message =

@@ -1,5 +1,5 @@
 import { PRODUCT, TLS_SECRET } from '../core/api/names.ts';
-import { Stores } from '../state/installation/workload.ts';
+import { ConfigReader } from '../state/container-variables.ts';
 import type { ClusterRead } from '../state/read-once.ts';
 import {
   bundlesOf,
@@ -17,6 +17,7 @@ export interface WebhookReport {
   readonly certificateExpires?: string | undefined;
 }
 
+/** Checks that the webhooks are registered, have a replica behind them, and serve a certificate that is trusted. */
 export async function examineWebhooks(
   clusterRead: ClusterRead,
 ): Promise<{ webhooks?: WebhookReport; problems: Problem[] }> {
@@ -27,7 +28,7 @@ export async function examineWebhooks(
   const problems = checkRegistration(configurations, clusterRead);
   if (configurations.length === 0) return { webhooks: { registered: false }, problems };
 
-  const stored = await new Stores(client, snapshot.policy.namespace).variable('Secret', {
+  const stored = await new ConfigReader(client, snapshot.policy.namespace).variable('Secret', {
     name: TLS_SECRET,
     key: 'tls.crt',
   });
@@ -70,7 +71,10 @@ function checkRegistration(configurations: readonly Configuration[], { install }
   ];
 }
 
-/** `chain` is empty when the certificate is not in our Secret, or cannot be read. */
+/**
+ * Says why the API server cannot trust the webhooks' certificate, or returns undefined if no reason is found. `chain` is
+ * empty when the certificate is not in hcloud-warden's Secret, or cannot be read.
+ */
 export function certificateFault(
   configurations: readonly Configuration[],
   chain: readonly string[],
@@ -83,7 +87,9 @@ export function certificateFault(
   if (expiryOf(leaf) <= now) return `The certificate expired at ${new Date(expiryOf(leaf)).toISOString()}`;
   const uncovered = hostsOf(configurations).find((host) => !covers(leaf, [host]));
   if (uncovered) return `The certificate is not valid for ${uncovered}`;
-  const vouches = (authority: string): boolean =>
+  const isTrustAnchor = (authority: string): boolean =>
     chain.some((cert) => cert === authority || isIssuedBy(cert, authority));
-  return bundles.every((bundle) => bundle.some(vouches)) ? undefined : "A caBundle lacks the certificate's issuer";
+  return bundles.every((bundle) => bundle.some(isTrustAnchor))
+    ? undefined
+    : "A caBundle lacks the certificate's issuer";
 }

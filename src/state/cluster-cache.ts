@@ -4,8 +4,7 @@ import type { Adoptions } from '../core/api/adoption-record.ts';
 import type { ClusterNode, RawNode } from '../core/api/node.ts';
 import type { Policy } from '../core/api/policy.ts';
 import type { Service } from '../core/api/service.ts';
-import { keepLast } from '../core/keep-last.ts';
-import { type HccmInstall, hccmStateOf, type RawWorkload } from '../core/snapshot/hccm.ts';
+import type { HccmInstall } from '../core/snapshot/hccm.ts';
 import {
   type CloudState,
   type ClusterState,
@@ -16,13 +15,13 @@ import {
 import type { KubeClient } from '../kube/client.ts';
 import { Informer, type InformerOptions } from '../kube/informer.ts';
 import {
-  adoptionRecords,
-  hccmWorkloads,
-  IGNORED_NAMESPACES,
-  NODES,
+  type ClusterInput,
+  type ClusterInputs,
+  clusterInputs,
+  clusterStateBuilder,
+  type ListsOf,
   type RawConfigMap,
   type Resource,
-  SERVICES,
 } from './resources.ts';
 
 export interface ClusterCacheOptions extends Pick<InformerOptions<unknown, unknown>, 'onRestart' | 'timings'> {
@@ -31,46 +30,51 @@ export interface ClusterCacheOptions extends Pick<InformerOptions<unknown, unkno
   readonly log: Logger;
 }
 
-interface Changes {
+interface ClusterCacheEvents {
   service: [before: Service | undefined, after: Service | undefined];
   node: [before: ClusterNode | undefined, after: ClusterNode | undefined];
-  /** Something that bears on every Service: HCCM's presence, or a namespace's label. */
+  /** Something changed that affects every Service: whether HCCM runs, or which namespaces are opted out. */
   scope: [];
 }
 
-const NO_ADOPTIONS: Adoptions = new Map();
+/** The informers of each input, one for each of its resources. */
+type InformersOf<Inputs> = {
+  readonly [Name in keyof Inputs]: Inputs[Name] extends ClusterInput<infer Raw, infer Item>
+    ? readonly [Informer<Raw, Item>, ...Informer<Raw, Item>[]]
+    : never;
+};
 
-/** The cluster as our watches show it. Every replica keeps one for admission, and the leader acts on it. */
-export class ClusterCache extends EventEmitter<Changes> {
+/**
+ * Watches every input that resources.ts lists. Each replica keeps one cache for admission, and the leader's controller
+ * reads the same cache.
+ */
+export class ClusterCache extends EventEmitter<ClusterCacheEvents> {
   readonly services: Informer<Service, Service>;
   readonly nodes: Informer<RawNode, ClusterNode>;
   readonly adoptions: Informer<RawConfigMap, Adoptions>;
   readonly #options: ClusterCacheOptions;
-  readonly #ignored: Informer<never, string>;
-  readonly #workloads: Informer<RawWorkload, HccmInstall>[];
+  readonly #informers: InformersOf<ClusterInputs>;
   readonly #all: readonly Pick<Informer<never, unknown>, 'run' | 'synced' | 'whenSynced'>[];
-  readonly #ignoredSet = keepLast((names: readonly string[]) => new Set(names));
-  readonly #build: SnapshotBuilder;
+  readonly #buildState = clusterStateBuilder();
+  readonly #buildSnapshot: SnapshotBuilder;
 
   constructor(options: ClusterCacheOptions) {
     super();
     this.#options = options;
-    this.#build = snapshotBuilder(options.policy);
-    const { namespace } = options.policy;
-    this.services = this.informer(SERVICES, (before, after) => this.emit('service', before, after));
-    this.nodes = this.informer(NODES, (before, after) => this.emit('node', before, after));
-    this.adoptions = this.informer(adoptionRecords(namespace));
-    this.#ignored = this.informer(IGNORED_NAMESPACES, () => this.emit('scope'));
-    this.#workloads = hccmWorkloads(namespace).map((resource) => this.informer(resource, () => this.emit('scope')));
-    this.#all = [this.services, this.nodes, this.adoptions, this.#ignored, ...this.#workloads];
+    this.#buildSnapshot = snapshotBuilder(options.policy);
+    this.#informers = this.#informersFor(clusterInputs(options.policy.namespace));
+    this.#all = Object.values(this.#informers).flat();
+    [this.services] = this.#informers.services;
+    [this.nodes] = this.#informers.nodes;
+    [this.adoptions] = this.#informers.adoptions;
   }
 
   get synced(): boolean {
     return this.#all.every((informer) => informer.synced);
   }
 
-  get hccmInstalls(): HccmInstall[] {
-    return this.#workloads.flatMap((informer) => informer.values());
+  get hccmInstalls(): readonly HccmInstall[] {
+    return this.#lists().hccmInstalls;
   }
 
   async whenSynced(signal: AbortSignal): Promise<void> {
@@ -82,22 +86,37 @@ export class ClusterCache extends EventEmitter<Changes> {
   }
 
   snapshot(cloud: CloudState, endpointNodes: ClusterState['endpointNodes'] = () => undefined): Snapshot {
-    const cluster: ClusterState = {
-      services: this.services.values(),
-      nodes: this.nodes.values(),
-      ignoredNamespaces: this.#ignoredSet(this.#ignored.values()),
-      hccm: hccmStateOf(this.hccmInstalls),
-      adoptions: this.adoptions.values()[0] ?? NO_ADOPTIONS,
-      endpointNodes,
-    };
-    return this.#build(cluster, cloud);
+    return this.#buildSnapshot(this.#buildState(this.#lists(), endpointNodes), cloud);
   }
 
+  /** Creates an informer with this cache's client, log and timings. The caller runs it. */
   informer<Raw, Item>(
     resource: Resource<Raw, Item>,
     onChange?: InformerOptions<Raw, Item>['onChange'],
   ): Informer<Raw, Item> {
     const { client, log, onRestart, timings } = this.#options;
     return new Informer({ ...resource, client, log, onRestart, timings, onChange });
+  }
+
+  #informersFor(inputs: ClusterInputs): InformersOf<ClusterInputs> {
+    const informers: Record<string, unknown> = {};
+    for (const [name, { category, resources }] of Object.entries<ClusterInput<never, unknown>>(inputs)) {
+      const onChange = (before: unknown, after: unknown): void => {
+        if (name === 'services') this.emit('service', before as Service | undefined, after as Service | undefined);
+        if (name === 'nodes') this.emit('node', before as ClusterNode | undefined, after as ClusterNode | undefined);
+        if (category === 'scope') this.emit('scope');
+      };
+      informers[name] = resources.map((resource) => this.informer(resource, onChange));
+    }
+    return informers as InformersOf<ClusterInputs>;
+  }
+
+  #lists(): ListsOf<ClusterInputs> {
+    const lists: Record<string, readonly unknown[]> = {};
+    for (const [name, informers] of Object.entries(this.#informers)) {
+      // A single informer's array is not copied, because a Snapshot keeps its indexes while that array stays the same.
+      lists[name] = informers.length === 1 ? informers[0].values() : informers.flatMap<unknown>((one) => one.values());
+    }
+    return lists as ListsOf<ClusterInputs>;
   }
 }

@@ -1,7 +1,7 @@
 import type { Policy } from '../core/api/policy.ts';
 import type { KubeClient } from '../kube/client.ts';
 
-/** Fills in the cluster's name where no flag gave one. */
+/** Returns the policy with a cluster name. Without --cluster-name, that is the UID of the namespace kube-system. */
 export async function policyInCluster(client: KubeClient, policy: Policy): Promise<Policy> {
   if (policy.clusterName !== undefined) return policy;
   const system = await client.get<{ metadata: { uid: string } }>('/api/v1/namespaces/kube-system');

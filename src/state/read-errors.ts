@@ -2,44 +2,54 @@ import { errorMessage } from '../core/text.ts';
 import { hasStatus, KubeError } from '../kube/error.ts';
 import { UsageError } from '../runtime/usage-error.ts';
 
-/** `extras` bear on no plan: the webhooks, HCCM's settings and other controllers. */
-export type Part = 'settings' | 'scope' | 'services' | 'nodes' | 'records' | 'hetzner' | 'extras';
+/**
+ * What a read is needed for. `scope` is what decides which Services hcloud-warden manages. `records` is the cluster's
+ * name, the adoption records and the EndpointSlices. `extras` is what only doctor reads and no plan depends on: the
+ * webhooks, HCCM's settings and other controllers.
+ */
+export type ReadCategory = 'settings' | 'scope' | 'services' | 'nodes' | 'records' | 'hetzner' | 'extras';
 
 /** Something that could not be read, and so is neither present nor absent. */
 export interface ReadError {
-  readonly part: Part;
+  readonly category: ReadCategory;
   readonly what: string;
   readonly why: string;
 }
 
+/** Collects the reads that failed, so that a report can name them and skip the checks that depend on them. */
 export class ReadErrors {
   readonly all: ReadError[] = [];
 
-  add(part: Part, what: string, why: string): void {
-    if (!this.all.some((gap) => gap.what === what)) this.all.push({ part, what, why: why.replace(/\.?$/, '.') });
+  add(category: ReadCategory, what: string, why: string): void {
+    if (this.all.some((error) => error.what === what)) return;
+    this.all.push({ category, what, why: why.endsWith('.') ? why : `${why}.` });
   }
 
-  sees(...parts: readonly Part[]): boolean {
-    return !this.all.some(({ part }) => parts.includes(part));
+  /** Whether every read of these categories succeeded. */
+  sees(...categories: readonly ReadCategory[]): boolean {
+    return !this.all.some(({ category }) => categories.includes(category));
   }
 
-  /** The first gap that makes a plan impossible, since a plan takes what it does not find as absent. */
+  /** The first failed read that makes a plan impossible, because the planner would take what is missing as absent. */
   get blocker(): ReadError | undefined {
-    return this.all.find(({ part }) => part !== 'extras');
+    return this.all.find(({ category }) => category !== 'extras');
   }
 
-  /** A read of Kubernetes. Undefined when it was refused. */
-  async tryRead<T>(part: Part, what: string, read: Promise<T>): Promise<T | undefined> {
+  /** Awaits a read from Kubernetes. If the API server answers with an error, records it and returns undefined. */
+  async tryRead<T>(category: ReadCategory, what: string, read: Promise<T>): Promise<T | undefined> {
     try {
       return await read;
     } catch (error) {
-      this.add(part, what, explainApiError(error));
+      this.add(category, what, explainApiError(error));
       return undefined;
     }
   }
 }
 
-/** Throws when the cluster as a whole is out of reach, since nothing could then be reported. */
+/**
+ * Says why a read from Kubernetes failed. Throws if the API server is unreachable or rejects the credentials, because
+ * there is then nothing to report.
+ */
 export function explainApiError(error: unknown): string {
   if (!(error instanceof KubeError) || hasStatus(error, 0, 401)) {
     throw new UsageError(`Cannot read the cluster: ${errorMessage(error)}`);

@@ -1,158 +1,133 @@
-import { readClusterSettings } from '../cli/config/cluster.ts';
-import { mergeSettings, openVariables, type ShownSetting } from '../cli/config/installed.ts';
-import { readPolicy } from '../cli/config/policy.ts';
-import type { Env, Flags } from '../cli/config/setting.ts';
-import { connectCluster } from '../cli/connect.ts';
+// One read of the cluster and its Hetzner project, for `doctor` and `plan`.
 import { parseAnnotations } from '../core/annotations/parse.ts';
+import type { Policy } from '../core/api/policy.ts';
 import { isInScope, type Service, serviceKey } from '../core/api/service.ts';
-import { type HccmInstall, hccmStateOf } from '../core/snapshot/hccm.ts';
+import { type Workload, workloadName } from '../core/api/workload.ts';
+import type { HccmInstall } from '../core/snapshot/hccm.ts';
 import { type Snapshot, snapshotBuilder } from '../core/snapshot/snapshot.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { policyInCluster } from './cluster-name.ts';
-import { findInstall, type Install, installedVariables, sharedVariables } from './installation/deployment.ts';
-import { type Variables, type Workload, workloadName } from './installation/workload.ts';
-import { type Part, ReadErrors } from './read-errors.ts';
-import { type Project, readProject } from './read-project.ts';
-import {
-  adoptionRecords,
-  endpointSlicesOf,
-  hccmWorkloads,
-  IGNORED_NAMESPACES,
-  NODES,
-  type Resource,
-  SERVICES,
-} from './resources.ts';
+import type { Installation } from './installation.ts';
+import type { ReadErrors } from './read-errors.ts';
+import { type ProjectRead, type ProjectReader, readProject } from './read-project.ts';
+import { type ClusterInput, clusterInputs, clusterStateBuilder, endpointSlicesOf, type ListsOf } from './resources.ts';
 
-export interface Hccm extends HccmInstall {
-  /** As kubectl names it: `deployments` or `daemonsets`. */
+export interface ReadOnceOptions {
+  /** A client from `readOnly`. */
+  readonly client: KubeClient;
+  /** The URL of the API server, without any credentials. */
+  readonly server: string;
+  readonly installation: Installation;
+  readonly policy: Policy;
+  readonly hetzner: ProjectReader | undefined;
+  readonly readErrors: ReadErrors;
+}
+
+/** The result of the read. A list that could not be read is empty here, and is named in `readErrors`. */
+export interface ClusterRead
+  extends Pick<ReadOnceOptions, 'client' | 'server' | 'readErrors'>,
+    Omit<Installation, 'namespace'>,
+    Omit<ProjectRead, 'cloud'> {
+  /** Of several installs of HCCM, this is the one that runs balancers, if any does. */
+  readonly hccm: HccmWorkload | undefined;
+  readonly services: readonly Service[];
+  readonly snapshot: Snapshot;
+}
+
+/** An install of HCCM with its whole Deployment or DaemonSet, from which doctor reads HCCM's settings. */
+export interface HccmWorkload extends HccmInstall {
+  /** `deployments` or `daemonsets`. */
   readonly resource: string;
   readonly raw: Workload;
 }
 
-/** One read-only look at a cluster, its settings and its Hetzner project. Whatever is in `gaps` looks empty. */
-export interface ClusterRead extends Omit<Project, 'cloud'> {
-  /** It throws on any write. */
-  readonly client: KubeClient;
-  readonly server: string;
-  readonly install: Install;
-  /** The variables that were taken from the cluster. */
-  readonly inherited: Variables;
-  readonly settings: readonly ShownSetting[];
-  /** The one that runs balancers, if any does. */
-  readonly hccm: Hccm | undefined;
-  readonly services: readonly Service[];
-  readonly snapshot: Snapshot;
-  readonly readErrors: ReadErrors;
+/** The first part of a report: which cluster was read, and with which settings. */
+export interface ReportHeader extends Pick<ClusterRead, 'server' | 'settings'> {
+  readonly install: 'found' | 'absent' | 'unknown';
+  readonly deployment: string | undefined;
 }
 
+/** Returns a client that throws on any write. */
 export function readOnly(client: KubeClient): KubeClient {
   return client.guarded(() => {
     throw new Error('This command is read-only, and may not write to the cluster');
   });
 }
 
-export async function withClusterRead<T>(
-  flags: Flags,
-  env: Env,
-  use: (clusterRead: ClusterRead) => T | Promise<T>,
-): Promise<T> {
-  // A mistyped flag is reported before any request.
-  const { namespace: fallback } = readPolicy(flags, env);
-  const cluster = readClusterSettings(flags, env);
-  const { client: writable, config, podNamespace } = await connectCluster(cluster);
-  const client = readOnly(writable);
-  try {
-    const readErrors = new ReadErrors();
-    const home = { namespace: cluster.namespace ?? podNamespace ?? fallback, isStated: Boolean(cluster.namespace) };
-    const install = await findInstall(client, home, readErrors);
-    const open = openVariables(flags, env);
-    const inherited = await (typeof install === 'string'
-      ? sharedVariables(client, home.namespace, open)
-      : installedVariables(client, install, open));
-    for (const [name, { source, unreadable }] of inherited) {
-      if (!unreadable) continue;
-      const part = /^(HCLOUD_TOKEN|ROBOT_USER|ROBOT_PASSWORD)$/.test(name) ? 'hetzner' : 'settings';
-      readErrors.add(part, `${name} in the ${source}`, `${unreadable}. Set ${name} for this command`);
-    }
-    const { policy, hetzner, shown } = mergeSettings(flags, env, inherited);
-    const isStated = shown.some(({ name }) => name === '--namespace');
-    const namespace = isStated ? policy.namespace : (typeof install === 'string' ? home : install.metadata).namespace;
-    const housed = { ...policy, namespace };
-    const named = await readErrors.tryRead('records', "the cluster's name", policyInCluster(client, housed));
+export async function readOnce(options: ReadOnceOptions): Promise<ClusterRead> {
+  const { client, server, hetzner, readErrors } = options;
+  const { namespace, ...installation } = options.installation;
+  const unnamed = { ...options.policy, namespace };
+  const policy = await readErrors.tryRead('records', "the cluster's name", policyInCluster(client, unnamed));
 
-    const list: Lister = async (part, what, { path, transform, ...selectors }) =>
-      (await readErrors.tryRead(part, what, client.list(path, transform, selectors))) ?? [];
-    // In this order a new Node finds its server, and a new balancer its Service.
-    const nodes = await list('nodes', 'the Nodes', NODES);
-    const { cloud, ...project } = await readProject(hetzner, readErrors);
-    const services = await list('services', 'the Services', SERVICES);
-    const ignored = await list('scope', 'the namespaces that are opted out', IGNORED_NAMESPACES);
-    const [adoptions = new Map()] = await list('records', 'the adoption records', adoptionRecords(namespace));
-    const hccm = await readHccm(list, namespace);
-    const endpoints = await readEndpoints(list, services);
-    const snapshot = snapshotBuilder(named ?? housed)(
-      {
-        services,
-        nodes,
-        adoptions,
-        ignoredNamespaces: new Set(ignored),
-        hccm: hccmStateOf(hccm ? [hccm] : []),
-        endpointNodes: (service) => endpoints.get(serviceKey(service)),
-      },
-      cloud,
-    );
-    const server = config.getCurrentCluster()?.server.replace(/\/\/[^/]*@/, '//') ?? '';
-    return await use({
-      ...project,
-      client,
-      server,
-      install,
-      inherited,
-      settings: shown,
-      hccm,
-      services,
-      snapshot,
-      readErrors,
-    });
-  } finally {
-    client.close();
-  }
-}
+  // A server exists before its Node, and a Service before its balancer. Reading the Nodes, then Hetzner, then the
+  // Services means that a Node or a balancer created during the read never seems to lack its server or its Service.
+  const { nodes, ...others } = clusterInputs(namespace);
+  const before = await listEach({ nodes }, options);
+  const { cloud, ...project } = await readProject(hetzner, readErrors);
+  const after = await listEach({ ...others, hccmInstalls: withWorkloads(others.hccmInstalls) }, options);
 
-type Lister = <Raw, Item>(part: Part, what: string, resource: Resource<Raw, Item>) => Promise<Item[]>;
-
-async function readHccm(list: Lister, namespace: string): Promise<Hccm | undefined> {
-  const found: Hccm[] = [];
-  for (const workloads of hccmWorkloads(namespace)) {
-    const transform = (raw: Workload): Hccm | undefined => {
-      const install = workloads.transform(raw);
-      return install && { ...install, resource: workloads.resource, raw };
-    };
-    found.push(...(await list('scope', 'whether HCCM runs', { ...workloads, transform })));
-  }
-  return found.find(({ runsBalancers }) => runsBalancers) ?? found.find(({ mayStillRun }) => mayStillRun) ?? found[0];
-}
-
-async function readEndpoints(list: Lister, services: readonly Service[]): Promise<Map<string, Set<string>>> {
-  const endpoints = new Map<string, Set<string>>();
-  for (const service of services.filter(isInScope)) {
-    if (parseAnnotations(service).values.targets !== 'endpoints') continue;
-    const slices = await list('records', 'the EndpointSlices', endpointSlicesOf(service));
-    endpoints.set(serviceKey(service), new Set(slices.flat()));
-  }
-  return endpoints;
-}
-
-/** What a report was made from. */
-export interface ReportHeader {
-  readonly server: string;
-  readonly install: 'found' | 'absent' | 'unknown';
-  readonly deployment: string | undefined;
-  readonly settings: readonly ShownSetting[];
+  const { services, hccmInstalls } = after;
+  const endpointNodes = await readEndpointNodes(services, options);
+  const cluster = clusterStateBuilder()({ ...before, ...after }, (service) => endpointNodes.get(serviceKey(service)));
+  const snapshot = snapshotBuilder(policy ?? unnamed)(cluster, cloud);
+  const hccm =
+    hccmInstalls.find(({ runsBalancers }) => runsBalancers) ??
+    hccmInstalls.find(({ mayStillRun }) => mayStillRun) ??
+    hccmInstalls[0];
+  return { ...installation, ...project, client, server, hccm, services, snapshot, readErrors };
 }
 
 export function headerOf({ server, install, settings }: ClusterRead): ReportHeader {
   return typeof install === 'string'
     ? { server, install, deployment: undefined, settings }
     : { server, install: 'found', deployment: workloadName(install), settings };
+}
+
+/** Lists the inputs one after another, in the order of their keys. */
+async function listEach<Inputs extends Record<string, ClusterInput<never, unknown>>>(
+  inputs: Inputs,
+  options: ReadOnceOptions,
+): Promise<ListsOf<Inputs>> {
+  const lists: Record<string, readonly unknown[]> = {};
+  for (const [name, input] of Object.entries(inputs)) lists[name] = await list(input, options);
+  return lists as ListsOf<Inputs>;
+}
+
+async function list<Raw, Item>(
+  { category, what, resources }: ClusterInput<Raw, Item>,
+  { client, readErrors }: ReadOnceOptions,
+): Promise<Item[]> {
+  const lists: Item[][] = [];
+  for (const { path, transform, labelSelector, fieldSelector } of resources) {
+    const read = client.list(path, transform, { labelSelector, fieldSelector });
+    lists.push((await readErrors.tryRead(category, what, read)) ?? []);
+  }
+  return lists.flat();
+}
+
+function withWorkloads(input: ClusterInput<Workload, HccmInstall>): ClusterInput<Workload, HccmWorkload> {
+  const resources = input.resources.map((workloads) => ({
+    ...workloads,
+    transform: (raw: Workload): HccmWorkload | undefined => {
+      const install = workloads.transform(raw);
+      return install && { ...install, resource: workloads.resource, raw };
+    },
+  }));
+  return { ...input, resources };
+}
+
+/** The Nodes with a ready endpoint, by Service key, for each Service that has `targets: endpoints`. */
+async function readEndpointNodes(
+  services: readonly Service[],
+  options: ReadOnceOptions,
+): Promise<Map<string, Set<string>>> {
+  const endpointNodes = new Map<string, Set<string>>();
+  for (const service of services.filter(isInScope)) {
+    if (parseAnnotations(service).values.targets !== 'endpoints') continue;
+    const resources = [endpointSlicesOf(service)];
+    const slices = await list({ category: 'records', what: 'the EndpointSlices', resources }, options);
+    endpointNodes.set(serviceKey(service), new Set(slices.flat()));
+  }
+  return endpointNodes;
 }

@@ -1,27 +1,33 @@
-import type { HetznerSettings } from '../cli/config/hetzner.ts';
-import { connectHetzner } from '../cli/connect-hetzner.ts';
 import type { CloudState } from '../core/snapshot/snapshot.ts';
 import { errorMessage } from '../core/text.ts';
+import type { CloudClient } from '../hetzner/client.ts';
 import { HetznerError } from '../hetzner/errors.ts';
-import { createLog } from '../runtime/log.ts';
-import { cachedCloud } from './cloud-cache.ts';
+import type { TokenSource } from '../hetzner/token.ts';
+import { type CloudCache, cachedCloud } from './cloud-cache.ts';
 import type { ReadErrors } from './read-errors.ts';
 
-export interface Project {
-  readonly cloud: CloudState;
-  readonly budget?: { readonly remaining: number; readonly limit: number } | undefined;
-  /** Set when Hetzner refused the token. */
-  readonly rejection?: string | undefined;
+/** Read access to a Hetzner project. The client's `writer` is left out, so no write can be made through it. */
+export interface ProjectReader {
+  readonly cloud: Pick<CloudClient, 'budget'>;
+  readonly cloudCache: CloudCache;
+  readonly token: TokenSource;
 }
 
-const WHOLE = 'the Hetzner project';
+export interface ProjectRead {
+  readonly cloud: CloudState;
+  /** The project's hourly rate limit, in requests. */
+  readonly budget?: { readonly remaining: number; readonly limit: number } | undefined;
+  /** Hetzner's error message, if it rejected the token. */
+  readonly tokenRejection?: string | undefined;
+}
 
-/** A write needs the client's `writer`, and the client does not leave this function. */
-export async function readProject(settings: HetznerSettings, readErrors: ReadErrors): Promise<Project> {
-  const hetzner = connectHetzner(settings, createLog('silent'));
+const WHOLE_PROJECT = 'the Hetzner project';
+
+/** Reads each of Hetzner's lists once. `hetzner` is undefined when no token variable is set. */
+export async function readProject(hetzner: ProjectReader | undefined, readErrors: ReadErrors): Promise<ProjectRead> {
   if (hetzner?.token.current() === undefined) {
     const why = hetzner ? 'HCLOUD_TOKEN_FILE holds no token' : 'There is no token';
-    readErrors.add('hetzner', WHOLE, `${why}. Set HCLOUD_TOKEN; a read-only one will do`);
+    readErrors.add('hetzner', WHOLE_PROJECT, `${why}. Set HCLOUD_TOKEN; a read-only one will do`);
     return { cloud: {} };
   }
   const { cloudCache, cloud } = hetzner;
@@ -37,12 +43,13 @@ export async function readProject(settings: HetznerSettings, readErrors: ReadErr
   const { lastError } = cloudCache.servers;
   const failed = Object.entries(reads).filter(([, read]) => read?.lastError);
   const isAllDown = lastError && cloudCache.balancers.lastError && cloudCache.catalogue.lastError;
-  if (isAllDown) readErrors.add('hetzner', WHOLE, lastError.message);
+  if (isAllDown) readErrors.add('hetzner', WHOLE_PROJECT, lastError.message);
   else for (const [what, read] of failed) readErrors.add('hetzner', what, errorMessage(read?.lastError));
   const { remaining, limit } = cloud.budget;
   return {
     cloud: cachedCloud(cloudCache),
     budget: remaining === undefined || isAllDown ? undefined : { remaining, limit },
-    rejection: lastError instanceof HetznerError && lastError.kind === 'credentials' ? lastError.message : undefined,
+    tokenRejection:
+      lastError instanceof HetznerError && lastError.kind === 'credentials' ? lastError.message : undefined,
   };
 }

@@ -1,19 +1,42 @@
+// What hcloud-warden reads from Kubernetes. cluster-cache.ts watches these resources, and read-once.ts lists them once.
 import { nameOf } from '../core/annotations/table.ts';
 import { looksLikeOurs } from '../core/annotations/unknown-keys.ts';
 import { type Adoptions, parseAdoptions } from '../core/api/adoption-record.ts';
 import { ADOPTIONS_CONFIG_MAP, IGNORE_LABEL } from '../core/api/names.ts';
 import { type ClusterNode, type RawNode, transformNode } from '../core/api/node.ts';
 import type { Service, StringMap } from '../core/api/service.ts';
-import { findHccm, type HccmInstall, hccmNamespaces, type RawWorkload } from '../core/snapshot/hccm.ts';
+import type { Workload } from '../core/api/workload.ts';
+import { keepLast } from '../core/keep-last.ts';
+import { findHccm, type HccmInstall, hccmNamespaces, hccmStateOf } from '../core/snapshot/hccm.ts';
+import type { ClusterState } from '../core/snapshot/snapshot.ts';
+import type { ReadCategory } from './read-errors.ts';
 
-/** What we read from Kubernetes, for a watch or for a single list. */
+/** A collection in the Kubernetes API, which can be listed or watched. */
 export interface Resource<Raw, Item> {
   readonly path: string;
+  /** The plural name, as kubectl takes it and as logs and metrics show it. */
   readonly resource: string;
   readonly labelSelector?: string;
   readonly fieldSelector?: string;
+  /** Keeps the fields that hcloud-warden reads. An object that is mapped to undefined is left out. */
   readonly transform: (raw: Raw) => Item | undefined;
 }
+
+/** One list that a Snapshot is built from. Its items may come from several resources. */
+export interface ClusterInput<Raw, Item> {
+  /** A change to an input of the category `scope` makes the controller reconcile every Service. */
+  readonly category: ReadCategory;
+  /** Names the input to the user when it cannot be read. */
+  readonly what: string;
+  readonly resources: readonly Resource<Raw, Item>[];
+}
+
+/** The items of each input, under the input's name. */
+export type ListsOf<Inputs> = {
+  readonly [Name in keyof Inputs]: Inputs[Name] extends ClusterInput<never, infer Item> ? readonly Item[] : never;
+};
+
+export type ClusterInputs = ReturnType<typeof clusterInputs>;
 
 export interface RawConfigMap {
   readonly data?: StringMap;
@@ -25,33 +48,68 @@ interface RawEndpointSlice {
     | null;
 }
 
+const NO_ADOPTIONS: Adoptions = new Map();
+
+const SPEC_FIELDS: readonly (keyof Service['spec'])[] = [
+  'type',
+  'loadBalancerClass',
+  'ports',
+  'selector',
+  'allocateLoadBalancerNodePorts',
+  'loadBalancerIP',
+  'loadBalancerSourceRanges',
+];
+
 export const SERVICES: Resource<Service, Service> = {
   path: '/api/v1/services',
   resource: 'services',
   transform: transformService,
 };
 
-export const NODES: Resource<RawNode, ClusterNode> = {
+const NODES: Resource<RawNode, ClusterNode> = {
   path: '/api/v1/nodes',
   resource: 'nodes',
   transform: transformNode,
 };
 
-export const IGNORED_NAMESPACES: Resource<{ readonly metadata: { readonly name: string } }, string> = {
+const IGNORED_NAMESPACES: Resource<{ readonly metadata: { readonly name: string } }, string> = {
   path: '/api/v1/namespaces',
   resource: 'namespaces',
   labelSelector: `${IGNORE_LABEL}=true`,
   transform: ({ metadata }) => metadata.name,
 };
 
-export function hccmWorkloads(ourNamespace: string): Resource<RawWorkload, HccmInstall>[] {
-  return hccmNamespaces(ourNamespace).flatMap((namespace) =>
-    ['deployments', 'daemonsets'].map((resource) => ({
-      path: `/apis/apps/v1/namespaces/${namespace}/${resource}`,
-      resource,
-      transform: findHccm,
-    })),
-  );
+/**
+ * Every input of a Snapshot, for an hcloud-warden that runs in `namespace`. To read something new from Kubernetes, add
+ * an entry here and use its list in `clusterStateBuilder`.
+ */
+export function clusterInputs(namespace: string) {
+  return {
+    nodes: input('nodes', 'the Nodes', NODES),
+    services: input('services', 'the Services', SERVICES),
+    ignoredNamespaces: input('scope', 'the namespaces that are opted out', IGNORED_NAMESPACES),
+    adoptions: input('records', 'the adoption records', adoptionRecords(namespace)),
+    hccmInstalls: input('scope', 'whether HCCM runs', ...hccmWorkloads(namespace)),
+  };
+}
+
+/**
+ * Returns the function that turns the lists into the cluster's state. A field of the state stays the same object while
+ * its list does, so that a Snapshot can keep its indexes.
+ */
+export function clusterStateBuilder(): (
+  lists: ListsOf<ClusterInputs>,
+  endpointNodes: ClusterState['endpointNodes'],
+) => ClusterState {
+  const setOf = keepLast((names: readonly string[]) => new Set(names));
+  return (lists, endpointNodes) => ({
+    nodes: lists.nodes,
+    services: lists.services,
+    ignoredNamespaces: setOf(lists.ignoredNamespaces),
+    adoptions: lists.adoptions[0] ?? NO_ADOPTIONS,
+    hccm: hccmStateOf(lists.hccmInstalls),
+    endpointNodes,
+  });
 }
 
 export function adoptionRecords(namespace: string): Resource<RawConfigMap, Adoptions> {
@@ -63,13 +121,13 @@ export function adoptionRecords(namespace: string): Resource<RawConfigMap, Adopt
   };
 }
 
-/** Each item is the Nodes with a ready endpoint in one slice. */
+/** The EndpointSlices of one Service. Each item holds the names of the Nodes with a ready endpoint in one slice. */
 export function endpointSlicesOf({ metadata }: Service): Resource<RawEndpointSlice, string[]> {
   return {
     path: `/apis/discovery.k8s.io/v1/namespaces/${metadata.namespace}/endpointslices`,
     resource: 'endpointslices',
     labelSelector: `kubernetes.io/service-name=${metadata.name}`,
-    // Kubernetes asks that an unstated readiness be taken as ready.
+    // The Kubernetes API says that an endpoint with no `ready` condition counts as ready.
     transform: ({ endpoints }) =>
       [
         ...new Set(
@@ -79,15 +137,23 @@ export function endpointSlicesOf({ metadata }: Service): Resource<RawEndpointSli
   };
 }
 
-const SPEC_FIELDS: readonly (keyof Service['spec'])[] = [
-  'type',
-  'loadBalancerClass',
-  'ports',
-  'selector',
-  'allocateLoadBalancerNodePorts',
-  'loadBalancerIP',
-  'loadBalancerSourceRanges',
-];
+function input<Raw, Item>(
+  category: ReadCategory,
+  what: string,
+  ...resources: Resource<Raw, Item>[]
+): ClusterInput<Raw, Item> {
+  return { category, what, resources };
+}
+
+function hccmWorkloads(wardenNamespace: string): Resource<Workload, HccmInstall>[] {
+  return hccmNamespaces(wardenNamespace).flatMap((namespace) =>
+    ['deployments', 'daemonsets'].map((resource) => ({
+      path: `/apis/apps/v1/namespaces/${namespace}/${resource}`,
+      resource,
+      transform: findHccm,
+    })),
+  );
+}
 
 function transformService({ metadata, spec, status }: Service): Service {
   const { name, namespace, uid, resourceVersion, creationTimestamp, deletionTimestamp, finalizers } = metadata;

@@ -9,7 +9,7 @@ const OUTPUT_FLAGS: FlagGroup = {
   },
 };
 
-/** With no cluster to ask, these two have other defaults than in `serve`. */
+/** lint has no cluster to ask, so --cluster-name and --namespace have other defaults than they have in `serve`. */
 const OFFLINE_POLICY_FLAGS: FlagGroup = {
   ...POLICY_FLAGS,
   flags: {

@@ -3,7 +3,7 @@ import { asMatch, type Env, type Flags, readFlag } from './setting.ts';
 
 const DNS_LABEL = /^[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?$/;
 
-/** Only what the user gave: the fallbacks need a kubeconfig or a pod. */
+/** Holds only what the user gave. The defaults come from the kubeconfig or the pod, once there is a connection. */
 export interface ClusterSettings {
   readonly kubeconfig: string | undefined;
   readonly context: string | undefined;

@@ -3,7 +3,7 @@ import { type Command, Option } from 'commander';
 /** A flag, and the WARDEN_* variable of the same name. */
 export interface Flag {
   readonly name: string;
-  /** The value's name in the help. A switch has none. */
+  /** What the help calls the flag's value. Undefined for a flag that takes no value. */
   readonly value?: string;
   readonly help: string;
   readonly default?: string;
@@ -81,7 +81,7 @@ export const POLICY_FLAGS = {
   },
 } as const satisfies FlagGroup;
 
-/** Commander is told of no default and no variable: the readers apply those, so that they work without it. */
+/** Commander is not given the defaults or the variables. `readFlag` applies them, so that it also works alone. */
 export function addFlags(command: Command, ...groups: readonly FlagGroup[]): Command {
   for (const { heading, flags } of groups) {
     for (const flag of Object.values(flags)) {

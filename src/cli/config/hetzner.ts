@@ -1,12 +1,11 @@
-import { UsageError } from '../../runtime/usage-error.ts';
-import { asBoolean, type Env, readVariable } from './setting.ts';
+import { asBoolean, type Env, readVariable, SettingError } from './setting.ts';
 
-/** A secret from a variable, or from the file that its `_FILE` twin names. `variable` is the one that was set. */
+/** A secret that is given as `NAME`, or as a file in `NAME_FILE`. `variable` says which of the two was set. */
 export type SecretSource = { readonly variable: string } & ({ readonly value: string } | { readonly file: string });
 
 export interface RobotSettings {
   readonly endpoint: string;
-  /** HCCM allows Robot without them, for IP targets taken from the Nodes' own addresses. */
+  /** As in HCCM, Robot may be enabled without credentials. IP targets are then taken from the Nodes' addresses. */
   readonly credentials: { readonly user: SecretSource; readonly password: SecretSource } | undefined;
 }
 
@@ -14,38 +13,8 @@ export interface HetznerSettings {
   readonly token: SecretSource | undefined;
   readonly endpoint: string;
   readonly network: string | undefined;
-  /** Unset unless ROBOT_ENABLED. */
+  /** Undefined unless ROBOT_ENABLED is true. */
   readonly robot: RobotSettings | undefined;
-}
-
-/** As in HCCM, the variable wins over the file. */
-function readSecret(env: Env, variable: string): SecretSource | undefined {
-  // A Secret made with `echo` ends in a newline.
-  const value = env[variable]?.trim();
-  if (value) return { variable, value };
-  const file = readVariable(env, `${variable}_FILE`);
-  return file && { variable: file.source, file: file.text };
-}
-
-/** The value is never echoed: a URL may hold a password. */
-function readEndpoint(env: Env, variable: string, fallback: string): string {
-  const text = env[variable] || fallback;
-  const url = URL.canParse(text) ? new URL(text) : undefined;
-  if (!url || !/^https?:$/.test(url.protocol) || url.username || url.password || url.search || url.hash) {
-    throw new UsageError(`${variable}: expected an http or https URL with no credentials or query, like ${fallback}`);
-  }
-  return url.href.replace(/\/+$/, '');
-}
-
-function readRobot(env: Env): RobotSettings | undefined {
-  if (!asBoolean(readVariable(env, 'ROBOT_ENABLED'))) return undefined;
-  const user = readSecret(env, 'ROBOT_USER');
-  const password = readSecret(env, 'ROBOT_PASSWORD');
-  if (!user !== !password) throw new UsageError('ROBOT_USER and ROBOT_PASSWORD: set both, or neither');
-  return {
-    endpoint: readEndpoint(env, 'ROBOT_ENDPOINT', 'https://robot-ws.your-server.de'),
-    credentials: user && password && { user, password },
-  };
 }
 
 export function readHetznerSettings(env: Env): HetznerSettings {
@@ -59,4 +28,34 @@ export function readHetznerSettings(env: Env): HetznerSettings {
 
 export function readNetwork(env: Env): string | undefined {
   return env.HCLOUD_NETWORK?.trim() || undefined;
+}
+
+/** As in HCCM, the variable wins over the file. */
+function readSecret(env: Env, variable: string): SecretSource | undefined {
+  // A Secret made with `echo` ends in a newline.
+  const value = env[variable]?.trim();
+  if (value) return { variable, value };
+  const file = readVariable(env, `${variable}_FILE`);
+  return file && { variable: file.source, file: file.text };
+}
+
+/** The error does not repeat the value, because a URL may hold a password. */
+function readEndpoint(env: Env, variable: string, fallback: string): string {
+  const text = env[variable] || fallback;
+  const url = URL.canParse(text) ? new URL(text) : undefined;
+  if (!url || !/^https?:$/.test(url.protocol) || url.username || url.password || url.search || url.hash) {
+    throw new SettingError(variable, `expected an http or https URL with no credentials or query, like ${fallback}`);
+  }
+  return url.href.replace(/\/+$/, '');
+}
+
+function readRobot(env: Env): RobotSettings | undefined {
+  if (!asBoolean(readVariable(env, 'ROBOT_ENABLED'))) return undefined;
+  const user = readSecret(env, 'ROBOT_USER');
+  const password = readSecret(env, 'ROBOT_PASSWORD');
+  if (!user !== !password) throw new SettingError('ROBOT_USER', 'set both, or neither', 'ROBOT_PASSWORD');
+  return {
+    endpoint: readEndpoint(env, 'ROBOT_ENDPOINT', 'https://robot-ws.your-server.de'),
+    credentials: user && password && { user, password },
+  };
 }

@@ -2,33 +2,14 @@ import { checkDefault, DEFAULT_VARIABLES, keyOf } from '../../core/annotations/t
 import type { Policy } from '../../core/api/policy.ts';
 import type { StringMap } from '../../core/api/service.ts';
 import { checkNameTemplate } from '../../core/desired/name-template.ts';
-import { UsageError } from '../../runtime/usage-error.ts';
 import { readClusterSettings } from './cluster.ts';
 import { POLICY_FLAGS } from './flags.ts';
 import { readNetwork } from './hetzner.ts';
-import { asChoice, asMatch, type Env, ensure, type Flags, readFlag, readVariable } from './setting.ts';
+import { asChoice, asMatch, type Env, ensure, type Flags, readFlag, readVariable, SettingError } from './setting.ts';
 
 const LABEL_VALUE = /^[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?$/;
 
-/** HCCM takes a zero interval, timeout or retry count to mean that there is no default. */
-function isHccmZero(variable: string, text: string): boolean {
-  return variable.includes('_HEALTH_CHECK_') && /^0s?$/.test(text);
-}
-
-function readDefaults(env: Env): StringMap {
-  const defaults: Record<string, string> = {};
-  for (const { variable, name } of DEFAULT_VARIABLES) {
-    const setting = readVariable(env, variable);
-    if (setting === undefined || isHccmZero(variable, setting.text)) continue;
-    defaults[keyOf(name)] = ensure(setting, checkDefault(name, setting.text));
-  }
-  if (env.HCLOUD_LOAD_BALANCERS_LOCATION && env.HCLOUD_LOAD_BALANCERS_NETWORK_ZONE) {
-    throw new UsageError('HCLOUD_LOAD_BALANCERS_LOCATION and HCLOUD_LOAD_BALANCERS_NETWORK_ZONE: set only one of them');
-  }
-  return defaults;
-}
-
-/** A caller with a cluster goes on to fill in the fallbacks: the UID of kube-system, and the pod's namespace. */
+/** Two defaults need a cluster, and are left to the caller: the cluster name, and the pod's own namespace. */
 export function readPolicy(flags: Flags, env: Env): Policy {
   const { enforcement, manage, clusterName, nameTemplate } = POLICY_FLAGS.flags;
   const template = readFlag(flags, env, nameTemplate);
@@ -45,4 +26,26 @@ export function readPolicy(flags: Flags, env: Env): Policy {
     network: readNetwork(env),
     defaults: readDefaults(env),
   };
+}
+
+/** HCCM takes a zero interval, timeout or retry count to mean that there is no default. */
+function isHccmZero(variable: string, text: string): boolean {
+  return variable.includes('_HEALTH_CHECK_') && /^0s?$/.test(text);
+}
+
+function readDefaults(env: Env): StringMap {
+  const defaults: Record<string, string> = {};
+  for (const { variable, name } of DEFAULT_VARIABLES) {
+    const setting = readVariable(env, variable);
+    if (setting === undefined || isHccmZero(variable, setting.text)) continue;
+    defaults[keyOf(name)] = ensure(setting, checkDefault(name, setting.text));
+  }
+  if (env.HCLOUD_LOAD_BALANCERS_LOCATION && env.HCLOUD_LOAD_BALANCERS_NETWORK_ZONE) {
+    throw new SettingError(
+      'HCLOUD_LOAD_BALANCERS_LOCATION',
+      'set only one of them',
+      'HCLOUD_LOAD_BALANCERS_NETWORK_ZONE',
+    );
+  }
+  return defaults;
 }

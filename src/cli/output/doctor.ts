@@ -8,7 +8,7 @@ import { describeHeader } from './report-header.ts';
 import { columns, type Page } from './terminal.ts';
 
 const UNKNOWN = 'unknown';
-/** JSON has every name. */
+/** The text shows at most this many names in a list. The JSON has all of them. */
 const MOST_NAMES = 12;
 const WIDEST_COLUMN = 24;
 
@@ -20,8 +20,16 @@ const OWNERS: Readonly<Record<Owner, string>> = {
   'out-of-scope': 'not examined: it has another class, or is opted out',
   unknown: UNKNOWN,
 };
-const LABELLERS = { 'this-cluster': 'for this cluster', 'another-cluster': 'for another cluster', hccm: 'by HCCM' };
+const LABELLED_BY = { 'this-cluster': 'for this cluster', 'another-cluster': 'for another cluster', hccm: 'by HCCM' };
 const NO_SERVER = { found: '', absent: 'none', ambiguous: 'ambiguous', unknown: UNKNOWN, ignored: 'opted out' };
+
+/** The report for `--format json`, without the fields that only the text needs. */
+export function reportJson(report: DoctorReport): object {
+  const nodes = report.nodes?.map(({ name, providerId, match, server, evidence, problems }) => {
+    return { name, providerId, match, server, evidence, problems };
+  });
+  return { ...report, nodes };
+}
 
 export function describeReport(report: DoctorReport, page: Page): void {
   const { nodes, services, unclaimedBalancers = [], unseen, problems } = report;
@@ -32,39 +40,39 @@ export function describeReport(report: DoctorReport, page: Page): void {
   for (const service of services ?? []) describeService(service, page);
   if (unclaimedBalancers.length > 0) page.heading('Balancers with no Service here');
   for (const { id, name, labelledBy } of unclaimedBalancers) {
-    page.prose('  ', `${quote(name)} (${id}), labelled ${LABELLERS[labelledBy]}`);
+    page.prose('  ', `${quote(name)} (${id}), labelled ${LABELLED_BY[labelledBy]}`);
   }
   if (unseen.length > 0) page.heading('Could not see');
   for (const { what, why } of unseen) page.prose('  - ', `${what}: ${why}`);
   for (const one of problems) describeProblem(one, page);
-  page.heading(verdictOf(report));
+  page.heading(summaryOf(report));
 }
 
-function fact(page: Page, label: string, text: string): void {
+function describeField(page: Page, label: string, text: string): void {
   page.prose(`  ${label.padEnd(11)}`, text);
 }
 
-/** Null and undefined mean what they do in the report. */
-function orElse<T>(value: T | null | undefined, format: (value: T) => string, none: string = 'none'): string {
+/** In the report, null means that there is none, and undefined means that it could not be read. */
+function formatOptional<T>(value: T | null | undefined, format: (value: T) => string, none: string = 'none'): string {
   if (value === undefined) return UNKNOWN;
   return value === null ? none : format(value);
 }
 
 function describeCluster({ hccm, webhooks, network, budget, otherControllers }: DoctorReport, page: Page): void {
   const expiry = webhooks?.certificateExpires ? `, certificate until ${webhooks.certificateExpires.slice(0, 10)}` : '';
-  const facts = {
-    HCCM: orElse(
+  const fields = {
+    HCCM: formatOptional(
       hccm,
       (one) => `${one.workload}, balancer controller ${one.runsBalancers ? 'on' : 'off'}`,
       'not found',
     ),
     Others: otherControllers.map(({ name }) => name).join(', '),
-    Webhooks: orElse(webhooks, ({ registered }) => (registered ? `registered${expiry}` : 'not registered')),
-    Network: orElse(network, ({ id, name }) => `${quote(name)} (${id})`),
-    Budget: orElse(budget, ({ remaining, limit }) => `${remaining} of ${limit} hourly API requests left`),
+    Webhooks: formatOptional(webhooks, ({ registered }) => (registered ? `registered${expiry}` : 'not registered')),
+    Network: formatOptional(network, ({ id, name }) => `${quote(name)} (${id})`),
+    Budget: formatOptional(budget, ({ remaining, limit }) => `${remaining} of ${limit} hourly API requests left`),
   };
   page.heading('Cluster');
-  for (const [label, text] of Object.entries(facts)) if (text) fact(page, label, text);
+  for (const [label, text] of Object.entries(fields)) if (text) describeField(page, label, text);
 }
 
 function describeNodes(nodes: readonly NodeReport[], page: Page): void {
@@ -89,20 +97,20 @@ function describeNodes(nodes: readonly NodeReport[], page: Page): void {
 
 function describeService({ service, owner, balancer, addresses, nodes, unhealthy }: ServiceReport, page: Page): void {
   page.heading(`Service ${service}`);
-  fact(page, 'Run by', OWNERS[owner]);
+  describeField(page, 'Run by', OWNERS[owner]);
   if (owner === 'out-of-scope') return;
-  const outline = orElse(balancer, (one) => `${quote(one.name)} (${one.id}), ${one.type} in ${one.location}`);
-  fact(page, 'Balancer', outline);
-  fact(page, 'Addresses', addresses.join(', ') || 'none');
+  const outline = formatOptional(balancer, (one) => `${quote(one.name)} (${one.id}), ${one.type} in ${one.location}`);
+  describeField(page, 'Balancer', outline);
+  describeField(page, 'Addresses', addresses.join(', ') || 'none');
   for (const isTarget of [true, false]) {
-    const side = nodes?.filter((standing) => standing.isTarget === isTarget) ?? [];
-    for (const reason of new Set(side.map((standing) => standing.reason))) {
-      const names = side.filter((standing) => standing.reason === reason).map(({ node }) => node);
-      fact(page, isTarget ? 'Targets' : 'Left out', `${listSome(names, MOST_NAMES)}: ${reason}`);
+    const states = nodes?.filter((state) => state.isTarget === isTarget) ?? [];
+    for (const reason of new Set(states.map((state) => state.reason))) {
+      const names = states.filter((state) => state.reason === reason).map(({ node }) => node);
+      describeField(page, isTarget ? 'Targets' : 'Left out', `${listSome(names, MOST_NAMES)}: ${reason}`);
     }
   }
   const failures = unhealthy.map(({ target, port, detail }) => `${target} on port ${port} (${detail})`);
-  if (failures.length > 0) fact(page, 'Unhealthy', listSome(failures, MOST_NAMES));
+  if (failures.length > 0) describeField(page, 'Unhealthy', listSome(failures, MOST_NAMES));
 }
 
 function describeProblem(problem: Problem, page: Page): void {
@@ -116,7 +124,7 @@ function describeProblem(problem: Problem, page: Page): void {
   for (const command of commands) page.verbatim(`    ${command}`, 'green');
 }
 
-function verdictOf({ problems, unseen }: DoctorReport): string {
+function summaryOf({ problems, unseen }: DoctorReport): string {
   const errors = problems.filter(isError).length;
   const warnings = problems.length - errors;
   const counts = `${errors === 0 ? 'No problems' : plural(errors, 'problem')}${warnings > 0 ? `, ${plural(warnings, 'warning')}` : ''}`;

@@ -16,7 +16,7 @@ export function jsonReport({ findings, files, services, gateways, outOfScope }: 
   return jsonText({ findings: rows, checked: services + gateways, outOfScope, files });
 }
 
-/** GitHub Actions' workflow commands, which become annotations on a pull request. */
+/** Prints each finding as a GitHub Actions workflow command, which becomes an annotation on the pull request. */
 export function githubReport(report: LintReport): string {
   const commands = report.findings.map((found) => {
     const { severity, code, file, position } = found;

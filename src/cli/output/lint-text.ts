@@ -4,19 +4,19 @@ import { isFileFault } from '../../lint/codes.ts';
 import type { FileFinding, LintReport } from '../../lint/lint.ts';
 import { type Paint, WIDTH, wrap } from './terminal.ts';
 
-/** Wider than the terminal, so that an annotation is seen whole, yet no flood for JSON on one line. */
+/** This is wider than the terminal so that an annotation is shown whole, but it cuts a JSON file that is one line. */
 const LONGEST_SOURCE = 120;
 
-export function whereIs({ file, position }: FileFinding): string {
+export function locationOf({ file, position }: FileFinding): string {
   return printable(position ? `${file}:${position.line}:${position.column}` : file);
 }
 
 export function findingText(found: FileFinding, paint: Paint): string {
   const { severity, code, key, message, remedy, object, position } = found;
   const tone = isError(found) ? 'red' : 'yellow';
-  const head = `${paint('bold', `${whereIs(found)}:`)} ${paint(tone, severity)} ${code}`;
+  const head = `${paint('bold', `${locationOf(found)}:`)} ${paint(tone, severity)} ${code}`;
   const owner = object ? ` in ${printable(object)}` : '';
-  const fits = `${whereIs(found)}: ${severity} ${code}${owner}`.length <= WIDTH;
+  const fits = `${locationOf(found)}: ${severity} ${code}${owner}`.length <= WIDTH;
   const lines = fits || !owner ? [head + owner] : [head, ` ${owner}`];
   if (position) {
     const { before, after } = excerpt(position.source, position.column - 1);
@@ -27,23 +27,14 @@ export function findingText(found: FileFinding, paint: Paint): string {
     );
   }
   lines.push(...wrap('  ', key ? `${key}: ${message}` : message));
-  lines.push(wrap('  Fix: ', remedy).join('\n').replace('Fix:', paint('green', 'Fix:')));
+  // The label is coloured after wrapping, because its escape codes would count towards the width.
+  const label = 'Fix:';
+  const indent = ' '.repeat(label.length + 2);
+  lines.push(`  ${paint('green', label)}${wrap(`${indent} `, remedy).join('\n').slice(indent.length)}`);
   return `${lines.join('\n')}\n\n`;
 }
 
-/** The source on each side of the offset, without its indentation. */
-function excerpt(source: string, offset: number): { before: string; after: string } {
-  const start = offset > WIDTH - 10 ? offset - WIDTH / 2 : 0;
-  const end = start + (start > 0 || source.length > LONGEST_SOURCE ? WIDTH - 14 : LONGEST_SOURCE);
-  const stop = Math.max(end, offset + 8);
-  const shown = (text: string): string => printable(text.replaceAll('\t', ' '));
-  return {
-    before: (start > 0 ? '...' : '') + shown(source.slice(start, offset)).trimStart(),
-    after: shown(source.slice(offset, stop)) + (source.length > stop ? '...' : ''),
-  };
-}
-
-/** Always says how many were checked, so that nothing found is not taken for nothing wrong. */
+/** The summary always counts the Services, so that a run that checked none does not look like a clean one. */
 export function summaryOf({ findings, files, services, gateways, outOfScope }: LintReport): string[] {
   const faults = findings.filter(isFileFault).length;
   const errors = findings.filter(isError).length - faults;
@@ -58,4 +49,16 @@ export function summaryOf({ findings, files, services, gateways, outOfScope }: L
     lines.push(`Skipped ${outOfScope} out of scope: another type or class, ignored, or being deleted.`);
   if (faults > 0) lines.push(`${plural(faults, 'file')} could not be read to the end.`);
   return lines;
+}
+
+/** Returns the part of a source line before and after the offset, without the line's indentation. */
+function excerpt(source: string, offset: number): { before: string; after: string } {
+  const start = offset > WIDTH - 10 ? offset - WIDTH / 2 : 0;
+  const end = start + (start > 0 || source.length > LONGEST_SOURCE ? WIDTH - 14 : LONGEST_SOURCE);
+  const stop = Math.max(end, offset + 8);
+  const shown = (text: string): string => printable(text.replaceAll('\t', ' '));
+  return {
+    before: (start > 0 ? '...' : '') + shown(source.slice(start, offset)).trimStart(),
+    after: shown(source.slice(offset, stop)) + (source.length > stop ? '...' : ''),
+  };
 }

@@ -35,7 +35,7 @@ function describeWrite({ kind, summary, changes, costsMoney, interruptsTraffic }
   page.prose(`  ${sign} `, summary, tone);
   if (costsMoney) page.verbatim('    [costs money]', 'yellow');
   if (interruptsTraffic) page.verbatim('    [interrupts traffic]', 'red');
-  // The record of the defaults only repeats the lines above it.
+  // The annotation that lists the defaulted keys is left out, because each of those keys already has its own line.
   for (const change of changes) if (change.field !== DEFAULTED_ANNOTATION) describeChange(change, page);
 }
 

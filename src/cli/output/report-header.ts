@@ -1,7 +1,13 @@
 import { shellWord } from '../../core/text.ts';
+import { LOCAL_SOURCES } from '../../state/inherited-settings.ts';
 import type { ReportHeader } from '../../state/read-once.ts';
-import { ASSUMED } from '../config/installed.ts';
 import type { Page } from './terminal.ts';
+
+const LOCAL_HEADINGS: Readonly<Record<string, string>> = {
+  [LOCAL_SOURCES.flag]: 'From the command line:',
+  [LOCAL_SOURCES.env]: 'From the environment:',
+  [LOCAL_SOURCES.default]: 'Assumed:',
+};
 
 export function describeHeader({ server, install, deployment, settings }: ReportHeader, page: Page): void {
   const state = {
@@ -16,7 +22,7 @@ export function describeHeader({ server, install, deployment, settings }: Report
     const words = settings
       .filter((setting) => setting.source === source)
       .map(({ name, value }) => (value === undefined ? name : `${name}=${shellWord(value)}`));
-    page.prose('  ', source === ASSUMED ? 'Assumed:' : `From the ${source.replace(/^the /, '')}:`);
+    page.prose('  ', LOCAL_HEADINGS[source] ?? `From the ${source}:`);
     page.prose('    ', words.join(' '));
   }
 }

@@ -1,22 +1,22 @@
+import { styleText } from 'node:util';
 import { printable } from '../../core/text.ts';
 
-const TONES = { bold: 1, dim: 2, red: 31, green: 32, yellow: 33 } as const;
-
-export type Tone = keyof typeof TONES;
+export type Tone = 'bold' | 'dim' | 'red' | 'green' | 'yellow';
 export type Paint = (tone: Tone | undefined, text: string) => string;
-
-/** Colours text for a terminal, and leaves it plain for a pipe, a file or NO_COLOR. */
-export function paintFor(stream: Pick<NodeJS.WriteStream, 'isTTY'>, env: NodeJS.ProcessEnv): Paint {
-  const hasColour = stream.isTTY === true && !env.NO_COLOR && env.TERM !== 'dumb';
-  return (tone, text) => (hasColour && tone ? `\x1b[${TONES[tone]}m${text}\x1b[0m` : text);
-}
 
 export const WIDTH = 80;
 
-/** A word, or something to be pasted, which is kept on one line: a command, `key: "value"`, or a quoted value. */
+/** Matches what is never split across lines: a command, a `key: "value"` pair, a quoted value, or else one word. */
 const UNBROKEN = /(?<=: )(?:hcloud|helm|kubectl) .*|(?:\S+\/\S+: )?"(?:[^"\\]|\\.)*"\S*|\S+/g;
 
-/** Makes `text` printable and wraps it, hanging under the end of `lead` as far as each line has room. */
+/** Returns a function that colours text for a terminal, and leaves it plain for a pipe, a file or NO_COLOR. */
+export function paintFor(stream: Pick<NodeJS.WriteStream, 'isTTY'>, env: NodeJS.ProcessEnv): Paint {
+  const hasColour = stream.isTTY === true && !env.NO_COLOR && env.TERM !== 'dumb';
+  // Node's own check of the stream is off: it would also obey FORCE_COLOR, and guess from TERM and CI variables.
+  return (tone, text) => (hasColour && tone ? styleText(tone, text, { validateStream: false }) : text);
+}
+
+/** Escapes and wraps `text`. Later lines are indented by the width of `lead`, or by less if they need the room. */
 export function wrap(lead: string, text: string): string[] {
   const lines: string[] = [];
   let line: string | undefined;
@@ -31,7 +31,7 @@ export function wrap(lead: string, text: string): string[] {
   return [...lines, line ?? lead];
 }
 
-/** Gives each row's line, in columns of at most `widest`. A longer cell pushes only its own row. */
+/** Lays rows out in columns that are padded to at most `widest`. A longer cell shifts only its own row. */
 export function columns(rows: readonly (readonly string[])[], widest: number): string[] {
   const widths = (rows[0] ?? []).map((_, at) =>
     rows.reduce((width, row) => Math.max(width, Math.min(row[at]?.length ?? 0, widest)), 0),
@@ -39,7 +39,7 @@ export function columns(rows: readonly (readonly string[])[], widest: number): s
   return rows.map((row) => row.map((cell, at) => cell.padEnd(widths[at] ?? 0)).join('  '));
 }
 
-/** A report in sections. Everything that is added is made printable. */
+/** Collects the lines of a text report, and escapes the control characters in them. */
 export class Page {
   readonly #lines: string[] = [];
   readonly #paint: Paint;
@@ -61,7 +61,7 @@ export class Page {
     for (const line of wrap(lead, text)) this.verbatim(line, tone);
   }
 
-  /** Never broken, however long. */
+  /** Adds one line without wrapping it. */
   verbatim(text: string, tone?: Tone): void {
     this.#lines.push(this.#paint(tone, printable(text).trimEnd()));
   }

@@ -9,7 +9,7 @@ import { UsageError } from '../../runtime/usage-error.ts';
 import { readPolicy } from '../config/policy.ts';
 import { asChoice } from '../config/setting.ts';
 import { githubReport, jsonReport, sarifReport } from '../output/lint-formats.ts';
-import { findingText, summaryOf, whereIs } from '../output/lint-text.ts';
+import { findingText, locationOf, summaryOf } from '../output/lint-text.ts';
 import { paintFor } from '../output/terminal.ts';
 
 export interface LintFlags {
@@ -32,7 +32,7 @@ export async function lint(paths: readonly string[], flags: LintFlags, version: 
   else if (report.findings.some((found) => flags.strict || isError(found))) process.exitCode = EXIT_FINDINGS;
 
   for (const fault of faults) {
-    const line = `${PRODUCT}: ${whereIs(fault)}: ${printable(fault.message)}\n`;
+    const line = `${PRODUCT}: ${locationOf(fault)}: ${printable(fault.message)}\n`;
     process.stderr.write(format === 'text' ? findingText(fault, paintFor(process.stderr, process.env)) : line);
   }
   const formats = { text: textReport, json: jsonReport, github: githubReport, sarif: sarifReport };

@@ -1,9 +1,10 @@
 import { previewOf } from '../../preview/preview.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
-import { headerOf, withClusterRead } from '../../state/read-once.ts';
+import { headerOf } from '../../state/read-once.ts';
 import type { Env, Flags } from '../config/setting.ts';
 import { describePlan } from '../output/plan.ts';
 import { printerFor } from '../output/report.ts';
+import { withClusterRead } from './read-cluster.ts';
 
 export async function plan(flags: Flags, env: Env): Promise<void> {
   const print = printerFor(flags, env, describePlan);

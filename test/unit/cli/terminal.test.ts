@@ -4,7 +4,7 @@ import { columns, paintFor, wrap } from '../../../src/cli/output/terminal.ts';
 const WORDS = 'word '.repeat(10).trim();
 
 test('colours only a terminal that wants it', () => {
-  expect(paintFor({ isTTY: true }, {})('red', 'a')).toBe('\x1b[31ma\x1b[0m');
+  expect(paintFor({ isTTY: true }, {})('red', 'a')).toBe('\x1b[31ma\x1b[39m');
   expect(paintFor({ isTTY: true }, { NO_COLOR: '1' })('red', 'a')).toBe('a');
   expect(paintFor({ isTTY: true }, { TERM: 'dumb' })('red', 'a')).toBe('a');
   expect(paintFor({}, {})('red', 'a')).toBe('a');
@@ -20,7 +20,7 @@ test('gives up as much indentation as a long command needs', () => {
   expect(wrap('  Fix: ', `Run: ${command}`)).toEqual(['  Fix: Run:', command.padStart(80)]);
 });
 
-test('lets a long cell push only its own row', () => {
+test('lets a long cell shift only its own row', () => {
   const rows = [
     ['a', 'b'],
     ['longer', 'c'],

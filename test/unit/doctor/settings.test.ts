@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
-import { mergeSettings, openVariables } from '../../../src/cli/config/installed.ts';
+import { givenSettings, mergeSettings } from '../../../src/cli/config/installed.ts';
 import { KubeClient } from '../../../src/kube/client.ts';
-import { installedVariables } from '../../../src/state/installation/deployment.ts';
+import { deploymentVariables } from '../../../src/state/installation.ts';
 import { readOnly } from '../../../src/state/read-once.ts';
 
 const IN_CLUSTER = 'http://127.0.0.1:3/v1';
@@ -19,7 +19,7 @@ async function settingsUnder(container, env = {}, flags = {}) {
   const volumes = [{ name: 'v', secret: { secretName: 's', items: [{ key: 'key', path: 'token' }] } }];
   const spec = { volumes, containers: [{ volumeMounts: [{ name: 'v', mountPath: '/etc/hcloud' }], ...container }] };
   const workload = { metadata: { name: 'warden', namespace: 'infra' }, spec: { template: { spec } } };
-  return mergeSettings(flags, env, await installedVariables(client, workload, openVariables(flags, env)));
+  return mergeSettings(flags, env, await deploymentVariables(client, workload, givenSettings(flags, env)));
 }
 
 const envOf = (variables) => ({ env: Object.entries(variables).map(([name, value]) => ({ name, value })) });

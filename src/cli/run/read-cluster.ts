@@ -1,0 +1,38 @@
+import { createLog } from '../../runtime/log.ts';
+import { readInstallation } from '../../state/installation.ts';
+import { ReadErrors } from '../../state/read-errors.ts';
+import { type ClusterRead, readOnce, readOnly } from '../../state/read-once.ts';
+import { readClusterSettings } from '../config/cluster.ts';
+import { givenSettings, mergeSettings } from '../config/installed.ts';
+import { readPolicy } from '../config/policy.ts';
+import type { Env, Flags } from '../config/setting.ts';
+import { connectCluster } from '../connect.ts';
+import { connectHetzner } from '../connect-hetzner.ts';
+
+/** Connects, reads the cluster and its Hetzner project for `doctor` or `plan`, and disconnects after `use`. */
+export async function withClusterRead<T>(
+  flags: Flags,
+  env: Env,
+  use: (clusterRead: ClusterRead) => T | Promise<T>,
+): Promise<T> {
+  // The whole policy is parsed here, so that a mistyped flag is reported before any request.
+  const { namespace: fallback } = readPolicy(flags, env);
+  const cluster = readClusterSettings(flags, env);
+  const { client: writable, config, podNamespace } = await connectCluster(cluster);
+  const client = readOnly(writable);
+  try {
+    const readErrors = new ReadErrors();
+    const expected = {
+      namespace: cluster.namespace ?? podNamespace ?? fallback,
+      isExplicit: Boolean(cluster.namespace),
+    };
+    const installation = await readInstallation(client, expected, givenSettings(flags, env), readErrors);
+    const { policy, hetzner: settings } = mergeSettings(flags, env, installation.inherited);
+    const hetzner = connectHetzner(settings, createLog('silent'));
+    // The report shows the URL, so any user name and password are taken out of it.
+    const server = config.getCurrentCluster()?.server.replace(/\/\/[^/]*@/, '//') ?? '';
+    return await use(await readOnce({ client, server, installation, policy, hetzner, readErrors }));
+  } finally {
+    client.close();
+  }
+}

@@ -1,0 +1,116 @@
+// Works out a container's environment variables from outside its pod, by following Secrets and ConfigMaps.
+import { posix } from 'node:path';
+import type { StringMap } from '../core/api/service.ts';
+import type { Container, KeySelector, Workload } from '../core/api/workload.ts';
+import type { KubeClient } from '../kube/client.ts';
+import { explainApiError } from './read-errors.ts';
+
+/** A variable as the pod would see it. If it has neither `value` nor `unreadable`, the variable is unset. */
+export interface Variable {
+  /** The object that holds the value, as in `Secret kube-system/hcloud`. */
+  readonly source: string;
+  readonly value?: string | undefined;
+  /** Why the value is unknown. */
+  readonly unreadable?: string | undefined;
+}
+
+export type Variables = ReadonlyMap<string, Variable>;
+
+type ConfigKind = 'Secret' | 'ConfigMap';
+
+/** The decoded data of a Secret or a ConfigMap. It is empty if the object is absent or unreadable. */
+interface ConfigData {
+  readonly source: string;
+  readonly data: StringMap;
+  readonly unreadable?: string;
+}
+
+/** Reads the `wanted` variables of a container. A Secret that only other variables refer to by key is not read. */
+export async function readVariables(
+  client: KubeClient,
+  { workload, container, source }: { workload: Workload; container: Container; source: string },
+  wanted: readonly string[],
+): Promise<Map<string, Variable>> {
+  const reader = new ConfigReader(client, workload.metadata.namespace);
+  const variables = new Map<string, Variable>();
+  const names = wanted.flatMap((name) => [name, `${name}_FILE`]);
+  for (const { prefix = '', secretRef, configMapRef } of container.envFrom ?? []) {
+    const config = await reader.read(secretRef ? 'Secret' : 'ConfigMap', (secretRef ?? configMapRef)?.name ?? '');
+    for (const name of (config.unreadable ? wanted : names).filter((one) => one.startsWith(prefix))) {
+      const value = config.data[name.slice(prefix.length)];
+      if (value !== undefined || config.unreadable)
+        variables.set(name, { source: config.source, value, unreadable: config.unreadable });
+    }
+  }
+  for (const { name, value, valueFrom = {} } of (container.env ?? []).filter(({ name }) => names.includes(name))) {
+    const { secretKeyRef, configMapKeyRef, fieldRef } = valueFrom;
+    if (secretKeyRef) variables.set(name, await reader.variable('Secret', secretKeyRef));
+    else if (configMapKeyRef) variables.set(name, await reader.variable('ConfigMap', configMapKeyRef));
+    else if (fieldRef?.fieldPath === 'metadata.namespace')
+      variables.set(name, { source, value: workload.metadata.namespace });
+    else
+      variables.set(name, fieldRef ? { source, unreadable: 'Only the pod knows it' } : literalVariable(source, value));
+  }
+  // A `_FILE` variable holds a path inside the pod. It is traced to its Secret, and never opened as a local file.
+  for (const name of wanted) {
+    const file = variables.get(`${name}_FILE`);
+    variables.delete(`${name}_FILE`);
+    if (!file || variables.get(name)?.value) continue;
+    const reference = secretKeyMountedAt(workload, container, file.value ?? '');
+    const unreadable = 'It is in a file of the pod that comes from no Secret volume';
+    variables.set(name, reference ? await reader.variable('Secret', reference) : { source, unreadable });
+  }
+  return variables;
+}
+
+/** A value that is written in the pod spec. Kubernetes expands `$(NAME)` in it, and this function does not. */
+export function literalVariable(source: string, value: string | undefined): Variable {
+  return /\$\(\w+\)/.test(value ?? '') ? { source, unreadable: 'It refers to another variable' } : { source, value };
+}
+
+/** Reads the Secrets and ConfigMaps of one namespace, each at most once. */
+export class ConfigReader {
+  readonly #client: KubeClient;
+  readonly #namespace: string;
+  readonly #cache = new Map<string, Promise<ConfigData>>();
+
+  constructor(client: KubeClient, namespace: string) {
+    this.#client = client;
+    this.#namespace = namespace;
+  }
+
+  read(kind: ConfigKind, name: string): Promise<ConfigData> {
+    const source = `${kind} ${this.#namespace}/${name}`;
+    const config = this.#cache.get(source) ?? this.#fetch(kind, name, source);
+    this.#cache.set(source, config);
+    return config;
+  }
+
+  async variable(kind: ConfigKind, { name, key }: KeySelector): Promise<Variable> {
+    const { source, data, unreadable } = await this.read(kind, name);
+    return { source, value: Object.hasOwn(data, key) ? data[key] : undefined, unreadable };
+  }
+
+  async #fetch(kind: ConfigKind, name: string, source: string): Promise<ConfigData> {
+    const path = `/api/v1/namespaces/${this.#namespace}/${kind.toLowerCase()}s/${encodeURIComponent(name)}`;
+    const decode = (text: string): string => (kind === 'Secret' ? Buffer.from(text, 'base64').toString() : text);
+    try {
+      const entries = Object.entries((await this.#client.get<{ data?: StringMap }>(path))?.data ?? {});
+      return { source, data: Object.fromEntries(entries.map(([key, text]) => [key, decode(text)])) };
+    } catch (error) {
+      return { source, data: {}, unreadable: explainApiError(error) };
+    }
+  }
+}
+
+/** The Secret key that is mounted as `file` in the container, if there is one. */
+function secretKeyMountedAt(workload: Workload, container: Container, file: string): KeySelector | undefined {
+  for (const { name, mountPath, subPath = '' } of container.volumeMounts ?? []) {
+    const secret = workload.spec?.template?.spec?.volumes?.find((volume) => volume.name === name)?.secret;
+    const inside = posix.relative(mountPath, file);
+    if (!secret || !posix.isAbsolute(file) || inside.startsWith('..')) continue;
+    const path = posix.join(subPath, inside);
+    return { name: secret.secretName, key: secret.items?.find((item) => item.path === path)?.key ?? path };
+  }
+  return undefined;
+}
