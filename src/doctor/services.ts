@@ -61,10 +61,10 @@ function examine(live: Service, clusterRead: ClusterRead): { report: ServiceRepo
   if (!snapshot.owners.isActive(service)) return { report, problems: [] };
 
   const isWhole = readErrors.blocker === undefined;
-  const isOurs = scope.kind === 'managed';
-  const plan = isWhole && isOurs ? planService(live, snapshot) : undefined;
+  const isManaged = scope.kind === 'managed';
+  const plan = isWhole && isManaged ? planService(live, snapshot) : undefined;
   const holder = ownership.role === 'guest' ? serviceKey(ownership.holder) : undefined;
-  const serviceContext: ServiceContext = { input, balancer, isOurs, holder, planned: plan?.targets };
+  const serviceContext: ServiceContext = { input, balancer, isManaged, holder, planned: plan?.targets };
   const nodes = isWhole && (owner !== 'other' || balancer) ? nodeTargetStates(serviceContext) : undefined;
   const health = checkHealth(serviceContext);
   const misplaced = checkSelector(input);

@@ -1,10 +1,9 @@
-import { isControlPlane } from '../core/annotations/control-plane.ts';
 import { matchesSelector } from '../core/annotations/selector.ts';
 import { keyOf } from '../core/annotations/table.ts';
 import type { Balancer } from '../core/api/hetzner.ts';
 import { hasHetznerId } from '../core/api/node.ts';
 import { allTargets, targetKey } from '../core/api/targets.ts';
-import { nodeFilterOf } from '../core/desired/balancer.ts';
+import { desiredBalancer, hccmTargetSettings, nodeFilterWithEndpoints } from '../core/desired/balancer.ts';
 import { FILTER_REMEDIES } from '../core/nodes/left-out.ts';
 import { exclusionOf, type NodeFilter, type ResolvedNode } from '../core/nodes/node-index.ts';
 import { targetFor } from '../core/nodes/target.ts';
@@ -25,7 +24,7 @@ export interface NodeTargetState {
 export interface ServiceContext {
   readonly input: ParsedService;
   readonly balancer: Balancer | undefined;
-  readonly isOurs: boolean;
+  readonly isManaged: boolean;
   readonly holder: string | undefined;
   readonly planned: TargetReport | undefined;
 }
@@ -33,17 +32,12 @@ export interface ServiceContext {
 const SKIPPED = 'skipped by HCCM for its provider ID';
 
 export function nodeTargetStates(serviceContext: ServiceContext): NodeTargetState[] {
-  const { input, balancer, isOurs, holder, planned } = serviceContext;
+  const { input, balancer, isManaged, holder, planned } = serviceContext;
   const live = new Set(balancer && allTargets(balancer).map(targetKey));
   const leftOut = new Map([...(planned?.leftOut ?? [])].flatMap(([why, names]) => names.map((name) => [name, why])));
-  const selector = input.parsed.values['node-selector'];
-  const managedFilter = isOurs ? nodeFilterOf(input, isControlPlane(input.parsed)) : undefined;
-  const nodeFilter = managedFilter ?? {
-    controlPlane: false,
-    includeExcluded: false,
-    selector,
-    endpointNodes: undefined,
-  };
+  const desired = isManaged ? desiredBalancer(input.parsed, balancer, input.snapshot.cloud.catalogue) : undefined;
+  const nodeFilter =
+    (desired && nodeFilterWithEndpoints(desired, input)) ?? hccmTargetSettings(input.parsed).nodeFilter;
   return input.snapshot.nodeIndex.resolved.map((resolvedNode) => {
     const node = resolvedNode.node.name;
     const isTarget = resolvedNode.keys.some((key) => live.has(key));
@@ -60,13 +54,13 @@ function blockerOf(
   nodeFilter: NodeFilter,
   serviceContext: ServiceContext,
 ): string | undefined {
-  const { input, balancer, isOurs } = serviceContext;
-  const blocker = exclusionOf(node, nodeFilter) ?? (isOurs || hasHetznerId(node) ? undefined : SKIPPED);
+  const { input, balancer, isManaged } = serviceContext;
+  const blocker = exclusionOf(node, nodeFilter) ?? (isManaged || hasHetznerId(node) ? undefined : SKIPPED);
   if (blocker !== undefined) return blocker;
   if (identity.outcome !== 'found') return identity.reason;
   if (!balancer) return undefined;
   const targetOrReason = targetFor(node, identity.server, {
-    usePrivate: input.parsed.values['use-private-ip'] ?? false,
+    usePrivate: hccmTargetSettings(input.parsed).privateTargets,
     networkId: balancer.private_net[0]?.network,
     network: undefined,
     zone: balancer.location.network_zone,

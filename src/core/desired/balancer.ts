@@ -1,49 +1,129 @@
 import { isControlPlane } from '../annotations/control-plane.ts';
-import { keyOf, type Values } from '../annotations/table.ts';
-import type { Balancer } from '../api/hetzner.ts';
+import type { ParsedAnnotations } from '../annotations/parse.ts';
+import { API_DEFAULTS, keyOf, type Values } from '../annotations/table.ts';
+import type { Balancer, BalancerType, Catalogue } from '../api/hetzner.ts';
 import { LABEL } from '../api/labels.ts';
+import { directTargets, isPrivateTarget, targetKey } from '../api/targets.ts';
 import type { NodeFilter } from '../nodes/node-index.ts';
 import type { HolderRights } from '../ownership/rights.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 
-/** A value that cannot be read counts as a wish to retain: a typing error must not cost an address. */
+/** Which Nodes a balancer should target, and how it should reach them. */
+export interface TargetSettings {
+  readonly privateTargets: boolean;
+  /** The filter without the Service's endpoints, which `nodeFilterWithEndpoints` adds. */
+  readonly nodeFilter: NodeFilter;
+  /** Whether only the Nodes that have a ready endpoint are targets. */
+  readonly followsEndpoints: boolean;
+}
+
+/** The balancer-wide settings in effect for a Service, whether or not its annotations state them. */
+export interface DesiredBalancer extends TargetSettings {
+  readonly typeName: string;
+  /** The type with its limits. It is undefined when neither the balancer nor the catalogue has that type. */
+  readonly type: BalancerType | undefined;
+  readonly algorithm: string;
+  readonly publicInterface: boolean;
+  /** Whether Hetzner's delete protection should be on. */
+  readonly protection: boolean;
+}
+
+/**
+ * Works out the settings of `balancer`, which is undefined before its creation. A setting that the Service states wins.
+ *
+ * The holder's `rights` decide a setting that is not stated. An adopted balancer goes back to the value in its adoption
+ * record. A balancer that someone else set up keeps its value, and any other gets Hetzner's default, except that it
+ * keeps its type. The rules also run without a cluster, so they pass no rights and take every such setting to stay.
+ */
+export function desiredBalancer(
+  parsed: ParsedAnnotations,
+  balancer: Balancer | undefined,
+  catalogue: Catalogue | undefined,
+  rights?: HolderRights,
+): DesiredBalancer {
+  const { values } = parsed;
+  const original = rights?.record?.original;
+  const kept = (rights?.keepsUnstated ?? true) ? balancer : undefined;
+  const liveType = balancer?.load_balancer_type;
+  const typeName = values.type ?? original?.type ?? liveType?.name ?? API_DEFAULTS.type;
+  const publicInterface = !isPrivateOnly(values, original?.publicInterface ?? kept?.public_net.enabled);
+  const inheritsPrivateTargets =
+    balancer !== undefined && rights?.inherited === true && hasPrivateTargets(balancer, rights);
+  return {
+    typeName,
+    type:
+      liveType?.name === typeName
+        ? liveType
+        : catalogue?.types.find(({ name, id }) => name === typeName || `${id}` === typeName),
+    algorithm: values['algorithm-type'] ?? original?.algorithm ?? kept?.algorithm.type ?? API_DEFAULTS.algorithm,
+    publicInterface,
+    protection: wantsProtection(parsed, balancer, kept !== undefined && rights?.origin !== 'adopted'),
+    privateTargets: values['use-private-ip'] ?? (!publicInterface || inheritsPrivateTargets),
+    ...nodeSettings(values, isControlPlane(parsed)),
+  };
+}
+
+/**
+ * The target settings while a Service is invalid. Its targets still follow the Nodes, but the live balancer decides
+ * whether they are private and whether they are the control plane.
+ */
+export function targetSettingsWhileInvalid(balancer: Balancer, rights: HolderRights): TargetSettings {
+  const { values } = rights.parsed;
+  const hasTargets = directTargets(balancer).some((target) => rights.ownsTarget(targetKey(target)));
+  const statesPrivate = balancer.private_net.length > 0 && values['use-private-ip'] === true;
+  return {
+    privateTargets: hasTargets ? hasPrivateTargets(balancer, rights) : statesPrivate || !balancer.public_net.enabled,
+    ...nodeSettings(values, balancer.labels[LABEL.apiPort] !== undefined),
+  };
+}
+
+/** The target settings as HCCM reads them. HCCM knows none of the annotations under the prefix `hcloud-warden/`. */
+export function hccmTargetSettings({ values }: ParsedAnnotations): TargetSettings {
+  return {
+    privateTargets: values['use-private-ip'] ?? false,
+    ...nodeSettings({ 'node-selector': values['node-selector'] }, false),
+  };
+}
+
+/** Returns the whole Node filter, or undefined if it depends on EndpointSlices that have not been read yet. */
+export function nodeFilterWithEndpoints(
+  { nodeFilter, followsEndpoints }: TargetSettings,
+  { service, snapshot }: ParsedService,
+): NodeFilter | undefined {
+  if (!followsEndpoints) return nodeFilter;
+  const endpointNodes = snapshot.endpointNodes(service);
+  return endpointNodes && { ...nodeFilter, endpointNodes };
+}
+
+/** An invalid `retain` value counts as true, because a typing error must not cost the balancer's addresses. */
 export function wantsRetained({ parsed }: ParsedService): boolean {
   return parsed.values.retain ?? (isControlPlane(parsed) || parsed.invalid.has(keyOf('retain')));
 }
 
-export function isPrivateOnly(values: Values, balancer: Balancer | undefined): boolean {
-  return values['disable-public-network'] ?? balancer?.public_net.enabled === false;
+/** Whether the public interface is off. `isPublicIfUnstated` applies when the annotations do not say. */
+export function isPrivateOnly(values: Values, isPublicIfUnstated: boolean = true): boolean {
+  return values['disable-public-network'] ?? !isPublicIfUnstated;
 }
 
-export function wantsPublicInterface(
-  balancer: Balancer | undefined,
-  { parsed, record, keepsUnstated }: HolderRights,
-): boolean {
-  const disabled = parsed.values['disable-public-network'];
-  if (disabled !== undefined) return !disabled;
-  return record?.original.publicInterface ?? (balancer && keepsUnstated ? balancer.public_net.enabled : true);
+/** Protection that lacks hcloud-warden's label was turned on by someone else, and is never lifted. */
+function wantsProtection(parsed: ParsedAnnotations, balancer: Balancer | undefined, keepsLabelled: boolean): boolean {
+  const isLabelled = balancer?.labels[LABEL.protected] !== undefined;
+  if (balancer?.protection.delete && !isLabelled) return true;
+  return parsed.values.protect ?? (isControlPlane(parsed) || (keepsLabelled && isLabelled));
 }
 
-/** Undefined while the Service's endpoints are unknown. */
-export function nodeFilterOf(
-  { service, parsed, snapshot }: ParsedService,
-  controlPlane: boolean,
-): NodeFilter | undefined {
-  const followsEndpoints = !controlPlane && parsed.values.targets === 'endpoints';
-  const endpointNodes = followsEndpoints ? snapshot.endpointNodes(service) : undefined;
-  if (followsEndpoints && !endpointNodes) return undefined;
+function hasPrivateTargets(balancer: Balancer, rights: HolderRights): boolean {
+  return directTargets(balancer).some((target) => rights.ownsTarget(targetKey(target)) && isPrivateTarget(target));
+}
+
+function nodeSettings(values: Values, controlPlane: boolean): Omit<TargetSettings, 'privateTargets'> {
   return {
-    controlPlane,
-    includeExcluded: parsed.values['include-excluded-nodes'] ?? false,
-    selector: parsed.values['node-selector'],
-    endpointNodes,
+    nodeFilter: {
+      controlPlane,
+      includeExcluded: values['include-excluded-nodes'] ?? false,
+      selector: values['node-selector'],
+      endpointNodes: undefined,
+    },
+    followsEndpoints: !controlPlane && values.targets === 'endpoints',
   };
-}
-
-/** Whether the balancer should be protected, as far as that is ours to say. */
-export function wantsProtection(balancer: Balancer, { parsed, keepsUnstated, origin }: HolderRights): boolean {
-  const isOurs = balancer.labels[LABEL.protected] !== undefined;
-  if (balancer.protection.delete && !isOurs) return true;
-  const unstated = isControlPlane(parsed) || (keepsUnstated && origin !== 'adopted' && isOurs);
-  return parsed.values.protect ?? unstated;
 }

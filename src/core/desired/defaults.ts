@@ -48,7 +48,7 @@ export function defaultsFor(service: Service, context: DefaultsContext): Record<
     if (guest && ANNOTATIONS[name].group === 'balancer') return ['name', 'location', 'network-zone'].includes(name);
     switch (name) {
       case 'disable-private-ingress':
-        return !(settled[name] && isPrivateOnly(holderValues ?? settled, balancer));
+        return !(settled[name] && isPrivateOnly(holderValues ?? settled, balancer?.public_net.enabled));
       case 'private-subnet-ip-range':
         return balancer?.private_net.every(({ ip }) => isInRange(ip, settled[name] ?? '')) ?? true;
       default:

@@ -1,73 +1,61 @@
-import { isControlPlane } from '../annotations/control-plane.ts';
-import { API_DEFAULTS } from '../annotations/table.ts';
-import type { Balancer } from '../api/hetzner.ts';
-import { LABEL } from '../api/labels.ts';
-import { directTargets, isPrivateTarget, targetKey } from '../api/targets.ts';
-import { nodeFilterOf, wantsProtection, wantsPublicInterface } from '../desired/balancer.ts';
+import {
+  type DesiredBalancer,
+  desiredBalancer,
+  nodeFilterWithEndpoints,
+  type TargetSettings,
+  targetSettingsWhileInvalid,
+} from '../desired/balancer.ts';
 import type { HolderRights } from '../ownership/rights.ts';
-import { findType } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
 import type { PlanBuilder } from './builder.ts';
-import { intentLabels, ownerLabels } from './labels.ts';
+import { ownerLabels, writeAheadLabels } from './labels.ts';
 import { planListeners } from './listeners.ts';
 import { disablePublicInterface, enablePublicInterface, planNetwork } from './network.ts';
 import { changeAlgorithm, changeProtection, changeReverseDns, changeType } from './settings.ts';
 import { type DesiredTargets, planTargets, type TargetReport } from './targets.ts';
 
 /**
- * Converges a holder's balancer. The order keeps traffic flowing: whatever widens it (a larger type, the public
- * interface, the network) comes before listeners and targets, and whatever narrows it comes after them.
+ * Plans the steps that bring a holder's balancer to its desired state. The order keeps traffic flowing: a step that
+ * adds capacity or a route (a larger type, the public interface, the network) comes before the listeners and targets,
+ * and a step that takes one away comes after them.
  */
 export function planBalancer(builder: PlanBuilder, rights: HolderRights): TargetReport | undefined {
   const { parsed, record, snapshot } = rights;
-  if (!planNaming(builder, rights)) return undefined;
-  const isPublic = wantsPublicInterface(builder.balancer, rights);
-  const usePrivate =
-    parsed.values['use-private-ip'] ?? (!isPublic || (rights.inherited && hasPrivateTargets(builder.balancer, rights)));
-  const type = findType(snapshot, parsed.values.type ?? record?.original.type) ?? builder.balancer.load_balancer_type;
+  const desired = desiredBalancer(parsed, builder.balancer, snapshot.cloud.catalogue, rights);
+  if (!planNameAndLabels(builder, rights, desired)) return undefined;
+  const type = desired.type ?? builder.balancer.load_balancer_type;
   const isSmaller = type.max_targets < builder.balancer.load_balancer_type.max_targets;
 
   if (!isSmaller) changeType(builder, type);
-  if (isPublic) enablePublicInterface(builder);
-  planNetwork(builder, rights, usePrivate || !isPublic);
+  if (desired.publicInterface) enablePublicInterface(builder);
+  planNetwork(builder, rights, desired.privateTargets || !desired.publicInterface);
   planListeners(builder, rights, { ownsListener: rights.ownsListener, replaced: record?.replaced ?? [] });
   const limit = (isSmaller ? type : builder.balancer.load_balancer_type).max_targets;
-  const targets = planTargetsOf(builder, rights, {
-    usePrivate,
-    limit,
-    converts: true,
-    controlPlane: isControlPlane(parsed),
-  });
-  if (!isPublic) disablePublicInterface(builder);
+  const targets = planTargetsOf(builder, rights, desired, { limit, converts: true });
+  if (!desired.publicInterface) disablePublicInterface(builder);
   if (isSmaller) changeType(builder, type);
 
-  const unstated =
-    record?.original.algorithm ?? (rights.keepsUnstated ? builder.balancer.algorithm.type : API_DEFAULTS.algorithm);
-  changeAlgorithm(builder, parsed.values['algorithm-type'] ?? unstated);
+  changeAlgorithm(builder, desired.algorithm);
   changeReverseDns(builder, { ipv4: parsed.values['ipv4-rdns'], ipv6: parsed.values['ipv6-rdns'] });
-  changeProtection(builder, wantsProtection(builder.balancer, rights));
+  changeProtection(builder, desired.protection);
   return targets;
 }
 
-/** For an invalid Service: its balancer stays as it is, but its targets still follow the Nodes. */
+/** Plans for an invalid Service, whose balancer stays as it is except that its targets still follow the Nodes. */
 export function planTargetsOnly(builder: PlanBuilder, rights: HolderRights): TargetReport | undefined {
   const { balancer } = builder;
-  const hasTargets = directTargets(balancer).some((target) => rights.ownsTarget(targetKey(target)));
-  const stated = balancer.private_net.length > 0 && rights.parsed.values['use-private-ip'] === true;
-  return planTargetsOf(builder, rights, {
-    usePrivate: hasTargets ? hasPrivateTargets(balancer, rights) : stated || !balancer.public_net.enabled,
-    limit: balancer.load_balancer_type.max_targets,
-    converts: false,
-    controlPlane: balancer.labels[LABEL.apiPort] !== undefined,
-  });
+  const limit = balancer.load_balancer_type.max_targets;
+  return planTargetsOf(builder, rights, targetSettingsWhileInvalid(balancer, rights), { limit, converts: false });
 }
 
+/** Returns false if the labels need a change that Hetzner has rejected. */
 export function planOwnerLabels(builder: PlanBuilder, rights: HolderRights): boolean {
   return builder.relabel(ownerLabels(builder.balancer, rights));
 }
 
-function planNaming(builder: PlanBuilder, rights: HolderRights): boolean {
-  const labels = intentLabels(builder.balancer, rights);
+/** Returns false if Hetzner has rejected the labels, which every later step depends on. */
+function planNameAndLabels(builder: PlanBuilder, rights: HolderRights, desired: DesiredBalancer): boolean {
+  const labels = writeAheadLabels(builder.balancer, rights, desired);
   const name = rights.parsed.values.name;
   const renames = name !== undefined && name !== builder.balancer.name && rights.origin !== 'adopted';
   if (renames && rights.snapshot.owners.balancerNamed(name)) {
@@ -78,15 +66,14 @@ function planNaming(builder: PlanBuilder, rights: HolderRights): boolean {
   return builder.relabel(labels);
 }
 
-function hasPrivateTargets(balancer: Balancer, rights: HolderRights): boolean {
-  return directTargets(balancer).some((target) => rights.ownsTarget(targetKey(target)) && isPrivateTarget(target));
-}
-
-type TargetTerms = Pick<DesiredTargets, 'limit' | 'converts'> & { usePrivate: boolean; controlPlane: boolean };
-
-function planTargetsOf(builder: PlanBuilder, rights: HolderRights, terms: TargetTerms): TargetReport | undefined {
+function planTargetsOf(
+  builder: PlanBuilder,
+  rights: HolderRights,
+  settings: TargetSettings,
+  { limit, converts }: Pick<DesiredTargets, 'limit' | 'converts'>,
+): TargetReport | undefined {
   const { snapshot } = rights;
-  const nodeFilter = nodeFilterOf(rights, terms.controlPlane);
+  const nodeFilter = nodeFilterWithEndpoints(settings, rights);
   if (!nodeFilter) {
     builder.report(
       'EndpointsUnread',
@@ -97,7 +84,7 @@ function planTargetsOf(builder: PlanBuilder, rights: HolderRights, terms: Target
   const { private_net, public_net, location } = builder.balancer;
   const networkId = private_net[0]?.network;
   const connectivity = {
-    usePrivate: terms.usePrivate || !public_net.enabled,
+    usePrivate: settings.privateTargets || !public_net.enabled,
     networkId,
     network: snapshot.cloud.network?.id === networkId ? (snapshot.cloud.network ?? undefined) : undefined,
     zone: location.network_zone,
@@ -105,8 +92,8 @@ function planTargetsOf(builder: PlanBuilder, rights: HolderRights, terms: Target
   return planTargets(builder, snapshot.nodeIndex, {
     nodeFilter,
     connectivity,
-    limit: terms.limit,
-    converts: terms.converts,
-    isOurs: rights.ownsTarget,
+    limit,
+    converts,
+    ownsTarget: rights.ownsTarget,
   });
 }

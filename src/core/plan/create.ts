@@ -1,59 +1,65 @@
-import { API_DEFAULTS } from '../annotations/table.ts';
 import { isLocation } from '../api/catalogue.ts';
 import type { Balancer, Location, NewBalancer } from '../api/hetzner.ts';
-import { wantsPublicInterface } from '../desired/balancer.ts';
+import { desiredBalancer } from '../desired/balancer.ts';
 import type { HolderRights } from '../ownership/rights.ts';
-import { findType } from '../snapshot/snapshot.ts';
 import type { PlanBuilder } from './builder.ts';
-import { intentLabels } from './labels.ts';
+import { writeAheadLabels } from './labels.ts';
 import { describeStep, type Step } from './steps.ts';
 
 /**
- * The balancer as a bare creation would leave it, with the ID 0. Planning on it as on any other gives the steps that
- * `creationSteps` folds into the one call. Undefined when the catalogue lacks its place or its type.
+ * Returns the balancer as it would be just after its creation, with no network, listeners or targets. The planner plans
+ * on it as on an existing balancer, and `creationSteps` then merges those steps into the create request. Returns
+ * undefined when the Service has no name for it, or the catalogue lacks its location or its type.
  */
 export function plannedBalancer(rights: HolderRights): Balancer | undefined {
   const { values } = rights.parsed;
-  const location = placeOf(rights);
-  const type = findType(rights.snapshot, values.type ?? API_DEFAULTS.type);
-  if (!location || !type || values.name === undefined) return undefined;
+  const location = desiredLocation(rights);
+  const desired = desiredBalancer(rights.parsed, undefined, rights.snapshot.cloud.catalogue, rights);
+  if (!location || !desired.type || values.name === undefined) return undefined;
   const noAddress = { ip: null, dns_ptr: null };
-  const bare: Balancer = {
+  const minimal: Balancer = {
     id: 0,
     name: values.name,
     labels: {},
     location,
-    load_balancer_type: type,
-    algorithm: { type: values['algorithm-type'] ?? API_DEFAULTS.algorithm },
+    load_balancer_type: desired.type,
+    algorithm: { type: desired.algorithm },
     protection: { delete: false },
-    public_net: { enabled: wantsPublicInterface(undefined, rights), ipv4: noAddress, ipv6: noAddress },
+    public_net: { enabled: desired.publicInterface, ipv4: noAddress, ipv6: noAddress },
     private_net: [],
     services: [],
     targets: [],
   };
-  return { ...bare, labels: intentLabels(bare, rights) };
+  return { ...minimal, labels: writeAheadLabels(minimal, rights, desired) };
 }
 
-function placeOf({ parsed: { values }, snapshot }: HolderRights): Location | undefined {
+/**
+ * Returns the steps that create the balancer: in one request if possible, or else an empty balancer first and the other
+ * steps after it. A balancer costs money, so there are no steps when it would lack the network that it needs. There are
+ * none either when Hetzner has rejected even the empty balancer.
+ */
+export function creationSteps(planned: Balancer, builder: PlanBuilder, rights: HolderRights): Step[] {
+  const lacksNetwork = builder.problems.some(
+    ({ reason, blocking }) => blocking && (reason === 'NetworkNotFound' || reason === 'NetworkUnavailable'),
+  );
+  if (lacksNetwork) return [];
+  const minimal: Step = { kind: 'create-balancer', balancer: minimalRequest(planned, rights) };
+  const combined = combinedCreation(minimal.balancer, builder.steps);
+  if (combined && builder.rejectionOf(combined[0]) === undefined) return combined;
+  const rejection = builder.rejectionOf(minimal);
+  if (rejection === undefined) return [minimal, ...builder.steps];
+  builder.problems.length = 0;
+  builder.report('HetznerRefused', `Hetzner refused to ${describeStep(minimal)}: ${rejection}`, true);
+  return [];
+}
+
+function desiredLocation({ parsed: { values }, snapshot }: HolderRights): Location | undefined {
   return snapshot.cloud.catalogue?.locations.find((location) =>
     values.location ? isLocation(location, values.location) : location.network_zone === values['network-zone'],
   );
 }
 
-/** No steps at all when the balancer, which costs money, would be of no use or cannot be created. */
-export function creationSteps(planned: Balancer, builder: PlanBuilder, rights: HolderRights): Step[] {
-  if (builder.problems.some(({ reason, blocking }) => blocking && reason.startsWith('Network'))) return [];
-  const bare: Step = { kind: 'create-balancer', balancer: bareCreation(planned, rights) };
-  const whole = foldedCreation(bare.balancer, builder.steps);
-  if (whole && builder.rejectionOf(whole[0]) === undefined) return whole;
-  const rejection = builder.rejectionOf(bare);
-  if (rejection === undefined) return [bare, ...builder.steps];
-  builder.problems.length = 0;
-  builder.report('HetznerRefused', `Hetzner refused to ${describeStep(bare)}: ${rejection}`, true);
-  return [];
-}
-
-function bareCreation(planned: Balancer, { parsed: { values } }: HolderRights): NewBalancer {
+function minimalRequest(planned: Balancer, { parsed: { values } }: HolderRights): NewBalancer {
   const ipv4 = values['public-net-ipv4'];
   const ipv6 = values['public-net-ipv6'];
   return {
@@ -67,12 +73,15 @@ function bareCreation(planned: Balancer, { parsed: { values } }: HolderRights): 
   };
 }
 
-/** Undefined when a private address is chosen, which the call cannot carry. */
-function foldedCreation(bare: NewBalancer, steps: readonly Step[]): [Step, ...Step[]] | undefined {
+/**
+ * Merges the network, listeners and targets into the create request. Returns undefined when the Service chooses a
+ * private address or a subnet, because that request has no field for either.
+ */
+function combinedCreation(minimal: NewBalancer, steps: readonly Step[]): [Step, ...Step[]] | undefined {
   const attach = steps.find((step) => step.kind === 'attach-network');
   if (attach?.ip !== undefined || attach?.ipRange !== undefined) return undefined;
   const balancer: NewBalancer = {
-    ...bare,
+    ...minimal,
     ...(attach && { network: attach.network }),
     services: steps.filter((step) => step.kind === 'add-listener').map(({ listener }) => listener),
     targets: steps.filter((step) => step.kind === 'add-target').map(({ target }) => target),

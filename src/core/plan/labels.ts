@@ -3,10 +3,10 @@ import { apiPorts, isControlPlane, targetOf } from '../annotations/control-plane
 import type { Balancer } from '../api/hetzner.ts';
 import { changeLabels, digest, guestPortsOf, LABEL, withGuestPorts } from '../api/labels.ts';
 import type { StringMap } from '../api/service.ts';
-import { wantsProtection, wantsRetained } from '../desired/balancer.ts';
+import { type DesiredBalancer, wantsRetained } from '../desired/balancer.ts';
 import { type HolderRights, isHonoured } from '../ownership/rights.ts';
 
-/** The labels that say whose the balancer is. Others' labels stay. */
+/** Returns the balancer's labels with those that name its holder and guests brought up to date. Other labels stay. */
 export function ownerLabels(balancer: Balancer, rights: HolderRights): StringMap {
   const { service, uid, origin, snapshot } = rights;
   const guestPorts = guestPortsOf(balancer).filter((held) => isHonoured(held, rights));
@@ -17,24 +17,32 @@ export function ownerLabels(balancer: Balancer, rights: HolderRights): StringMap
     [LABEL.origin]: origin,
     [LABEL.inherited]: rights.inherited ? 'true' : undefined,
     [LABEL.unmetSubnet]: unmetSubnet(balancer, rights),
-    // It lets HCCM take the balancer back, and HCCM deletes whatever carries it.
+    // This label lets HCCM take the balancer back. HCCM deletes a balancer that carries it with the Service, so a
+    // balancer that must outlive its Service goes without.
     [LABEL.hccm]: origin === 'created' && !wantsRetained(rights) ? uid : undefined,
   });
 }
 
-/** HCCM reads the subnet only when it attaches, and a hand-over must not move a balancer that it left elsewhere. */
-function unmetSubnet({ labels, private_net }: Balancer, { parsed, isHandOver }: HolderRights): string | undefined {
-  const range = parsed.values['private-subnet-ip-range'];
-  if (range === undefined || private_net.every(({ ip }) => isInRange(ip, range))) return undefined;
-  return isHandOver || labels[LABEL.unmetSubnet] === digest(range) ? digest(range) : undefined;
-}
-
-/** The labels that must be in place before the writes that they describe. */
-export function intentLabels(balancer: Balancer, rights: HolderRights): StringMap {
+/**
+ * Returns the owner labels, and the labels that must be in place before the writes that they describe: the API port of
+ * a control-plane balancer, and the mark that hcloud-warden turned delete protection on.
+ */
+export function writeAheadLabels(balancer: Balancer, rights: HolderRights, desired: DesiredBalancer): StringMap {
   const [api] = isControlPlane(rights.parsed) ? apiPorts(rights.service) : [];
-  const willProtect = !balancer.protection.delete && wantsProtection(balancer, rights);
+  const willProtect = !balancer.protection.delete && desired.protection;
   return changeLabels(ownerLabels(balancer, rights), {
     [LABEL.apiPort]: api && `${targetOf(api)}`,
     ...(willProtect && { [LABEL.protected]: 'true' }),
   });
+}
+
+/**
+ * HCCM reads `private-subnet-ip-range` only when it attaches a balancer, so it may have left the address outside that
+ * range. A hand-over must not move such a balancer. This label value records the range, and lasts until the range is
+ * changed or met.
+ */
+function unmetSubnet({ labels, private_net }: Balancer, { parsed, isHandOver }: HolderRights): string | undefined {
+  const range = parsed.values['private-subnet-ip-range'];
+  if (range === undefined || private_net.every(({ ip }) => isInRange(ip, range))) return undefined;
+  return isHandOver || labels[LABEL.unmetSubnet] === digest(range) ? digest(range) : undefined;
 }

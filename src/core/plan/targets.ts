@@ -13,7 +13,7 @@ export interface DesiredTargets {
   /** False while the Service is invalid: targets follow the Nodes, but none changes its kind. */
   readonly converts: boolean;
   /** False for a target that was there before we adopted the balancer. */
-  readonly isOurs: (key: string) => boolean;
+  readonly ownsTarget: (key: string) => boolean;
 }
 
 export interface TargetReport {
@@ -55,7 +55,7 @@ export function planTargets(builder: PlanBuilder, nodeIndex: NodeIndex, desired:
     for (const key of lastResort) kept.add(key);
   }
   const isStale = (key: string): boolean =>
-    !kept.has(key) && desired.isOurs(key) && !(keepsAddresses && key.startsWith('ip:'));
+    !kept.has(key) && desired.ownsTarget(key) && !(keepsAddresses && key.startsWith('ip:'));
   const stale = [...present].filter(([key]) => isStale(key)).map(([, target]) => target);
 
   const room = desired.limit - (present.size + selected.size - stale.length);
@@ -64,7 +64,7 @@ export function planTargets(builder: PlanBuilder, nodeIndex: NodeIndex, desired:
     room,
     existing.map(({ candidate }) => candidate),
   );
-  const shed = shedCandidates(existing, -room, (key) => present.has(key) && desired.isOurs(key));
+  const shed = shedCandidates(existing, -room, (key) => present.has(key) && desired.ownsTarget(key));
   stale.push(...[...shed].flatMap(({ keys }) => keys.flatMap((key) => present.get(key) ?? [])));
   const staying = existing.filter((one) => !shed.has(one));
   const full = `the type holds ${desired.limit} targets; choose a larger type, or fewer Nodes with node-selector`;
@@ -111,9 +111,9 @@ function sortCandidates(
         : builder.rejectionOf({ kind: 'add-target', node: node.name, target: targetOrReason.target });
     const blocker =
       typeof targetOrReason === 'string' ? targetOrReason : rejection && `Hetzner refused the target: ${rejection}`;
-    if (keys && (blocker || !keys.every(desired.isOurs))) {
+    if (keys && (blocker || !keys.every(desired.ownsTarget))) {
       existing.push({ candidate, keys });
-      if (blocker && keys.every(desired.isOurs))
+      if (blocker && keys.every(desired.ownsTarget))
         builder.report('TargetUnchanged', `${node.name} stays the target that it is: ${blocker}`);
     } else if (blocker) {
       leaveOut(leftOut, blocker, node);
@@ -188,7 +188,11 @@ function convertTargets(
 ): void {
   const converted = new Set<string>();
   for (const { node, targetOrReason } of staying.map(({ candidate }) => candidate)) {
-    if (typeof targetOrReason === 'string' || converted.has(targetOrReason.key) || !desired.isOurs(targetOrReason.key))
+    if (
+      typeof targetOrReason === 'string' ||
+      converted.has(targetOrReason.key) ||
+      !desired.ownsTarget(targetOrReason.key)
+    )
       continue;
     const before = present.get(targetOrReason.key);
     const after = targetOrReason.target;

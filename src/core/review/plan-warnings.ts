@@ -1,10 +1,10 @@
-import { isControlPlane } from '../annotations/control-plane.ts';
 import { keyOf } from '../annotations/table.ts';
 import { clusterFinding } from '../api/codes.ts';
 import { type Finding, isError } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { LOAD_BALANCER_CLASS } from '../api/names.ts';
 import { hasHetznerId } from '../api/node.ts';
+import { desiredBalancer, hccmTargetSettings } from '../desired/balancer.ts';
 import { FILTER_REMEDIES } from '../nodes/left-out.ts';
 import { exclusionOf, type LeftOut, leaveOut, type NodeFilter } from '../nodes/node-index.ts';
 import { NO_HISTORY } from '../plan/builder.ts';
@@ -20,21 +20,17 @@ const OUR_CLASS = `Use loadBalancerClass: ${LOAD_BALANCER_CLASS}, or hand over w
 export function planWarnings(validation: ValidationResult): Finding[] {
   const { input, scope, ownership, findings } = validation;
   if (ownership.role !== 'holder' || scope.kind === 'skipped' || findings.some(isError)) return [];
-  const { values } = input.parsed;
+  const { balancers, catalogue } = input.snapshot.cloud;
   const managed = scope.kind === 'managed';
-  const nodeFilter: NodeFilter = {
-    controlPlane: managed && isControlPlane(input.parsed),
-    includeExcluded: managed && values['include-excluded-nodes'] === true,
-    selector: values['node-selector'],
-    endpointNodes: undefined,
-  };
+  const { nodeFilter } = managed
+    ? desiredBalancer(input.parsed, ownership.balancer, catalogue)
+    : hccmTargetSettings(input.parsed);
   const filterWarnings = checkNodeFilter(input, nodeFilter);
   if (!managed) {
     const imported =
       ownership.acquisition === 'adopt' || ownership.acquisition === 'reclaim' ? ownership.balancer : undefined;
     return [...filterWarnings, ...checkHccmNodes(input, nodeFilter), ...(imported ? [hccmImport(imported)] : [])];
   }
-  const { balancers, catalogue } = input.snapshot.cloud;
   if (!balancers || !catalogue) return filterWarnings;
   const { steps, targets, balancer } = planByOwnership(validation, NO_HISTORY);
   const warnings = balancer && ownership.acquisition === 'adopt' ? [adoption(balancer, steps)] : [];

@@ -13,7 +13,7 @@ import type { Balancer } from '../api/hetzner.ts';
 import { LABEL } from '../api/labels.ts';
 import { LOAD_BALANCER_CLASS } from '../api/names.ts';
 import { hasOurClass, type Service } from '../api/service.ts';
-import { nodeFilterOf } from '../desired/balancer.ts';
+import { desiredBalancer } from '../desired/balancer.ts';
 import { exclusionOf } from '../nodes/node-index.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, quote } from '../text.ts';
@@ -111,7 +111,7 @@ function checkApiPorts(input: RuleInput): Finding[] {
 
 /** Compares with the live balancer and Nodes, so it also holds for a change that admission never saw. */
 export function checkLiveApiListener(input: ParsedService, balancer: Balancer | undefined): Finding[] {
-  return [...(balancer ? checkListeners(input, balancer) : []), ...checkNodes(input)];
+  return [...(balancer ? checkListeners(input, balancer) : []), ...checkNodes(input, balancer)];
 }
 
 function checkListeners({ service, parsed }: ParsedService, balancer: Balancer): Finding[] {
@@ -130,10 +130,10 @@ function checkListeners({ service, parsed }: ParsedService, balancer: Balancer):
   ];
 }
 
-function checkNodes(input: ParsedService): Finding[] {
-  const nodeFilter = isControlPlane(input.parsed) ? nodeFilterOf(input, true) : undefined;
-  if (!nodeFilter || input.snapshot.nodeIndex.nodes.some((node) => exclusionOf(node, nodeFilter) === undefined))
-    return [];
+function checkNodes({ parsed, snapshot }: ParsedService, balancer: Balancer | undefined): Finding[] {
+  if (!isControlPlane(parsed)) return [];
+  const { nodeFilter } = desiredBalancer(parsed, balancer, snapshot.cloud.catalogue);
+  if (snapshot.nodeIndex.nodes.some((node) => exclusionOf(node, nodeFilter) === undefined)) return [];
   const [key, cause, remedy] = nodeFilter.selector
     ? [keyOf('node-selector'), 'matches this selector', 'Correct the selector, or remove it.']
     : [

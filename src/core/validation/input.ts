@@ -3,6 +3,7 @@ import { type AnnotationName, keyOf, portKeyOf, type Values } from '../annotatio
 import type { Balancer, Catalogue, Certificate, Network } from '../api/hetzner.ts';
 import type { Policy } from '../api/policy.ts';
 import type { Service, ServicePort } from '../api/service.ts';
+import type { DesiredBalancer } from '../desired/balancer.ts';
 import type { CloudState } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
 
@@ -30,6 +31,8 @@ export interface RuleInput {
   /** The TCP ports. */
   readonly ports: readonly ServicePort[];
   readonly context: RuleContext;
+  /** The balancer-wide settings in effect if this Service is the holder. */
+  readonly desired: DesiredBalancer;
 }
 
 /** The key that decides `name` on this port: its override if it has one. */

@@ -5,7 +5,6 @@ import { findLocation } from '../api/catalogue.ts';
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Network } from '../api/hetzner.ts';
-import { isPrivateOnly } from '../desired/balancer.ts';
 import { listSome, quote } from '../text.ts';
 import { type RuleInput, yamlLine } from './input.ts';
 
@@ -90,8 +89,8 @@ function outside(address: string, where: string, ranges: string): Finding {
   return finding('address-outside-subnet', keyOf('private-ipv4'), message, `Write a free address in ${ranges}.`);
 }
 
-export function checkPublishedAddress({ values, context }: RuleInput): Finding[] {
-  if (values.hostname || !values['disable-private-ingress'] || !isPrivateOnly(values, context.balancer)) return [];
+export function checkPublishedAddress({ values, desired }: RuleInput): Finding[] {
+  if (values.hostname || !values['disable-private-ingress'] || desired.publicInterface) return [];
   const message = 'The public network is off too, so the Service would show no address.';
   return [finding('no-address', keyOf('disable-private-ingress'), message, 'Write "false", or set hostname.')];
 }

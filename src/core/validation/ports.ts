@@ -1,9 +1,8 @@
 import { isControlPlane } from '../annotations/control-plane.ts';
-import { API_DEFAULTS, keyOf } from '../annotations/table.ts';
+import { keyOf } from '../annotations/table.ts';
 import { BUILT_IN_CATALOGUE } from '../api/catalogue.ts';
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
-import type { BalancerType } from '../api/hetzner.ts';
 import { listSome, printable, quote, shorten } from '../text.ts';
 import { type RuleInput, yamlLine } from './input.ts';
 
@@ -45,16 +44,15 @@ export function checkPorts(input: RuleInput): Finding[] {
 
 /** The words for a count that the balancer's type cannot hold. A guest's share is judged with the holder's. */
 export function overLimit(
-  { values, parsed, context }: RuleInput,
+  { parsed, context, desired }: RuleInput,
   limit: 'max_services' | 'max_assigned_certificates',
   count: number,
 ): { readonly limit: string; readonly remedy: string } | undefined {
   if (context.guest || parsed.invalid.has(keyOf('type'))) return undefined;
+  const { type, typeName } = desired;
+  // A type that is unknown, or written as an ID, has its own finding.
+  if (type?.name !== typeName || count <= type[limit]) return undefined;
   const { types } = context.catalogue ?? BUILT_IN_CATALOGUE;
-  const current = context.balancer?.load_balancer_type;
-  const name = values.type ?? current?.name ?? API_DEFAULTS.type;
-  const type: BalancerType | undefined = current?.name === name ? current : types.find((each) => each.name === name);
-  if (!type || count <= type[limit]) return undefined;
   const [roomier] = types.filter((each) => each[limit] >= count).sort((a, b) => a[limit] - b[limit]);
   return {
     limit: `type ${type.name} allows ${type[limit]}`,

@@ -1,12 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import { occupiedPorts } from '../annotations/listener.ts';
-import { parseAnnotations } from '../annotations/parse.ts';
-import { ANNOTATIONS, API_DEFAULTS, keyOf, namesInGroup, type Values } from '../annotations/table.ts';
+import { type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
+import { ANNOTATIONS, API_DEFAULTS, keyOf, namesInGroup } from '../annotations/table.ts';
 import { clusterFinding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { guestPortsOf, LABEL, portsOfGuest } from '../api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
+import { desiredBalancer } from '../desired/balancer.ts';
 import { interfaceNotOurs, listenerInUse } from '../ownership/conflicts.ts';
 import {
   byAge,
@@ -46,10 +47,10 @@ export function checkGuest(input: ParsedService, ownership: GuestOwnership): Fin
         occupants.set(port, other);
     }
   }
-  const holderValues = parseAnnotations(holder).values;
+  const holderParsed = parseAnnotations(holder);
   return [
-    ...checkSharedPorts(input, balancer, occupants, holderValues.type, () => false),
-    ...checkSettings(input, ownership, holderValues),
+    ...checkSharedPorts(input, balancer, occupants, holderParsed, () => false),
+    ...checkSettings(input, ownership, holderParsed),
   ];
 }
 
@@ -61,7 +62,7 @@ export function checkHolder(input: ParsedService, ownership: HolderOwnership): F
   const listens = new Set(tcpPorts(input.service).map(({ port }) => port));
   const replaces = (port: number): boolean =>
     hasConsent && listens.has(port) && balancer.services.some(({ listen_port }) => listen_port === port);
-  const findings = checkSharedPorts(input, balancer, occupants, input.parsed.values.type, replaces);
+  const findings = checkSharedPorts(input, balancer, occupants, input.parsed, replaces);
   const flipsInterface = input.parsed.values['disable-public-network'] === balancer.public_net.enabled;
   if (flipsInterface && !hasConsent && [...occupants.values()].includes(undefined)) {
     findings.push(interfaceNotOurs(balancer, input.service.metadata.namespace));
@@ -97,7 +98,7 @@ function checkSharedPorts(
   { service, parsed, snapshot }: ParsedService,
   balancer: Balancer | undefined,
   occupants: Occupants,
-  typeName: string | undefined,
+  holderParsed: ParsedAnnotations,
   replaces: (port: number) => boolean,
 ): Finding[] {
   if (occupants.size === 0) return [];
@@ -113,7 +114,8 @@ function checkSharedPorts(
   const foreign = clashes.filter((port) => !occupants.get(port) && !replaces(port));
   if (balancer && foreign.length > 0) findings.push(listenerInUse(balancer, foreign, service.metadata.namespace));
 
-  const type = findType(snapshot, typeName) ?? balancer?.load_balancer_type ?? findType(snapshot, API_DEFAULTS.type);
+  const desired = desiredBalancer(holderParsed, balancer, snapshot.cloud.catalogue);
+  const type = desired.type ?? balancer?.load_balancer_type ?? findType(snapshot, API_DEFAULTS.type);
   const listening = new Set(balancer?.services.map(({ listen_port }) => listen_port));
   // A redirect takes port 80 without counting as a listener.
   const others = [...occupants].filter(
@@ -135,16 +137,17 @@ function checkSharedPorts(
 }
 
 function checkSettings(
-  { service, parsed }: ParsedService,
+  { service, parsed, snapshot }: ParsedService,
   { balancer, holder }: GuestOwnership,
-  holderValues: Values,
+  holderParsed: ParsedAnnotations,
 ): Finding[] {
+  const desired = desiredBalancer(holderParsed, balancer, snapshot.cloud.catalogue);
   const inEffect: Readonly<Record<string, unknown>> = {
-    type: balancer?.load_balancer_type.name ?? API_DEFAULTS.type,
-    'algorithm-type': balancer?.algorithm.type ?? API_DEFAULTS.algorithm,
+    type: desired.typeName,
+    'algorithm-type': desired.algorithm,
     'private-ipv4': balancer?.private_net[0]?.ip,
     targets: 'nodes',
-    ...holderValues,
+    ...holderParsed.values,
   };
   return namesInGroup('balancer').flatMap((name) => {
     const key = keyOf(name);

@@ -1,6 +1,8 @@
 import { type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
+import { BUILT_IN_CATALOGUE } from '../api/catalogue.ts';
 import { type Finding, isError } from '../api/findings.ts';
 import { type Service, tcpPorts } from '../api/service.ts';
+import { desiredBalancer } from '../desired/balancer.ts';
 import { type Ownership, resolveOwnership } from '../ownership/resolve.ts';
 import { type Scope, scopeOf } from '../ownership/scope.ts';
 import { type ParsedService, parseService } from '../snapshot/parsed-service.ts';
@@ -43,7 +45,8 @@ export function checkService(
   context: RuleContext,
   parsed: ParsedAnnotations = parseAnnotations(service),
 ): Finding[] {
-  const input = { service, parsed, values: parsed.values, ports: tcpPorts(service), context };
+  const desired = desiredBalancer(parsed, context.balancer, context.catalogue ?? BUILT_IN_CATALOGUE);
+  const input = { service, parsed, values: parsed.values, ports: tcpPorts(service), context, desired };
   const broken = RULES.map((rule) => rule(input)).filter(({ length }) => length > 0);
   if (broken.length === 0) return [];
   const findings = distinct(broken.flat()).map((found) =>

@@ -184,7 +184,7 @@ describe('the Node filter', () => {
   function doctorsReason(annotations, { isManaged = true, live = held(), labels = {}, endpointNodes } = {}) {
     const web = service('web', annotations);
     const state = { ...withNodeLabels(snapshot([web], [live]), labels), endpointNodes: () => endpointNodes };
-    return nodeTargetStates({ input: parseService(web, state), balancer: live, isOurs: isManaged })[0].reason;
+    return nodeTargetStates({ input: parseService(web, state), balancer: live, isManaged })[0].reason;
   }
 
   test('has only the selector where HCCM runs the balancer', () => {
