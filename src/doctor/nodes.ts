@@ -1,5 +1,6 @@
 import { LOAD_BALANCER_CLASS, UNINITIALIZED_TAINT } from '../core/api/names.ts';
 import { hasHetznerId, isOptedOut } from '../core/api/node.ts';
+import { describeMatch } from '../core/nodes/evidence.ts';
 import type { Identified } from '../core/nodes/identify.ts';
 import type { ResolvedNode } from '../core/nodes/node-index.ts';
 import { shellWord } from '../core/text.ts';
@@ -13,44 +14,56 @@ export interface NodeReport {
   readonly match: 'found' | 'absent' | 'ambiguous' | 'unknown' | 'ignored';
   readonly server: { readonly kind: string; readonly id: number; readonly name: string | undefined } | undefined;
   readonly evidence: readonly string[];
-  /** The codes of its problems. */
+  /** The evidence for the text report, which shows the provider ID and the server in columns of their nodeProblems. */
+  readonly briefEvidence: readonly string[];
+  /** The codes of the Node's problems. */
   readonly problems: readonly string[];
 }
 
+/** Reports each Node's server, and the problems with its provider ID and its `uninitialized` taint. */
 export function examineNodes(clusterRead: ClusterRead): { nodes: NodeReport[]; problems: Problem[] } {
   const problems: Problem[] = [];
   const nodes = clusterRead.snapshot.nodeIndex.resolved.map((resolvedNode): NodeReport => {
     const { node, identity } = resolvedNode;
     const isIgnored = isOptedOut(node) && !hasHetznerId(node);
-    const own =
+    const nodeProblems =
       isIgnored || node.deleting
         ? []
         : [...checkIdentity(resolvedNode, clusterRead), ...checkTaint(resolvedNode, clusterRead)];
-    problems.push(...own);
+    problems.push(...nodeProblems);
     return {
       name: node.name,
       providerId: node.providerId,
       match: isIgnored ? 'ignored' : identity.outcome,
       server: identity.outcome === 'found' && !isIgnored ? serverOf(identity) : undefined,
       evidence: isIgnored ? [] : identity.evidence,
-      problems: own.map(({ code }) => code),
+      briefEvidence: isIgnored ? [] : briefEvidenceOf(resolvedNode),
+      problems: nodeProblems.map(({ code }) => code),
     };
   });
   return { nodes, problems };
 }
 
-function serverOf({ server }: Identified): NodeReport['server'] {
+function serverOf({ server }: Identified): NonNullable<NodeReport['server']> {
   return server.kind === 'cloud'
     ? { kind: 'cloud', id: server.details.id, name: server.details.name }
     : { kind: 'robot', id: server.number, name: server.details?.server_name };
 }
 
+function briefEvidenceOf({ node, identity }: ResolvedNode): readonly string[] {
+  if (hasHetznerId(node)) return [];
+  if (identity.outcome !== 'found') return identity.evidence;
+  // A Robot server that has no name is known by its number, which the evidence keeps.
+  const serverText = serverOf(identity).name ? 'the server' : undefined;
+  return identity.matches.map((match) => describeMatch(match, serverText));
+}
+
 function checkIdentity(resolvedNode: ResolvedNode, { snapshot, readErrors }: ClusterRead): Problem[] {
   const { node, identity } = resolvedNode;
   const object = `Node/${node.name}`;
-  // With a setting unread, such as the network, a failed match proves nothing.
-  const isRefuted = identity.outcome !== 'unknown' && (hasHetznerId(node) || readErrors.sees('settings'));
-  if (identity.outcome !== 'found' && isRefuted) {
+  // If a setting such as the network could not be read, a failed match proves nothing.
+  const isConclusive = identity.outcome !== 'unknown' && (hasHetznerId(node) || readErrors.sees('settings'));
+  if (identity.outcome !== 'found' && isConclusive) {
     const code = hasHetznerId(node) ? 'server-gone' : 'node-unidentified';
     const message = `No server is known, so it can be no target: ${identity.reason}.`;
     return [problem(code, object, { message, remedy: identity.remedy })];
@@ -59,7 +72,7 @@ function checkIdentity(resolvedNode: ResolvedNode, { snapshot, readErrors }: Clu
   const key = 'spec.providerID';
   if (node.providerId === '') {
     const message = 'It is empty. HCCM leaves such a Node out of every balancer, and still reports success.';
-    return [problem('provider-id-empty', object, { key, message, ...settingTheId(resolvedNode) })];
+    return [problem('provider-id-empty', object, { key, message, ...providerIdRemedy(resolvedNode) })];
   }
   const cause = "It is another provider's, and cannot be changed.";
   if (snapshot.hccm === 'on' && snapshot.policy.manage !== 'all') {
@@ -74,7 +87,7 @@ function checkIdentity(resolvedNode: ResolvedNode, { snapshot, readErrors }: Clu
   return [problem('provider-id-foreign', object, { key, message, remedy })];
 }
 
-function settingTheId({ node, identity }: ResolvedNode): { remedy: string; commands?: string[] } {
+function providerIdRemedy({ node, identity }: ResolvedNode): { remedy: string; commands?: string[] } {
   if (identity.outcome !== 'found') {
     return { remedy: 'A running hcloud-warden sets it. For the command, run doctor where it can see the servers.' };
   }
@@ -95,9 +108,9 @@ function checkTaint(resolvedNode: ResolvedNode, { hccm, readErrors }: ClusterRea
   const problems: Problem[] = [];
   if (node.providerId === '' && server && server.name !== node.name) {
     const message = `${effect}. HCCM looks for a server with exactly the Node's name, and the server's differs, so HCCM logs "instance not found".`;
-    const { remedy, commands } = settingTheId(resolvedNode);
-    const lead = commands ? 'With a provider ID, HCCM finds the server and lifts the taint. ' : '';
-    problems.push(problem('node-stuck', object, { message, remedy: lead + remedy, commands }));
+    const { remedy, commands } = providerIdRemedy(resolvedNode);
+    const prefix = commands ? 'With a provider ID, HCCM finds the server and lifts the taint. ' : '';
+    problems.push(problem('node-stuck', object, { message, remedy: prefix + remedy, commands }));
   }
   if (!hccm && readErrors.sees('scope')) {
     const message = `${effect}, and no HCCM was found to lift it. hcloud-warden never does.`;

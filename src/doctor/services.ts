@@ -9,6 +9,8 @@ import { type Plan, planService } from '../core/plan/plan.ts';
 import { planWarnings } from '../core/review/plan-warnings.ts';
 import { validateOffline } from '../core/review/review.ts';
 import { quote } from '../core/text.ts';
+import { removeIdRemedy, replaceIdRemedy } from '../core/validation/name.ts';
+import { isUnconfirmed, withoutLists } from '../core/validation/unknown-lists.ts';
 import { type ValidationResult, validateInCluster } from '../core/validation/validate.ts';
 import type { ClusterRead } from '../state/read-once.ts';
 import { objectOf, type Problem, problem } from './codes.ts';
@@ -25,12 +27,9 @@ export interface ServiceReport {
   readonly balancer: { id: number; name: string; type: string; location: string } | null | undefined;
   readonly addresses: readonly string[];
   /** Undefined when they could not be worked out. */
-  readonly nodes: readonly NodeTargetState[] | undefined;
+  readonly nodes: readonly Omit<NodeTargetState, 'blocker'>[] | undefined;
   readonly unhealthy: readonly UnhealthyTarget[];
 }
-
-/** The Service's balancer could answer each of these, so none is raised while the balancers are unknown. */
-const NEED_BALANCERS = ['missing-location', 'no-network', 'too-many-ports', 'too-many-certificates', 'name-held'];
 
 export function examineServices(clusterRead: ClusterRead): { services: ServiceReport[]; problems: Problem[] } {
   const examined = clusterRead.services
@@ -68,11 +67,15 @@ function examine(live: Service, clusterRead: ClusterRead): { report: ServiceRepo
   const nodes = isWhole && (owner !== 'other' || balancer) ? nodeTargetStates(serviceContext) : undefined;
   const health = checkHealth(serviceContext);
   const misplaced = checkSelector(input);
-  const causes = [...misplaced, ...admissionProblems(validation, clusterRead, misplaced.length > 0)];
+  const causes = [...misplaced, ...admissionProblems(live, validation, clusterRead, misplaced.length > 0)];
   const symptoms = [...(misplaced.length > 0 ? [] : checkEmpty(serviceContext, nodes ?? [])), ...health.problems];
   const isExplained = [...causes, ...symptoms].some(isError);
   return {
-    report: { ...report, nodes, unhealthy: health.unhealthy },
+    report: {
+      ...report,
+      nodes: nodes?.map(({ node, isTarget, reason }) => ({ node, isTarget, reason })),
+      unhealthy: health.unhealthy,
+    },
     problems: [
       ...causes,
       ...symptoms,
@@ -95,6 +98,7 @@ function ownerOf({ scope }: ValidationResult, { readErrors, install, snapshot }:
 }
 
 function admissionProblems(
+  live: Service,
   validation: ValidationResult,
   { snapshot, readErrors }: ClusterRead,
   hasCause: boolean,
@@ -106,9 +110,10 @@ function admissionProblems(
   const findings = seesCluster
     ? [...validation.findings, ...planWarnings(validation)]
     : validateOffline(input.service, snapshot.policy, snapshot.cloud);
-  const isDoubtful = !snapshot.cloud.balancers || !readErrors.sees('settings');
+  // Settings that could not be read may supply a location, network or type, as an unread balancer may.
+  const known = readErrors.sees('settings') ? snapshot.cloud : withoutLists(snapshot.cloud, ['balancers']);
   return findings
-    .filter(({ code }) => !(isDoubtful && NEED_BALANCERS.includes(code)) && !(hasCause && code === 'no-targets'))
+    .filter((finding) => !isUnconfirmed(finding, live, known) && !(hasCause && finding.code === 'no-targets'))
     .map((finding) => (finding.code === 'read-only-annotation' ? inHindsight(finding, validation) : finding))
     .map((finding): Finding => (isForeign ? { ...finding, severity: 'warning' } : finding))
     .map((finding) => ({ ...finding, objects: [objectOf(input.service)], commands: [] }));
@@ -120,13 +125,14 @@ function inHindsight(finding: Finding, { input, ownership, context: { balancer }
     return { ...finding, severity: 'warning' };
   const hasOwn =
     ownership.role === 'holder' && (ownership.acquisition === 'held' || ownership.acquisition === 'hand-over');
-  if (!balancer || !hasOwn || !input.snapshot.cloud.balancers?.some(({ id }) => id === input.parsed.values.id)) {
-    return finding;
-  }
+  const wanted = input.snapshot.cloud.balancers?.find(({ id }) => id === input.parsed.values.id);
+  if (!balancer || !hasOwn || !wanted) return finding;
+  const isNamed = wanted.name === input.parsed.values.name;
+  const remedy = isNamed ? removeIdRemedy(wanted) : replaceIdRemedy(wanted, input.parsed, `balancer ${wanted.id}`);
   return {
     ...finding,
     message: `This key is read-only and was ignored. The Service got a second paid balancer, ${quote(balancer.name)} (${balancer.id}).`,
-    remedy: `${finding.remedy.replace('that balancer', `balancer ${input.parsed.values.id}`)} and recreate the Service, since an edit keeps the balancer that it has.`,
+    remedy: `${remedy} and recreate the Service, since an edit keeps the balancer that it has.`,
   };
 }
 
@@ -137,8 +143,7 @@ function checkOwner(
 ): Problem[] {
   const object = objectOf(input.service);
   if (report.owner === 'other' && scope.kind === 'skipped') {
-    const message = scope.message.replace(TAKE_OVER_REMEDY, '').trim();
-    return [problem('service-skipped', object, { message, remedy: TAKE_OVER_REMEDY })];
+    return [problem('service-skipped', object, { message: scope.cause, remedy: TAKE_OVER_REMEDY })];
   }
   if (report.addresses.length > 0) return [];
   const waitsFor = (controller: string, logs: string): Problem[] => [

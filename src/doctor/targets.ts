@@ -4,7 +4,7 @@ import type { Balancer } from '../core/api/hetzner.ts';
 import { hasHetznerId } from '../core/api/node.ts';
 import { allTargets, targetKey } from '../core/api/targets.ts';
 import { desiredBalancer, hccmTargetSettings, nodeFilterWithEndpoints } from '../core/desired/balancer.ts';
-import { FILTER_REMEDIES } from '../core/nodes/left-out.ts';
+import { type LeftOutReason, wordingOf } from '../core/nodes/left-out.ts';
 import { exclusionOf, type NodeFilter, type ResolvedNode } from '../core/nodes/node-index.ts';
 import { targetFor } from '../core/nodes/target.ts';
 import type { TargetReport } from '../core/plan/targets.ts';
@@ -15,26 +15,33 @@ import { kubectl } from './kubectl.ts';
 
 export interface NodeTargetState {
   readonly node: string;
-  /** Whether Hetzner has it as a target now. */
+  /** Whether the live balancer has the Node as a target. */
   readonly isTarget: boolean;
+  /** The state in words. */
   readonly reason: string;
+  /** Why the Node cannot be a target, if it cannot. */
+  readonly blocker?: LeftOutReason;
 }
 
-/** A Service with its balancer, who runs it, and what the planner makes of its targets. */
+/** What doctor's checks of one Service read. */
 export interface ServiceContext {
   readonly input: ParsedService;
   readonly balancer: Balancer | undefined;
+  /** Whether hcloud-warden manages the Service. */
   readonly isManaged: boolean;
+  /** The holder's `namespace/name`, if the Service is a guest. */
   readonly holder: string | undefined;
+  /** What the planner would do with the targets, if there is a plan for them. */
   readonly planned: TargetReport | undefined;
 }
 
-const SKIPPED = 'skipped by HCCM for its provider ID';
-
+/** Says for each Node whether it is a target of the Service's balancer, and why. */
 export function nodeTargetStates(serviceContext: ServiceContext): NodeTargetState[] {
   const { input, balancer, isManaged, holder, planned } = serviceContext;
   const live = new Set(balancer && allTargets(balancer).map(targetKey));
-  const leftOut = new Map([...(planned?.leftOut ?? [])].flatMap(([why, names]) => names.map((name) => [name, why])));
+  const leftOut = new Map(
+    [...(planned?.leftOut.values() ?? [])].flatMap(({ reason, nodes }) => nodes.map((name) => [name, reason])),
+  );
   const desired = isManaged ? desiredBalancer(input.parsed, balancer, input.snapshot.cloud.catalogue) : undefined;
   const nodeFilter =
     (desired && nodeFilterWithEndpoints(desired, input)) ?? hccmTargetSettings(input.parsed).nodeFilter;
@@ -43,37 +50,19 @@ export function nodeTargetStates(serviceContext: ServiceContext): NodeTargetStat
     const isTarget = resolvedNode.keys.some((key) => live.has(key));
     if (holder) return { node, isTarget, reason: `the targets are those of ${holder}` };
     const blocker = planned ? leftOut.get(node) : blockerOf(resolvedNode, nodeFilter, serviceContext);
-    if (blocker) return { node, isTarget, reason: isTarget ? `there now, but ${blocker}` : blocker };
-    return { node, isTarget, reason: isTarget ? 'eligible' : 'eligible, and not added yet' };
+    if (!blocker) return { node, isTarget, reason: isTarget ? 'eligible' : 'eligible, and not added yet' };
+    const { text } = wordingOf(blocker);
+    return { node, isTarget, reason: isTarget ? `there now, but ${text}` : text, blocker };
   });
 }
 
-/** Where there is no plan to ask. */
-function blockerOf(
-  { node, identity }: ResolvedNode,
-  nodeFilter: NodeFilter,
-  serviceContext: ServiceContext,
-): string | undefined {
-  const { input, balancer, isManaged } = serviceContext;
-  const blocker = exclusionOf(node, nodeFilter) ?? (isManaged || hasHetznerId(node) ? undefined : SKIPPED);
-  if (blocker !== undefined) return blocker;
-  if (identity.outcome !== 'found') return identity.reason;
-  if (!balancer) return undefined;
-  const targetOrReason = targetFor(node, identity.server, {
-    usePrivate: hccmTargetSettings(input.parsed).privateTargets,
-    networkId: balancer.private_net[0]?.network,
-    network: undefined,
-    zone: balancer.location.network_zone,
-  });
-  return typeof targetOrReason === 'string' ? targetOrReason : undefined;
-}
-
-export function checkEmpty({ input, balancer }: ServiceContext, standings: readonly NodeTargetState[]): Problem[] {
+export function checkEmpty({ input, balancer }: ServiceContext, states: readonly NodeTargetState[]): Problem[] {
   if (!balancer || allTargets(balancer).length > 0) return [];
-  const reasons = [...new Set(standings.map(({ reason }) => reason))];
-  const remedy = reasons.includes(SKIPPED)
-    ? 'Mend the provider IDs of the Nodes, or let hcloud-warden run this balancer.'
-    : reasons.map((reason) => FILTER_REMEDIES.get(reason) ?? input.snapshot.nodeIndex.remedyFor(reason)).find(Boolean);
+  const reasons = [...new Set(states.map(({ reason }) => reason))];
+  const blockers = states.flatMap(({ blocker }) => blocker ?? []);
+  const withRemedy =
+    blockers.find(({ code }) => code === 'skipped-by-hccm') ?? blockers.find((blocker) => wordingOf(blocker).remedy);
+  const remedy = withRemedy && wordingOf(withRemedy).remedy;
   const why = reasons.length > 0 ? ` The Nodes' reasons: ${reasons.slice(0, 3).join('; ')}.` : '';
   return [
     problem('balancer-empty', objectOf(input.service), {
@@ -84,6 +73,7 @@ export function checkEmpty({ input, balancer }: ServiceContext, standings: reado
   ];
 }
 
+/** Finds a `node-selector` that matches the labels of Hetzner servers, but those of no Node. */
 export function checkSelector(input: ParsedService): Problem[] {
   const selector = input.parsed.values['node-selector'];
   const { resolved } = input.snapshot.nodeIndex;
@@ -100,4 +90,28 @@ export function checkSelector(input: ParsedService): Problem[] {
   const message = 'It matches no Node. The label is on the Hetzner server, and only the labels of Nodes count.';
   const diagnosis = { key: keyOf('node-selector'), message, remedy: 'Label the Nodes too:', commands };
   return [problem('selector-on-server', objectOf(input.service), diagnosis)];
+}
+
+/**
+ * Works out why a Node cannot be a target when there is no plan to say so, as for a balancer that HCCM runs. Targets
+ * count as private only if the Service says so.
+ */
+function blockerOf(
+  { node, identity }: ResolvedNode,
+  nodeFilter: NodeFilter,
+  serviceContext: ServiceContext,
+): LeftOutReason | undefined {
+  const { input, balancer, isManaged } = serviceContext;
+  const exclusion = exclusionOf(node, nodeFilter);
+  if (exclusion) return exclusion;
+  if (!isManaged && !hasHetznerId(node)) return { code: 'skipped-by-hccm' };
+  if (identity.outcome !== 'found') return { code: 'unidentified', problem: identity.problem };
+  if (!balancer) return undefined;
+  const targetOrReason = targetFor(node, identity.server, {
+    usePrivate: hccmTargetSettings(input.parsed).privateTargets,
+    networkId: balancer.private_net[0]?.network,
+    network: undefined,
+    zone: balancer.location.network_zone,
+  });
+  return 'code' in targetOrReason ? targetOrReason : undefined;
 }

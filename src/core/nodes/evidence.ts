@@ -2,65 +2,92 @@ import { allocationOf, isPublicAddress } from '../address.ts';
 import type { ClusterNode } from '../api/node.ts';
 import { compareServers, describeServer, firstLabel, type Server, type ServerIndex } from './servers.ts';
 
-export interface Clue {
+/** One fact about a Node that points to a server. */
+export interface ServerMatch {
   readonly server: Server;
   readonly source: 'csi' | 'public-address' | 'private-address' | 'name' | 'first-label';
-  readonly text: string;
+  /** The Node's address that matched, when the source is an address. */
+  readonly address?: string;
 }
 
+/** Every match of one Node, sorted by whether it counts. */
 export interface Evidence {
-  readonly clues: readonly Clue[];
-  /** Weak clues that the Node's public addresses contradict. */
-  readonly voided: readonly Clue[];
-  /** The voided clues for a server with the Node's private address, which cast doubt on a public one. */
-  readonly rivals: readonly Clue[];
-  /** Private addresses that may or may not be on the configured network, which could not be read. */
-  readonly unconfirmed: readonly Clue[];
-}
-
-export function isStrong(clue: Clue): boolean {
-  return clue.source === 'csi' || clue.source === 'public-address';
+  /** The matches that count. */
+  readonly matches: readonly ServerMatch[];
+  /** Weak matches that do not count, because the Node has public addresses and the server has none of them. */
+  readonly contradicted: readonly ServerMatch[];
+  /**
+   * The contradicted matches whose server has the Node's private address while another server has its public one.
+   * Behind a NAT gateway every Node may report the gateway's public address, so that other server may be the gateway.
+   */
+  readonly conflicting: readonly ServerMatch[];
+  /** Matches by private address that cannot be checked, because the configured network could not be read. */
+  readonly unconfirmed: readonly ServerMatch[];
 }
 
 export function gatherEvidence(node: ClusterNode, index: ServerIndex): Evidence {
   const byPublicAddress = node.addresses.flatMap((address) =>
-    cluesFor(index.byPublicAddress.get(allocationOf(address) ?? ''), 'public-address', `${address} is an address of`),
+    matchesOf(index.byPublicAddress.get(allocationOf(address) ?? ''), 'public-address', address),
   );
   const byPrivateAddress = node.addresses.flatMap((address) =>
-    cluesFor(index.byPrivateAddress.get(address), 'private-address', `${address} is the private address of`),
+    matchesOf(index.byPrivateAddress.get(address), 'private-address', address),
   );
-  const byName = nameClues(node.name.toLowerCase(), index);
-  const named = node.csiServerId === undefined ? undefined : index.byServerId.get(node.csiServerId);
-  const byCsi = cluesFor(named && [named], 'csi', 'the CSI annotation names');
+  const byName = matchesByName(node.name.toLowerCase(), index);
+  const csiServer = node.csiServerId === undefined ? undefined : index.byServerId.get(node.csiServerId);
+  const byCsi = matchesOf(csiServer && [csiServer], 'csi');
 
   const hasPublicAddress = node.addresses.some(isPublicAddress);
-  const holders = new Set(byPublicAddress.map((clue) => clue.server));
-  const stands = (clue: Clue): boolean => !hasPublicAddress || holders.has(clue.server);
-  // Behind a NAT gateway every Node may report the gateway's public address as its own.
-  const holdsPrivateAddress = ({ server }: Clue): boolean =>
+  const publicAddressOwners = new Set(byPublicAddress.map(({ server }) => server));
+  const counts = ({ server }: ServerMatch): boolean => !hasPublicAddress || publicAddressOwners.has(server);
+  const hasPrivateAddress = ({ server }: ServerMatch): boolean =>
     server.kind === 'cloud' && server.details.private_net.some(({ ip }) => node.addresses.includes(ip));
-  const isRival = (clue: Clue): boolean =>
-    holders.size > 0 && !stands(clue) && node.csiServerId === undefined && holdsPrivateAddress(clue);
+  const conflicts = (match: ServerMatch): boolean =>
+    publicAddressOwners.size > 0 && !counts(match) && node.csiServerId === undefined && hasPrivateAddress(match);
   const networkKnown = index.networkId !== 'unknown';
   const weak = networkKnown ? [...byPrivateAddress, ...byName] : byName;
   return {
-    clues: [...byCsi, ...byPublicAddress, ...weak.filter(stands)],
-    voided: weak.filter((clue) => !stands(clue)),
-    rivals: weak.filter(isRival),
-    unconfirmed: networkKnown ? [] : byPrivateAddress.filter((clue) => stands(clue) || isRival(clue)),
+    matches: [...byCsi, ...byPublicAddress, ...weak.filter(counts)],
+    contradicted: weak.filter((match) => !counts(match)),
+    conflicting: weak.filter(conflicts),
+    unconfirmed: networkKnown ? [] : byPrivateAddress.filter((match) => counts(match) || conflicts(match)),
   };
 }
 
-function nameClues(name: string, index: ServerIndex): Clue[] {
-  const same = index.byName.get(name);
-  if (same) return cluesFor(same, 'name', 'the name is that of');
-  const label = firstLabel(name);
-  const similar = label === undefined ? index.byFirstLabel.get(name) : index.byName.get(label);
-  return cluesFor(similar, 'first-label', 'the name without its domain is that of');
+/** A server ID and a public address are unique. A name or a private address is weak: a host elsewhere may have it too. */
+export function isStrong({ source }: ServerMatch): boolean {
+  return source === 'csi' || source === 'public-address';
 }
 
-function cluesFor(servers: readonly Server[] | undefined, source: Clue['source'], lead: string): Clue[] {
-  return (servers ?? [])
-    .toSorted(compareServers)
-    .map((server) => ({ server, source, text: `${lead} ${describeServer(server)}` }));
+export function describeMatch(
+  { source, address, server }: ServerMatch,
+  serverText: string = describeServer(server),
+): string {
+  switch (source) {
+    case 'csi':
+      return `the CSI annotation names ${serverText}`;
+    case 'public-address':
+      return `${address} is an address of ${serverText}`;
+    case 'private-address':
+      return `${address} is the private address of ${serverText}`;
+    case 'name':
+      return `the name is that of ${serverText}`;
+    case 'first-label':
+      return `the name without its domain is that of ${serverText}`;
+  }
+}
+
+function matchesByName(name: string, index: ServerIndex): ServerMatch[] {
+  const same = index.byName.get(name);
+  if (same) return matchesOf(same, 'name');
+  const label = firstLabel(name);
+  const similar = label === undefined ? index.byFirstLabel.get(name) : index.byName.get(label);
+  return matchesOf(similar, 'first-label');
+}
+
+function matchesOf(
+  servers: readonly Server[] | undefined,
+  source: ServerMatch['source'],
+  address?: string,
+): ServerMatch[] {
+  return (servers ?? []).toSorted(compareServers).map((server) => ({ server, source, address }));
 }

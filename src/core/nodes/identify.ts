@@ -2,36 +2,47 @@ import { IGNORE_LABEL } from '../api/names.ts';
 import { type ClusterNode, isOptedOut } from '../api/node.ts';
 import { parseProviderId } from '../api/provider-id.ts';
 import { quote } from '../text.ts';
-import { type Clue, type Evidence, gatherEvidence, isStrong } from './evidence.ts';
+import { describeMatch, type Evidence, gatherEvidence, isStrong, type ServerMatch } from './evidence.ts';
 import { compareServers, describeServer, type Server, type ServerIndex } from './servers.ts';
 
 export interface Identified {
   readonly outcome: 'found';
   readonly server: Server;
+  /** What points to the server. It is empty when the Node's provider ID names the server. */
+  readonly matches: readonly ServerMatch[];
+  /** The provider ID or the matches, in words. */
   readonly evidence: string[];
-  /** The ID that may be written, or the Node's own when that is believed. */
+  /** The Node's own provider ID if that names the server, or else the ID that may be written to the Node. */
   readonly providerId: string | undefined;
-  /** Why no ID may be written. */
+  /** Why no ID may be written, when `providerId` is undefined. */
   readonly note?: string;
 }
 
-export interface Unidentified {
-  readonly outcome: 'absent' | 'ambiguous' | 'unknown';
-  /** A clause that names no Node or server, so that Nodes can be grouped by it. The particulars are in `evidence`. */
-  readonly reason: string;
-  readonly remedy: string;
+export interface Unidentified extends Explanation {
+  readonly problem: IdentityProblem;
+  /** The details of this Node's case, in words. */
   readonly evidence: string[];
+  /** The servers that the Node may be running on. */
   readonly candidates: Server[];
 }
 
 export type Identity = Identified | Unidentified;
 
-type Explanation = Pick<Unidentified, 'outcome' | 'reason' | 'remedy'>;
+export type IdentityProblem = keyof typeof IDENTITY_PROBLEMS;
+
+interface Explanation {
+  /** `unknown` means that a lookup failed, so the answer may change when the lookup succeeds. */
+  readonly outcome: 'absent' | 'ambiguous' | 'unknown';
+  /** A clause that names no Node or server, so that one message can cover many Nodes. */
+  readonly reason: string;
+  readonly remedy: string;
+}
 
 const OPT_OUT = `If the Node is not at Hetzner, label it ${IGNORE_LABEL}=true.`;
-const NAME_IT = "start the kubelet with --node-ip set to the server's public address";
+const SET_NODE_IP = "start the kubelet with --node-ip set to the server's public address";
 
-const EXPLANATIONS = {
+/** Each way in which a Node can fail to be identified, with its wording. */
+export const IDENTITY_PROBLEMS = {
   serversUnread: {
     outcome: 'unknown',
     reason: "Hetzner's server list could not be read",
@@ -67,12 +78,12 @@ const EXPLANATIONS = {
     reason: 'a server matches, but the CSI annotation names another that is not in this Hetzner project',
     remedy: 'If the server was replaced, restart the CSI driver on the Node, or delete the Node and let it join again.',
   },
-  several: {
+  severalMatch: {
     outcome: 'ambiguous',
     reason: 'more than one server matches',
-    remedy: `Give each server the name of its own Node, or ${NAME_IT}.`,
+    remedy: `Give each server the name of its own Node, or ${SET_NODE_IP}.`,
   },
-  borrowedAddress: {
+  addressesConflict: {
     outcome: 'ambiguous',
     reason: "its public address is one server's and its private address another's",
     remedy: "Remove the Node's external IP if it is a gateway's.",
@@ -80,97 +91,99 @@ const EXPLANATIONS = {
   tooWeak: {
     outcome: 'absent',
     reason: "the provider ID is another provider's, and only a name or a private address matches a server",
-    remedy: `If it is that server, install Hetzner's CSI driver or ${NAME_IT}. ${OPT_OUT}`,
+    remedy: `If it is that server, install Hetzner's CSI driver or ${SET_NODE_IP}. ${OPT_OUT}`,
   },
   contradicted: {
     outcome: 'absent',
     reason: 'a server matches by name or private address, but has none of the public addresses of the Node',
-    remedy: `If it is that server, ${NAME_IT}. ${OPT_OUT}`,
+    remedy: `If it is that server, ${SET_NODE_IP}. ${OPT_OUT}`,
   },
-  nothing: {
+  noMatch: {
     outcome: 'absent',
     reason: 'no server matches by name or address',
-    remedy: `Give the server the Node's name, or ${NAME_IT}. ${OPT_OUT}`,
+    remedy: `Give the server the Node's name, or ${SET_NODE_IP}. ${OPT_OUT}`,
   },
-  nothingInCloud: {
+  noMatchInCloud: {
     outcome: 'absent',
     reason: 'no server in this Hetzner project matches by name or address',
-    remedy: `Give the server the Node's name, or ${NAME_IT}. A dedicated server needs ROBOT_ENABLED, ROBOT_USER and ROBOT_PASSWORD. ${OPT_OUT}`,
+    remedy: `Give the server the Node's name, or ${SET_NODE_IP}. A dedicated server needs ROBOT_ENABLED, ROBOT_USER and ROBOT_PASSWORD. ${OPT_OUT}`,
   },
 } as const satisfies Record<string, Explanation>;
 
-/** Which machine a Node runs on. It never guesses: a provider ID is for good, and a wrong one gets the Node deleted. */
+/** Finds the server of a Node. It never guesses, because a provider ID is permanent and a wrong one gets the Node deleted. */
 export function identifyNode(node: ClusterNode, index: ServerIndex): Identity {
   const id = parseProviderId(node.providerId);
   switch (id.kind) {
     case 'cloud':
-      return believe(
-        node,
-        index.byServerId.get(id.id),
-        index.servers ? EXPLANATIONS.serverGone : EXPLANATIONS.serversUnread,
-      );
+      return identifyByProviderId(node, index.byServerId.get(id.id), index.servers ? 'serverGone' : 'serversUnread');
     case 'robot':
-      return believe(
+      return identifyByProviderId(
         node,
         index.robot === 'off'
           ? { kind: 'robot', number: id.number, details: undefined }
           : index.byRobotNumber.get(id.number),
-        index.robot ? EXPLANATIONS.robotServerGone : EXPLANATIONS.robotUnread,
+        index.robot ? 'robotServerGone' : 'robotUnread',
       );
     default:
-      return weigh(node, index, id.kind === 'empty' || id.weakEvidenceSuffices);
+      return identifyByEvidence(node, index, id.kind === 'empty' || id.weakEvidenceSuffices);
   }
 }
 
-function believe(node: ClusterNode, server: Server | undefined, otherwise: Explanation): Identity {
-  const evidence = [`the provider ID is ${quote(node.providerId)}`];
-  if (!server) return { ...otherwise, evidence, candidates: [] };
-  return { outcome: 'found', server, evidence, providerId: node.providerId };
+/** The provider ID that the reconciler writes on this Node, if any. */
+export function providerIdDue(node: ClusterNode, identity: Identity): string | undefined {
+  const isDue = node.providerId === '' && !node.deleting && !isOptedOut(node);
+  return isDue && identity.outcome === 'found' ? identity.providerId : undefined;
 }
 
-function weigh(node: ClusterNode, index: ServerIndex, weakSuffices: boolean): Identity {
-  if (!index.servers) return { ...EXPLANATIONS.serversUnread, evidence: [], candidates: [] };
+function identifyByProviderId(node: ClusterNode, server: Server | undefined, ifMissing: IdentityProblem): Identity {
+  const evidence = [`the provider ID is ${quote(node.providerId)}`];
+  if (!server) return unidentified(ifMissing, evidence, []);
+  return { outcome: 'found', server, matches: [], evidence, providerId: node.providerId };
+}
+
+function identifyByEvidence(node: ClusterNode, index: ServerIndex, weakSuffices: boolean): Identity {
+  if (!index.servers) return unidentified('serversUnread', [], []);
   const gathered = gatherEvidence(node, index);
-  const { clues, voided, rivals } = gathered;
-  const candidates = serversOf(clues);
-  const evidence = clues.map((clue) => clue.text);
-  const refuse = (verdict: Explanation, ...more: string[]): Unidentified => ({
-    ...verdict,
-    evidence: [...evidence, ...more],
-    candidates,
-  });
+  const { matches, contradicted, conflicting } = gathered;
+  const candidates = serversOf(matches);
+  const evidence = describeAll(matches);
+  const fail = (problem: IdentityProblem, more: readonly string[] = []): Unidentified =>
+    unidentified(problem, [...evidence, ...more], candidates);
 
   const missing = missingLookup(gathered, index, weakSuffices || node.csiServerId !== undefined);
-  if (missing) return refuse(missing);
+  if (missing) return fail(missing);
   if (node.csiServerId !== undefined && !index.byServerId.has(node.csiServerId)) {
-    const verdict = candidates.length > 0 ? EXPLANATIONS.csiOutdated : EXPLANATIONS.csiServerGone;
-    return refuse(verdict, `the CSI annotation names server ${node.csiServerId}`);
+    const problem = candidates.length > 0 ? 'csiOutdated' : 'csiServerGone';
+    return fail(problem, [`the CSI annotation names server ${node.csiServerId}`]);
   }
   const [server] = candidates;
   if (!server) {
-    if (voided.length > 0) return refuse(EXPLANATIONS.contradicted, ...voided.map((clue) => clue.text));
-    return refuse(index.robot === 'off' ? EXPLANATIONS.nothingInCloud : EXPLANATIONS.nothing);
+    if (contradicted.length > 0) return fail('contradicted', describeAll(contradicted));
+    return fail(index.robot === 'off' ? 'noMatchInCloud' : 'noMatch');
   }
-  if (!weakSuffices && !clues.some(isStrong)) return refuse(EXPLANATIONS.tooWeak);
-  if (candidates.length > 1) return refuse(EXPLANATIONS.several);
-  if (rivals.length > 0)
-    return {
-      ...refuse(EXPLANATIONS.borrowedAddress, ...rivals.map((clue) => clue.text)),
-      candidates: serversOf([...clues, ...rivals]),
-    };
-  return { outcome: 'found', server, evidence, ...writableId(node, server) };
+  if (!weakSuffices && !matches.some(isStrong)) return fail('tooWeak');
+  if (candidates.length > 1) return fail('severalMatch');
+  if (conflicting.length > 0) {
+    const all = [...matches, ...conflicting];
+    return unidentified('addressesConflict', describeAll(all), serversOf(all));
+  }
+  return { outcome: 'found', server, matches, evidence, ...writableId(node, server) };
 }
 
-/** The failed lookup that could change the answer, if there is one. */
-function missingLookup(evidence: Evidence, index: ServerIndex, weakMatters: boolean): Explanation | undefined {
-  const { clues, unconfirmed } = evidence;
-  const candidates = serversOf(clues);
-  const strong = clues.some(isStrong);
-  // A rival by first label counts only while no full name matches, and Robot's list may hold one.
-  const rivalMayFall = candidates.length > 1 && clues.some((clue) => clue.source === 'first-label');
-  if (!index.robot && (!strong || rivalMayFall)) return EXPLANATIONS.robotUnread;
-  const rival = unconfirmed.some((clue) => !candidates.includes(clue.server));
-  return rival && candidates.length < 2 && (strong || weakMatters) ? EXPLANATIONS.networkUnread : undefined;
+function unidentified(problem: IdentityProblem, evidence: string[], candidates: Server[]): Unidentified {
+  return { ...IDENTITY_PROBLEMS[problem], problem, evidence, candidates };
+}
+
+/** Returns the failed lookup that could change the answer, if there is one. */
+function missingLookup(evidence: Evidence, index: ServerIndex, weakMatters: boolean): IdentityProblem | undefined {
+  const { matches, unconfirmed } = evidence;
+  const candidates = serversOf(matches);
+  const strong = matches.some(isStrong);
+  // A match by first label counts only if no full name matches, and Robot's list may hold such a name.
+  const mayLoseCandidate = candidates.length > 1 && matches.some(({ source }) => source === 'first-label');
+  if (!index.robot && (!strong || mayLoseCandidate)) return 'robotUnread';
+  const mayGainCandidate = unconfirmed.some(({ server }) => !candidates.includes(server));
+  return mayGainCandidate && candidates.length < 2 && (strong || weakMatters) ? 'networkUnread' : undefined;
 }
 
 function writableId(node: ClusterNode, server: Server): Pick<Identified, 'providerId' | 'note'> {
@@ -184,12 +197,10 @@ function writableId(node: ClusterNode, server: Server): Pick<Identified, 'provid
   };
 }
 
-function serversOf(clues: readonly Clue[]): Server[] {
-  return [...new Set(clues.map((clue) => clue.server))].sort(compareServers);
+function serversOf(matches: readonly ServerMatch[]): Server[] {
+  return [...new Set(matches.map(({ server }) => server))].sort(compareServers);
 }
 
-/** The provider ID that the reconciler writes on this Node, if any. */
-export function providerIdDue(node: ClusterNode, identity: Identity): string | undefined {
-  const isDue = node.providerId === '' && !node.deleting && !isOptedOut(node);
-  return isDue && identity.outcome === 'found' ? identity.providerId : undefined;
+function describeAll(matches: readonly ServerMatch[]): string[] {
+  return matches.map((match) => describeMatch(match));
 }

@@ -1,19 +1,110 @@
 import { keyOf } from '../annotations/table.ts';
+import { AUTOSCALER_TAINT, EXCLUSION_LABEL, IGNORE_LABEL } from '../api/names.ts';
+import type { ClusterNode } from '../api/node.ts';
 import { listSome } from '../text.ts';
-import { EXCLUDED, type NodeIndex, type Selection, UNSELECTED } from './node-index.ts';
+import { IDENTITY_PROBLEMS, type IdentityProblem } from './identify.ts';
 
-export const FILTER_REMEDIES: ReadonlyMap<string, string> = new Map([
-  [EXCLUDED, `To use them, write ${keyOf('include-excluded-nodes')}: "true".`],
-  [UNSELECTED, "It selects Nodes' labels, not those of Hetzner servers."],
-]);
+/** Why a Node is not a target of a balancer. Code decides on `code`, and only this file turns a reason into words. */
+export type LeftOutReason =
+  | { readonly code: keyof typeof FIXED_WORDING }
+  | { readonly code: 'unidentified'; readonly problem: IdentityProblem }
+  | { readonly code: 'other-zone'; readonly serverZone: string; readonly balancerZone: string }
+  | { readonly code: 'type-full'; readonly limit: number }
+  | { readonly code: 'rejected'; readonly rejection: string };
+
+export interface LeftOutGroup {
+  readonly reason: LeftOutReason;
+  readonly nodes: readonly string[];
+}
+
+/** The names of the Nodes that are left out, in one group for each reason. The keys only keep the groups apart. */
+export type LeftOut = ReadonlyMap<string, LeftOutGroup>;
+export type MutableLeftOut = Map<string, { readonly reason: LeftOutReason; readonly nodes: string[] }>;
+
+interface ReasonWording {
+  /** A clause that follows the names of the Nodes. Some clauses end in a short fix of their own. */
+  readonly text: string;
+  /** Whole sentences that say what to do. */
+  readonly remedy?: string;
+}
+
+const FIXED_WORDING = {
+  deleting: { text: 'being deleted' },
+  'scaling-down': { text: `tainted ${AUTOSCALER_TAINT}` },
+  'not-control-plane': { text: 'not in the control plane' },
+  'exclusion-label': {
+    text: `labelled ${EXCLUSION_LABEL}`,
+    remedy: `To use them, write ${keyOf('include-excluded-nodes')}: "true".`,
+  },
+  'selector-mismatch': {
+    text: "node-selector does not match the Node's labels",
+    remedy: "It selects Nodes' labels, not those of Hetzner servers.",
+  },
+  'no-endpoint': { text: 'no ready endpoint' },
+  'opted-out': { text: `labelled ${IGNORE_LABEL}, with no Hetzner provider ID` },
+  'skipped-by-hccm': {
+    text: 'skipped by HCCM for its provider ID',
+    remedy: 'Mend the provider IDs of the Nodes, or let hcloud-warden run this balancer.',
+  },
+  'balancer-off-network': { text: 'private targets need a network, and the balancer is on none' },
+  'server-off-network': {
+    text: `the server is not on the balancer's network; attach it, or write use-private-ip: "false"`,
+  },
+  'no-public-address': { text: 'the server has no public address; write use-private-ip: "true"' },
+  'robot-off': {
+    text: 'the public address of a dedicated server is known only with ROBOT_ENABLED=true, ROBOT_USER and ROBOT_PASSWORD',
+  },
+  'robot-no-ipv4': { text: 'the dedicated server has no public IPv4; use a vSwitch and use-private-ip: "true"' },
+  'robot-off-vswitch': {
+    text: "the dedicated server has no InternalIP in a vSwitch subnet of the balancer's network; set the kubelet's --node-ip",
+  },
+} as const satisfies Record<string, ReasonWording>;
 
 const NAMES_PER_REASON = 50;
 
-export function explainLeftOut({ leftOut, asked }: Pick<Selection, 'leftOut' | 'asked'>, nodeIndex: NodeIndex): string {
-  if (nodeIndex.nodes.length === 0) return 'The cluster has no Nodes.';
-  const parts = [...leftOut].map(([reason, names]) => {
-    const remedy = nodeIndex.remedyFor(reason) ?? (asked === 0 ? FILTER_REMEDIES.get(reason) : undefined);
-    return `Left out: ${listSome(names, NAMES_PER_REASON)} (${reason}).${remedy ? ` ${remedy}` : ''}`;
+export function leaveOut(leftOut: MutableLeftOut, reason: LeftOutReason, node: ClusterNode): void {
+  const key = Object.values(reason).join(' ');
+  const group = leftOut.get(key);
+  if (group) group.nodes.push(node.name);
+  else leftOut.set(key, { reason, nodes: [node.name] });
+}
+
+/** Whether the reason comes from `node-selector` or `include-excluded-nodes`, and so may be what the author meant. */
+export function isByAnnotation({ code }: LeftOutReason): boolean {
+  return code === 'exclusion-label' || code === 'selector-mismatch';
+}
+
+export function wordingOf(reason: LeftOutReason): ReasonWording {
+  switch (reason.code) {
+    case 'unidentified': {
+      const { reason: text, remedy } = IDENTITY_PROBLEMS[reason.problem];
+      return { text, remedy };
+    }
+    case 'other-zone':
+      return {
+        text: `the server is in the network zone ${reason.serverZone} and the balancer in ${reason.balancerZone}`,
+      };
+    case 'type-full':
+      return {
+        text: `the type holds ${reason.limit} targets; choose a larger type, or fewer Nodes with node-selector`,
+      };
+    case 'rejected':
+      return { text: `Hetzner refused the target: ${reason.rejection}` };
+    default:
+      return FIXED_WORDING[reason.code];
+  }
+}
+
+/** Lists the Nodes that are left out, by reason. An annotation gets its remedy only if no Node passes the filter. */
+export function explainLeftOut(
+  { leftOut, asked }: { readonly leftOut: LeftOut; readonly asked: number },
+  cluster: { readonly nodes: readonly ClusterNode[] },
+): string {
+  if (cluster.nodes.length === 0) return 'The cluster has no Nodes.';
+  const parts = [...leftOut.values()].map(({ reason, nodes }) => {
+    const { text, remedy } = wordingOf(reason);
+    const showsRemedy = remedy !== undefined && (asked === 0 || !isByAnnotation(reason));
+    return `Left out: ${listSome(nodes, NAMES_PER_REASON)} (${text}).${showsRemedy ? ` ${remedy}` : ''}`;
   });
   return parts.join(' ');
 }

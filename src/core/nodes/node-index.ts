@@ -1,11 +1,12 @@
 import { matchesSelector, type Selector } from '../annotations/selector.ts';
 import { BOOLEAN } from '../annotations/value-types.ts';
 import type { NodeTarget } from '../api/hetzner.ts';
-import { AUTOSCALER_TAINT, EXCLUSION_LABEL, IGNORE_LABEL } from '../api/names.ts';
+import { AUTOSCALER_TAINT, EXCLUSION_LABEL } from '../api/names.ts';
 import { type ClusterNode, hasHetznerId, isOptedOut } from '../api/node.ts';
 import { parseProviderId } from '../api/provider-id.ts';
 import { targetKey } from '../api/targets.ts';
 import { type Identity, identifyNode } from './identify.ts';
+import { type LeftOut, type LeftOutReason, leaveOut, type MutableLeftOut } from './left-out.ts';
 import { indexServers, type ServerIndex } from './servers.ts';
 import { type Connectivity, keysOf, locationOf, targetFor } from './target.ts';
 
@@ -20,108 +21,89 @@ export interface NodeFilter {
 export interface ResolvedNode {
   readonly node: ClusterNode;
   readonly identity: Identity;
-  /** The target keys that stand, or may stand, for this Node. */
+  /** The keys of the targets that are, or could be, this Node's server. */
   readonly keys: readonly string[];
 }
 
-/** A Node that the Service asks for and whose machine is known. */
-export interface Candidate extends ResolvedNode {
+/** A Node that passes the Service's filter and whose server is known. */
+export interface TargetCandidate extends ResolvedNode {
   readonly location: string;
-  /** How to add it, or why the balancer cannot reach it. */
-  readonly targetOrReason: { readonly target: NodeTarget; readonly key: string } | string;
+  /** The target to add for the Node, or the reason why the balancer cannot reach it. */
+  readonly targetOrReason: { readonly target: NodeTarget; readonly key: string } | LeftOutReason;
 }
 
-/** Node names by the reason why they are no target. */
-export type LeftOut = Map<string, string[]>;
-
-export interface Selection {
-  readonly candidates: readonly Candidate[];
-  /** Asked for, but we cannot tell which machine they are. Their possible targets stay. */
+/** The cluster's Nodes, sorted by whether they can be targets of one balancer. */
+export interface NodeSelection {
+  readonly candidates: readonly TargetCandidate[];
+  /** Nodes that pass the filter, but whose server is ambiguous or unknown. Targets that could be theirs are kept. */
   readonly uncertain: readonly ResolvedNode[];
-  readonly leftOut: ReadonlyMap<string, readonly string[]>;
-  /** The candidates, the uncertain and those with no machine. */
+  readonly leftOut: LeftOut;
+  /** How many Nodes the Service asks for: the candidates, the uncertain Nodes and those that have no server. */
   readonly asked: number;
 }
 
 const CONTROL_PLANE_LABELS = ['control-plane', 'master', 'controlplane'].map(
   (role) => `node-role.kubernetes.io/${role}`,
 );
-const KEPT_SELECTIONS = 16;
+const MAX_CACHED_SELECTIONS = 16;
 
-/** The cluster's Nodes with their machines. Most Services ask the same question, so recent answers are kept. */
+/** The cluster's Nodes with their servers. Most Services share a filter, so the first few selections are cached. */
 export class NodeIndex {
   readonly nodes: readonly ClusterNode[];
   private readonly serverIndex: ServerIndex | undefined;
-  private readonly selections = new Map<string, Selection>();
-  private remedies: ReadonlyMap<string, string> | undefined;
-  private identified: readonly ResolvedNode[] | undefined;
+  private readonly selections = new Map<string, NodeSelection>();
+  private resolvedCache: readonly ResolvedNode[] | undefined;
 
   constructor(nodes: readonly ClusterNode[], serverIndex: ServerIndex | undefined) {
     this.nodes = nodes;
     this.serverIndex = serverIndex;
   }
 
-  /** In order of name, so that plans and messages are stable. */
+  /** Every Node with its identity, in order of name so that plans and messages are stable. */
   get resolved(): readonly ResolvedNode[] {
-    if (this.identified) return this.identified;
+    if (this.resolvedCache) return this.resolvedCache;
     const serverIndex =
       this.serverIndex ?? indexServers({ servers: undefined, robot: undefined, networkId: 'unknown' });
     const sorted = this.nodes.toSorted((a, b) => (a.name < b.name ? -1 : 1));
-    this.identified = sorted.map((node) => resolveNode(node, serverIndex));
-    return this.identified;
+    this.resolvedCache = sorted.map((node) => resolveNode(node, serverIndex));
+    return this.resolvedCache;
   }
 
-  /** The project has no Node's server. Where Nodes name their Cloud servers, those alone decide. */
+  /**
+   * Whether no Node's server is in the Hetzner project, which suggests the token of another project. If any Nodes have
+   * a Cloud provider ID, only those Nodes count.
+   */
   get isOtherProject(): boolean {
     const named = this.resolved.filter(({ node }) => parseProviderId(node.providerId).kind === 'cloud');
-    const judged = named.length > 0 ? named : this.resolved;
-    return judged.length > 0 && judged.every(({ identity }) => identity.outcome === 'absent');
+    const deciding = named.length > 0 ? named : this.resolved;
+    return deciding.length > 0 && deciding.every(({ identity }) => identity.outcome === 'absent');
   }
 
-  /** The remedy that goes with a reason for which a Node has no identity. */
-  remedyFor(reason: string): string | undefined {
-    this.remedies ??= new Map(
-      this.resolved.flatMap(({ identity }) =>
-        identity.outcome === 'found' ? [] : [[identity.reason, identity.remedy]],
-      ),
-    );
-    return this.remedies.get(reason);
-  }
-
-  select(nodeFilter: NodeFilter, connectivity: Connectivity): Selection {
+  select(nodeFilter: NodeFilter, connectivity: Connectivity): NodeSelection {
     if (nodeFilter.endpointNodes) return select(this.resolved, nodeFilter, connectivity);
-    const question = JSON.stringify([nodeFilter, connectivity]);
-    const selection = this.selections.get(question) ?? select(this.resolved, nodeFilter, connectivity);
-    if (this.selections.size < KEPT_SELECTIONS) this.selections.set(question, selection);
+    const cacheKey = JSON.stringify([nodeFilter, connectivity]);
+    const selection = this.selections.get(cacheKey) ?? select(this.resolved, nodeFilter, connectivity);
+    if (this.selections.size < MAX_CACHED_SELECTIONS) this.selections.set(cacheKey, selection);
     return selection;
   }
 }
 
-export function leaveOut(leftOut: LeftOut, reason: string, node: ClusterNode): void {
-  const names = leftOut.get(reason);
-  if (names) names.push(node.name);
-  else leftOut.set(reason, [node.name]);
-}
-
-/** Why the Service does not ask for this Node, if it does not. */
-export function exclusionOf(node: ClusterNode, nodeFilter: NodeFilter): string | undefined {
-  if (node.deleting) return 'being deleted';
-  if (node.taints.includes(AUTOSCALER_TAINT)) return `tainted ${AUTOSCALER_TAINT}`;
+/** Returns the reason why the Node does not pass the filter, or undefined if it passes. */
+export function exclusionOf(node: ClusterNode, nodeFilter: NodeFilter): LeftOutReason | undefined {
+  if (node.deleting) return { code: 'deleting' };
+  if (node.taints.includes(AUTOSCALER_TAINT)) return { code: 'scaling-down' };
   if (nodeFilter.controlPlane) {
     const isControlPlane = CONTROL_PLANE_LABELS.some(
       (label) => node.labels[label] !== undefined && node.labels[label] !== 'false',
     );
-    if (!isControlPlane) return 'not in the control plane';
+    if (!isControlPlane) return { code: 'not-control-plane' };
   } else if (!nodeFilter.includeExcluded && BOOLEAN.parse(node.labels[EXCLUSION_LABEL] ?? 'false') !== false) {
-    return EXCLUDED;
+    return { code: 'exclusion-label' };
   }
-  if (nodeFilter.selector && !matchesSelector(nodeFilter.selector, node.labels)) return UNSELECTED;
-  if (nodeFilter.endpointNodes && !nodeFilter.endpointNodes.has(node.name)) return 'no ready endpoint';
+  if (nodeFilter.selector && !matchesSelector(nodeFilter.selector, node.labels)) return { code: 'selector-mismatch' };
+  if (nodeFilter.endpointNodes && !nodeFilter.endpointNodes.has(node.name)) return { code: 'no-endpoint' };
   return undefined;
 }
-
-export const EXCLUDED = `labelled ${EXCLUSION_LABEL}`;
-export const UNSELECTED = "node-selector does not match the Node's labels";
 
 function resolveNode(node: ClusterNode, serverIndex: ServerIndex): ResolvedNode {
   const identity = identifyNode(node, serverIndex);
@@ -131,10 +113,10 @@ function resolveNode(node: ClusterNode, serverIndex: ServerIndex): ResolvedNode 
   return { node, identity, keys };
 }
 
-function select(resolved: readonly ResolvedNode[], nodeFilter: NodeFilter, connectivity: Connectivity): Selection {
-  const candidates: Candidate[] = [];
+function select(resolved: readonly ResolvedNode[], nodeFilter: NodeFilter, connectivity: Connectivity): NodeSelection {
+  const candidates: TargetCandidate[] = [];
   const uncertain: ResolvedNode[] = [];
-  const leftOut: LeftOut = new Map();
+  const leftOut: MutableLeftOut = new Map();
   let absent = 0;
   for (const resolvedNode of resolved) {
     const { node, identity } = resolvedNode;
@@ -142,13 +124,13 @@ function select(resolved: readonly ResolvedNode[], nodeFilter: NodeFilter, conne
     if (exclusion !== undefined) {
       leaveOut(leftOut, exclusion, node);
     } else if (isOptedOut(node) && !hasHetznerId(node)) {
-      leaveOut(leftOut, `labelled ${IGNORE_LABEL}, with no Hetzner provider ID`, node);
+      leaveOut(leftOut, { code: 'opted-out' }, node);
     } else if (identity.outcome === 'found') {
       const target = targetFor(node, identity.server, connectivity);
-      const targetOrReason = typeof target === 'string' ? target : { target, key: targetKey(target) };
+      const targetOrReason = 'code' in target ? target : { target, key: targetKey(target) };
       candidates.push({ ...resolvedNode, location: locationOf(identity.server), targetOrReason });
     } else if (identity.outcome === 'absent') {
-      leaveOut(leftOut, identity.reason, node);
+      leaveOut(leftOut, { code: 'unidentified', problem: identity.problem }, node);
       absent++;
     } else {
       uncertain.push(resolvedNode);

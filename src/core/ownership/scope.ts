@@ -2,10 +2,14 @@ import { CLOUD_PROVIDER_FINALIZER, FINALIZER, LOAD_BALANCER_CLASS } from '../api
 import { hasFinalizer, hasOurClass, type Service } from '../api/service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 
-/** Whether a Service's balancer is ours to run. */
+/**
+ * Whether hcloud-warden manages a Service's balancer. A Service is `out-of-scope` if it is no LoadBalancer, has another
+ * controller's class or is opted out. It is `left-to-hccm` if it has no class, and HCCM or `--manage class` keeps it.
+ */
 export type Scope =
   | { readonly kind: 'managed' | 'out-of-scope' | 'left-to-hccm' }
-  | { readonly kind: 'skipped'; readonly message: string };
+  /** Another controller may still write to the balancer. `message` is `cause` followed by the remedy, if any. */
+  | { readonly kind: 'skipped'; readonly cause: string; readonly message: string };
 
 export const TAKE_OVER_REMEDY =
   `Recreate the Service with "loadBalancerClass: ${LOAD_BALANCER_CLASS}", ` +
@@ -20,13 +24,17 @@ export function scopeOf(service: Service, snapshot: Snapshot): Scope {
   if (hasOurClass(service) || policy.manage === 'all') return { kind: 'managed' };
   if (policy.manage === 'class' || snapshot.hccm === 'on') return { kind: 'left-to-hccm' };
   if (isTaken(service, snapshot)) return { kind: 'managed' };
-  if (snapshot.hccm === 'stopping') return { kind: 'skipped', message: AWAITS_ROLLOUT };
-  const trace = otherControllersTrace(service, snapshot);
-  if (trace === undefined) return { kind: 'managed' };
-  return { kind: 'skipped', message: `hcloud-warden leaves this Service alone: ${trace}. ${TAKE_OVER_REMEDY}` };
+  if (snapshot.hccm === 'stopping') return { kind: 'skipped', cause: AWAITS_ROLLOUT, message: AWAITS_ROLLOUT };
+  const sign = signOfOtherController(service, snapshot);
+  if (sign === undefined) return { kind: 'managed' };
+  const cause = `hcloud-warden leaves this Service alone: ${sign}.`;
+  return { kind: 'skipped', cause, message: `${cause} ${TAKE_OVER_REMEDY}` };
 }
 
-/** Whether we have begun to manage it. The labels count too, since `kubectl replace` drops the finalizer. */
+/**
+ * Whether hcloud-warden has begun to manage the Service. The balancer's labels count as well as the finalizer, because
+ * `kubectl replace` drops the finalizer.
+ */
 export function isTaken(service: Service, { owners }: Snapshot): boolean {
   return (
     hasFinalizer(service, FINALIZER) ||
@@ -35,7 +43,7 @@ export function isTaken(service: Service, { owners }: Snapshot): boolean {
   );
 }
 
-function otherControllersTrace(service: Service, { owners }: Snapshot): string | undefined {
+function signOfOtherController(service: Service, { owners }: Snapshot): string | undefined {
   if (owners.hccmBalancerOf(service)) return "its balancer carries the label of Hetzner's controller (HCCM)";
   if (hasFinalizer(service, CLOUD_PROVIDER_FINALIZER)) return 'it has the finalizer of HCCM or of ServiceLB';
   if (service.status?.loadBalancer?.ingress?.length) return 'another controller has given it an address';

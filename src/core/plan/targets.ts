@@ -1,6 +1,7 @@
 import type { NodeTarget } from '../api/hetzner.ts';
 import { allTargets, bareTarget, directTargets, selectedTargets, targetKey } from '../api/targets.ts';
-import { type Candidate, type LeftOut, leaveOut, type NodeFilter, type NodeIndex } from '../nodes/node-index.ts';
+import { type LeftOut, type LeftOutReason, leaveOut, type MutableLeftOut, wordingOf } from '../nodes/left-out.ts';
+import type { NodeFilter, NodeIndex, TargetCandidate } from '../nodes/node-index.ts';
 import type { Connectivity } from '../nodes/target.ts';
 import type { PlanBuilder } from './builder.ts';
 import { CONVERSIONS } from './steps.ts';
@@ -8,67 +9,82 @@ import { CONVERSIONS } from './steps.ts';
 export interface DesiredTargets {
   readonly nodeFilter: NodeFilter;
   readonly connectivity: Connectivity;
-  /** How many targets the balancer may end with. Below its type's limit before a change to a smaller type. */
+  /** How many targets the balancer may end with. Before a change to a smaller type, this is that type's limit. */
   readonly limit: number;
-  /** False while the Service is invalid: targets follow the Nodes, but none changes its kind. */
+  /** Whether a target may be switched between public and private. This is false while the Service is invalid. */
   readonly converts: boolean;
-  /** False for a target that was there before we adopted the balancer. */
+  /** Whether hcloud-warden may change this target. On an adopted balancer it may change only those that it added. */
   readonly ownsTarget: (key: string) => boolean;
 }
 
 export interface TargetReport {
   /** The Nodes that are targets once the plan is carried out. */
   readonly nodes: readonly string[];
-  readonly leftOut: ReadonlyMap<string, readonly string[]>;
+  readonly leftOut: LeftOut;
   /** How many Nodes the Service asks for, whether or not they can be targets. */
   readonly asked: number;
-  /** How many of those have a machine that could not be looked up. */
+  /** How many of the Nodes asked for have a server that could not be looked up. */
   readonly uncertain: number;
-  /** Eligible Nodes for which the type has no room. */
+  /** How many eligible Nodes the balancer's type has no room for. */
   readonly surplus: number;
 }
 
-/** An eligible Node with the targets that stand for it today. */
+/** An eligible Node that is a target already, with the keys of its targets. */
 interface ExistingTarget {
-  readonly candidate: Candidate;
+  readonly candidate: TargetCandidate;
   readonly keys: readonly string[];
 }
 
+/** The targets that the balancer has before the plan. */
+interface LiveTargets {
+  /** The server and IP targets, by key. */
+  readonly present: ReadonlyMap<string, NodeTarget>;
+  /** The keys of the servers that label selector targets bring in. */
+  readonly selected: ReadonlySet<string>;
+}
+
+/** Plans the steps that make the eligible Nodes, and only those, the balancer's targets. */
 export function planTargets(builder: PlanBuilder, nodeIndex: NodeIndex, desired: DesiredTargets): TargetReport {
   const selection = nodeIndex.select(desired.nodeFilter, desired.connectivity);
   const present = new Map(directTargets(builder.balancer).map((target) => [targetKey(target), bareTarget(target)]));
   const selected = new Set(selectedTargets(builder.balancer).map(targetKey));
-  const leftOut: LeftOut = new Map();
-  const { existing, missing } = sortCandidates(builder, selection.candidates, { present, selected, leftOut }, desired);
+  const leftOut: MutableLeftOut = new Map();
+  const { existing, missing } = partitionCandidates(
+    builder,
+    selection.candidates,
+    { present, selected },
+    leftOut,
+    desired,
+  );
 
   const kept = new Set(existing.flatMap(({ keys }) => keys));
   for (const { node, identity, keys } of selection.uncertain) {
     for (const key of keys) kept.add(key);
-    if (identity.outcome !== 'found') leaveOut(leftOut, identity.reason, node);
+    if (identity.outcome !== 'found') leaveOut(leftOut, { code: 'unidentified', problem: identity.problem }, node);
   }
-  // A dedicated server's address is known only from Robot's list, so without it any address may be such a Node's.
+  // A dedicated server's address comes from Robot's list. While a lookup fails, any IP target may belong to a Node that
+  // could not be identified, so every IP target stays.
   const keepsAddresses = selection.uncertain.some(({ identity }) => identity.outcome === 'unknown');
+  // With no eligible Node, the balancer keeps the targets that are still Nodes. For the control plane it keeps all.
   if (existing.length === 0 && missing.length === 0) {
-    const lastResort = desired.nodeFilter.controlPlane
-      ? present.keys()
-      : nodeIndex.resolved.flatMap(({ keys }) => keys);
-    for (const key of lastResort) kept.add(key);
+    const fallback = desired.nodeFilter.controlPlane ? present.keys() : nodeIndex.resolved.flatMap(({ keys }) => keys);
+    for (const key of fallback) kept.add(key);
   }
-  const isStale = (key: string): boolean =>
-    !kept.has(key) && desired.ownsTarget(key) && !(keepsAddresses && key.startsWith('ip:'));
-  const stale = [...present].filter(([key]) => isStale(key)).map(([, target]) => target);
+  const isStale = (key: string, target: NodeTarget): boolean =>
+    !kept.has(key) && desired.ownsTarget(key) && !(keepsAddresses && target.type === 'ip');
+  const stale = [...present].filter(([key, target]) => isStale(key, target)).map(([, target]) => target);
 
   const room = desired.limit - (present.size + selected.size - stale.length);
-  const added = spread(
+  const added = spreadOverLocations(
     missing,
     room,
     existing.map(({ candidate }) => candidate),
   );
-  const shed = shedCandidates(existing, -room, (key) => present.has(key) && desired.ownsTarget(key));
-  stale.push(...[...shed].flatMap(({ keys }) => keys.flatMap((key) => present.get(key) ?? [])));
-  const staying = existing.filter((one) => !shed.has(one));
-  const full = `the type holds ${desired.limit} targets; choose a larger type, or fewer Nodes with node-selector`;
-  for (const { candidate } of shed) leaveOut(leftOut, full, candidate.node);
+  const dropped = excessTargets(existing, -room, (key) => present.has(key) && desired.ownsTarget(key));
+  stale.push(...[...dropped].flatMap(({ keys }) => keys.flatMap((key) => present.get(key) ?? [])));
+  const staying = existing.filter((one) => !dropped.has(one));
+  const full: LeftOutReason = { code: 'type-full', limit: desired.limit };
+  for (const { candidate } of dropped) leaveOut(leftOut, full, candidate.node);
   for (const candidate of missing) if (!added.has(candidate)) leaveOut(leftOut, full, candidate.node);
 
   addTargets(builder, added, stale, present.size + selected.size);
@@ -79,42 +95,33 @@ export function planTargets(builder: PlanBuilder, nodeIndex: NodeIndex, desired:
     leftOut: new Map([...leftOut, ...selection.leftOut]),
     asked: selection.asked,
     uncertain: selection.uncertain.filter(({ identity }) => identity.outcome === 'unknown').length,
-    surplus: missing.length - added.size + shed.size,
+    surplus: missing.length - added.size + dropped.size,
   };
 }
 
-interface Ledger {
-  readonly present: ReadonlyMap<string, NodeTarget>;
-  readonly selected: ReadonlySet<string>;
-  readonly leftOut: LeftOut;
-}
-
-function sortCandidates(
+/** Splits the candidates into those that are targets and those to add. The rest are recorded in `leftOut`. */
+function partitionCandidates(
   builder: PlanBuilder,
-  candidates: readonly Candidate[],
-  { present, selected, leftOut }: Ledger,
+  candidates: readonly TargetCandidate[],
+  { present, selected }: LiveTargets,
+  leftOut: MutableLeftOut,
   desired: DesiredTargets,
-): { existing: ExistingTarget[]; missing: Candidate[] } {
+): { existing: ExistingTarget[]; missing: TargetCandidate[] } {
   const existing: ExistingTarget[] = [];
-  const missing: Candidate[] = [];
+  const missing: TargetCandidate[] = [];
   const isThere = (key: string): boolean => present.has(key) || selected.has(key);
   for (const candidate of candidates) {
     const { node, targetOrReason } = candidate;
     const keys = candidate.keys.some(isThere) ? candidate.keys.filter(isThere) : undefined;
-    if (keys && typeof targetOrReason !== 'string' && keys.includes(targetOrReason.key)) {
+    if (keys && 'target' in targetOrReason && keys.includes(targetOrReason.key)) {
       existing.push({ candidate, keys: [targetOrReason.key] });
       continue;
     }
-    const rejection =
-      typeof targetOrReason === 'string'
-        ? undefined
-        : builder.rejectionOf({ kind: 'add-target', node: node.name, target: targetOrReason.target });
-    const blocker =
-      typeof targetOrReason === 'string' ? targetOrReason : rejection && `Hetzner refused the target: ${rejection}`;
+    const blocker = blockerOf(builder, candidate);
     if (keys && (blocker || !keys.every(desired.ownsTarget))) {
       existing.push({ candidate, keys });
       if (blocker && keys.every(desired.ownsTarget))
-        builder.report('TargetUnchanged', `${node.name} stays the target that it is: ${blocker}`);
+        builder.report('TargetUnchanged', `${node.name} stays the target that it is: ${wordingOf(blocker).text}`);
     } else if (blocker) {
       leaveOut(leftOut, blocker, node);
     } else {
@@ -124,9 +131,20 @@ function sortCandidates(
   return { existing, missing };
 }
 
-/** Fills the room from the locations with the fewest targets. */
-function spread(missing: readonly Candidate[], room: number, existing: readonly Candidate[]): Set<Candidate> {
-  const chosen = new Set<Candidate>();
+/** Returns the reason why the Node cannot be added as a target, if there is one. */
+function blockerOf(builder: PlanBuilder, { node, targetOrReason }: TargetCandidate): LeftOutReason | undefined {
+  if ('code' in targetOrReason) return targetOrReason;
+  const rejection = builder.rejectionOf({ kind: 'add-target', node: node.name, target: targetOrReason.target });
+  return rejection ? { code: 'rejected', rejection } : undefined;
+}
+
+/** Chooses up to `room` of the missing Nodes, each from the location that has the fewest targets so far. */
+function spreadOverLocations(
+  missing: readonly TargetCandidate[],
+  room: number,
+  existing: readonly TargetCandidate[],
+): Set<TargetCandidate> {
+  const chosen = new Set<TargetCandidate>();
   if (room <= 0) return chosen;
   const present = groupByLocation(existing);
   const queues = [...groupByLocation(missing)].map(([location, waiting]) => ({
@@ -142,14 +160,15 @@ function spread(missing: readonly Candidate[], room: number, existing: readonly 
   return chosen;
 }
 
-function shedCandidates(
+/** Chooses `excess` targets to remove, so that those which remain are spread over the locations. */
+function excessTargets(
   existing: readonly ExistingTarget[],
   excess: number,
   isRemovable: (key: string) => boolean,
 ): Set<ExistingTarget> {
   if (excess <= 0) return new Set();
   const removable = existing.filter(({ keys }) => keys.every(isRemovable));
-  const staying = spread(
+  const staying = spreadOverLocations(
     removable.map(({ candidate }) => candidate),
     removable.length - excess,
     [],
@@ -157,8 +176,8 @@ function shedCandidates(
   return new Set(removable.filter(({ candidate }) => !staying.has(candidate)));
 }
 
-function groupByLocation(candidates: readonly Candidate[]): Map<string, Candidate[]> {
-  const groups = new Map<string, Candidate[]>();
+function groupByLocation(candidates: readonly TargetCandidate[]): Map<string, TargetCandidate[]> {
+  const groups = new Map<string, TargetCandidate[]>();
   for (const candidate of candidates) {
     const group = groups.get(candidate.location);
     if (group) group.push(candidate);
@@ -167,12 +186,20 @@ function groupByLocation(candidates: readonly Candidate[]): Map<string, Candidat
   return groups;
 }
 
-/** Adds before it removes, except where the type is full. Takes what it removes out of `stale`. */
-function addTargets(builder: PlanBuilder, added: ReadonlySet<Candidate>, stale: NodeTarget[], count: number): void {
+/**
+ * Adds the new targets before the stale ones are removed. When the type is full, a stale target is removed first to
+ * make room, and is taken out of `stale`.
+ */
+function addTargets(
+  builder: PlanBuilder,
+  added: ReadonlySet<TargetCandidate>,
+  stale: NodeTarget[],
+  count: number,
+): void {
   const keys = new Set<string>();
   let free = builder.balancer.load_balancer_type.max_targets - count;
   for (const { node, targetOrReason } of added) {
-    if (typeof targetOrReason === 'string' || keys.has(targetOrReason.key)) continue;
+    if ('code' in targetOrReason || keys.has(targetOrReason.key)) continue;
     keys.add(targetOrReason.key);
     const leaving = free > 0 ? undefined : stale.shift();
     if (leaving && builder.add({ kind: 'remove-target', target: leaving })) free++;
@@ -180,6 +207,7 @@ function addTargets(builder: PlanBuilder, added: ReadonlySet<Candidate>, stale: 
   }
 }
 
+/** Switches server targets between public and private. Hetzner has to remove a target and add it again for that. */
 function convertTargets(
   builder: PlanBuilder,
   staying: readonly ExistingTarget[],
@@ -188,11 +216,7 @@ function convertTargets(
 ): void {
   const converted = new Set<string>();
   for (const { node, targetOrReason } of staying.map(({ candidate }) => candidate)) {
-    if (
-      typeof targetOrReason === 'string' ||
-      converted.has(targetOrReason.key) ||
-      !desired.ownsTarget(targetOrReason.key)
-    )
+    if ('code' in targetOrReason || converted.has(targetOrReason.key) || !desired.ownsTarget(targetOrReason.key))
       continue;
     const before = present.get(targetOrReason.key);
     const after = targetOrReason.target;

@@ -5,8 +5,8 @@ import type { Balancer } from '../api/hetzner.ts';
 import { LOAD_BALANCER_CLASS } from '../api/names.ts';
 import { hasHetznerId } from '../api/node.ts';
 import { desiredBalancer, hccmTargetSettings } from '../desired/balancer.ts';
-import { FILTER_REMEDIES } from '../nodes/left-out.ts';
-import { exclusionOf, type LeftOut, leaveOut, type NodeFilter } from '../nodes/node-index.ts';
+import { isByAnnotation, type LeftOutGroup, leaveOut, type MutableLeftOut, wordingOf } from '../nodes/left-out.ts';
+import { exclusionOf, type NodeFilter } from '../nodes/node-index.ts';
 import { NO_HISTORY } from '../plan/builder.ts';
 import { planByOwnership } from '../plan/plan.ts';
 import { describeStep, type Step } from '../plan/steps.ts';
@@ -14,7 +14,18 @@ import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, plural, quote } from '../text.ts';
 import type { ValidationResult } from '../validation/validate.ts';
 
-const OUR_CLASS = `Use loadBalancerClass: ${LOAD_BALANCER_CLASS}, or hand over with --manage all.`;
+const TAKE_FROM_HCCM_REMEDY = `Use loadBalancerClass: ${LOAD_BALANCER_CLASS}, or hand over with --manage all.`;
+
+/** The steps that the warning about an adoption spells out. It only counts added listeners and targets. */
+const SETTING_STEPS: ReadonlySet<Step['kind']> = new Set([
+  'change-type',
+  'change-algorithm',
+  'change-protection',
+  'change-public-interface',
+  'change-rdns',
+  'attach-network',
+  'update-listener',
+]);
 
 /** Warnings about what will happen to an admitted Service, taken from the plan that the reconciler would make. */
 export function planWarnings(validation: ValidationResult): Finding[] {
@@ -29,15 +40,19 @@ export function planWarnings(validation: ValidationResult): Finding[] {
   if (!managed) {
     const imported =
       ownership.acquisition === 'adopt' || ownership.acquisition === 'reclaim' ? ownership.balancer : undefined;
-    return [...filterWarnings, ...checkHccmNodes(input, nodeFilter), ...(imported ? [hccmImport(imported)] : [])];
+    return [
+      ...filterWarnings,
+      ...checkHccmNodes(input, nodeFilter),
+      ...(imported ? [hccmImportWarning(imported)] : []),
+    ];
   }
   if (!balancers || !catalogue) return filterWarnings;
   const { steps, targets, balancer } = planByOwnership(validation, NO_HISTORY);
-  const warnings = balancer && ownership.acquisition === 'adopt' ? [adoption(balancer, steps)] : [];
+  const warnings = balancer && ownership.acquisition === 'adopt' ? [adoptionWarning(balancer, steps)] : [];
   if (filterWarnings.length > 0 || !targets) return [...warnings, ...filterWarnings];
   if (targets.nodes.length + targets.uncertain === 0) {
-    const unreachable = [...targets.leftOut].filter(([reason]) => !FILTER_REMEDIES.has(reason));
-    warnings.push(noTargets('no-reachable-targets', input, new Map(unreachable)));
+    const unreachable = [...targets.leftOut.values()].filter(({ reason }) => !isByAnnotation(reason));
+    warnings.push(noTargetsWarning('no-reachable-targets', input, unreachable));
   }
   if (targets.surplus > 0) {
     const message = `${targets.nodes.length + targets.surplus} Nodes are eligible, and the type has room for ${targets.nodes.length}. The rest get no traffic.`;
@@ -54,26 +69,26 @@ export function planWarnings(validation: ValidationResult): Finding[] {
 }
 
 function checkNodeFilter(input: ParsedService, nodeFilter: NodeFilter): Finding[] {
-  const leftOut: LeftOut = new Map();
+  const leftOut: MutableLeftOut = new Map();
   for (const node of input.snapshot.nodeIndex.nodes) {
     const reason = exclusionOf(node, nodeFilter);
     if (reason === undefined) return [];
     leaveOut(leftOut, reason, node);
   }
-  return [noTargets('no-targets', input, leftOut)];
+  return [noTargetsWarning('no-targets', input, [...leftOut.values()])];
 }
 
-function noTargets(
+function noTargetsWarning(
   code: 'no-targets' | 'no-reachable-targets',
-  { parsed, snapshot }: ParsedService,
-  leftOut: ReadonlyMap<string, readonly string[]>,
+  { parsed }: ParsedService,
+  leftOut: readonly LeftOutGroup[],
 ): Finding {
   const key = code === 'no-targets' && parsed.values['node-selector'] ? keyOf('node-selector') : 'spec.type';
-  const reasons = [...leftOut].sort(([, a], [, b]) => b.length - a.length);
-  const [main] = reasons;
-  if (!main) return clusterFinding(code, key, 'No Node would be a target: the cluster has none.', 'Add a Node.');
-  const why = reasons.slice(0, 3).map(([reason, names]) => `${listSome(names, 2)}: ${reason}`);
-  const remedy = FILTER_REMEDIES.get(main[0]) ?? snapshot.nodeIndex.remedyFor(main[0]) ?? 'Run "hcloud-warden doctor".';
+  const groups = leftOut.toSorted((a, b) => b.nodes.length - a.nodes.length);
+  const [largest] = groups;
+  if (!largest) return clusterFinding(code, key, 'No Node would be a target: the cluster has none.', 'Add a Node.');
+  const why = groups.slice(0, 3).map(({ reason, nodes }) => `${listSome(nodes, 2)}: ${wordingOf(reason).text}`);
+  const { remedy = 'Run "hcloud-warden doctor".' } = wordingOf(largest.reason);
   return clusterFinding(code, key, `No Node would be a target (${why.join('; ')}).`, remedy);
 }
 
@@ -84,24 +99,22 @@ function checkHccmNodes({ snapshot }: ParsedService, nodeFilter: NodeFilter): Fi
   if (skipped.length === 0) return [];
   const names = listSome(skipped.map(({ name }) => name).sort(), 3);
   const message = `HCCM runs this balancer and will skip ${names}: no hcloud:// provider ID.`;
-  return [clusterFinding('hccm-skips-nodes', 'spec.loadBalancerClass', message, OUR_CLASS)];
+  return [clusterFinding('hccm-skips-nodes', 'spec.loadBalancerClass', message, TAKE_FROM_HCCM_REMEDY)];
 }
 
-function hccmImport({ name }: Balancer): Finding {
+function hccmImportWarning({ name }: Balancer): Finding {
   const message = `HCCM will import ${quote(name, 32)}, remove its other listeners and targets, and delete it with this Service.`;
-  return clusterFinding('hccm-imports-balancer', keyOf('name'), message, OUR_CLASS);
+  return clusterFinding('hccm-imports-balancer', keyOf('name'), message, TAKE_FROM_HCCM_REMEDY);
 }
 
-function adoption(balancer: Balancer, steps: readonly Step[]): Finding {
+function adoptionWarning(balancer: Balancer, steps: readonly Step[]): Finding {
   const count = (kind: Step['kind']): number => steps.filter((step) => step.kind === kind).length;
-  const settings = steps.filter(
-    ({ kind }) => kind.startsWith('change-') || kind === 'attach-network' || kind === 'update-listener',
-  );
+  const settings = steps.filter(({ kind }) => SETTING_STEPS.has(kind));
   const additions = (['listener', 'target'] as const).flatMap((noun) =>
     count(`add-${noun}`) > 0 ? `add ${plural(count(`add-${noun}`), noun)}` : [],
   );
   const changes = [...additions, ...settings.map(describeStep)];
-  const others = balancer.services.length > count('update-listener') && count('add-target') > 0;
-  const message = `Adopts the balancer ${quote(balancer.name, 32)} (${balancer.id}). Changes: ${listSome(changes, 4) || 'none'}.${others ? ' Its other listeners gain those targets too.' : ''}`;
+  const hasOtherListeners = balancer.services.length > count('update-listener') && count('add-target') > 0;
+  const message = `Adopts the balancer ${quote(balancer.name, 32)} (${balancer.id}). Changes: ${listSome(changes, 4) || 'none'}.${hasOtherListeners ? ' Its other listeners gain those targets too.' : ''}`;
   return clusterFinding('adopts-balancer', keyOf('name'), message, 'Deleting the Service undoes this.');
 }

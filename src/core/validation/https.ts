@@ -1,5 +1,5 @@
 import { type CertificateRequest, certificateRequest, REDIRECT_PORT, redirects } from '../annotations/listener.ts';
-import { keyOf, portKeyOf } from '../annotations/table.ts';
+import { keyOf, parsePortKey, portKeyOf } from '../annotations/table.ts';
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import { listSome, quote } from '../text.ts';
@@ -114,7 +114,7 @@ function managedDiffer(input: RuleInput, first: number, port: number): Finding {
   const keys = [port, first].flatMap((each) => names.map((name) => sourceKey(input, each, name)));
   return finding(
     'managed-certificates-differ',
-    keys.find((key) => key.includes('/port.')) ?? keyOf(DOMAINS),
+    keys.find((key) => parsePortKey(key)) ?? keyOf(DOMAINS),
     `Ports ${first} and ${port} ask for different managed certificates, and a Service has only one.`,
     `Remove the override, and list every domain in ${keyOf(DOMAINS)}.`,
   );

@@ -1,5 +1,5 @@
 import type { ParsedAnnotations } from '../annotations/parse.ts';
-import { type AnnotationName, keyOf, portKeyOf, type Values } from '../annotations/table.ts';
+import { type AnnotationName, keyOf, parsePortKey, portKeyOf, type Values } from '../annotations/table.ts';
 import type { Balancer, Catalogue, Certificate, Network } from '../api/hetzner.ts';
 import type { Policy } from '../api/policy.ts';
 import type { Service, ServicePort } from '../api/service.ts';
@@ -53,7 +53,7 @@ export function yamlLine(key: string, value: string): string {
 
 /** `name`'s key in the same form as `beside`: for the same port if that is an override. */
 export function siblingKey(beside: string, port: number, name: AnnotationName): string {
-  return beside.includes('/port.') ? portKeyOf(port, name) : keyOf(name);
+  return parsePortKey(beside) ? portKeyOf(port, name) : keyOf(name);
 }
 
 export function ruleContext(

@@ -1,4 +1,4 @@
-import { annotationText } from '../annotations/parse.ts';
+import { annotationText, type ParsedAnnotations } from '../annotations/parse.ts';
 import { keyOf } from '../annotations/table.ts';
 import { isLocation } from '../api/catalogue.ts';
 import { clusterFinding, finding } from '../api/codes.ts';
@@ -35,6 +35,19 @@ export function balancerWithId({ values, context }: RuleInput): Balancer | undef
   return context.balancer?.id === values.id ? context.balancer : context.balancers?.find(({ id }) => id === values.id);
 }
 
+/** The remedy for an `id` annotation when the Service gets the `wanted` balancer without it. */
+export function removeIdRemedy(wanted: Balancer): string {
+  return `Remove it: the Service gets the balancer ${quote(wanted.name, 128)} without it.`;
+}
+
+/** The remedy that asks for the `wanted` balancer by name instead of by `id`. The sentence calls it `subject`. */
+export function replaceIdRemedy(wanted: Balancer, { values, defaulted }: ParsedAnnotations, subject: string): string {
+  const { location } = values;
+  const misplaced = location && !defaulted.has(keyOf('location')) && !isLocation(wanted.location, location);
+  const move = misplaced ? ` and ${yamlLine(keyOf('location'), wanted.location.name)}` : '';
+  return `To use ${subject}, replace this line with ${yamlLine(keyOf('name'), wanted.name)}${move}`;
+}
+
 function readOnlyId(input: RuleInput, text: string): Finding {
   const { values, parsed, context } = input;
   const wanted = balancerWithId(input);
@@ -46,21 +59,12 @@ function readOnlyId(input: RuleInput, text: string): Finding {
       remedy,
     );
 
-  if (wanted && (wanted.id === context.balancer?.id || wanted.name === values.name)) {
-    return refuse('', `Remove it: the Service gets the balancer ${quote(wanted.name, 128)} without it.`);
-  }
+  if (wanted && (wanted.id === context.balancer?.id || wanted.name === values.name))
+    return refuse('', removeIdRemedy(wanted));
   const outcome = context.balancer
     ? ` The Service would get the balancer ${quote(context.balancer.name)} instead.`
     : ' A second paid balancer would be created.';
-  if (wanted) {
-    const { location } = values;
-    const misplaced = location && !parsed.defaulted.has(keyOf('location')) && !isLocation(wanted.location, location);
-    const move = misplaced ? ` and ${yamlLine(keyOf('location'), wanted.location.name)}` : '';
-    return refuse(
-      outcome,
-      `To use that balancer, replace this line with ${yamlLine(keyOf('name'), wanted.name)}${move}`,
-    );
-  }
+  if (wanted) return refuse(outcome, replaceIdRemedy(wanted, parsed, 'that balancer'));
   if (context.balancers && values.id !== undefined) {
     return refuse(
       ' This Hetzner project has no balancer with that ID.',

@@ -51,9 +51,9 @@ describe('identifyNode', () => {
     ['names that differ only in case', { name: 'twin' }, 'ambiguous'],
     ['a name against a private address', { name: 'worker-1', addresses: ['10.0.0.2'] }, 'ambiguous'],
     ['a name against the CSI annotation', { name: 'worker-1', csi: 2 }, 'ambiguous'],
-    ['two strong clues that disagree', { csi: 1, addresses: ['203.0.113.2'] }, 'ambiguous'],
+    ['two strong matches that disagree', { csi: 1, addresses: ['203.0.113.2'] }, 'ambiguous'],
     ['a name that a public address overrules', { name: 'worker-1', addresses: ['203.0.113.2'] }, 'hcloud://2'],
-    ['a name with a stranger’s public address', { name: 'worker-1', addresses: ['192.0.2.1'] }, 'absent'],
+    ['a name with an unrelated host’s public address', { name: 'worker-1', addresses: ['192.0.2.1'] }, 'absent'],
     ['the same with a private address', { addresses: ['10.0.0.1', '2001:db8:9::1'] }, 'absent'],
     [
       'a name beside addresses that are not public',
@@ -88,8 +88,18 @@ describe('identifyNode', () => {
     ['nothing, Robot unread', {}, 'unknown', ROBOT_UNREAD],
     ['a public address, Robot unread', { addresses: ['203.0.113.1'] }, 'hcloud://1', ROBOT_UNREAD],
     ['a private address, network unread', { addresses: ['10.0.0.1'] }, 'unknown', NETWORK_UNREAD],
-    ['a possible rival, network unread', { name: 'worker-1', addresses: ['10.0.0.2'] }, 'unknown', NETWORK_UNREAD],
-    ['no possible rival, network unread', { name: 'worker-1', addresses: ['10.0.0.1'] }, 'hcloud://1', NETWORK_UNREAD],
+    [
+      'a possible second match, network unread',
+      { name: 'worker-1', addresses: ['10.0.0.2'] },
+      'unknown',
+      NETWORK_UNREAD,
+    ],
+    [
+      'no possible second match, network unread',
+      { name: 'worker-1', addresses: ['10.0.0.1'] },
+      'hcloud://1',
+      NETWORK_UNREAD,
+    ],
   ])('%s: %j gives %s', (_, facts, expected, lists = {}) => {
     expect(answer(identify(facts, lists))).toBe(expected);
   });
@@ -99,6 +109,7 @@ describe('identifyNode', () => {
       outcome: 'found',
       server: { kind: 'cloud', details: LISTS.servers[0] },
       providerId: 'hcloud://1',
+      matches: [expect.objectContaining({ source: 'public-address' }), expect.objectContaining({ source: 'name' })],
       evidence: ['203.0.113.1 is an address of server "worker-1" (1)', 'the name is that of server "worker-1" (1)'],
     });
   });
@@ -120,9 +131,9 @@ describe('identifyNode', () => {
     });
   });
 
-  it('gives one reason for Nodes with the same problem, and the particulars as evidence', () => {
+  it('gives one reason for Nodes with the same problem, and the details as evidence', () => {
     const [db, twin] = [identify({ name: 'db' }), identify({ name: 'twin' })];
-    expect(db.reason).toBe(twin.reason);
+    expect([db.problem, db.reason]).toEqual([twin.problem, twin.reason]);
     expect(twin.candidates.map((server) => server.details.id)).toEqual([9, 10]);
     expect(twin.evidence.join()).toMatch(/"twin" \(9\).*"TWIN" \(10\)/);
   });
@@ -183,8 +194,8 @@ describe('over generated projects', () => {
 
   it('answers the same or unknown when the network cannot be read', () => {
     forAll((facts, lists) => {
-      const blind = answer(identify(facts, { ...lists, ...NETWORK_UNREAD }));
-      expect([answer(identify(facts, lists)), 'unknown']).toContain(blind);
+      const withoutNetwork = answer(identify(facts, { ...lists, ...NETWORK_UNREAD }));
+      expect([answer(identify(facts, lists)), 'unknown']).toContain(withoutNetwork);
     });
   });
 

@@ -5,7 +5,7 @@ import { parseProviderId } from '../../../src/core/api/provider-id.ts';
 
 const CSI = 'csi.volume.kubernetes.io/nodeid';
 
-describe('trimNode', () => {
+describe('transformNode', () => {
   const raw = {
     metadata: {
       name: 'worker-1',
