@@ -18,19 +18,21 @@ import { checkHealth, type UnhealthyTarget } from './health.ts';
 import { kubectl } from './kubectl.ts';
 import { checkEmpty, checkSelector, type NodeTargetState, nodeTargetStates, type ServiceContext } from './targets.ts';
 
+/** Which controller runs a Service's balancer. */
 export type Owner = 'hcloud-warden' | 'hccm' | 'other' | 'nobody' | 'out-of-scope' | 'unknown';
 
 export interface ServiceReport {
   readonly service: string;
   readonly owner: Owner;
-  /** Null when it has none, and undefined when that is unknown. */
+  /** Null when the Service has no balancer, and undefined when that is unknown. */
   readonly balancer: { id: number; name: string; type: string; location: string } | null | undefined;
   readonly addresses: readonly string[];
-  /** Undefined when they could not be worked out. */
+  /** Undefined when the targets could not be worked out. */
   readonly nodes: readonly Omit<NodeTargetState, 'blocker'>[] | undefined;
   readonly unhealthy: readonly UnhealthyTarget[];
 }
 
+/** Reports on every LoadBalancer Service: who runs it, its balancer and targets, and its problems. */
 export function examineServices(clusterRead: ClusterRead): { services: ServiceReport[]; problems: Problem[] } {
   const examined = clusterRead.services
     .filter((service) => service.spec.type === 'LoadBalancer')
@@ -43,7 +45,7 @@ export function examineServices(clusterRead: ClusterRead): { services: ServiceRe
 
 function examine(live: Service, clusterRead: ClusterRead): { report: ServiceReport; problems: Problem[] } {
   const { snapshot, readErrors } = clusterRead;
-  // As the reconciler would take it, so that a key which it would fill is not called missing.
+  // The reconciler's defaults are added, so that a key which the reconciler would fill is not reported as missing.
   const service = isTaken(live, snapshot) ? live : withAnnotations(live, firstDefaults(live, snapshot));
   const validation = validateInCluster(service, snapshot);
   const { input, ownership, scope, context } = validation;
@@ -52,23 +54,29 @@ function examine(live: Service, clusterRead: ClusterRead): { report: ServiceRepo
   const report: ServiceReport = {
     service: serviceKey(service),
     owner,
-    balancer: balancer ? outline(balancer) : snapshot.cloud.balancers && null,
+    balancer: balancer ? summaryOf(balancer) : snapshot.cloud.balancers && null,
     addresses: service.status?.loadBalancer?.ingress?.flatMap(({ ip, hostname }) => ip ?? hostname ?? []) ?? [],
     nodes: undefined,
     unhealthy: [],
   };
   if (!snapshot.owners.isActive(service)) return { report, problems: [] };
 
-  const isWhole = readErrors.blocker === undefined;
+  const canPlan = readErrors.blocker === undefined;
   const isManaged = scope.kind === 'managed';
-  const plan = isWhole && isManaged ? planService(live, snapshot) : undefined;
+  const plan = canPlan && isManaged ? planService(live, snapshot) : undefined;
   const holder = ownership.role === 'guest' ? serviceKey(ownership.holder) : undefined;
   const serviceContext: ServiceContext = { input, balancer, isManaged, holder, planned: plan?.targets };
-  const nodes = isWhole && (owner !== 'other' || balancer) ? nodeTargetStates(serviceContext) : undefined;
+  const nodes = canPlan && (owner !== 'other' || balancer) ? nodeTargetStates(serviceContext) : undefined;
   const health = checkHealth(serviceContext);
-  const misplaced = checkSelector(input);
-  const causes = [...misplaced, ...admissionProblems(live, validation, clusterRead, misplaced.length > 0)];
-  const symptoms = [...(misplaced.length > 0 ? [] : checkEmpty(serviceContext, nodes ?? [])), ...health.problems];
+  const selectorProblems = checkSelector(input);
+  const causes = [
+    ...selectorProblems,
+    ...admissionProblems(live, validation, clusterRead, selectorProblems.length > 0),
+  ];
+  const symptoms = [
+    ...(selectorProblems.length > 0 ? [] : checkEmpty(serviceContext, nodes ?? [])),
+    ...health.problems,
+  ];
   const isExplained = [...causes, ...symptoms].some(isError);
   return {
     report: {
@@ -80,12 +88,12 @@ function examine(live: Service, clusterRead: ClusterRead): { report: ServiceRepo
       ...causes,
       ...symptoms,
       ...checkOwner(validation, report, clusterRead),
-      ...(isExplained ? [] : checkReport(live, plan, owner)),
+      ...(isExplained ? [] : checkCondition(live, plan, owner)),
     ],
   };
 }
 
-function outline({ id, name, load_balancer_type, location }: Balancer): ServiceReport['balancer'] {
+function summaryOf({ id, name, load_balancer_type, location }: Balancer): ServiceReport['balancer'] {
   return { id, name, type: load_balancer_type.name, location: location.name };
 }
 
@@ -101,7 +109,7 @@ function admissionProblems(
   live: Service,
   validation: ValidationResult,
   { snapshot, readErrors }: ClusterRead,
-  hasCause: boolean,
+  hasSelectorProblem: boolean,
 ): Problem[] {
   const { input, scope, context } = validation;
   // MetalLB and its like need none of Hetzner's annotations.
@@ -113,14 +121,17 @@ function admissionProblems(
   // Settings that could not be read may supply a location, network or type, as an unread balancer may.
   const known = readErrors.sees('settings') ? snapshot.cloud : withoutLists(snapshot.cloud, ['balancers']);
   return findings
-    .filter((finding) => !isUnconfirmed(finding, live, known) && !(hasCause && finding.code === 'no-targets'))
-    .map((finding) => (finding.code === 'read-only-annotation' ? inHindsight(finding, validation) : finding))
+    .filter((finding) => !isUnconfirmed(finding, live, known) && !(hasSelectorProblem && finding.code === 'no-targets'))
+    .map((finding) => (finding.code === 'read-only-annotation' ? forExistingService(finding, validation) : finding))
     .map((finding): Finding => (isForeign ? { ...finding, severity: 'warning' } : finding))
     .map((finding) => ({ ...finding, objects: [objectOf(input.service)], commands: [] }));
 }
 
-/** Admission speaks before a Service exists. By now the key may be harmless, or the second balancer a fact. */
-function inHindsight(finding: Finding, { input, ownership, context: { balancer } }: ValidationResult): Finding {
+/**
+ * Admission words its finding about a read-only key for a Service that does not exist yet. On an existing Service the
+ * key may be harmless, or the second balancer that the finding warns of may have been created.
+ */
+function forExistingService(finding: Finding, { input, ownership, context: { balancer } }: ValidationResult): Finding {
   if (finding.key !== keyOf('id') || input.parsed.values.id === balancer?.id)
     return { ...finding, severity: 'warning' };
   const hasOwn =
@@ -170,8 +181,10 @@ function checkOwner(
   ];
 }
 
-/** The condition comes first: it knows of Hetzner's refusals, which no plan made here can. */
-function checkReport(service: Service, plan: Plan | undefined, owner: Owner): Problem[] {
+/**
+ * The Service's condition is preferred to the plan, because only the controller knows which writes Hetzner rejected.
+ */
+function checkCondition(service: Service, plan: Plan | undefined, owner: Owner): Problem[] {
   const condition = readyCondition(service);
   const object = objectOf(service);
   const remedy = 'Follow that message. The Events have the history:';

@@ -13,7 +13,8 @@ import { DEFAULTED_ANNOTATION } from '../api/names.ts';
 import type { Policy } from '../api/policy.ts';
 import { type Service, type StringMap, withAnnotations } from '../api/service.ts';
 import { resolveOwnership } from '../ownership/resolve.ts';
-import type { Snapshot } from '../snapshot/snapshot.ts';
+import { wantedName } from '../snapshot/owner-index.ts';
+import type { CloudState, Snapshot } from '../snapshot/snapshot.ts';
 import { isPrivateOnly } from './balancer.ts';
 import { templatedName } from './name-template.ts';
 
@@ -22,62 +23,124 @@ export interface DefaultsContext {
   /** The existing balancer that the Service names. */
   readonly balancer?: Balancer;
   readonly guest?: boolean;
-  /** The Service that a guest shares with. */
+  /** The holder of the balancer, when the Service is a guest. */
   readonly holder?: Service;
 }
 
-type Offers = Partial<Record<AnnotationName, string>>;
+/** The text that each annotation would get as its default, before conflicts are ruled out. */
+type DefaultCandidates = Partial<Record<AnnotationName, string>>;
 
-/** Whether a default can stand beside the values settled so far. */
-type Fit = (name: AnnotationName, settled: Values) => boolean;
+/** Whether the default for `name` can be used. `values` has that default and every value accepted before it. */
+type DefaultFilter = (name: AnnotationName, values: Values) => boolean;
 
-/** `use-private-ip` is settled first, since whether the public network can go depends on it. */
+/** `use-private-ip` is decided first, because the public network can be disabled only with private targets. */
 const ORDER = [...new Set<AnnotationName>(['use-private-ip', ...ANNOTATION_NAMES])];
 
 /**
- * The annotations to add to a Service that enters scope. They fill absent keys only. A private default is filled even
- * where it cannot work, since a denial is better than a balancer that is public against the admin's wish.
+ * The defaults of a Service that enters scope. They depend on the Service's balancer, which may in turn depend on the
+ * default name, so they are worked out a second time once the balancer or the holder is known.
+ */
+export function defaultsInCluster(service: Service, snapshot: Snapshot): Record<string, string> {
+  const { policy } = snapshot;
+  const defaults = defaultsFor(service, { policy });
+  const ownership = resolveOwnership(withAnnotations(service, defaults), snapshot);
+  const holder = ownership.role === 'guest' ? ownership.holder : undefined;
+  if (!ownership.balancer && !holder) return defaults;
+  return defaultsFor(service, { policy, balancer: ownership.balancer, guest: holder !== undefined, holder });
+}
+
+/** The defaults of a Service where there is no cluster to read. Its balancer is then the one with its name, if any. */
+export function defaultsOffline(service: Service, policy: Policy, cloud: CloudState = {}): Record<string, string> {
+  const defaults = defaultsFor(service, { policy });
+  const name = wantedName(service) ?? defaults[keyOf('name')];
+  const balancer = cloud.balancers?.find((each) => each.name === name);
+  return balancer ? defaultsFor(service, { policy, balancer }) : defaults;
+}
+
+/**
+ * Returns the annotations to add to a Service that enters scope. Only absent keys are filled. A default that makes the
+ * balancer private is filled even where it cannot work, because a denial is better than a public balancer that the
+ * admin configured as private.
  */
 export function defaultsFor(service: Service, context: DefaultsContext): Record<string, string> {
   const { balancer, guest, holder } = context;
   const { values } = parseAnnotations(service);
-  const offers = offersFor(service, values, context);
+  const candidates = candidatesFor(service, values, context);
   const holderValues = guest && holder ? parseAnnotations(holder).values : undefined;
 
-  const fits: Fit = (name, settled) => {
+  const fits: DefaultFilter = (name, accepted) => {
     if (guest && ANNOTATIONS[name].group === 'balancer') return ['name', 'location', 'network-zone'].includes(name);
     switch (name) {
       case 'disable-private-ingress':
-        return !(settled[name] && isPrivateOnly(holderValues ?? settled, balancer?.public_net.enabled));
+        return !(accepted[name] && isPrivateOnly(holderValues ?? accepted, balancer?.public_net.enabled));
       case 'private-subnet-ip-range':
-        return balancer?.private_net.every(({ ip }) => isInRange(ip, settled[name] ?? '')) ?? true;
+        return balancer?.private_net.every(({ ip }) => isInRange(ip, accepted[name] ?? '')) ?? true;
       default:
         return true;
     }
   };
-  return markDefaulted(service, settle(service, values, offers, fits));
+  return markDefaulted(service, acceptDefaults(service, values, candidates, fits));
 }
 
-function offersFor(service: Service, values: Values, context: DefaultsContext): Offers {
+/**
+ * Returns `filled` with the annotation that lists the defaulted keys, earlier ones included. Returns no annotations
+ * when `filled` is empty.
+ */
+export function markDefaulted(service: Service, filled: StringMap): Record<string, string> {
+  const keys = Object.keys(filled);
+  if (keys.length === 0) return {};
+  return { ...filled, [DEFAULTED_ANNOTATION]: formatKeyList([...parseAnnotations(service).defaulted, ...keys]) };
+}
+
+/**
+ * Returns the annotations to set so that an update keeps its defaults. Client-side apply, server-side apply and Helm
+ * leave alone the keys that they never wrote, so defaults are restored only after a full replacement such as `kubectl
+ * replace`.
+ */
+export function keptDefaults(before: Service, after: Service): Record<string, string> {
+  if (annotationText(before, 'defaulted') === undefined) return {};
+  const { defaulted } = parseAnnotations(before);
+  const names = ANNOTATION_NAMES.filter((name) => name !== 'defaulted' && defaulted.has(keyOf(name)));
+  const candidates: DefaultCandidates = Object.fromEntries(names.map((name) => [name, annotationText(before, name)]));
+  const kept = acceptDefaults(after, parseAnnotations(after).values, candidates);
+
+  // A default that the user has changed leaves the list, so it is not restored if the user later removes the key.
+  const remaining = names.filter(
+    (name) => candidates[name] && (kept[keyOf(name)] ?? annotationText(after, name)) === candidates[name],
+  );
+  const listed = formatKeyList(remaining.map(keyOf));
+  return listed === (annotationText(after, 'defaulted') ?? '') ? kept : { ...kept, [DEFAULTED_ANNOTATION]: listed };
+}
+
+function candidatesFor(service: Service, values: Values, context: DefaultsContext): DefaultCandidates {
   const { policy, balancer } = context;
-  const offers: Offers =
+  const candidates: DefaultCandidates =
     policy.network === undefined ? {} : { 'use-private-ip': 'true', 'disable-private-ingress': 'true' };
   for (const name of ANNOTATION_NAMES) {
     const configured = policy.defaults[keyOf(name)];
-    if (configured) offers[name] = configured;
+    if (configured) candidates[name] = configured;
   }
-  offers.name = templatedName(service, policy);
-  if (values.targets === 'control-plane') Object.assign(offers, { retain: 'true', protect: 'true' });
+  candidates.name = templatedName(service, policy);
+  if (values.targets === 'control-plane') Object.assign(candidates, { retain: 'true', protect: 'true' });
   if (balancer) {
-    // A default must not resize or rewire a balancer that somebody made on purpose.
-    offers.type &&= balancer.load_balancer_type.name;
-    offers['algorithm-type'] &&= balancer.algorithm.type;
-    offers['disable-public-network'] &&= String(!balancer.public_net.enabled);
+    // A default must not change a balancer that exists, so the balancer's own value replaces the configured one.
+    candidates.type &&= balancer.load_balancer_type.name;
+    candidates['algorithm-type'] &&= balancer.algorithm.type;
+    candidates['disable-public-network'] &&= String(!balancer.public_net.enabled);
   }
-  return { ...offers, location: undefined, 'network-zone': undefined, ...placeFor(service, offers, context) };
+  return {
+    ...candidates,
+    location: undefined,
+    'network-zone': undefined,
+    ...locationDefault(service, candidates, context),
+  };
 }
 
-function placeFor(service: Service, configured: Offers, { balancer, guest, holder }: DefaultsContext): Offers {
+function locationDefault(
+  service: Service,
+  configured: DefaultCandidates,
+  { balancer, guest, holder }: DefaultsContext,
+): DefaultCandidates {
   if (annotationText(service, 'location') !== undefined || annotationText(service, 'network-zone') !== undefined)
     return {};
   if (balancer) return { location: balancer.location.name };
@@ -85,20 +148,25 @@ function placeFor(service: Service, configured: Offers, { balancer, guest, holde
   return source?.location ? { location: source.location } : { 'network-zone': source?.['network-zone'] };
 }
 
-/** Takes, by full key, each offer for an absent key that nothing settled before it excludes. */
-function settle(service: Service, values: Values, offers: Offers, fits: Fit = () => true): Record<string, string> {
-  const taken: Record<string, string> = {};
-  let settled = values;
+/** Returns, by full key, each candidate whose key is absent and that conflicts with no value accepted before it. */
+function acceptDefaults(
+  service: Service,
+  values: Values,
+  candidates: DefaultCandidates,
+  fits: DefaultFilter = () => true,
+): Record<string, string> {
+  const filled: Record<string, string> = {};
+  let accepted = values;
   for (const name of ORDER) {
-    const text = offers[name];
+    const text = candidates[name];
     if (!text || annotationText(service, name) !== undefined) continue;
     const value = ANNOTATIONS[name].type.parse(text);
-    const candidate: Values = { ...settled, [name]: value };
-    if (value === undefined || isExcluded(name, candidate) || !fits(name, candidate)) continue;
-    settled = candidate;
-    taken[keyOf(name)] = text;
+    const tentative: Values = { ...accepted, [name]: value };
+    if (value === undefined || isExcluded(name, tentative) || !fits(name, tentative)) continue;
+    accepted = tentative;
+    filled[keyOf(name)] = text;
   }
-  return taken;
+  return filled;
 }
 
 /** Whether another key rules out the value of `name`. */
@@ -124,42 +192,6 @@ function isExcluded(name: AnnotationName, values: Values): boolean {
   }
 }
 
-/** `filled` with the record of it, which keeps what it listed. Empty when nothing was filled. */
-export function markDefaulted(service: Service, filled: StringMap): Record<string, string> {
-  const keys = Object.keys(filled);
-  if (keys.length === 0) return {};
-  return { ...filled, [DEFAULTED_ANNOTATION]: record([...parseAnnotations(service).defaulted, ...keys]) };
-}
-
-/**
- * The annotations to set so that an update keeps its defaults. Both kinds of apply and Helm leave alone the keys that
- * they never wrote, so only `kubectl replace` and its like have anything restored.
- */
-export function keptDefaults(before: Service, after: Service): Record<string, string> {
-  if (annotationText(before, 'defaulted') === undefined) return {};
-  const { defaulted } = parseAnnotations(before);
-  const names = ANNOTATION_NAMES.filter((name) => name !== 'defaulted' && defaulted.has(keyOf(name)));
-  const offers: Offers = Object.fromEntries(names.map((name) => [name, annotationText(before, name)]));
-  const kept = settle(after, parseAnnotations(after).values, offers);
-
-  // A value that the user has changed is theirs from now on: if they drop it later, it stays dropped.
-  const remaining = names.filter(
-    (name) => offers[name] && (kept[keyOf(name)] ?? annotationText(after, name)) === offers[name],
-  );
-  const listed = record(remaining.map(keyOf));
-  return listed === (annotationText(after, 'defaulted') ?? '') ? kept : { ...kept, [DEFAULTED_ANNOTATION]: listed };
-}
-
-function record(keys: readonly string[]): string {
+function formatKeyList(keys: readonly string[]): string {
   return [...new Set(keys)].sort().join(',');
-}
-
-/** The defaults of a Service that enters scope. They depend on its balancer, which may depend on the default name. */
-export function defaultsInCluster(service: Service, snapshot: Snapshot): Record<string, string> {
-  const { policy } = snapshot;
-  const defaults = defaultsFor(service, { policy });
-  const ownership = resolveOwnership(withAnnotations(service, defaults), snapshot);
-  const holder = ownership.role === 'guest' ? ownership.holder : undefined;
-  if (!ownership.balancer && !holder) return defaults;
-  return defaultsFor(service, { policy, balancer: ownership.balancer, guest: holder !== undefined, holder });
 }

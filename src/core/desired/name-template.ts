@@ -7,7 +7,7 @@ const PLACEHOLDER = /\{(cluster|namespace|name)\}/g;
 const LONGEST_NAME = 128;
 const HASH_LENGTH = 8;
 
-/** Why `text` cannot be a name template, worded to follow the setting's name and a colon. */
+/** Returns why `text` cannot be a name template, if it cannot. The wording follows the setting's name and a colon. */
 export function checkNameTemplate(text: string): string | undefined {
   if (text === '' || text !== text.trim() || text !== printable(text)) {
     return `${quote(text)} must be one line, not empty, with no space at either end`;
@@ -20,7 +20,10 @@ export function lacksClusterName(policy: Policy): boolean {
   return policy.clusterName === undefined && policy.nameTemplate?.includes('{cluster}') === true;
 }
 
-/** Undefined when a part is unknown: a name with a gap in it would be shared by unrelated Services. */
+/**
+ * Fills in the name template. Returns undefined when there is no template or a placeholder has no value, because
+ * unrelated Services would share a name that lacks a part.
+ */
 export function templatedName(service: Service, policy: Policy): string | undefined {
   const parts = { cluster: policy.clusterName, namespace: service.metadata.namespace, name: service.metadata.name };
   let complete = true;

@@ -10,48 +10,16 @@ import type { Snapshot } from '../snapshot/snapshot.ts';
 import { defaultsInCluster, markDefaulted } from './defaults.ts';
 import { hccmName } from './name-template.ts';
 
-/** The annotations that a Service gets when we first take it. It may be from before our install. */
-export function firstDefaults(service: Service, snapshot: Snapshot): StringMap {
-  const running = snapshot.owners.hccmBalancerOf(service);
-  if (running) return liveDefaults(service, running, snapshot.policy);
-  const defaults = withName(service, snapshot);
-  const filled = withAnnotations(service, defaults);
-  const { balancer } = resolveOwnership(filled, snapshot);
-  return balancer ? { ...defaults, ...corrections(filled, balancer) } : defaults;
-}
-
-function withName(service: Service, snapshot: Snapshot): StringMap {
-  const nameKey = keyOf('name');
-  const defaults = defaultsInCluster(service, snapshot);
-  if (service.metadata.annotations?.[nameKey] !== undefined || defaults[nameKey] !== undefined) return defaults;
-  const named = markDefaulted(service, { [nameKey]: hccmName(service.metadata.uid ?? '') });
-  return { ...named, ...defaultsInCluster(withAnnotations(service, named), snapshot) };
-}
-
-/** Admission may have filled the configured defaults without seeing this balancer, whose own settings come first. */
-function corrections(service: Service, balancer: Balancer): StringMap {
-  const { defaulted } = parseAnnotations(service);
-  const isPublic = balancer.public_net.enabled;
-  const live = {
-    [keyOf('location')]: balancer.location.name,
-    [keyOf('network-zone')]: balancer.location.network_zone,
-    [keyOf('type')]: balancer.load_balancer_type.name,
-    [keyOf('algorithm-type')]: balancer.algorithm.type,
-    [keyOf('disable-public-network')]: `${!isPublic}`,
-    ...(!isPublic && { [keyOf('disable-private-ingress')]: 'false' }),
-  };
-  return Object.fromEntries(
-    Object.entries(live).filter(([key, text]) => defaulted.has(key) && service.metadata.annotations?.[key] !== text),
-  );
-}
-
-type Texts = Partial<Record<AnnotationName, string | undefined>>;
-type Reader = (listener: Listener) => string | number | boolean | null | undefined;
+type AnnotationTexts = Partial<Record<AnnotationName, string | undefined>>;
+type ListenerReader = (listener: Listener) => string | number | boolean | null | undefined;
 
 const seconds = (value: number | undefined): string | undefined => (value === undefined ? undefined : `${value}s`);
 
-/** In this order, because stating a timing changes the check's implied protocol, which decides the keys after it. */
-const LISTENER_READERS: readonly (readonly [AnnotationName, Reader])[] = [
+/**
+ * The listener annotations that can be read from a live listener. The order matters: stating an interval, timeout or
+ * retry count changes the health check's implied protocol, which decides whether the later keys are needed.
+ */
+const LISTENER_READERS: readonly (readonly [AnnotationName, ListenerReader])[] = [
   ['uses-proxyprotocol', (listener) => listener.proxyprotocol],
   ['health-check-interval', (listener) => seconds(listener.health_check.interval)],
   ['health-check-timeout', (listener) => seconds(listener.health_check.timeout)],
@@ -71,10 +39,52 @@ const LISTENER_READERS: readonly (readonly [AnnotationName, Reader])[] = [
 ];
 
 /**
- * The defaults of a Service that already has its balancer. HCCM's environment set things that no annotation shows, and
- * writing them down is what keeps a hand-over from flipping them.
+ * Returns the default annotations that the reconciler writes when it starts to manage a Service. The Service may be
+ * older than the installation of hcloud-warden, and so may never have passed admission.
  */
-export function liveDefaults(service: Service, balancer: Balancer, policy: Policy): Record<string, string> {
+export function firstDefaults(service: Service, snapshot: Snapshot): StringMap {
+  const hccmBalancer = snapshot.owners.hccmBalancerOf(service);
+  if (hccmBalancer) return liveDefaults(service, hccmBalancer, snapshot.policy);
+  const defaults = defaultsWithName(service, snapshot);
+  const filled = withAnnotations(service, defaults);
+  const { balancer } = resolveOwnership(filled, snapshot);
+  return balancer ? { ...defaults, ...correctedDefaults(filled, balancer) } : defaults;
+}
+
+/** The usual defaults, and the name that HCCM would choose if neither the Service nor a template gives one. */
+function defaultsWithName(service: Service, snapshot: Snapshot): StringMap {
+  const nameKey = keyOf('name');
+  const defaults = defaultsInCluster(service, snapshot);
+  if (service.metadata.annotations?.[nameKey] !== undefined || defaults[nameKey] !== undefined) return defaults;
+  const named = markDefaulted(service, { [nameKey]: hccmName(service.metadata.uid ?? '') });
+  return { ...named, ...defaultsInCluster(withAnnotations(service, named), snapshot) };
+}
+
+/**
+ * Admission may have filled in the configured defaults without seeing this balancer. This replaces each such default
+ * with the balancer's own setting.
+ */
+function correctedDefaults(service: Service, balancer: Balancer): StringMap {
+  const { defaulted } = parseAnnotations(service);
+  const isPublic = balancer.public_net.enabled;
+  const live = {
+    [keyOf('location')]: balancer.location.name,
+    [keyOf('network-zone')]: balancer.location.network_zone,
+    [keyOf('type')]: balancer.load_balancer_type.name,
+    [keyOf('algorithm-type')]: balancer.algorithm.type,
+    [keyOf('disable-public-network')]: `${!isPublic}`,
+    ...(!isPublic && { [keyOf('disable-private-ingress')]: 'false' }),
+  };
+  return Object.fromEntries(
+    Object.entries(live).filter(([key, text]) => defaulted.has(key) && service.metadata.annotations?.[key] !== text),
+  );
+}
+
+/**
+ * The defaults of a Service whose balancer HCCM has run. HCCM's environment variables may have set things that no
+ * annotation shows. Writing the live values down keeps the hand-over from changing them.
+ */
+function liveDefaults(service: Service, balancer: Balancer, policy: Policy): Record<string, string> {
   const filled: Record<string, string> = {};
   const isAbsent = (key: string): boolean => service.metadata.annotations?.[key] === undefined;
   const texts = { ...balancerTexts(service, balancer, policy), ...statusTexts(service, balancer) };
@@ -94,7 +104,7 @@ export function liveDefaults(service: Service, balancer: Balancer, policy: Polic
   return markDefaulted(service, filled);
 }
 
-function balancerTexts(service: Service, balancer: Balancer, policy: Policy): Texts {
+function balancerTexts(service: Service, balancer: Balancer, policy: Policy): AnnotationTexts {
   const targets = directTargets(balancer);
   const isConfigured = (name: AnnotationName): boolean => policy.defaults[keyOf(name)] !== undefined;
   const unlessUsual = (name: AnnotationName, text: string, usual: string): string | undefined =>
@@ -111,7 +121,8 @@ function balancerTexts(service: Service, balancer: Balancer, policy: Policy): Te
   };
 }
 
-function statusTexts(service: Service, { public_net, private_net }: Balancer): Texts {
+/** The annotations that keep the Service's status showing the addresses that it shows today. */
+function statusTexts(service: Service, { public_net, private_net }: Balancer): AnnotationTexts {
   if (!public_net.enabled) return {};
   const published = addressesOf(service);
   return {
@@ -120,10 +131,11 @@ function statusTexts(service: Service, { public_net, private_net }: Balancer): T
   };
 }
 
+/** Reads one setting on each port, from the live listener and from the listener that the annotations ask for. */
 function liveValues(
   service: Service,
   balancer: Balancer,
-  read: Reader,
+  read: ListenerReader,
 ): { port: number; live: string; wanted: string }[] {
   const parsed = parseAnnotations(service);
   return tcpPorts(service).flatMap((port) => {

@@ -2,6 +2,7 @@ import { allocationOf } from '../address.ts';
 import type { CloudServer, RobotServer } from '../api/hetzner.ts';
 import { quote } from '../text.ts';
 
+/** A Hetzner Cloud server or a dedicated (Robot) server. */
 export type Server =
   | { readonly kind: 'cloud'; readonly details: CloudServer }
   /** `details` is undefined when Robot is off and the number comes from the Node's provider ID. */
@@ -21,17 +22,17 @@ type Lookup = ReadonlyMap<string, readonly Server[]>;
 export interface ServerIndex extends ServerLists {
   readonly byServerId: ReadonlyMap<number, Server>;
   readonly byRobotNumber: ReadonlyMap<number, Server>;
-  /** Keyed by `allocationOf`. */
+  /** Keyed by `allocationOf`: an IPv4 address, or the /64 of an IPv6 address. */
   readonly byPublicAddress: Lookup;
-  /** On the configured network, or on any network while that one is unknown. */
+  /** Holds the addresses on the configured network, or those on every network while that network is unknown. */
   readonly byPrivateAddress: Lookup;
-  /** In lower case. */
+  /** Keyed by the name in lower case. */
   readonly byName: Lookup;
-  /** Names with a dot, by what precedes it. */
+  /** Holds the servers whose name has a dot, keyed by the part before the first dot. */
   readonly byFirstLabel: Lookup;
 }
 
-/** Built once for each read of the lists, so that identifying a Node is a few map lookups. */
+/** The index is built once for each read of the lists, so that identifying a Node takes a few map lookups. */
 export function indexServers(lists: ServerLists): ServerIndex {
   const byServerId = new Map<number, Server>();
   const byRobotNumber = new Map<number, Server>();
@@ -64,7 +65,7 @@ export function indexServers(lists: ServerLists): ServerIndex {
   return { ...lists, byServerId, byRobotNumber, byPublicAddress, byPrivateAddress, byName, byFirstLabel };
 }
 
-/** Undefined for a name without a dot. */
+/** Returns the first DNS label of a name, or undefined if the name has no dot. */
 export function firstLabel(name: string): string | undefined {
   const dot = name.indexOf('.');
   return dot < 0 ? undefined : name.slice(0, dot);

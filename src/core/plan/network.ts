@@ -9,9 +9,12 @@ import { quote } from '../text.ts';
 import type { PlanBuilder } from './builder.ts';
 import type { BalancerStep } from './steps.ts';
 
-type Attach = Extract<BalancerStep, { kind: 'attach-network' }>;
+type AttachStep = Extract<BalancerStep, { kind: 'attach-network' }>;
 
-/** `needed` says that the balancer is of no use without a network. */
+/**
+ * Attaches the balancer to the configured network, or moves its private address. `needed` says that the balancer cannot
+ * work without a network, so that a failure makes the Service not ready.
+ */
 export function planNetwork(builder: PlanBuilder, rights: HolderRights, needed: boolean): void {
   const { parsed, snapshot } = rights;
   const { network } = snapshot.cloud;
@@ -23,7 +26,7 @@ export function planNetwork(builder: PlanBuilder, rights: HolderRights, needed: 
     }
     return;
   }
-  const attach: Attach = {
+  const attach: AttachStep = {
     kind: 'attach-network',
     network: network.id,
     ...(parsed.values['private-ipv4'] && { ip: parsed.values['private-ipv4'] }),
@@ -40,15 +43,34 @@ export function planNetwork(builder: PlanBuilder, rights: HolderRights, needed: 
   else if (isAskedFor) builder.report('NetworkUnavailable', blocker, needed);
 }
 
-/** A new private address means leaving the network, which drops the private targets, so every doubt stops it. */
+export function enablePublicInterface(builder: PlanBuilder): void {
+  if (!builder.balancer.public_net.enabled) builder.add({ kind: 'change-public-interface', enabled: true }, true);
+}
+
+export function disablePublicInterface(builder: PlanBuilder): void {
+  const { public_net, private_net, targets } = builder.balancer;
+  if (!public_net.enabled) return;
+  if (private_net.length > 0 && targets.every(isPrivateTarget)) {
+    builder.add({ kind: 'change-public-interface', enabled: false }, true);
+  } else {
+    const message =
+      'The public interface is still on: the balancer needs a network, and every target must be private first';
+    builder.report('StillPublic', message, true);
+  }
+}
+
+/**
+ * Moves the balancer to the private address or subnet that the Service asks for. The balancer has to leave the network
+ * for that, which drops its private targets, so the move is planned only when nothing speaks against it.
+ */
 function planMove(
   builder: PlanBuilder,
   rights: HolderRights,
-  attach: Attach,
+  attach: AttachStep,
   attached: { network: number; ip: string },
 ): void {
   const { parsed, record, snapshot } = rights;
-  const stays = (why: string): void =>
+  const reportNoMove = (why: string): void =>
     builder.report('PrivateAddressStays', `The private address stays ${attached.ip}: ${why}`);
   const wantsRange = attach.ipRange !== undefined && !parsed.defaulted.has(keyOf('private-subnet-ip-range'));
   const isMisplaced = attach.ip
@@ -56,7 +78,9 @@ function planMove(
     : wantsRange && !isInRange(attached.ip, attach.ipRange ?? '');
   if (attached.network !== attach.network) {
     if (isMisplaced || !record)
-      stays(`the balancer is on network ${attached.network}, not the configured one. Detach it to have it moved`);
+      reportNoMove(
+        `the balancer is on network ${attached.network}, not the configured one. Detach it to have it moved`,
+      );
     return;
   }
   if (!isMisplaced || !snapshot.cloud.network) return;
@@ -72,7 +96,7 @@ function planMove(
     (isControlPlane(parsed) ? 'a move would leave the control plane without targets' : undefined) ??
     attachBlocker(builder, rights, snapshot.cloud.network, attach) ??
     builder.rejectionOf(attach);
-  if (blocker !== undefined) stays(blocker);
+  if (blocker !== undefined) reportNoMove(blocker);
   else if (
     builder.add({ kind: 'detach-network', ...attached, dropsTargets: builder.balancer.targets.some(isPrivateTarget) })
   ) {
@@ -80,11 +104,12 @@ function planMove(
   }
 }
 
+/** Returns the reason why Hetzner would reject the attachment, if one is known. */
 function attachBlocker(
   builder: PlanBuilder,
   { snapshot }: HolderRights,
   network: Network,
-  { ip }: Attach,
+  { ip }: AttachStep,
 ): string | undefined {
   const zone = builder.balancer.location.network_zone;
   if (!network.subnets.some((subnet) => subnet.type !== 'vswitch' && subnet.network_zone === zone)) {
@@ -97,20 +122,4 @@ function attachBlocker(
       private_net.some((net) => net.network === network.id && net.ip === ip),
     );
   return isTaken ? `${ip} is in use on the network; choose another private-ipv4` : undefined;
-}
-
-export function enablePublicInterface(builder: PlanBuilder): void {
-  if (!builder.balancer.public_net.enabled) builder.add({ kind: 'change-public-interface', enabled: true }, true);
-}
-
-export function disablePublicInterface(builder: PlanBuilder): void {
-  const { public_net, private_net, targets } = builder.balancer;
-  if (!public_net.enabled) return;
-  if (private_net.length > 0 && targets.every(isPrivateTarget)) {
-    builder.add({ kind: 'change-public-interface', enabled: false }, true);
-  } else {
-    const message =
-      'The public interface is still on: the balancer needs a network, and every target must be private first';
-    builder.report('StillPublic', message, true);
-  }
 }

@@ -2,6 +2,8 @@ import type { BalancerType } from '../api/hetzner.ts';
 import { changeLabels, LABEL } from '../api/labels.ts';
 import type { PlanBuilder } from './builder.ts';
 
+/** Each function here adds the step for one balancer-wide setting, unless the balancer has that value already. */
+
 export function changeType(builder: PlanBuilder, after: BalancerType): void {
   const before = builder.balancer.load_balancer_type;
   if (before.name !== after.name) builder.add({ kind: 'change-type', before, after });
@@ -12,7 +14,10 @@ export function changeAlgorithm(builder: PlanBuilder, after: string): void {
   if (before !== after) builder.add({ kind: 'change-algorithm', before, after });
 }
 
-/** The label goes only after the protection, so that protection of ours is never mistaken for someone else's. */
+/**
+ * The `protected` label is removed only after the protection is off. Otherwise a failure in between would make the
+ * protection that hcloud-warden turned on look like someone else's.
+ */
 export function changeProtection(builder: PlanBuilder, enabled: boolean): void {
   if (builder.balancer.protection.delete !== enabled && !builder.add({ kind: 'change-protection', enabled })) return;
   if (!enabled) builder.relabel(changeLabels(builder.balancer.labels, { [LABEL.protected]: undefined }));

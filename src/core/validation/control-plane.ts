@@ -19,46 +19,85 @@ import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, quote } from '../text.ts';
 import { type RuleContext, type RuleInput, sourceKey, yamlLine } from './input.ts';
 
+/** Checks that a Service with `targets: control-plane` may have it, and that its ports can carry the Kubernetes API. */
 export function checkControlPlane(input: RuleInput): Finding[] {
-  return isControlPlane(input.parsed) ? [...checkEntitlement(input), ...checkApiPorts(input)] : [];
+  return isControlPlane(input.parsed) ? [...checkAllowed(input), ...checkApiPorts(input)] : [];
 }
 
-function checkEntitlement({ service, context }: RuleInput): Finding[] {
+/**
+ * Checks that the Kubernetes API stays reachable through the balancer. This compares with the live balancer and Nodes,
+ * so it also catches a change that admission never saw.
+ */
+export function checkLiveApiListener(input: ParsedService, balancer: Balancer | undefined): Finding[] {
+  return [...(balancer ? checkListeners(input, balancer) : []), ...checkNodes(input, balancer)];
+}
+
+/** Denies an update that would take away the API listener of the old Service. */
+export function checkApiListenerUpdate(
+  before: Service,
+  old: ParsedAnnotations,
+  after: Service,
+  now: ParsedAnnotations,
+  { policy }: RuleContext,
+): Finding[] {
+  const wasAllowed = hasOurClass(before) && controlPlaneNamespaces(policy).includes(before.metadata.namespace);
+  if (!isControlPlane(old) || !wasAllowed) return [];
+  if (!isControlPlane(now)) {
+    if (now.invalid.has(keyOf('targets'))) return [];
+    const message =
+      'Without "control-plane" the balancer would stop forwarding to the API servers, and lock their clients out.';
+    const remedy = `Keep ${yamlLine(keyOf('targets'), 'control-plane')}. To retire the balancer, delete the Service.`;
+    return [finding('control-plane-lockout', keyOf('targets'), message, remedy)];
+  }
+  const api = apiPorts(before);
+  const [first] = api;
+  if (!first || keepsApiListener(api, after)) return [];
+  return [
+    finding(
+      'control-plane-lockout',
+      'spec.ports',
+      `No port would be left with the API's port ${first.port} or its targetPort ${targetOf(first)}, so its clients would be locked out.`,
+      'Add the new port beside the old one, move the clients, then remove the old one.',
+    ),
+  ];
+}
+
+function checkAllowed({ service, context }: RuleInput): Finding[] {
   const findings: Finding[] = [];
-  const refuse = (key: string, message: string, remedy: string): void => {
+  const deny = (key: string, message: string, remedy: string): void => {
     findings.push(finding('control-plane-not-allowed', key, message, remedy));
   };
-  const homes = controlPlaneNamespaces(context.policy);
-  if (!homes.includes(service.metadata.namespace)) {
-    refuse(
+  const namespaces = controlPlaneNamespaces(context.policy);
+  if (!namespaces.includes(service.metadata.namespace)) {
+    deny(
       keyOf('targets'),
       `"control-plane" can publish any port of the control-plane hosts, so it is not honoured in the namespace ${quote(service.metadata.namespace)}.`,
-      `Create the Service in ${homes.join(' or ')}.`,
+      `Create the Service in ${namespaces.join(' or ')}.`,
     );
   }
   if (!hasOurClass(service)) {
-    refuse(
+    deny(
       'spec.loadBalancerClass',
       'Without the class, another controller could take this control-plane Service and point it at NodePorts.',
       `Create the Service with spec.loadBalancerClass: ${LOAD_BALANCER_CLASS}`,
     );
   }
   if (Object.keys(service.spec.selector ?? {}).length > 0) {
-    refuse(
+    deny(
       'spec.selector',
       'A control-plane balancer forwards to hosts, so the selected pods would get no traffic.',
       'Remove spec.selector.',
     );
   }
   if (annotationText(service, 'share-with') !== undefined) {
-    refuse(
+    deny(
       keyOf('share-with'),
       "A control-plane balancer cannot be shared: guests' traffic would go to the control-plane hosts.",
       'Remove this key.',
     );
   }
   if (context.guest) {
-    refuse(
+    deny(
       keyOf('name'),
       "Another Service holds this balancer, and the control plane cannot share that Service's targets.",
       'Choose another name.',
@@ -70,12 +109,12 @@ function checkEntitlement({ service, context }: RuleInput): Finding[] {
 function checkApiPorts(input: RuleInput): Finding[] {
   const { service, parsed, ports } = input;
   const findings: Finding[] = [];
-  const refuse = (key: string, message: string, remedy: string): void => {
+  const deny = (key: string, message: string, remedy: string): void => {
     findings.push(finding('control-plane-port', key, message, remedy));
   };
   const named = ports.find((port) => typeof targetOf(port) === 'string');
   if (named) {
-    refuse(
+    deny(
       'spec.ports',
       `The targetPort ${quote(String(named.targetPort))} of port ${named.port} is a name, and there is no pod to look it up in.`,
       "Write the port's number on the host, such as targetPort: 6443",
@@ -83,7 +122,7 @@ function checkApiPorts(input: RuleInput): Finding[] {
   }
   const api = apiPorts(service);
   if (api.length === 0 && ports.length > 0) {
-    refuse(
+    deny(
       'spec.ports',
       'No port leads to the API servers.',
       "Add a port named api, with the API servers' port as its targetPort.",
@@ -92,14 +131,14 @@ function checkApiPorts(input: RuleInput): Finding[] {
   for (const { port } of api) {
     const { protocol = 'tcp', 'uses-proxyprotocol': proxied } = parsed.forPort(port);
     if (protocol !== 'tcp') {
-      refuse(
+      deny(
         sourceKey(input, port, 'protocol'),
         `"${protocol}" on the API port ${port} would keep client certificates from the API servers, and lock clients out.`,
         `Write ${yamlLine(portKeyOf(port, 'protocol'), 'tcp')}`,
       );
     }
     if (proxied) {
-      refuse(
+      deny(
         sourceKey(input, port, 'uses-proxyprotocol'),
         `The API servers do not speak the PROXY protocol, so every connection to port ${port} would fail.`,
         `Write ${yamlLine(portKeyOf(port, 'uses-proxyprotocol'), 'false')}`,
@@ -107,11 +146,6 @@ function checkApiPorts(input: RuleInput): Finding[] {
     }
   }
   return findings;
-}
-
-/** Compares with the live balancer and Nodes, so it also holds for a change that admission never saw. */
-export function checkLiveApiListener(input: ParsedService, balancer: Balancer | undefined): Finding[] {
-  return [...(balancer ? checkListeners(input, balancer) : []), ...checkNodes(input, balancer)];
 }
 
 function checkListeners({ service, parsed }: ParsedService, balancer: Balancer): Finding[] {
@@ -143,33 +177,4 @@ function checkNodes({ parsed, snapshot }: ParsedService, balancer: Balancer | un
       ];
   const message = `No control-plane Node ${cause}, so the API would be out of reach through this balancer.`;
   return [clusterFinding('control-plane-no-target', key, message, remedy)];
-}
-
-export function checkApiListenerUpdate(
-  before: Service,
-  old: ParsedAnnotations,
-  after: Service,
-  now: ParsedAnnotations,
-  { policy }: RuleContext,
-): Finding[] {
-  const wasHonoured = hasOurClass(before) && controlPlaneNamespaces(policy).includes(before.metadata.namespace);
-  if (!isControlPlane(old) || !wasHonoured) return [];
-  if (!isControlPlane(now)) {
-    if (now.invalid.has(keyOf('targets'))) return [];
-    const message =
-      'Without "control-plane" the balancer would stop forwarding to the API servers, and lock their clients out.';
-    const remedy = `Keep ${yamlLine(keyOf('targets'), 'control-plane')}. To retire the balancer, delete the Service.`;
-    return [finding('control-plane-lockout', keyOf('targets'), message, remedy)];
-  }
-  const api = apiPorts(before);
-  const [first] = api;
-  if (!first || keepsApiListener(api, after)) return [];
-  return [
-    finding(
-      'control-plane-lockout',
-      'spec.ports',
-      `No port would be left with the API's port ${first.port} or its targetPort ${targetOf(first)}, so its clients would be locked out.`,
-      'Add the new port beside the old one, move the clients, then remove the old one.',
-    ),
-  ];
 }

@@ -7,7 +7,9 @@ import { isUnreadable, type RuleInput, siblingKey, sourceKey, yamlLine } from '.
 import { portsByKey } from './no-effect.ts';
 import { overLimit } from './ports.ts';
 
-type Managed = Extract<CertificateRequest, { kind: 'managed' }>;
+/** The rules for HTTPS listeners: their redirects and their certificates. */
+
+type ManagedRequest = Extract<CertificateRequest, { kind: 'managed' }>;
 
 const REDIRECT = 'http-redirect-http';
 const DOMAINS = 'http-managed-certificate-domains';
@@ -15,10 +17,10 @@ const DOMAINS = 'http-managed-certificate-domains';
 export function checkRedirects(input: RuleInput): Finding[] {
   const { parsed, ports } = input;
   const findings: Finding[] = [];
-  for (const [key, governed] of portsByKey(input, REDIRECT)) {
-    const [first] = governed;
+  for (const [key, affectedPorts] of portsByKey(input, REDIRECT)) {
+    const [first] = affectedPorts;
     const mayWork = (port: number): boolean => redirects(parsed.forPort(port)) || isUnreadable(input, port, 'protocol');
-    if (first === undefined || governed.some(mayWork)) continue;
+    if (first === undefined || affectedPorts.some(mayWork)) continue;
     findings.push(
       finding(
         'redirect-needs-https',
@@ -38,13 +40,13 @@ export function checkRedirects(input: RuleInput): Finding[] {
     const remedy = 'Remove port 80 from spec.ports, or remove this key and redirect in your ingress.';
     findings.push(finding('redirect-port-taken', sourceKey(input, first, REDIRECT), message, remedy));
   } else if (second !== undefined) {
-    const keeper = redirecting.includes(443) ? 443 : first;
+    const keptPort = redirecting.includes(443) ? 443 : first;
     findings.push(
       finding(
         'redirect-port-taken',
-        sourceKey(input, keeper === first ? second : first, REDIRECT),
+        sourceKey(input, keptPort === first ? second : first, REDIRECT),
         `"true" applies to ports ${listSome(redirecting.map(String), 5)}, and only one can have port 80 for its redirect.`,
-        `Keep it for one port only: ${yamlLine(portKeyOf(keeper, REDIRECT), 'true')}`,
+        `Keep it for one port only: ${yamlLine(portKeyOf(keptPort, REDIRECT), 'true')}`,
       ),
     );
   }
@@ -56,7 +58,7 @@ export function checkCertificates(input: RuleInput): Finding[] {
   /** Each uploaded certificate, with a key that names it. */
   const uploaded = new Map<string, string>();
   const seenKeys = new Set<string>();
-  let managed: { readonly port: number; readonly request: Managed } | undefined;
+  let managed: { readonly port: number; readonly request: ManagedRequest } | undefined;
   for (const servicePort of input.ports) {
     const { port } = servicePort;
     const request = certificateRequest(input.service, input.parsed, servicePort);
@@ -65,7 +67,7 @@ export function checkCertificates(input: RuleInput): Finding[] {
       if (isUnreadable(input, port, DOMAINS)) continue;
       if (request.domains.length === 0) findings.push(missingDomains(input, port));
       else if (!managed) managed = { port, request };
-      else if (!isSame(managed.request, request)) findings.push(managedDiffer(input, managed.port, port));
+      else if (!isSameRequest(managed.request, request)) findings.push(managedDiffer(input, managed.port, port));
     } else if (request.references.length > 0) {
       const key = sourceKey(input, port, 'http-certificates');
       if (!seenKeys.has(key)) for (const reference of request.references) uploaded.set(reference, key);
@@ -83,7 +85,7 @@ export function checkCertificates(input: RuleInput): Finding[] {
   return [...findings, ...unknownCertificates(input, uploaded)];
 }
 
-function isSame(a: Managed, b: Managed): boolean {
+function isSameRequest(a: ManagedRequest, b: ManagedRequest): boolean {
   return (
     a.name === b.name && a.staging === b.staging && (a.domains === b.domains || a.domains.join() === b.domains.join())
   );
@@ -108,7 +110,7 @@ function missingDomains(input: RuleInput, port: number): Finding {
   );
 }
 
-/** The certificate is found by the Service's UID, so a Service has one. */
+/** A Service can have only one managed certificate, because the certificate is found by the Service's UID. */
 function managedDiffer(input: RuleInput, first: number, port: number): Finding {
   const names = [DOMAINS, 'http-managed-certificate-name', 'http-managed-certificate-acme-staging'] as const;
   const keys = [port, first].flatMap((each) => names.map((name) => sourceKey(input, each, name)));
@@ -129,7 +131,7 @@ function unknownCertificates({ context }: RuleInput, uploaded: ReadonlyMap<strin
   for (const [reference, key] of uploaded) {
     if (!known.has(reference)) missing.set(key, [...(missing.get(key) ?? []), quote(reference)]);
   }
-  // Other teams' certificate names are not for everyone who can create a Service to read.
+  // The remedy lists no names, because not everyone who can create a Service should see other teams' certificates.
   const remedy = 'Upload it first, or write a name from: hcloud certificate list';
   return [...missing].map(([key, references]) => {
     const message = `The Hetzner project has no certificate ${listSome(references, 3)}, so the listener could not be created.`;

@@ -7,19 +7,19 @@ import type { DesiredBalancer } from '../desired/balancer.ts';
 import type { CloudState } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
 
-/** What is known around a Service. Anything absent is unknown, and never leads to a denial. */
+/** What the rules know besides the Service. A list that is undefined is unknown, which is not the same as empty. */
 export interface RuleContext {
   readonly policy: Policy;
-  /** Whether we, and not HCCM, run its balancer. Undefined when only the cluster could tell. */
+  /** Whether hcloud-warden, and not HCCM, runs the Service's balancer. Undefined when only the cluster could tell. */
   readonly managed: boolean | undefined;
   readonly catalogue?: Catalogue;
   readonly certificates?: readonly Certificate[];
   readonly network?: Network;
-  /** The one that it has, or would adopt or share. */
+  /** The balancer that the Service has, or would adopt or share. */
   readonly balancer?: Balancer;
-  /** For looking up an `id`. */
+  /** Every balancer of the project, in which an `id` annotation is looked up. */
   readonly balancers?: readonly Balancer[];
-  /** Whether the balancer-wide settings are another Service's. */
+  /** Whether the Service is a guest, so that the balancer-wide settings are its holder's. */
   readonly guest?: boolean;
 }
 
@@ -35,12 +35,26 @@ export interface RuleInput {
   readonly desired: DesiredBalancer;
 }
 
-/** The key that decides `name` on this port: its override if it has one. */
+export function ruleContext(
+  policy: Policy,
+  cloud: CloudState,
+  managed: boolean | undefined,
+  balancer: Balancer | undefined,
+  guest: boolean,
+): RuleContext {
+  const { balancers, catalogue, certificates, network } = cloud;
+  return { policy, managed, balancer, guest, balancers, catalogue, certificates, network: network ?? undefined };
+}
+
+/** Returns the key that sets `name` on this port: the port's override if there is one, or the Service-wide key. */
 export function sourceKey({ parsed }: RuleInput, port: number, name: AnnotationName): string {
   return parsed.overrides.get(port)?.[name] === undefined ? keyOf(name) : portKeyOf(port, name);
 }
 
-/** A bad value has its own finding, and nothing is concluded from its absence. */
+/**
+ * Whether any of these annotations has an invalid value for the port. Such a value has its own finding and is missing
+ * from the parsed values, so a rule must not conclude that the key is unset.
+ */
 export function isUnreadable({ parsed }: RuleInput, port: number, ...names: AnnotationName[]): boolean {
   const { invalid } = parsed;
   return invalid.size > 0 && names.some((name) => invalid.has(keyOf(name)) || invalid.has(portKeyOf(port, name)));
@@ -51,18 +65,7 @@ export function yamlLine(key: string, value: string): string {
   return `${key}: ${quote(value, 256)}`;
 }
 
-/** `name`'s key in the same form as `beside`: for the same port if that is an override. */
+/** Returns the key for `name` in the same form as the key `beside`: an override for the port, or Service-wide. */
 export function siblingKey(beside: string, port: number, name: AnnotationName): string {
   return parsePortKey(beside) ? portKeyOf(port, name) : keyOf(name);
-}
-
-export function ruleContext(
-  policy: Policy,
-  cloud: CloudState,
-  managed: boolean | undefined,
-  balancer: Balancer | undefined,
-  guest: boolean,
-): RuleContext {
-  const { balancers, catalogue, certificates, network } = cloud;
-  return { policy, managed, balancer, guest, balancers, catalogue, certificates, network: network ?? undefined };
 }

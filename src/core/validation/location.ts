@@ -8,7 +8,9 @@ import { listSome, quote } from '../text.ts';
 import { type RuleInput, yamlLine } from './input.ts';
 import { balancerWithId } from './name.ts';
 
-type Offer = 'location' | 'network-zone' | 'type';
+/** The rules for the location, the network zone and the type, which must be among those that Hetzner offers. */
+
+type CatalogueKey = 'location' | 'network-zone' | 'type';
 
 const NOUNS = { location: 'location', 'network-zone': 'network zone', type: 'balancer type' } as const;
 const CITIES = new Map([
@@ -25,13 +27,13 @@ export function checkLocationOrZone(input: RuleInput): Finding[] {
   const { location, 'network-zone': zone } = values;
   const actual = context.balancer?.location;
   if (location) {
-    const findings = actual ? checkStays('location', location, actual) : checkLocation(input, location);
+    const findings = actual ? checkSameLocation('location', location, actual) : checkLocation(input, location);
     if (!zone) return findings;
     const message = `${quote(zone)} is ignored, because location is set too.`;
     return [...findings, finding('no-effect', keyOf('network-zone'), message, 'Remove one of the two.')];
   }
   if (input.parsed.invalid.has(keyOf('location'))) return [];
-  if (zone) return actual ? checkStays('network-zone', zone, actual) : checkZone(input, zone);
+  if (zone) return actual ? checkSameLocation('network-zone', zone, actual) : checkZone(input, zone);
   if (actual || context.guest || balancerWithId(input) || input.parsed.invalid.has(keyOf('network-zone'))) return [];
   const [first = 'fsn1', ...others] = locationsOf(input).map(({ name }) => name);
   return [
@@ -61,7 +63,7 @@ export function cannotMove(name: 'location' | 'network-zone', wanted: string, wh
   );
 }
 
-function checkStays(name: 'location' | 'network-zone', wanted: string, actual: Location): Finding[] {
+function checkSameLocation(name: 'location' | 'network-zone', wanted: string, actual: Location): Finding[] {
   if (name === 'location' ? isLocation(actual, wanted) : actual.network_zone === wanted) return [];
   const where = name === 'location' ? actual.name : actual.network_zone;
   return [cannotMove(name, wanted, where, `Write ${quote(where)}.`)];
@@ -75,7 +77,7 @@ function checkLocation(input: RuleInput, location: string): Finding[] {
   const { catalogue } = input.context;
   if (findLocation(catalogue, location) || (!catalogue && /^\d+$/.test(location))) return [];
   const locations = locationsOf(input);
-  const zone = respelt(
+  const zone = correctSpelling(
     location,
     locations.map(({ network_zone }) => network_zone),
   );
@@ -92,7 +94,7 @@ function checkZone(input: RuleInput, zone: string): Finding[] {
   const locations = locationsOf(input);
   const zones = [...new Set(locations.map(({ network_zone }) => network_zone))];
   if (zones.includes(zone)) return [];
-  const location = respelt(
+  const location = correctSpelling(
     zone,
     locations.map(({ name }) => name),
   );
@@ -101,7 +103,7 @@ function checkZone(input: RuleInput, zone: string): Finding[] {
     : checkOffered(input, 'network-zone', zone, zones);
 }
 
-function wrongKey(name: Offer, value: string, rightName: Offer, rightValue: string): Finding {
+function wrongKey(name: CatalogueKey, value: string, rightName: CatalogueKey, rightValue: string): Finding {
   return finding(
     'not-offered',
     keyOf(name),
@@ -110,9 +112,14 @@ function wrongKey(name: Offer, value: string, rightName: Offer, rightValue: stri
   );
 }
 
-function checkOffered({ context }: RuleInput, name: Offer, value: string, offered: readonly string[]): Finding[] {
+function checkOffered(
+  { context }: RuleInput,
+  name: CatalogueKey,
+  value: string,
+  offered: readonly string[],
+): Finding[] {
   if (offered.includes(value)) return [];
-  const meant = respelt(value, offered);
+  const meant = correctSpelling(value, offered);
   const guess = meant ?? nearest(value.toLowerCase(), offered, 1);
   const choices = listSome(offered, 10);
   if (!meant && !context.catalogue) {
@@ -126,11 +133,14 @@ function checkOffered({ context }: RuleInput, name: Offer, value: string, offere
   return [finding('not-offered', keyOf(name), message, remedy)];
 }
 
-/** The offer that `value` is surely a way of writing. `nbg2` is not one: Hetzner may open it. */
-function respelt(value: string, offered: readonly string[]): string | undefined {
+/**
+ * Returns the offered name of which `value` is certainly a misspelling. `nbg2` does not count as a misspelling of
+ * `nbg1`, because Hetzner may open such a location.
+ */
+function correctSpelling(value: string, offered: readonly string[]): string | undefined {
   const lower = value.toLowerCase();
   const stem = CITIES.get(lower) ?? lower.replace(/-dc\d+$/, '');
-  // Sorted, so that swapped letters compare equal too.
+  // The letters are sorted, so that a name with swapped letters compares equal too.
   const letters = (text: string): string => [...text.replace(/[-_]/g, '')].sort().join('');
   const spellings = [stem, `${stem}1`, stem.replace(/1$/, '')].map(letters);
   return offered.find((name) => name === stem) ?? offered.find((name) => spellings.includes(letters(name)));

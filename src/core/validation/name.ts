@@ -10,6 +10,8 @@ import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { quote } from '../text.ts';
 import { type RuleInput, yamlLine } from './input.ts';
 
+/** The rules for how a Service names its balancer, and for the read-only keys that look as if they chose one. */
+
 export function checkReadOnly(input: RuleInput): Finding[] {
   const findings: Finding[] = [];
   const id = annotationText(input.service, 'id');
@@ -29,7 +31,7 @@ export function checkReadOnly(input: RuleInput): Finding[] {
   return findings;
 }
 
-/** The balancer that the `id` annotation was hoping for. */
+/** Returns the balancer whose ID the `id` annotation gives, if it is known. */
 export function balancerWithId({ values, context }: RuleInput): Balancer | undefined {
   if (values.id === undefined) return undefined;
   return context.balancer?.id === values.id ? context.balancer : context.balancers?.find(({ id }) => id === values.id);
@@ -48,35 +50,8 @@ export function replaceIdRemedy(wanted: Balancer, { values, defaulted }: ParsedA
   return `To use ${subject}, replace this line with ${yamlLine(keyOf('name'), wanted.name)}${move}`;
 }
 
-function readOnlyId(input: RuleInput, text: string): Finding {
-  const { values, parsed, context } = input;
-  const wanted = balancerWithId(input);
-  const refuse = (outcome: string, remedy: string): Finding =>
-    finding(
-      'read-only-annotation',
-      keyOf('id'),
-      `This key is read-only, so ${quote(text)} is ignored.${outcome}`,
-      remedy,
-    );
-
-  if (wanted && (wanted.id === context.balancer?.id || wanted.name === values.name))
-    return refuse('', removeIdRemedy(wanted));
-  const outcome = context.balancer
-    ? ` The Service would get the balancer ${quote(context.balancer.name)} instead.`
-    : ' A second paid balancer would be created.';
-  if (wanted) return refuse(outcome, replaceIdRemedy(wanted, parsed, 'that balancer'));
-  if (context.balancers && values.id !== undefined) {
-    return refuse(
-      ' This Hetzner project has no balancer with that ID.',
-      `Remove it, and choose the balancer by ${keyOf('name')}. To see the names: hcloud load-balancer list`,
-    );
-  }
-  const command = values.id === undefined ? 'list' : `describe ${values.id} -o format='{{.Name}}'`;
-  return refuse(outcome, `Replace it with ${keyOf('name')}, set to the name from: hcloud load-balancer ${command}`);
-}
-
 export function checkName({ service, context }: RuleInput): Finding[] {
-  // The remedy for `id` is a `name` line already.
+  // A Service with an `id` has a finding already, whose remedy is to write `name`.
   if (annotationText(service, 'name') !== undefined || annotationText(service, 'id') !== undefined) return [];
   const { namespace, name } = service.metadata;
   const suggestion = yamlLine(
@@ -118,4 +93,31 @@ export function checkRename({ parsed, snapshot }: ParsedService, { balancer, ori
       'Choose a free name. To move to that balancer, recreate the Service.',
     ),
   ];
+}
+
+function readOnlyId(input: RuleInput, text: string): Finding {
+  const { values, parsed, context } = input;
+  const wanted = balancerWithId(input);
+  const deny = (outcome: string, remedy: string): Finding =>
+    finding(
+      'read-only-annotation',
+      keyOf('id'),
+      `This key is read-only, so ${quote(text)} is ignored.${outcome}`,
+      remedy,
+    );
+
+  if (wanted && (wanted.id === context.balancer?.id || wanted.name === values.name))
+    return deny('', removeIdRemedy(wanted));
+  const outcome = context.balancer
+    ? ` The Service would get the balancer ${quote(context.balancer.name)} instead.`
+    : ' A second paid balancer would be created.';
+  if (wanted) return deny(outcome, replaceIdRemedy(wanted, parsed, 'that balancer'));
+  if (context.balancers && values.id !== undefined) {
+    return deny(
+      ' This Hetzner project has no balancer with that ID.',
+      `Remove it, and choose the balancer by ${keyOf('name')}. To see the names: hcloud load-balancer list`,
+    );
+  }
+  const command = values.id === undefined ? 'list' : `describe ${values.id} -o format='{{.Name}}'`;
+  return deny(outcome, `Replace it with ${keyOf('name')}, set to the name from: hcloud load-balancer ${command}`);
 }

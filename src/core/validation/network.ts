@@ -8,12 +8,16 @@ import type { Network } from '../api/hetzner.ts';
 import { listSome, quote } from '../text.ts';
 import { type RuleInput, yamlLine } from './input.ts';
 
+/** The rules for the public interface, the private network and the addresses that the Service publishes. */
+
 export function checkPublicNetwork({ values, parsed, context }: RuleInput): Finding[] {
   if (!values['disable-public-network'] || context.guest) return [];
   const findings: Finding[] = [];
-  // HCCM applies its defaults on every pass, not only at creation.
-  const inherited = context.managed ? undefined : BOOLEAN.parse(context.policy.defaults[keyOf('use-private-ip')] ?? '');
-  if (!(values['use-private-ip'] ?? inherited) && !parsed.invalid.has(keyOf('use-private-ip'))) {
+  // HCCM applies its configured defaults on every reconcile, so they count even though no annotation shows them.
+  const hccmDefault = context.managed
+    ? undefined
+    : BOOLEAN.parse(context.policy.defaults[keyOf('use-private-ip')] ?? '');
+  if (!(values['use-private-ip'] ?? hccmDefault) && !parsed.invalid.has(keyOf('use-private-ip'))) {
     findings.push(
       finding(
         'needs-private-targets',
@@ -38,23 +42,29 @@ export function checkPrivateNetwork(input: RuleInput): Finding[] {
   if (context.guest) return [];
   const { 'private-ipv4': address, 'private-subnet-ip-range': range } = values;
   if (address && range && !isInRange(address, range))
-    return [outside(address, `the subnet ${range}`, range), ...checkNetworkExists(input)];
+    return [addressOutside(address, `the subnet ${range}`, range), ...checkNetworkExists(input)];
   if (policy.network === undefined) return checkNetworkExists(input);
-  const isOtherProject = balancer?.private_net.some((attached) => attached.network !== network?.id);
-  return network && !isOtherProject ? checkSubnets(input, network) : [];
+  const isOnOtherNetwork = balancer?.private_net.some((attached) => attached.network !== network?.id);
+  return network && !isOnOtherNetwork ? checkSubnets(input, network) : [];
+}
+
+export function checkPublishedAddress({ values, desired }: RuleInput): Finding[] {
+  if (values.hostname || !values['disable-private-ingress'] || desired.publicInterface) return [];
+  const message = 'The public network is off too, so the Service would show no address.';
+  return [finding('no-address', keyOf('disable-private-ingress'), message, 'Write "false", or set hostname.')];
 }
 
 function checkNetworkExists({ values, parsed, context }: RuleInput): Finding[] {
   if (!context.managed || context.policy.network !== undefined || context.balancer?.private_net.length) return [];
-  const cure = 'have an admin set HCLOUD_NETWORK for hcloud-warden';
+  const fix = 'have an admin set HCLOUD_NETWORK for hcloud-warden';
   if (values['use-private-ip']) {
     const message = '"true" needs a private network and none is configured, so the balancer would have no targets.';
-    return [finding('no-network', keyOf('use-private-ip'), message, `Write "false", or ${cure}.`)];
+    return [finding('no-network', keyOf('use-private-ip'), message, `Write "false", or ${fix}.`)];
   }
   return (['private-ipv4', 'private-subnet-ip-range'] as const)
     .filter((name) => values[name] !== undefined && !parsed.defaulted.has(keyOf(name)))
     .map((name) =>
-      finding('no-effect', keyOf(name), 'This is ignored, because no network is configured.', `Remove it, or ${cure}.`),
+      finding('no-effect', keyOf(name), 'This is ignored, because no network is configured.', `Remove it, or ${fix}.`),
     );
 }
 
@@ -68,7 +78,7 @@ function checkSubnets({ values, context }: RuleInput, network: Network): Finding
     return [finding('unknown-subnet', keyOf('private-subnet-ip-range'), message, remedy)];
   }
   if (address && !ranges.some((each) => isInRange(address, each))) {
-    return [outside(address, `every subnet of the network ${quote(network.name)}`, choices)];
+    return [addressOutside(address, `every subnet of the network ${quote(network.name)}`, choices)];
   }
   if (!values['use-private-ip'] || context.balancer) return [];
   const zone = location ? findLocation(context.catalogue, location)?.network_zone : values['network-zone'];
@@ -84,13 +94,7 @@ function checkSubnets({ values, context }: RuleInput, network: Network): Finding
   ];
 }
 
-function outside(address: string, where: string, ranges: string): Finding {
+function addressOutside(address: string, where: string, ranges: string): Finding {
   const message = `${quote(address)} lies outside ${where}, so the balancer could not join the network.`;
   return finding('address-outside-subnet', keyOf('private-ipv4'), message, `Write a free address in ${ranges}.`);
-}
-
-export function checkPublishedAddress({ values, desired }: RuleInput): Finding[] {
-  if (values.hostname || !values['disable-private-ingress'] || desired.publicInterface) return [];
-  const message = 'The public network is off too, so the Service would show no address.';
-  return [finding('no-address', keyOf('disable-private-ingress'), message, 'Write "false", or set hostname.')];
 }

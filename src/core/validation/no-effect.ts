@@ -16,27 +16,30 @@ import type { Finding } from '../api/findings.ts';
 import { DEFAULTED_ANNOTATION, LOAD_BALANCER_CLASS, WARDEN_PREFIX } from '../api/names.ts';
 import { isUnreadable, type RuleInput, siblingKey, sourceKey, yamlLine } from './input.ts';
 
+/** Warnings about annotations that are valid, but would be ignored or would not do what they say. */
+
+/** Why an annotation has no effect on a port. */
 interface Blocker {
   readonly reason: string;
-  /** The setting that would remove it. */
-  readonly cure: readonly [AnnotationName, string];
+  /** The annotation and value that would give it an effect. */
+  readonly fix: readonly [AnnotationName, string];
 }
 
 const CONDITIONAL = ANNOTATION_NAMES.flatMap((name) => {
   const { needs } = ANNOTATIONS[name];
   return needs ? [{ name, needs }] : [];
 });
-const MOST_FOREIGN_KEYS = 8;
+const MAX_IGNORED_KEYS = 8;
 
-/** Each key that asks for something under `name`, with the ports that it governs. False and empty ask for nothing. */
+/** Returns each key that sets `name`, with the ports that the key applies to. False and empty values do not count. */
 export function portsByKey(input: RuleInput, name: AnnotationName): Map<string, number[]> {
   const byKey = new Map<string, number[]>();
   for (const { port } of input.ports) {
     if (!(input.parsed.overrides.get(port)?.[name] ?? input.values[name])) continue;
     const key = sourceKey(input, port, name);
-    const governed = byKey.get(key) ?? [];
-    governed.push(port);
-    byKey.set(key, governed);
+    const affectedPorts = byKey.get(key) ?? [];
+    affectedPorts.push(port);
+    byKey.set(key, affectedPorts);
   }
   return byKey;
 }
@@ -55,34 +58,20 @@ export function checkEffects(input: RuleInput): Finding[] {
     for (const [key, [first = 0, ...rest]] of portsByKey(input, name)) {
       const blocker = blockerOn(first);
       if (!blocker || !rest.every(blockerOn)) continue;
-      const [cure, value] = blocker.cure;
-      const remedy = `Remove it, or write ${yamlLine(siblingKey(key, first, cure), value)}`;
+      const [fix, value] = blocker.fix;
+      const remedy = `Remove it, or write ${yamlLine(siblingKey(key, first, fix), value)}`;
       findings.push(finding('no-effect', key, `This is ignored, because ${blocker.reason}.`, remedy));
     }
   }
   return findings;
 }
 
-function blockerFor(needs: Precondition, values: Values, isApi: boolean): Blocker | undefined {
-  const protocol = values.protocol ?? 'tcp';
-  if (needs === 'http-check') {
-    if (checkProtocol(values, isApi) !== 'tcp') return undefined;
-    return { reason: 'the health check is TCP', cure: ['health-check-protocol', 'http'] };
-  }
-  if (needs === 'http')
-    return protocol === 'tcp' ? { reason: 'the protocol is tcp', cure: ['protocol', 'http'] } : undefined;
-  if (protocol !== 'https') return { reason: `the protocol is ${protocol}`, cure: ['protocol', 'https'] };
-  const kind = values['certificate-type'] ?? 'uploaded';
-  if (needs === 'https' || needs === kind) return undefined;
-  return { reason: `the certificate type is ${kind}`, cure: ['certificate-type', needs] };
-}
-
 export function checkTimeouts(input: RuleInput): Finding[] {
   const { parsed } = input;
   const findings: Finding[] = [];
-  for (const [key, governed] of portsByKey(input, 'health-check-timeout')) {
+  for (const [key, affectedPorts] of portsByKey(input, 'health-check-timeout')) {
     if (parsed.defaulted.has(key)) continue;
-    for (const port of governed) {
+    for (const port of affectedPorts) {
       const { 'health-check-timeout': timeout = 0, 'health-check-interval': interval = API_DEFAULTS.interval } =
         parsed.forPort(port);
       if (timeout <= interval || isUnreadable(input, port, 'health-check-interval')) continue;
@@ -97,15 +86,15 @@ export function checkTimeouts(input: RuleInput): Finding[] {
   return findings;
 }
 
-/** Keys under our prefix mean nothing to HCCM. */
-export function checkOwnKeys({ service, parsed, context }: RuleInput): Finding[] {
-  // Without our class the control plane is denied, with the same remedy.
+/** Warns about `hcloud-warden/` annotations on a Service that HCCM runs, because HCCM ignores them. */
+export function checkWardenKeys({ service, parsed, context }: RuleInput): Finding[] {
+  // A control-plane Service without hcloud-warden's class is denied by another rule, with the same remedy.
   if (context.managed !== false || isControlPlane(parsed)) return [];
   return Object.keys(service.metadata.annotations ?? {})
     .filter(
       (key) => key.startsWith(WARDEN_PREFIX) && key !== DEFAULTED_ANNOTATION && (nameOf(key) ?? parsePortKey(key)),
     )
-    .slice(0, MOST_FOREIGN_KEYS)
+    .slice(0, MAX_IGNORED_KEYS)
     .map((key) =>
       finding(
         'no-effect',
@@ -127,4 +116,18 @@ export function checkEndpointTargets({ service, values, context }: RuleInput): F
       'Add spec.selector, or write "nodes".',
     ),
   ];
+}
+
+function blockerFor(needs: Precondition, values: Values, isApi: boolean): Blocker | undefined {
+  const protocol = values.protocol ?? 'tcp';
+  if (needs === 'http-check') {
+    if (checkProtocol(values, isApi) !== 'tcp') return undefined;
+    return { reason: 'the health check is TCP', fix: ['health-check-protocol', 'http'] };
+  }
+  if (needs === 'http')
+    return protocol === 'tcp' ? { reason: 'the protocol is tcp', fix: ['protocol', 'http'] } : undefined;
+  if (protocol !== 'https') return { reason: `the protocol is ${protocol}`, fix: ['protocol', 'https'] };
+  const kind = values['certificate-type'] ?? 'uploaded';
+  if (needs === 'https' || needs === kind) return undefined;
+  return { reason: `the certificate type is ${kind}`, fix: ['certificate-type', needs] };
 }

@@ -22,13 +22,13 @@ export function checkPorts(input: RuleInput): Finding[] {
     findings.push(finding('unsupported-protocol', PORTS, message, 'Publish such ports through a NodePort Service.'));
   }
   if (service.spec.allocateLoadBalancerNodePorts === false && !isControlPlane(parsed)) {
-    const stranded = ports.filter(({ nodePort }) => !nodePort).map(({ port }) => String(port));
-    if (stranded.length > 0) {
+    const withoutNodePort = ports.filter(({ nodePort }) => !nodePort).map(({ port }) => String(port));
+    if (withoutNodePort.length > 0) {
       findings.push(
         finding(
           'missing-node-port',
           'spec.allocateLoadBalancerNodePorts',
-          `With false, port ${listSome(stranded, 5)} has no NodePort, so the balancer would have nowhere to forward to.`,
+          `With false, port ${listSome(withoutNodePort, 5)} has no NodePort, so the balancer would have nowhere to forward to.`,
           'Remove this field, or give each port a nodePort.',
         ),
       );
@@ -42,7 +42,10 @@ export function checkPorts(input: RuleInput): Finding[] {
   return findings;
 }
 
-/** The words for a count that the balancer's type cannot hold. A guest's share is judged with the holder's. */
+/**
+ * If the balancer's type cannot hold `count`, returns a clause that states the limit, and the remedy. A guest is not
+ * checked here, because the rules for sharing count its ports together with the holder's.
+ */
 export function overLimit(
   { parsed, context, desired }: RuleInput,
   limit: 'max_services' | 'max_assigned_certificates',
@@ -53,11 +56,11 @@ export function overLimit(
   // A type that is unknown, or written as an ID, has its own finding.
   if (type?.name !== typeName || count <= type[limit]) return undefined;
   const { types } = context.catalogue ?? BUILT_IN_CATALOGUE;
-  const [roomier] = types.filter((each) => each[limit] >= count).sort((a, b) => a[limit] - b[limit]);
+  const [larger] = types.filter((each) => each[limit] >= count).sort((a, b) => a[limit] - b[limit]);
   return {
     limit: `type ${type.name} allows ${type[limit]}`,
-    remedy: roomier
-      ? `Use fewer, or pay for a larger type: ${yamlLine(keyOf('type'), roomier.name)}`
+    remedy: larger
+      ? `Use fewer, or pay for a larger type: ${yamlLine(keyOf('type'), larger.name)}`
       : 'No type is large enough: split them over several Services.',
   };
 }

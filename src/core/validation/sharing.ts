@@ -21,9 +21,12 @@ import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { findType } from '../snapshot/snapshot.ts';
 import { listSome, quote } from '../text.ts';
 
-/** The rules for a balancer that carries more than one Service's listeners, or someone else's. */
+/** The rules for a balancer that has listeners of several Services, or listeners that no Service made. */
 
-/** Who has each port that is not this Service's. Undefined stands for the balancer's outside owner. */
+/**
+ * The Service that uses each port, apart from the ports of the Service under review. The value is undefined for a
+ * listener that no Service made, such as one that an adopted balancer came with.
+ */
 type Occupants = Map<number, Service | undefined>;
 
 export function checkGuest(input: ParsedService, ownership: GuestOwnership): Finding[] {
@@ -31,10 +34,10 @@ export function checkGuest(input: ParsedService, ownership: GuestOwnership): Fin
   const { balancer, holder } = ownership;
   const own = new Set(balancer && portsOfGuest(balancer, uid));
   const occupants = liveOccupants(input, balancer, (port) => own.has(port));
-  const namesakes = snapshot.owners.activeServicesNaming(input.parsed.values.name);
-  const isNewcomer = !namesakes.some(({ metadata }) => metadata.uid === uid);
-  // Those admitted before it have first call on their ports, even before the reconciler has seated them.
-  const waiting = namesakes.filter(
+  const sameName = snapshot.owners.activeServicesNaming(input.parsed.values.name);
+  const isNewcomer = !sameName.some(({ metadata }) => metadata.uid === uid);
+  // Guests that were admitted earlier have first call on their ports, even before the reconciler has added them.
+  const waiting = sameName.filter(
     (other) =>
       other.metadata.uid !== uid &&
       (isNewcomer || byAge(other, service) < 0) &&
@@ -50,7 +53,7 @@ export function checkGuest(input: ParsedService, ownership: GuestOwnership): Fin
   const holderParsed = parseAnnotations(holder);
   return [
     ...checkSharedPorts(input, balancer, occupants, holderParsed, () => false),
-    ...checkSettings(input, ownership, holderParsed),
+    ...checkGuestSettings(input, ownership, holderParsed),
   ];
 }
 
@@ -94,6 +97,7 @@ function liveOccupants(
   return occupants;
 }
 
+/** Checks for port clashes and for room. `replaces` says whether the Service may overwrite an existing listener. */
 function checkSharedPorts(
   { service, parsed, snapshot }: ParsedService,
   balancer: Balancer | undefined,
@@ -136,7 +140,8 @@ function checkSharedPorts(
   return findings;
 }
 
-function checkSettings(
+/** Finds the balancer-wide annotations of a guest that differ from the settings in effect. */
+function checkGuestSettings(
   { service, parsed, snapshot }: ParsedService,
   { balancer, holder }: GuestOwnership,
   holderParsed: ParsedAnnotations,
@@ -152,13 +157,13 @@ function checkSettings(
   return namesInGroup('balancer').flatMap((name) => {
     const key = keyOf(name);
     const stated = parsed.values[name];
-    // Where the balancer exists, the rule for every Service compares with its real place.
-    const isPlace = name === 'location' || name === 'network-zone';
+    // Once the balancer exists, `checkLocationOrZone` compares these two keys with its real location.
+    const isLocationKey = name === 'location' || name === 'network-zone';
     if (
       name === 'name' ||
       stated === undefined ||
       parsed.defaulted.has(key) ||
-      (isPlace && (balancer || !inEffect[name]))
+      (isLocationKey && (balancer || !inEffect[name]))
     )
       return [];
     const actual = inEffect[name] ?? (ANNOTATIONS[name].type.parse('false') === false ? false : undefined);

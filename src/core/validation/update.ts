@@ -16,11 +16,46 @@ export function checkUpdate(before: Service, after: Service, context: RuleContex
   const now = parseAnnotations(after);
   const findings = checkApiListenerUpdate(before, old, after, now, context);
   const hasAddress = Boolean(before.status?.loadBalancer?.ingress?.length);
-  // With the balancers in sight, `checkService` compares with where it really is.
+  // When the balancers are known, `checkService` compares the location with the real one instead.
   if (hasAddress && !context.balancer && !context.balancers)
     findings.push(...checkMove(old.values, now.values, context));
   if (hasAddress || context.balancer) findings.push(...checkAddresses(old.values, now.values, context));
   return findings;
+}
+
+/** Turns the errors that the old Service already had into warnings, so that they block no unrelated change. */
+export function ratchet(
+  findings: readonly Finding[],
+  previous: readonly Finding[],
+  before: Service,
+  after: Service,
+): Finding[] {
+  const oldPorts = new Set(tcpPorts(before).map(({ port }) => port));
+  const gainsPort = tcpPorts(after).some(({ port }) => !oldPorts.has(port));
+  const withoutNodePort = (service: Service): number[] =>
+    tcpPorts(service).flatMap(({ port, nodePort }) => (nodePort ? [] : port));
+  const lackedNodePort = new Set(withoutNodePort(before));
+  const losesNodePort = withoutNodePort(after).some((port) => !lackedNodePort.has(port));
+
+  const isOld = ({ code, key, message }: Finding): boolean => {
+    const alike = previous.filter((old) => old.code === code && old.key === key && isError(old));
+    if (key.startsWith('spec.')) {
+      // These messages change with the ports. If no port is newly affected, the problem is still the old one.
+      return alike.some(
+        (old) =>
+          old.message === message ||
+          (code === 'too-many-ports' && !gainsPort) ||
+          (code === 'missing-node-port' && !losesNodePort),
+      );
+    }
+    const hadIt = alike.length > 0 || wasHiddenById(code, before);
+    return hadIt && before.metadata.annotations?.[key] === after.metadata.annotations?.[key];
+  };
+  return findings.map((found) =>
+    isError(found) && isOld(found)
+      ? { ...found, severity: 'warning', message: `Already so before this update: ${found.message}` }
+      : found,
+  );
 }
 
 function checkMove(old: Values, now: Values, { catalogue }: RuleContext): Finding[] {
@@ -31,7 +66,7 @@ function checkMove(old: Values, now: Values, { catalogue }: RuleContext): Findin
   if (!wanted || !was || wanted === was) return [];
   const from = old.location ? findLocation(catalogue, was) : undefined;
   const to = now.location ? findLocation(catalogue, wanted) : undefined;
-  // A location that cannot be looked up may be an ID of the same place, or a slip that is being corrected.
+  // A location that cannot be looked up may be the ID of the same location, or a typing error being corrected.
   const isZone = (catalogue ?? BUILT_IN_CATALOGUE).locations.some(({ network_zone }) => network_zone === was);
   if ((old.location ? !from : !isZone) || (now.location && !to)) return [];
   const stays = from && to ? from === to : (from?.network_zone ?? was) === (to?.network_zone ?? wanted);
@@ -68,43 +103,11 @@ function checkAddresses(old: Values, now: Values, { balancer }: RuleContext): Fi
   return findings;
 }
 
-/** The remedy for `id` stands in for these two, so an old Service with an `id` may have them without being told. */
+/**
+ * A Service with an `id` annotation gets a finding for `id` instead of `missing-name` and `missing-location`. The old
+ * Service may therefore have had either problem without a finding for it.
+ */
 function wasHiddenById(code: string, before: Service): boolean {
   if (annotationText(before, 'id') === undefined) return false;
   return code === 'missing-name' || (code === 'missing-location' && !annotationText(before, 'network-zone'));
-}
-
-/** Turns the errors that the old Service already had into warnings, so that they block no unrelated change. */
-export function ratchet(
-  findings: readonly Finding[],
-  previous: readonly Finding[],
-  before: Service,
-  after: Service,
-): Finding[] {
-  const oldPorts = new Set(tcpPorts(before).map(({ port }) => port));
-  const gainsPort = tcpPorts(after).some(({ port }) => !oldPorts.has(port));
-  const stranded = (service: Service): number[] =>
-    tcpPorts(service).flatMap(({ port, nodePort }) => (nodePort ? [] : port));
-  const wasStranded = new Set(stranded(before));
-  const strandsPort = stranded(after).some((port) => !wasStranded.has(port));
-
-  const isOld = ({ code, key, message }: Finding): boolean => {
-    const alike = previous.filter((old) => old.code === code && old.key === key && isError(old));
-    if (key.startsWith('spec.')) {
-      // A count that shrinks is an old problem getting better.
-      return alike.some(
-        (old) =>
-          old.message === message ||
-          (code === 'too-many-ports' && !gainsPort) ||
-          (code === 'missing-node-port' && !strandsPort),
-      );
-    }
-    const hadIt = alike.length > 0 || wasHiddenById(code, before);
-    return hadIt && before.metadata.annotations?.[key] === after.metadata.annotations?.[key];
-  };
-  return findings.map((found) =>
-    isError(found) && isOld(found)
-      ? { ...found, severity: 'warning', message: `Already so before this update: ${found.message}` }
-      : found,
-  );
 }

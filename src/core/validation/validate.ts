@@ -13,10 +13,20 @@ import { type RuleContext, type RuleInput, ruleContext } from './input.ts';
 import { checkLocationOrZone, checkType } from './location.ts';
 import { checkName, checkReadOnly, checkRename } from './name.ts';
 import { checkPrivateNetwork, checkPublicNetwork, checkPublishedAddress } from './network.ts';
-import { checkEffects, checkEndpointTargets, checkOwnKeys, checkTimeouts } from './no-effect.ts';
+import { checkEffects, checkEndpointTargets, checkTimeouts, checkWardenKeys } from './no-effect.ts';
 import { checkIgnoredFields, checkPorts } from './ports.ts';
 import { checkGuest, checkHolder } from './sharing.ts';
 
+/** What the rules found for a Service in its cluster, and what they read. Admission and the reconciler share it. */
+export interface ValidationResult {
+  readonly input: ParsedService;
+  readonly scope: Scope;
+  readonly ownership: Ownership;
+  readonly context: RuleContext;
+  readonly findings: readonly Finding[];
+}
+
+/** The rules that need no cluster. Findings of the same severity are reported in this order. */
 const RULES: readonly ((input: RuleInput) => readonly Finding[])[] = [
   checkReadOnly,
   checkName,
@@ -33,51 +43,13 @@ const RULES: readonly ((input: RuleInput) => readonly Finding[])[] = [
   checkEffects,
   checkTimeouts,
   checkEndpointTargets,
-  checkOwnKeys,
+  checkWardenKeys,
   checkIgnoredFields,
 ];
 
-const MOST_OF_A_CODE = 64;
+const MAX_FINDINGS_PER_CODE = 64;
 
-/** Every problem of a Service that has had its defaults, errors first. */
-export function checkService(
-  service: Service,
-  context: RuleContext,
-  parsed: ParsedAnnotations = parseAnnotations(service),
-): Finding[] {
-  const desired = desiredBalancer(parsed, context.balancer, context.catalogue ?? BUILT_IN_CATALOGUE);
-  const input = { service, parsed, values: parsed.values, ports: tcpPorts(service), context, desired };
-  const broken = RULES.map((rule) => rule(input)).filter(({ length }) => length > 0);
-  if (broken.length === 0) return [];
-  const findings = distinct(broken.flat()).map((found) =>
-    // Its author will look for the key in a manifest that does not have it.
-    parsed.defaulted.has(found.key)
-      ? { ...found, message: `${found.message} The value was filled in as a default.` }
-      : found,
-  );
-  return [...findings.filter(isError), ...findings.filter((found) => !isError(found))];
-}
-
-/** A Service-wide key fails in the same words on every port, and there may be thousands of ports. */
-function distinct(findings: readonly Finding[]): Finding[] {
-  const seen = new Map<string, Set<string>>();
-  return findings.filter(({ code, key, message }) => {
-    const ofCode = seen.get(code) ?? new Set();
-    seen.set(code, ofCode);
-    const before = ofCode.size;
-    return before < MOST_OF_A_CODE && ofCode.add(`${key} ${message}`).size > before;
-  });
-}
-
-/** Everything that the rules say of an in-scope Service in its cluster. Admission and the reconciler share it. */
-export interface ValidationResult {
-  readonly input: ParsedService;
-  readonly scope: Scope;
-  readonly ownership: Ownership;
-  readonly context: RuleContext;
-  readonly findings: readonly Finding[];
-}
-
+/** Runs every rule, including those about ownership and sharing, which read the rest of the cluster. */
 export function validateInCluster(service: Service, snapshot: Snapshot): ValidationResult {
   const input = parseService(service, snapshot);
   const scope = scopeOf(service, snapshot);
@@ -92,6 +64,39 @@ export function validateInCluster(service: Service, snapshot: Snapshot): Validat
   );
   const findings = [...checkService(service, context, input.parsed), ...ownershipFindings(input, scope, ownership)];
   return { input, scope, ownership, context, findings };
+}
+
+/** Runs the rules that need no cluster on a Service whose defaults have been filled in. Errors come first. */
+export function checkService(
+  service: Service,
+  context: RuleContext,
+  parsed: ParsedAnnotations = parseAnnotations(service),
+): Finding[] {
+  const desired = desiredBalancer(parsed, context.balancer, context.catalogue ?? BUILT_IN_CATALOGUE);
+  const input = { service, parsed, values: parsed.values, ports: tcpPorts(service), context, desired };
+  const byRule = RULES.map((rule) => rule(input)).filter(({ length }) => length > 0);
+  if (byRule.length === 0) return [];
+  const findings = distinct(byRule.flat()).map((found) =>
+    // Without this note, the Service's author would look for the key in a manifest that does not have it.
+    parsed.defaulted.has(found.key)
+      ? { ...found, message: `${found.message} The value was filled in as a default.` }
+      : found,
+  );
+  return [...findings.filter(isError), ...findings.filter((found) => !isError(found))];
+}
+
+/**
+ * Drops repeated findings and caps the number for each code. A Service-wide key fails in the same words on every port,
+ * and a Service may have thousands of ports.
+ */
+function distinct(findings: readonly Finding[]): Finding[] {
+  const seen = new Map<string, Set<string>>();
+  return findings.filter(({ code, key, message }) => {
+    const ofCode = seen.get(code) ?? new Set();
+    seen.set(code, ofCode);
+    const before = ofCode.size;
+    return before < MAX_FINDINGS_PER_CODE && ofCode.add(`${key} ${message}`).size > before;
+  });
 }
 
 function ownershipFindings(input: ParsedService, scope: Scope, ownership: Ownership): Finding[] {

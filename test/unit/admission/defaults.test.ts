@@ -103,7 +103,7 @@ describe('names', () => {
 describe('updates', () => {
   const live = create(serviceWith({ name: 'web' }), policyWith({ defaults: { location: 'fsn1' } }));
 
-  test('a default gives way to a key that excludes it', () => {
+  test('a default is dropped for a key that excludes it', () => {
     const written = { name: 'web', 'network-zone': 'eu-central', 'disable-public-network': 'true' };
     expect(keptDefaults(live, serviceWith(written))).toEqual({
       [full('use-private-ip')]: 'true',

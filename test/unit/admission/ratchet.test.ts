@@ -61,7 +61,7 @@ test('the control plane cannot be locked out', () => {
   expect(update(before, ports({ port: 8443, targetPort: 6443 }))).toBe('');
 });
 
-test('a place may change where no balancer exists, or where it was misspelt', () => {
+test('a location may change where no balancer exists, or where it was misspelt', () => {
   expect(update(live({}), live({ location: 'nbg1' }), { balancers: [] })).toBe('');
   expect(update(live(zone('eu-centrall')), live(zone('eu-central')))).toBe('');
 });

@@ -10,9 +10,9 @@ import { balancerWith, NETWORK as network, policyWith } from './context.ts';
 
 const { sets } = JSON.parse(readFileSync(new URL('../../fixtures/annotation-sets.json', import.meta.url), 'utf8'));
 
-const judge = (service, context) => checkService(service, { policy: policyWith(), managed: true, ...context });
+const validate = (service, context) => checkService(service, { policy: policyWith(), managed: true, ...context });
 const check = (annotations, { ports, spec, ...context } = {}) =>
-  judge(serviceWith({ name: 'web', location: 'nbg1', ...annotations }, { ports, spec }), context);
+  validate(serviceWith({ name: 'web', location: 'nbg1', ...annotations }, { ports, spec }), context);
 const brief = (findings) => findings.map(({ code, key }) => `${code} ${key.replace(/^.*\//, '')}`).join('; ');
 
 const HTTPS = { protocol: 'https', 'http-certificates': 'shop' };
@@ -24,11 +24,11 @@ const noNetwork = policyWith({ network: undefined });
 const balancer = balancerWith();
 const certificates = [{ id: 4, name: 'shop' }];
 
-test.each(sets)('$id gets the verdict $expect', ({ annotations, ports, expect: expected, mentions }) => {
+test.each(sets)('$id is answered with $expect', ({ annotations, ports, expect: expected, mentions }) => {
   const policy = policyWith({ nameTemplate: '{cluster}-{namespace}-{name}', defaults: { location: 'fsn1' } });
   const written = serviceWith(annotations, { ports });
   const service = withAnnotations(written, defaultsFor(written, { policy }));
-  const { allowed, message, warnings } = responseFor(judge(service, { policy }), 'deny', service);
+  const { allowed, message, warnings } = responseFor(validate(service, { policy }), 'deny', service);
   expect(allowed ? (warnings.length > 0 ? 'warn' : 'allow') : 'deny').toBe(expected);
   for (const key of mentions) expect(message ?? warnings.join('\n')).toContain(`${key}:`);
 });
@@ -152,7 +152,7 @@ test.each([
   [{ 'port.6443.uses-proxyprotocol': 'true' }, {}, 'control-plane-port port.6443.uses-proxyprotocol'],
   [{ 'port.80.protocol': 'http' }, { ports: [{ port: 6443 }, { port: 80 }] }, ''],
 ])('control plane %#: %j %j', (annotations, options, expected) => {
-  expect(brief(judge(controlPlaneWith(annotations, options)))).toBe(expected);
+  expect(brief(validate(controlPlaneWith(annotations, options)))).toBe(expected);
 });
 
 test('a finding on a default says where the value came from', () => {
