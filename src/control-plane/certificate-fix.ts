@@ -1,4 +1,4 @@
-/** How each distribution is told to put further names in its API servers' certificates. */
+/** Explains, for each Kubernetes distribution, how to add `hosts` to the API servers' certificates. */
 export function certificateFix(hosts: readonly string[]): string {
   const list = `[${hosts.map((host) => JSON.stringify(host)).join(', ')}]`;
   return `Add to the certificate of every API server, beside the names that it has:

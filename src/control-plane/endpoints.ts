@@ -1,13 +1,31 @@
+// Works out the hosts and ports at which clients reach the API servers, from the flags and the control-plane Service.
 import { isIPv4 } from 'node:net';
 import ipaddr from 'ipaddr.js';
 import { apiPorts } from '../core/annotations/control-plane.ts';
 import { parseAnnotations } from '../core/annotations/parse.ts';
+import { HOSTNAME } from '../core/annotations/value-types.ts';
 import { addressesOf, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
-import { printable } from '../core/text.ts';
+import { printable, quote } from '../core/text.ts';
 import { UsageError } from '../runtime/usage-error.ts';
-import { type AddressOptions, readFqdn, SIDES, type Side } from './address-options.ts';
 
-/** Outside `hcloud-warden/`: they are notes for these commands, and change nothing about the balancer. */
+/** A balancer has an external side, which is its public address, and an internal side in the private network. */
+export const SIDES = ['external', 'internal'] as const;
+export type Side = (typeof SIDES)[number];
+
+export interface SideOptions {
+  readonly fqdn: string | undefined;
+  readonly port: number | undefined;
+}
+
+/** What the address flags say. A side is undefined if none of its flags was given. */
+export interface AddressOptions extends Readonly<Record<Side, SideOptions | undefined>> {
+  readonly listenPort: number;
+}
+
+/**
+ * The annotations that remember each side's DNS name for the control-plane commands. They have no effect on the
+ * balancer, which is why their prefix is not `hcloud-warden/`.
+ */
 export const FQDN_KEYS: Readonly<Record<Side, string>> = {
   external: 'control-plane.hcloud-warden/external-fqdn',
   internal: 'control-plane.hcloud-warden/internal-fqdn',
@@ -15,10 +33,10 @@ export const FQDN_KEYS: Readonly<Record<Side, string>> = {
 
 export const PORT_NAMES: Readonly<Record<Side, string>> = { external: 'api', internal: 'api-internal' };
 
-/** One way in to the API servers. */
+/** One address at which the API servers are reached through the balancer. */
 export interface ApiEndpoint {
   readonly side: Side;
-  /** What a client connects to, and so what the certificates must cover: the name, else the address. */
+  /** The DNS name, or else the IP address. Clients connect to it, so the certificates must cover it. */
   readonly host: string;
   readonly port: number;
 }
@@ -27,9 +45,9 @@ export function isPrivate(address: string): boolean {
   return ['private', 'uniqueLocal'].includes(ipaddr.process(address).range());
 }
 
-/** The sides that the flags name, else those that the Service has. */
-export function sidesOf(request: AddressOptions, service: Service | undefined): Side[] {
-  if (!service || request.external || request.internal) return SIDES.filter((side) => request[side]);
+/** Returns the sides that the flags name or, if they name none, the sides that the Service has. */
+export function sidesOf(options: AddressOptions, service: Service | undefined): Side[] {
+  if (!service || options.external || options.internal) return SIDES.filter((side) => options[side]);
   if (parseAnnotations(service).values['disable-public-network']) return ['internal'];
   const isInternalToo =
     fqdnOf(service, 'internal') !== undefined || apiPorts(service).some(({ name }) => name === PORT_NAMES.internal);
@@ -37,20 +55,27 @@ export function sidesOf(request: AddressOptions, service: Service | undefined): 
 }
 
 /** A flag wins over what the Service says. */
-export function endpointOf(side: Side, request: AddressOptions, service: Service | undefined): ApiEndpoint {
+export function endpointOf(side: Side, options: AddressOptions, service: Service | undefined): ApiEndpoint {
   const host =
-    request[side]?.fqdn ??
+    options[side]?.fqdn ??
     (service && fqdnOf(service, side)) ??
     (side === 'external' ? service?.status?.loadBalancer?.ingress?.[0]?.hostname : undefined) ??
     addressesOf(service).find((address) => isIPv4(address) && isPrivate(address) === (side === 'internal'));
   if (host === undefined) throw new UsageError(explainNoHost(side, service));
   const ports = service ? apiPorts(service) : [];
   const listener = ports.find(({ name }) => name === PORT_NAMES[side]) ?? ports[0];
-  return { side, host, port: request[side]?.port ?? listener?.port ?? request.listenPort };
+  return { side, host, port: options[side]?.port ?? listener?.port ?? options.listenPort };
 }
 
 export function urlOf({ host, port }: ApiEndpoint): string {
   return `https://${host}:${port}`;
+}
+
+/** Validates and normalises a DNS name. `source` is the flag or annotation that the error names. */
+export function readFqdn(source: string, text: string): string {
+  const name = HOSTNAME.parse(text.toLowerCase().replace(/\.$/, ''));
+  if (name !== undefined) return name;
+  throw new UsageError(`${source}: ${quote(text)} is not a DNS name with no scheme or port, like kubeapi.example.com`);
 }
 
 function fqdnOf(service: Service, side: Side): string | undefined {

@@ -1,10 +1,13 @@
-import { randomUUID } from 'node:crypto';
-import { rename, rm, writeFile } from 'node:fs/promises';
-import { quote } from '../core/text.ts';
+import { readFile, writeFile } from 'node:fs/promises';
+import { errorMessage, quote } from '../core/text.ts';
+import type { Connection } from '../kube/connect.ts';
 import type { Kubeconfig } from '../kube/kubeconfig.ts';
+import { writeAtomically } from '../runtime/atomic-write.ts';
 import { UsageError } from '../runtime/usage-error.ts';
 
-/** The current context alone, so that no other cluster's credentials travel with it. */
+const OWNER_ONLY = 0o600;
+
+/** Returns a kubeconfig that points at `server`. It has only the current context, so no other credentials are copied. */
 export function withServer({ document, tokenFile }: Kubeconfig, server: string): object {
   const contexts = document.contexts.filter(({ name }) => name === document['current-context']);
   const context = contexts[0]?.context;
@@ -15,7 +18,7 @@ export function withServer({ document, tokenFile }: Kubeconfig, server: string):
     contexts,
     clusters: document.clusters
       .filter(({ name }) => name === context?.cluster)
-      // A server name belongs to the old address, and not every API server behind the balancer need have it.
+      // `tls-server-name` belongs to the old address, and some API servers behind the balancer may not have that name.
       .map((entry) => ({ ...entry, cluster: { ...entry.cluster, server, 'tls-server-name': undefined } })),
     users: document.users
       .filter(({ name }) => name === context?.user)
@@ -23,16 +26,24 @@ export function withServer({ document, tokenFile }: Kubeconfig, server: string):
   };
 }
 
+/** Writes a file that only its owner can read. An existing file is an error unless `replaces` is set. */
 export async function writePrivately(file: string, text: string, replaces: boolean): Promise<void> {
-  // Writing into the old file would keep its mode, and a failure halfway would lose its credentials.
-  const draft = replaces ? `${file}.${randomUUID()}` : file;
   try {
-    await writeFile(draft, text, { mode: 0o600, flag: 'wx' });
-    if (replaces) await rename(draft, file);
+    if (replaces) await writeAtomically(file, text, OWNER_ONLY);
+    else await writeFile(file, text, { mode: OWNER_ONLY, flag: 'wx' });
   } catch (error) {
-    if (replaces) await rm(draft, { force: true }).catch(() => undefined);
     const { code } = error as NodeJS.ErrnoException;
     const problem = code === 'EEXIST' ? 'exists; pass --force to replace it' : `cannot be written (${code})`;
     throw new UsageError(`--output: ${quote(file, 200)} ${problem}`);
   }
+}
+
+/** Returns the CA of the kubeconfig's current cluster in PEM, if the kubeconfig gives one. */
+export async function readCa({ config }: Connection): Promise<string | undefined> {
+  const { caData, caFile } = config.getCurrentCluster() ?? {};
+  if (caData) return Buffer.from(caData, 'base64').toString();
+  if (!caFile) return undefined;
+  return readFile(caFile, 'utf8').catch((error: unknown) => {
+    throw new UsageError(`The kubeconfig's CA cannot be read: ${errorMessage(error)}`);
+  });
 }

@@ -1,15 +1,24 @@
-import { invalid } from '../cli/config/setting.ts';
+// Builds the Service that `control-plane service` prints.
+
 import { keyOf } from '../core/annotations/table.ts';
+import { type Finding, isError } from '../core/api/findings.ts';
 import { LOAD_BALANCER_CLASS } from '../core/api/names.ts';
+import type { Policy } from '../core/api/policy.ts';
 import type { Service, ServicePort, StringMap } from '../core/api/service.ts';
+import { validateOffline } from '../core/review/review.ts';
 import { UsageError } from '../runtime/usage-error.ts';
-import { type AddressOptions, readPort, SIDES } from './address-options.ts';
-import { FQDN_KEYS, PORT_NAMES } from './endpoints.ts';
+import { type AddressOptions, FQDN_KEYS, PORT_NAMES, SIDES } from './endpoints.ts';
+
+/** A further port to forward to the control-plane hosts. */
+export interface ExtraPort {
+  readonly port: number;
+  readonly targetPort: number;
+}
 
 export const DEFAULT_NAME = 'kube-api';
 
-/** Hetzner's defaults would send clients to a dead API server for 45 s. */
-const QUICK_CHECK = {
+/** With Hetzner's default health check, clients would be sent to a dead API server for 45 s. */
+const FAST_HEALTH_CHECK = {
   [keyOf('health-check-interval')]: '5s',
   [keyOf('health-check-timeout')]: '3s',
   [keyOf('health-check-retries')]: '2',
@@ -18,17 +27,17 @@ const QUICK_CHECK = {
 export function serviceFor(
   name: string,
   location: string,
-  request: AddressOptions,
-  extraPorts: readonly string[],
+  addresses: AddressOptions,
+  extraPorts: readonly ExtraPort[],
 ): Service {
   const annotations = {
     [keyOf('targets')]: 'control-plane',
     [keyOf('name')]: name,
     [keyOf('location')]: location,
-    ...networkAnnotations(request),
-    ...QUICK_CHECK,
+    ...networkAnnotations(addresses),
+    ...FAST_HEALTH_CHECK,
     ...Object.fromEntries(
-      SIDES.flatMap((side) => (request[side]?.fqdn ? [[FQDN_KEYS[side], request[side].fqdn]] : [])),
+      SIDES.flatMap((side) => (addresses[side]?.fqdn ? [[FQDN_KEYS[side], addresses[side].fqdn]] : [])),
     ),
   };
   return {
@@ -37,12 +46,21 @@ export function serviceFor(
       type: 'LoadBalancer',
       loadBalancerClass: LOAD_BALANCER_CLASS,
       allocateLoadBalancerNodePorts: false,
-      ports: portsFor(request, extraPorts),
+      ports: portsFor(addresses, extraPorts),
     },
   };
 }
 
-/** Stated outright, so that no default of the cluster can take away an address that was asked for. */
+/** Runs the admission rules on the Service. Throws on the first error, and otherwise returns the warnings. */
+export function validateService(service: Service, policy: Policy): readonly Finding[] {
+  // Only admission in the cluster knows whether a network is configured, so this check assumes that one is.
+  const findings = validateOffline(service, { ...policy, network: policy.network ?? 'unknown' });
+  const error = findings.find(isError);
+  if (error) throw new UsageError(`${error.key}: ${error.message} ${error.remedy}`);
+  return findings;
+}
+
+/** These annotations are set explicitly, so that no cluster-wide default can remove an address that was asked for. */
 function networkAnnotations({ external, internal }: AddressOptions): StringMap {
   return {
     [keyOf('disable-public-network')]: String(internal !== undefined && external === undefined),
@@ -50,16 +68,16 @@ function networkAnnotations({ external, internal }: AddressOptions): StringMap {
   };
 }
 
-function portsFor(request: AddressOptions, extraPorts: readonly string[]): ServicePort[] {
-  const { listenPort } = request;
-  const sides = SIDES.filter((side) => request[side] || (side === 'external' && !request.internal));
+function portsFor(addresses: AddressOptions, extraPorts: readonly ExtraPort[]): ServicePort[] {
+  const { listenPort } = addresses;
+  const sides = SIDES.filter((side) => addresses[side] || (side === 'external' && !addresses.internal));
   const wanted = [
     ...sides.map((side) => ({
       name: PORT_NAMES[side],
-      port: request[side]?.port ?? listenPort,
+      port: addresses[side]?.port ?? listenPort,
       targetPort: listenPort,
     })),
-    ...extraPorts.map(readExtraPort),
+    ...extraPorts.map((extra) => ({ name: `tcp-${extra.port}`, ...extra })),
   ];
   const ports = new Map<number, ServicePort>();
   for (const each of wanted) {
@@ -72,15 +90,7 @@ function portsFor(request: AddressOptions, extraPorts: readonly string[]): Servi
   return [...ports.values()];
 }
 
-function readExtraPort(text: string): ServicePort {
-  const source = '--extra-port';
-  const [listen = '', target = listen, ...rest] = text.split(':');
-  if (rest.length > 0) throw invalid({ source, text }, 'a port, or port:host-port');
-  const port = readPort(source, listen);
-  return { name: `tcp-${port}`, port, targetPort: readPort(source, target) };
-}
-
-/** A balancer may be named "api.example.com", and a Service may not. */
+/** Turns a balancer's name, such as "api.example.com", into the DNS label that a Service's name has to be. */
 function serviceNameFor(balancerName: string): string {
   const label = balancerName
     .toLowerCase()

@@ -1,6 +1,6 @@
 import { type Finding, findingsOf } from '../core/api/findings.ts';
 
-/** What only a file can show, since kubectl has failed on it or smoothed it over before admission. */
+/** The findings that only lint reports. Admission never sees these mistakes, because kubectl rejects or hides them. */
 // biome-ignore format: one code to a row
 export const LINT_CODES = {
   'unquoted-value': { severity: 'error', summary: 'kubectl reads the value as a boolean or a number, where text is needed.' },
@@ -13,11 +13,11 @@ export const LINT_CODES = {
 export const lintFinding = findingsOf(LINT_CODES);
 
 export interface PlacedFinding extends Finding {
-  /** An offset into the file's text. Absent when the file as a whole is meant. */
+  /** An offset into the file's text. It is absent if the finding is about the whole file. */
   readonly at?: number;
 }
 
-/** Ends the reading of a file. */
+/** A file cannot be read or parsed any further. lint reports the finding and goes on to the next file. */
 export class FileFault extends Error {
   readonly finding: PlacedFinding;
 

@@ -7,28 +7,28 @@ const DEEPEST_NESTING = 200;
 /** The parser holds a whole document in memory, at a few hundred bytes for each token. */
 const MOST_TOKENS = 3_000_000;
 
-/** Scalars stay text, for tree.ts to resolve. The library's check for duplicate keys is quadratic. */
+/** Scalars stay text, and tree.ts resolves them. tree.ts also finds duplicate keys, for which the library is quadratic. */
 const OPTIONS = { schema: 'failsafe', resolveKnownTags: false, merge: false, uniqueKeys: false, strict: false };
 
-/** What pasting leaves behind, and the parser's own words would not point to. */
-const PASTED: readonly (readonly [sign: RegExp, remedy: string])[] = [
+/** Common leftovers of copy and paste, which the parser's own messages would not point to. */
+const PASTE_MISTAKES: readonly (readonly [pattern: RegExp, remedy: string])[] = [
   [/^```/, 'Remove the ``` lines of the Markdown block.'],
   [/^\s*\/[/*]/, 'Remove the comment: JSON has none, and those of YAML start with #.'],
   [/\u00a0/, 'Replace the non-breaking spaces (U+00A0) with ordinary ones.'],
 ];
 
-/** The documents of a YAML or JSON file, one at a time. Throws a FileFault at the first that cannot be parsed. */
+/** Yields the documents of a YAML or JSON file, and throws a FileFault at the first that cannot be parsed. */
 export function* documentsIn(text: string): Generator<Tree> {
   const builder = new TreeBuilder();
   const composer = new Composer(OPTIONS);
   for (const token of tokensIn(text)) {
     if (token.type === 'error') throw syntaxFault(text, token.offset, token.message);
-    // Each document is ended here, at once: the composer would hold it back for the next, which may be broken.
+    // Each document is ended at once. Otherwise the composer would hold it back until the next one, which may be broken.
     if (token.type === 'doc-end') continue;
     const documents = [...composer.next(token), ...(token.type === 'document' ? composer.end() : [])];
     for (const { errors, contents } of documents) {
       const [error] = errors;
-      if (error) throw syntaxFault(text, error.pos[0], wordsFor(error));
+      if (error) throw syntaxFault(text, error.pos[0], describeError(error));
       yield builder.document(contents);
     }
   }
@@ -57,13 +57,16 @@ function* tokensIn(text: string): Generator<CST.Token> {
   yield* parser.end();
 }
 
-/** kubectl takes JSON objects one after another, as `jq` prints them, with no `---` between. */
+/**
+ * Whether the parser has just finished a top-level JSON value. kubectl accepts JSON objects one after another, as `jq`
+ * prints them, with no `---` between.
+ */
 function hasClosedRoot([document, open]: readonly CST.Token[]): boolean {
   const root = open ?? (document?.type === 'document' ? document.value : undefined);
   return root?.type === 'flow-collection' && root.end.length > 0;
 }
 
-function wordsFor({ code, message }: YAMLError): string {
+function describeError({ code, message }: YAMLError): string {
   if (code === 'BLOCK_AS_IMPLICIT_KEY') return 'a line is indented too far, or an unquoted value holds ": "';
   return code === 'MULTILINE_IMPLICIT_KEY' ? 'a key lacks its ": ", or a line is wrongly indented' : message;
 }
@@ -72,7 +75,7 @@ function syntaxFault(text: string, at: number, reason: string): FileFault {
   const line = text.slice(text.lastIndexOf('\n', at - 1) + 1).split('\n', 1)[0] ?? '';
   if (line.includes('{{')) return templateFault(at);
   const message = `This is not valid YAML or JSON: ${shorten(reason, 160)}.`;
-  const remedy = PASTED.find(([sign]) => sign.test(line))?.[1];
+  const remedy = PASTE_MISTAKES.find(([pattern]) => pattern.test(line))?.[1];
   return new FileFault(message, remedy ?? 'Check the indentation, quotes and brackets here and just above.', at);
 }
 

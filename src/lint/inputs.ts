@@ -1,3 +1,4 @@
+// Turns lint's arguments into the files to read, and reads them as text.
 import { createReadStream, readdirSync, realpathSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Readable } from 'node:stream';
@@ -11,26 +12,26 @@ const LARGEST_MIB = 16;
 const MANIFEST_NAME = /\.(ya?ml|json)$/i;
 const SKIPPED_FOLDERS = ['.git', 'node_modules'];
 
-export interface Input {
+export interface LintInput {
   readonly file: string;
   /** Rejects with a FileFault. */
   read(): Promise<string>;
 }
 
-/** Each file once, however many paths and links lead to it. */
-export function* inputsAt(paths: readonly string[]): Generator<Input> {
+/** Yields each file once, however many paths and links lead to it. The path `-` stands for standard input. */
+export function* inputsAt(paths: readonly string[], openStdin: () => Readable): Generator<LintInput> {
   const seen = new Set<string>();
   for (const path of new Set(paths)) {
-    if (path === '-') yield { file: STDIN, read: () => readText(process.stdin) };
+    if (path === '-') yield { file: STDIN, read: () => readText(openStdin()) };
     else yield* walk(path, true, seen);
   }
 }
 
-function* walk(path: string, isNamed: boolean, seen: Set<string>): Generator<Input> {
+function* walk(path: string, isNamed: boolean, seen: Set<string>): Generator<LintInput> {
   let isWanted = isNamed || MANIFEST_NAME.test(path);
   try {
     const stats = statSync(path);
-    // A pipe is read only on request, as in `lint <(helm template .)`: one found in a folder might never end.
+    // A pipe is read only if it is an argument, as in `lint <(helm template .)`. A pipe in a folder might never end.
     if (!stats.isDirectory() && !(isNamed || (isWanted && stats.isFile()))) return;
     isWanted = true;
     const identity = stats.isDirectory() || stats.isFile() ? realpathSync.native(path) : path;
@@ -50,26 +51,27 @@ function* walk(path: string, isNamed: boolean, seen: Set<string>): Generator<Inp
 
 async function readText(stream: Readable): Promise<string> {
   const chunks: Buffer[] = [];
-  let room = LARGEST_MIB * 2 ** 20;
+  let bytesLeft = LARGEST_MIB * 2 ** 20;
   try {
     for await (const chunk of stream) {
-      room -= chunk.length;
-      if (room < 0) break;
+      bytesLeft -= chunk.length;
+      if (bytesLeft < 0) break;
       chunks.push(chunk);
     }
   } catch (error) {
     throw unreadable(error);
   }
-  if (room < 0)
+  if (bytesLeft < 0)
     throw new FileFault(`It is larger than the limit of ${LARGEST_MIB} MiB.`, 'Split it into smaller files.');
   const bytes = Buffer.concat(chunks);
   const text = new TextDecoder(encodingOf(bytes)).decode(bytes);
   if (text.includes('\0')) throw new FileFault('It is not UTF-8 or UTF-16 text.', 'Pass YAML or JSON, saved as UTF-8.');
-  // Files joined by `cat` bring their byte order marks along. Neither change moves a line or a visible column.
+  // Files that `cat` has joined have a byte order mark at the start of each. Removing those marks and normalising the
+  // line ends does not change any line or column that an editor shows.
   return text.replace(/\r\n?/g, '\n').replace(/^\ufeff/gm, '');
 }
 
-/** Without a byte order mark, UTF-16 shows in the zero half of the first character. */
+/** UTF-16 with no byte order mark is recognised by the zero byte in its first character. */
 function encodingOf([first, second]: Buffer): string {
   if ((first === 0xff && second === 0xfe) || second === 0) return 'utf-16le';
   return (first === 0xfe && second === 0xff) || first === 0 ? 'utf-16be' : 'utf-8';

@@ -1,3 +1,4 @@
+// Picks the Services and Gateways out of parsed documents, and decodes each as the Service that admission would see.
 import { nameOf } from '../core/annotations/table.ts';
 import { looksLikeOurs } from '../core/annotations/unknown-keys.ts';
 import type { Service, ServicePort } from '../core/api/service.ts';
@@ -18,13 +19,13 @@ export interface Manifest {
   readonly service: Service;
   readonly annotationsPath: readonly string[];
   readonly portsPath: readonly string[];
-  /** What was wrong with the way it is written. */
+  /** The mistakes in how the manifest is written, such as a value of the wrong type. */
   readonly findings: readonly PlacedFinding[];
 }
 
 const FIRST_NODE_PORT = 30_000;
 
-/** The objects of a document, with lists opened. The items of a `ServiceList` may leave out their kind. */
+/** Yields a document's object, or each item if it is a list. The items of a `ServiceList` may leave out their kind. */
 export function* objectsIn(tree: Tree, listKind?: string): Generator<KubeObject> {
   const kind = textAt(tree, 'kind') ?? listKind?.slice(0, -'List'.length);
   const list = kind?.endsWith('List') ? valueAt(tree, 'items') : tree;
@@ -45,7 +46,7 @@ function readService(tree: Tree): Manifest {
   root('kind').choice('Service');
   const metadata = root('metadata').fields();
   const spec = root('spec').fields();
-  const allocateLoadBalancerNodePorts = spec('allocateLoadBalancerNodePorts').flag();
+  const allocateLoadBalancerNodePorts = spec('allocateLoadBalancerNodePorts').boolean();
   const service: Service = {
     metadata: {
       ...identityIn(metadata),
@@ -83,7 +84,7 @@ function identityIn(metadata: (name: string) => Field): Service['metadata'] {
   return { name: metadata('name').text() ?? '', namespace: metadata('namespace').text() ?? '' };
 }
 
-/** With what the API server fills in before it calls a webhook. */
+/** Reads a port, and adds the defaults that the API server fills in before it calls a webhook. */
 function readPort(item: Field, allocated: number | undefined): ServicePort[] {
   const field = item.fields();
   item.require('port', '80');
@@ -97,7 +98,7 @@ function readPort(item: Field, allocated: number | undefined): ServicePort[] {
   return port === undefined ? [] : [{ ...filled, port }];
 }
 
-/** A Gateway that passes on none of our keys may get them from its class, or have no balancer at all. */
+/** Skips a Gateway with no balancer annotations, because it may get them from its class or have no balancer at all. */
 function readGateway(tree: Tree): Manifest | undefined {
   const findings: PlacedFinding[] = [];
   const root = new Field(tree, '', findings).fields();

@@ -9,16 +9,17 @@ import type { PlacedFinding } from './codes.ts';
 import type { Manifest } from './manifests.ts';
 import { entryOf } from './tree.ts';
 
-export interface ManifestReview {
+interface ManifestReview {
   readonly inScope: boolean;
   readonly findings: readonly PlacedFinding[];
 }
 
-/** A mistake in one of these may be the only reason why a Service seems out of scope. */
+/** A mistake in one of these keys may be the only reason why a Service seems out of scope, so it is still reported. */
 const SCOPE_KEYS = ['kind', 'spec', 'spec.type', 'spec.loadBalancerClass', IGNORE_LABEL];
-const ABOUT_THE_VALUE = ['invalid-value', 'not-offered', 'unrecognised-value', 'address-outside-subnet'];
+/** Findings with these codes point at the value, and all others point at the key. */
+const VALUE_CODES = ['invalid-value', 'not-offered', 'unrecognised-value', 'address-outside-subnet'];
 
-/** Admission's answer to the creation of this manifest, after what would stop it on the way there. */
+/** Returns the mistakes in how the manifest is written, followed by what admission would say to its creation. */
 export function reviewManifest(manifest: Manifest, policy: Policy): ManifestReview {
   if (!isReviewed(manifest.service)) {
     return { inScope: false, findings: manifest.findings.filter(({ key }) => SCOPE_KEYS.includes(key)) };
@@ -26,19 +27,19 @@ export function reviewManifest(manifest: Manifest, policy: Policy): ManifestRevi
   const service = inNamespace(manifest.service, policy);
   const reviewed = validateOffline(withAnnotations(service, defaultsOffline(service, policy)), policy);
 
-  // Quoting `yes` is no cure where it has to be "true".
-  const cures = new Map(
+  // If an unquoted value is also invalid, as `yes` is for "true", quoting it is no fix. Admission's remedy is used.
+  const remedies = new Map(
     reviewed.filter(({ code }) => code === 'invalid-value').map(({ key, remedy }) => [key, remedy]),
   );
   const written = manifest.findings.map((found) =>
-    found.code === 'unquoted-value' ? { ...found, remedy: cures.get(found.key) ?? found.remedy } : found,
+    found.code === 'unquoted-value' ? { ...found, remedy: remedies.get(found.key) ?? found.remedy } : found,
   );
-  // A port that could not be read is still a port.
-  const lostPort = written.some(
+  // If a port could not be parsed, the Service is not also reported as having no TCP port.
+  const hasUnparsedPort = written.some(
     ({ code, key }) => code === 'wrong-type' && key.startsWith(manifest.portsPath.join('.')),
   );
   const placed = reviewed
-    .filter(({ code }) => !(lostPort && code === 'no-tcp-port'))
+    .filter(({ code }) => !(hasUnparsedPort && code === 'no-tcp-port'))
     .map((found) => ({
       ...found,
       severity: policy.enforcement === 'warn' ? 'warning' : found.severity,
@@ -47,14 +48,14 @@ export function reviewManifest(manifest: Manifest, policy: Policy): ManifestRevi
   return { inScope: true, findings: [...written, ...placed] };
 }
 
-/** `kubectl -n` or Helm may put it anywhere, so an unstated namespace is one where the Service is allowed. */
+/** `kubectl -n` or Helm may put a Service with no namespace anywhere, so lint assumes one where it is allowed. */
 function inNamespace(service: Service, policy: Policy): Service {
   if (service.metadata.namespace) return service;
   const namespace = isControlPlane(parseAnnotations(service)) ? policy.namespace : 'default';
   return { ...service, metadata: { ...service.metadata, namespace } };
 }
 
-/** The offending key or value. For a key that the file lacks, the nearest one that it belongs under. */
+/** Returns the offset of the finding's key or value. If the file lacks that key, returns that of its nearest parent. */
 function offsetOf(found: Finding, manifest: Manifest): number {
   let { tree } = manifest;
   let { at } = tree;
@@ -63,7 +64,7 @@ function offsetOf(found: Finding, manifest: Manifest): number {
     if (!entry) return at;
     ({ at, value: tree } = entry);
   }
-  return ABOUT_THE_VALUE.includes(found.code) && tree.kind === 'scalar' && tree.value !== null ? tree.at : at;
+  return VALUE_CODES.includes(found.code) && tree.kind === 'scalar' && tree.value !== null ? tree.at : at;
 }
 
 function pathOf(key: string, { annotationsPath, portsPath }: Manifest): readonly string[] {

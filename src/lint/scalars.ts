@@ -8,8 +8,8 @@ const PREFIXED_INTEGER = /^(0x[\da-f]+|0o[0-7]+|0b[01]+)$/i;
 const DECIMAL = /^(\.\d+|\d+(\.\d*)?)(e[-+]?\d+)?$/i;
 
 /**
- * An unquoted value as kubectl reads it. That is YAML 1.1 without its dates and base-60 numbers, and with Go's number
- * syntax, so neither of the yaml library's schemas will do.
+ * Reads an unquoted value as kubectl does. That is YAML 1.1 without its dates and base-60 numbers, and with Go's number
+ * syntax, so neither of the yaml library's schemas fits.
  */
 export function plainScalar(text: string): Scalar {
   if (NULL.test(text)) return null;

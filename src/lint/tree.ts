@@ -3,26 +3,26 @@ import { quote } from '../core/text.ts';
 import { FileFault } from './codes.ts';
 import { plainScalar, type Scalar } from './scalars.ts';
 
-/** A value as kubectl sees it, with the offset where it was written: for an alias, that of the anchored value. */
+/** A YAML value as kubectl sees it. `at` is its offset in the file or, for an alias, the anchored value's offset. */
 export type Tree =
   | { readonly kind: 'scalar'; readonly at: number; readonly value: Scalar; readonly text: string }
   | { readonly kind: 'list'; readonly at: number; readonly items: readonly Tree[] }
-  | { readonly kind: 'map'; readonly at: number; readonly entries: ReadonlyMap<string, Entry> };
+  | { readonly kind: 'map'; readonly at: number; readonly entries: ReadonlyMap<string, MapEntry> };
 
-export interface Entry {
+export interface MapEntry {
   /** The offset of the key. */
   readonly at: number;
   readonly value: Tree;
-  /** The same key, earlier in the same map. */
-  readonly repeats?: Entry;
+  /** The earlier entry with the same key in the same map, if this entry is a duplicate. */
+  readonly repeats?: MapEntry;
 }
 
 const MOST_ALIASED_VALUES = 1_000_000;
-/** A long text counts as several values. */
+/** Towards the limit on aliases, a long string counts as one more value for each run of this many characters. */
 const CHARACTERS_PER_VALUE = 32;
 const CORE_TAG = 'tag:yaml.org,2002:';
 
-export function entryOf(tree: Tree | undefined, key: string): Entry | undefined {
+export function entryOf(tree: Tree | undefined, key: string): MapEntry | undefined {
   return tree?.kind === 'map' ? tree.entries.get(key) : undefined;
 }
 
@@ -35,7 +35,10 @@ export function textAt(tree: Tree | undefined, ...path: readonly string[]): stri
   return found?.kind === 'scalar' && found.value !== null ? found.text : undefined;
 }
 
-/** Builds the documents of one file. The library's own conversion drops positions, and searches anew for each alias. */
+/**
+ * Builds the Tree of each document in one file. The yaml library's own conversion is not used, because it drops
+ * positions and searches the document again for each alias.
+ */
 export class TreeBuilder {
   readonly #anchors = new Map<string, { readonly tree: Tree; readonly size: number }>();
   #values = 0;
@@ -76,10 +79,10 @@ export class TreeBuilder {
     return anchored.tree;
   }
 
-  /** Against the YAML specification, kubectl lets a merge replace the keys written above it. */
-  #entries(map: YAMLMap.Parsed): Map<string, Entry> {
-    const entries = new Map<string, Entry>();
-    const written = new Map<string, Entry>();
+  /** Contrary to the YAML specification, kubectl lets a merge replace the keys written above it. */
+  #entries(map: YAMLMap.Parsed): Map<string, MapEntry> {
+    const entries = new Map<string, MapEntry>();
+    const written = new Map<string, MapEntry>();
     for (const pair of map.items) {
       const key = this.#build(pair.key, map.range[0]);
       if (key.kind !== 'scalar') throw new FileFault('A key must be text.', 'If this is text, quote it.', key.at);

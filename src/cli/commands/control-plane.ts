@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import type { ControlPlaneFlags } from '../../control-plane/address-options.ts';
+import type { ControlPlaneFlags } from '../config/control-plane.ts';
 import { addFlags, CLUSTER_FLAGS, type FlagGroup } from '../config/flags.ts';
 
 const ADDRESS_FLAGS: FlagGroup = {

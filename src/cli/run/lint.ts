@@ -12,7 +12,7 @@ import { githubReport, jsonReport, sarifReport } from '../output/lint-formats.ts
 import { findingText, locationOf, summaryOf } from '../output/lint-text.ts';
 import { paintFor } from '../output/terminal.ts';
 
-export interface LintFlags {
+interface LintFlags {
   readonly format?: string;
   readonly strict?: boolean;
 }
@@ -20,23 +20,29 @@ export interface LintFlags {
 const EXIT_FINDINGS = 1;
 const EXIT_INCOMPLETE = 2;
 
-/** Sets the exit code and lets the process end by itself, so that a slow reader of a pipe gets every line. */
+/** Sets the exit code without calling `process.exit`, so that a slow reader of a pipe still gets every line. */
 export async function lint(paths: readonly string[], flags: LintFlags, version: string | undefined): Promise<void> {
   const format = asChoice({ source: '--format', text: flags.format ?? 'text' }, ['text', 'json', 'github', 'sarif']);
   const policy = readPolicy(flags, process.env);
   if (paths.length === 0 && isatty(0)) throw new UsageError('pass files or folders to lint, or pipe manifests in');
 
-  const report = await lintFiles(inputsAt(paths.length > 0 ? paths : ['-']), policy);
-  const faults = report.findings.filter(isFileFault);
-  if (faults.length > 0) process.exitCode = EXIT_INCOMPLETE;
-  else if (report.findings.some((found) => flags.strict || isError(found))) process.exitCode = EXIT_FINDINGS;
+  const report = await lintFiles(
+    inputsAt(paths.length > 0 ? paths : ['-'], () => process.stdin),
+    policy,
+  );
+  process.exitCode = exitCodeOf(report, flags.strict === true);
 
-  for (const fault of faults) {
+  for (const fault of report.findings.filter(isFileFault)) {
     const line = `${PRODUCT}: ${locationOf(fault)}: ${printable(fault.message)}\n`;
     process.stderr.write(format === 'text' ? findingText(fault, paintFor(process.stderr, process.env)) : line);
   }
   const formats = { text: textReport, json: jsonReport, github: githubReport, sarif: sarifReport };
   process.stdout.write(formats[format](report, version));
+}
+
+export function exitCodeOf({ findings }: LintReport, isStrict: boolean): number {
+  if (findings.some(isFileFault)) return EXIT_INCOMPLETE;
+  return findings.some((found) => isStrict || isError(found)) ? EXIT_FINDINGS : 0;
 }
 
 function textReport(report: LintReport): string {

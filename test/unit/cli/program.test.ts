@@ -2,6 +2,8 @@ import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import manifest from '../../../package.json' with { type: 'json' };
+import { readServeSettings } from '../../../src/cli/config/serve.ts';
+import { UsageError } from '../../../src/runtime/usage-error.ts';
 import { outputOf, run } from '../../sandbox/processes.ts';
 import { PRODUCT } from '../../sandbox/product.ts';
 import { temporaryFolder } from '../../sandbox/reaper.ts';
@@ -37,12 +39,7 @@ test.each(HELPS)('fits %s in 80 columns', async (args) => {
 test.each([
   ['--enforcment', ['--enforcment', 'warn']],
   ['--port', ['--port']],
-  ['--port', ['--port', '70000']],
   ['--manage', ['--manage', 'some\nthing']],
-  ['--cluster-name', ['--cluster-name', 'my cluster']],
-  ['--name-template', ['--name-template', '{service}']],
-  ['--namespace', ['--namespace', 'a/b']],
-  ['--tls-key-file', ['--tls-cert-file', 'tls.crt']],
   ['--tls-cert-file', ['--tls-cert-file', 'missing.crt', '--tls-key-file', 'missing.key']],
   ['--cert-dir', ['--cert-dir', '/dev/null/certs']],
 ])('names %s in one line when given %j', async (naming, args) => {
@@ -51,15 +48,31 @@ test.each([
 
 test.each([
   { WARDEN_STANDALONE: 'yes' },
-  { WARDEN_LOG_LEVEL: 'loud' },
   { HCLOUD_TOKEN: 's3cret token' },
   { HCLOUD_ENDPOINT: 'http://user:s3cret@127.0.0.1:2' },
-  { HCLOUD_LOAD_BALANCERS_USE_PRIVATE_IP: 'yes' },
-  { HCLOUD_LOAD_BALANCERS_LOCATION: 'nbg1', HCLOUD_LOAD_BALANCERS_NETWORK_ZONE: 'eu-central' },
   { ROBOT_PASSWORD: 's3cret', ROBOT_ENABLED: 'true' },
   { ROBOT_USER_FILE: 'missing', ROBOT_PASSWORD: 's3cret', ROBOT_ENABLED: 'true', HCLOUD_TOKEN: 's3cret' },
 ])('names the variable in one line when given %j', async (env) => {
   expectOneLine(await warden(['serve'], { WARDEN_STANDALONE: 'true', ...env }), Object.keys(env)[0]);
+});
+
+// The tests above show how the process prints a UsageError, so these mistakes need no process.
+test.each([
+  ['--port', { port: '70000' }, {}],
+  ['--cluster-name', { clusterName: 'my cluster' }, {}],
+  ['--name-template', { nameTemplate: '{service}' }, {}],
+  ['--namespace', { namespace: 'a/b' }, {}],
+  ['--tls-key-file', { tlsCertFile: 'tls.crt' }, {}],
+  ['WARDEN_LOG_LEVEL', {}, { WARDEN_LOG_LEVEL: 'loud' }],
+  ['HCLOUD_LOAD_BALANCERS_USE_PRIVATE_IP', {}, { HCLOUD_LOAD_BALANCERS_USE_PRIVATE_IP: 'yes' }],
+  [
+    'HCLOUD_LOAD_BALANCERS_LOCATION',
+    {},
+    { HCLOUD_LOAD_BALANCERS_LOCATION: 'nbg1', HCLOUD_LOAD_BALANCERS_NETWORK_ZONE: 'eu-central' },
+  ],
+])('names %s in a usage error when given %j and %j', (naming, flags, env) => {
+  expect(() => readServeSettings(flags, env)).toThrow(UsageError);
+  expect(() => readServeSettings(flags, env)).toThrow(naming);
 });
 
 test.each(['--port', '--metrics-port'])('says that %s is in use', async (flag) => {

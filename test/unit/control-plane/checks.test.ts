@@ -8,11 +8,11 @@ import { closerOf, listen } from '../../sandbox/hetzner/loopback.ts';
 
 const NAME = 'kubeapi.example.com';
 
-let ours: Authority;
-let theirs: Authority;
+let clusterCa: Authority;
+let otherCa: Authority;
 
 beforeAll(async () => {
-  [ours, theirs] = await Promise.all([createAuthority(), createAuthority()]);
+  [clusterCa, otherCa] = await Promise.all([createAuthority(), createAuthority()]);
 });
 
 async function serve(authority, names) {
@@ -24,47 +24,47 @@ async function serve(authority, names) {
   return { port: await listen(server, '127.0.0.1', 0), received };
 }
 
-/** No name is looked up, and only a test that passes the real `shakeHands` dials. */
-function observe({ host = NAME, port = 6443, side = 'external', resolved = ['127.0.0.1'], ...options }) {
+/** Looks up no name, and opens a connection only if the test passes the real `probeTls`. */
+function check({ host = NAME, port = 6443, side = 'external', resolved = ['127.0.0.1'], ...options }) {
   return checkEndpoint(
     { host, port, side },
     {
       published: [],
       pinned: new Map(),
-      ca: ours.certificate,
+      ca: clusterCa.certificate,
       resolve: async () => resolved,
-      probeTls: () => expect.unreachable('nothing should be dialled'),
+      probeTls: () => expect.unreachable('no connection should be opened'),
       ...options,
     },
   );
 }
-const failures = async (options) => (await observe(options)).filter(({ verdict }) => verdict === 'FAIL');
-const answer = (names) => ({ kind: 'certificate', certificate: new X509Certificate(ours.issue(names)) });
+const failures = async (options) => (await check(options)).filter(({ status }) => status === 'FAIL');
+const answer = (names) => ({ kind: 'certificate', certificate: new X509Certificate(clusterCa.issue(names)) });
 
 test.each([NAME, '*.example.com'])('a certificate for %s passes, and the server is sent nothing', async (name) => {
-  const { port, received } = await serve(ours, [name]);
-  expect(await observe({ port, probeTls })).toMatchObject([{ verdict: 'ok' }, { verdict: 'ok' }, { verdict: 'ok' }]);
+  const { port, received } = await serve(clusterCa, [name]);
+  expect(await check({ port, probeTls })).toMatchObject([{ status: 'ok' }, { status: 'ok' }, { status: 'ok' }]);
   expect(received).toEqual([]);
 });
 
 test('a certificate from another CA is not called a missing name', async () => {
-  const { port } = await serve(theirs, ['other.example.com']);
+  const { port } = await serve(otherCa, ['other.example.com']);
   expect(await failures({ port, probeTls })).toEqual([
-    { verdict: 'FAIL', text: expect.stringContaining('another CA'), fix: expect.any(String) },
+    { status: 'FAIL', text: expect.stringContaining('another CA'), fix: expect.any(String) },
   ]);
 });
 
-test('without a CA the name is still checked, and the gap is stated', async () => {
-  const { port } = await serve(theirs, ['other.example.com']);
-  expect((await observe({ port, probeTls, ca: undefined })).slice(2)).toMatchObject([
-    { verdict: 'FAIL', lacksName: true },
-    { verdict: 'skip', text: expect.stringContaining('CA was not checked') },
+test('without a CA the name is still checked, and the skipped check is stated', async () => {
+  const { port } = await serve(otherCa, ['other.example.com']);
+  expect((await check({ port, probeTls, ca: undefined })).slice(2)).toMatchObject([
+    { status: 'FAIL', lacksName: true },
+    { status: 'skip', text: expect.stringContaining('CA was not checked') },
   ]);
 });
 
 test('a name that does not resolve is told the address of its own side', async () => {
   const resolve = () => Promise.reject(Object.assign(new Error('no such name'), { code: 'ENOTFOUND' }));
-  expect(await observe({ resolve, side: 'internal', published: ['203.0.113.7', '10.0.0.9'] })).toMatchObject([
+  expect(await check({ resolve, side: 'internal', published: ['203.0.113.7', '10.0.0.9'] })).toMatchObject([
     { text: `${NAME} does not resolve (ENOTFOUND)`, fix: expect.stringContaining('Point it at 10.0.0.9.') },
   ]);
 });
@@ -83,7 +83,7 @@ test('a private address that is out of reach is explained as private', async () 
   ]);
 });
 
-test('a machine without IPv6 passes on IPv4 alone, and never on nothing', async () => {
+test('a host without IPv6 passes on IPv4 alone, and never on nothing', async () => {
   const good = answer([NAME]);
   const onlyIPv4 = async ({ address }) =>
     address.includes(':') ? { kind: 'no-connection', cause: 'ENETUNREACH' } : good;
@@ -94,7 +94,7 @@ test('a machine without IPv6 passes on IPv4 alone, and never on nothing', async 
 test('dropped connections and an expired certificate are each reported', async () => {
   const turns = [
     { kind: 'no-tls', cause: 'ECONNRESET' },
-    { ...answer([NAME]), distrust: 'CERT_HAS_EXPIRED' },
+    { ...answer([NAME]), verifyError: 'CERT_HAS_EXPIRED' },
   ];
   let turn = 0;
   expect(await failures({ probeTls: async () => turns[turn++ % 2] })).toMatchObject([

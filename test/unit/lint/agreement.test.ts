@@ -5,7 +5,7 @@ import { responseFor } from '../../../src/webhook/response.ts';
 import fixture from '../../fixtures/annotation-sets.json' with { type: 'json' };
 import { startStandalone } from '../cli/standalone.ts';
 import { review } from '../webhook/client.ts';
-import { report } from './command.ts';
+import { lint } from './command.ts';
 
 const services = fixture.sets.map(({ id, annotations, ports }) => ({
   apiVersion: 'v1',
@@ -15,7 +15,7 @@ const services = fixture.sets.map(({ id, annotations, ports }) => ({
 }));
 const input = services.map((service) => stringify(service, { version: '1.1' })).join('---\n');
 
-/** Both phases, in the API server's order. */
+/** Calls the mutating webhook and then the validating one, as the API server does. */
 async function admit(warden, service) {
   const { patch } = (await warden.post('/mutate/services', review(service))).response;
   const mutated = jsonPatch.applyPatch(
@@ -40,7 +40,8 @@ test.each([
 ])('lint and serve --standalone agree on every annotation set under %j', async ({ args, env }) => {
   const warden = await startStandalone({ args, env });
   onTestFinished(() => warden.kill());
-  const { findings, checked } = await report(args, { input, env });
+  // lint runs as a process here, so that both commands parse the same flags and variables.
+  const { findings, checked } = JSON.parse((await lint(['--format', 'json', ...args], { input, env })).stdout);
   expect(checked).toBe(services.length);
 
   for (const service of services) {
@@ -52,13 +53,13 @@ test.each([
     const causes = status?.details?.causes ?? [];
     const linted = own.map((found) => responseFor([found], 'deny', service));
     const fields = (list) => list.map(({ field, message }) => `${field} ${message.split(']')[0]}`).sort();
-    expect(fields(causes), name).toEqual(fields(linted.flatMap((verdict) => verdict.causes ?? [])));
+    expect(fields(causes), name).toEqual(fields(linted.flatMap((response) => response.causes ?? [])));
 
     // A reply has room for only so many warnings, and counts the rest.
     const hidden = Number(/(\d+) more warning/.exec(warnings.at(-1))?.[1] ?? 0);
     const keys = (lines) => lines.map((line) => line.split(': ')[1]);
     const shown = keys(hidden ? warnings.slice(0, -1) : warnings);
-    const expected = keys(linted.flatMap((verdict) => verdict.warnings));
+    const expected = keys(linted.flatMap((response) => response.warnings));
     expect(expected, name).toEqual(expect.arrayContaining(shown));
     expect(expected, name).toHaveLength(shown.length + hidden);
   }

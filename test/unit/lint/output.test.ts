@@ -5,10 +5,11 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { expect, test } from 'vitest';
 import { FINDINGS_PAGE, findingsPage } from '../../../scripts/generate-docs.ts';
+import { githubReport, sarifReport } from '../../../src/cli/output/lint-formats.ts';
 import { PRODUCT, PROJECT_ROOT } from '../../sandbox/product.ts';
 import { temporaryFolder } from '../../sandbox/reaper.ts';
 import { KEY } from '../webhook/client.ts';
-import { lint, manifest, report } from './command.ts';
+import { lint, lintInProcess, manifest } from './command.ts';
 
 const WARNED = manifest(`${KEY}nope: x`);
 const MANY = `${WARNED}---\n`.repeat(1000);
@@ -36,6 +37,7 @@ test.each([
   [0, ['--enforcement', 'warn'], manifest(`${KEY}id: "1"`)],
   [1, ['--enforcement', 'warn'], manifest('unquoted: 1')],
   [2, ['--format', 'xml'], manifest()],
+  [2, ['missing.yaml'], ''],
 ])('exits %i with %j', async (code, args, input) => {
   expect((await lint(args, { input })).code).toBe(code);
 });
@@ -53,7 +55,7 @@ test.each(['text', 'json', 'github', 'sarif'])('%s lets no control character thr
 });
 
 test('github escapes properties and messages', async () => {
-  const [command] = (await lint(['--format', 'github', ODD_NAME], { cwd })).stdout.split('\n');
+  const [command] = githubReport(await lintInProcess([ODD_NAME], { cwd })).split('\n');
   expect(command).toContain(
     '::error file=a%2C 100%25%3A%0A\\u001b.yaml,line=8,col=43,title=hcloud-warden invalid-value::',
   );
@@ -61,7 +63,7 @@ test('github escapes properties and messages', async () => {
 });
 
 test('sarif gives each result a declared rule, a URI and a region', async () => {
-  const { version, runs } = JSON.parse((await lint(['--format', 'sarif', ODD_NAME, 'missing'], { cwd })).stdout);
+  const { version, runs } = JSON.parse(sarifReport(await lintInProcess([ODD_NAME, 'missing'], { cwd }), '1.0.0'));
   const [{ tool, results, invocations }] = runs;
   expect(version).toBe('2.1.0');
   expect(tool.driver.rules.map(({ id }) => id)).toEqual(expect.arrayContaining(results.map(({ ruleId }) => ruleId)));
@@ -74,15 +76,16 @@ test('sarif gives each result a declared rule, a URI and a region', async () => 
 });
 
 test('a long report arrives whole through a pipe', async () => {
-  expect((await report([], { input: MANY })).findings).toHaveLength(1000);
+  const { stdout } = await lint(['--format', 'json'], { input: MANY });
+  expect(JSON.parse(stdout).findings).toHaveLength(1000);
 });
 
-test('a reader that leaves early causes no complaint', async () => {
+test('a reader that leaves early causes no error message', async () => {
   const child = spawn(process.execPath, [PRODUCT, 'lint']);
   child.stdout.destroy();
   child.stdin.end(MANY);
-  const [complaints, [code]] = await Promise.all([child.stderr.toArray(), once(child, 'exit')]);
-  expect({ complaints, code }).toEqual({ complaints: [], code: 0 });
+  const [stderr, [code]] = await Promise.all([child.stderr.toArray(), once(child, 'exit')]);
+  expect({ stderr, code }).toEqual({ stderr: [], code: 0 });
 });
 
 test('reads no token, and loads no server, logger or client', async () => {

@@ -26,7 +26,7 @@ test.each([
   ['UTF-16BE', Buffer.from(`\ufeff${INGRESS}`, 'utf16le').swap16()],
   ['UTF-16 with no BOM', Buffer.from(INGRESS, 'utf16le')],
 ])('gives the same positions with %s', async (_, input) => {
-  expect((await report([], { input })).brief).toEqual(IN_INGRESS);
+  expect((await report(['-'], { input })).brief).toEqual(IN_INGRESS);
 });
 
 test.each([
@@ -39,7 +39,7 @@ test.each([
   expect(await report(['-'], { input })).toMatchObject({ code: 0, checked, findings: [] });
 });
 
-test('takes for text just what kubectl does', async () => {
+test('reads as text exactly the values that kubectl does', async () => {
   const others = 'true yes No ON y 12 -1 1.5 1e3 .5 0x1F 0o17 017 089 1_000 .inf'.split(' ');
   const texts = [
     'yEs',
@@ -57,19 +57,19 @@ test('takes for text just what kubectl does', async () => {
     '',
   ];
   const input = manifest(...[...others, ...texts].map((value, at) => `k${at}: ${value}`));
-  const { findings } = await report([], { input });
+  const { findings } = await report(['-'], { input });
   expect(findings.map(({ code, remedy }) => `${code} ${remedy}`)).toEqual(
     others.map((value) => `unquoted-value Write "${value}".`),
   );
 });
 
 test('finds an unquoted number on a key that does not exist (hetznercloud/hcloud-cloud-controller-manager#78)', async () => {
-  const { code, findings } = await report([], { input: manifest(`${KEY}port: 8080`) });
+  const { code, findings } = await report(['-'], { input: manifest(`${KEY}port: 8080`) });
   expect([code, findings.map((found) => found.code).sort()]).toEqual([1, ['unknown-annotation', 'unquoted-value']]);
 });
 
 test('gives one fix for a value that is wrong with or without quotes', async () => {
-  const { findings } = await report([], { input: manifest(`${KEY}ipv6-disabled: yes`) });
+  const { findings } = await report(['-'], { input: manifest(`${KEY}ipv6-disabled: yes`) });
   expect(findings.map(({ remedy }) => remedy)).toEqual(['Write "true".', 'Write "true".']);
 });
 
@@ -91,7 +91,7 @@ test.each([
     ['unquoted-value 4:34'],
   ],
 ])('%s', async (_, input, brief) => {
-  expect((await report([], { input })).brief).toEqual(brief);
+  expect((await report(['-'], { input })).brief).toEqual(brief);
 });
 
 const BOMB = Array.from({ length: 30 }, (_, at) => `a${at + 1}: &a${at + 1} [*a${at}, *a${at}, *a${at}]`).join('\n');
@@ -115,14 +115,14 @@ test.each([
 
 test.each([
   ['no such file', ['missing.yaml'], () => ''],
-  ['16 MiB', [], () => '#'.repeat(16 * 2 ** 20 + 1)],
-  ['not UTF-8', [], () => 'PK\x03\x04\0\0'],
-])('says "%s"', async (words, args, input) => {
+  ['16 MiB', ['-'], () => '#'.repeat(16 * 2 ** 20 + 1)],
+  ['not UTF-8', ['-'], () => 'PK\x03\x04\0\0'],
+])('says "%s"', async (words, paths, input) => {
   const findings = [{ code: 'unreadable-file', message: expect.stringContaining(words) }];
-  expect(await report(args, { input: input() })).toMatchObject({ code: 2, findings });
+  expect(await report(paths, { input: input() })).toMatchObject({ code: 2, findings });
 });
 
-test('walks folders in order, each file once, past loops and what is no manifest', async () => {
+test('walks folders in order, each file once, and skips link loops and other file types', async () => {
   const cwd = temporaryFolder('lint');
   for (const folder of ['a', '.git', 'node_modules']) mkdirSync(join(cwd, folder));
   for (const file of ['z.YAML', 'a/b.yml', 'c.json', 'notes.txt', '.git/x.yaml', 'node_modules/x.yaml']) {
@@ -143,7 +143,7 @@ test('honours the ignore label of a Namespace anywhere in the input', async () =
 test('denies a control-plane Service only for a namespace that it states', async () => {
   const input = `${manifest('hcloud-warden/targets: control-plane').replace('80', '6443')}  loadBalancerClass: hcloud-warden/load-balancer\n`;
   const inEdge = input.replace('name: web', 'namespace: edge');
-  expect((await report([], { input })).brief).toEqual([]);
-  expect((await report([], { input: inEdge })).brief).toEqual(['control-plane-not-allowed 8:5']);
-  expect((await report(['--namespace', 'edge'], { input: inEdge })).brief).toEqual([]);
+  expect((await report(['-'], { input })).brief).toEqual([]);
+  expect((await report(['-'], { input: inEdge })).brief).toEqual(['control-plane-not-allowed 8:5']);
+  expect((await report(['-'], { input: inEdge, flags: { namespace: 'edge' } })).brief).toEqual([]);
 });

@@ -1,16 +1,22 @@
+// Words what `release` is about to remove, and what the user should know before agreeing to it.
 import { parseAnnotations } from '../core/annotations/parse.ts';
 import { LABEL } from '../core/api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP, FINALIZER, LOAD_BALANCER_CLASS, READY_CONDITION } from '../core/api/names.ts';
 import { hasFinalizer, type Service, serviceKey } from '../core/api/service.ts';
 import { wantedName } from '../core/snapshot/owner-index.ts';
 import { listSome, plural, quote, shellWord } from '../core/text.ts';
-import { hasOurCondition, type Labelled, type ManagedResources, type Observed } from './managed-resources.ts';
+import {
+  hasManagedCondition,
+  type LabelledResource,
+  type ManagedResources,
+  type ReleaseInput,
+} from './managed-resources.ts';
 
-export function describeLabelled({ kind, name, id }: Labelled): string {
+export function describeLabelled({ kind, name, id }: LabelledResource): string {
   return `${kind} ${quote(name, 128)} (ID ${id})`;
 }
 
-/** What will be removed, in the order in which it goes. */
+/** Lists what will be removed, in the order of removal. */
 export function listRemovals({ labelled, adoptions, services }: ManagedResources): string[] {
   return [
     ...labelled.map((each) => `${describeLabelled(each)}: the hcloud-warden/ labels`),
@@ -18,20 +24,20 @@ export function listRemovals({ labelled, adoptions, services }: ManagedResources
     ...services.map((service) => {
       const parts = [
         hasFinalizer(service, FINALIZER) && `the finalizer ${FINALIZER}`,
-        hasOurCondition(service) && `the condition ${READY_CONDITION}`,
+        hasManagedCondition(service) && `the condition ${READY_CONDITION}`,
       ];
       return `Service ${serviceKey(service)}: ${parts.filter(Boolean).join(' and ')}`;
     }),
   ];
 }
 
-export function listWarnings(observed: Observed, resources: ManagedResources): string[] {
+export function listWarnings(input: ReleaseInput, resources: ManagedResources): string[] {
   const warnings = resources.services.flatMap((service) =>
     service.metadata.deletionTimestamp
-      ? warnOfDeletion(service, resources)
-      : warnOfImport(service, observed, resources),
+      ? deletionWarnings(service, resources)
+      : hccmImportWarnings(service, input, resources),
   );
-  if (!observed.project) {
+  if (!input.project) {
     warnings.push(
       'HCLOUD_TOKEN is not set, so only the Services are released. The hcloud-warden/ labels at Hetzner stay, and ' +
         'with them any adoption records. Run release again with a token to remove those.',
@@ -49,7 +55,7 @@ export function listWarnings(observed: Observed, resources: ManagedResources): s
   return warnings;
 }
 
-export function warnOfLeader(holder: string, namespace: string): string {
+export function stillRunningWarning(holder: string, namespace: string): string {
   return (
     `hcloud-warden is still running (${quote(holder)} holds its Lease), and will take its Services straight back. ` +
     `Stop it first, with "helm uninstall hcloud-warden -n ${shellWord(namespace)}" or by deleting its Deployment ` +
@@ -57,11 +63,11 @@ export function warnOfLeader(holder: string, namespace: string): string {
   );
 }
 
-function balancerOf({ metadata }: Service, { labelled }: ManagedResources): Labelled | undefined {
+function balancerOf({ metadata }: Service, { labelled }: ManagedResources): LabelledResource | undefined {
   return labelled.find(({ kind, serviceUids }) => kind === 'balancer' && serviceUids.includes(metadata.uid ?? ''));
 }
 
-function warnOfDeletion(service: Service, resources: ManagedResources): string[] {
+function deletionWarnings(service: Service, resources: ManagedResources): string[] {
   if (!hasFinalizer(service, FINALIZER)) return [];
   const balancer = balancerOf(service, resources);
   const subject = balancer ? `Its ${describeLabelled(balancer)}` : 'Its balancer, if it has one,';
@@ -72,12 +78,12 @@ function warnOfDeletion(service: Service, resources: ManagedResources): string[]
 }
 
 /** HCCM finds a balancer by name when none carries its label for the Service, and then treats it as its own. */
-function warnOfImport(service: Service, observed: Observed, resources: ManagedResources): string[] {
+function hccmImportWarnings(service: Service, input: ReleaseInput, resources: ManagedResources): string[] {
   const name = wantedName(service);
   if (name === undefined || service.spec.type !== 'LoadBalancer' || service.spec.loadBalancerClass) return [];
   const { uid } = service.metadata;
   const balancer = balancerOf(service, resources);
-  const isRecorded = [...(observed.adoptions?.values() ?? [])].some(
+  const isRecorded = [...(input.adoptions?.values() ?? [])].some(
     (record) => record !== 'unreadable' && record.serviceUid === uid,
   );
   const isKept = balancer
