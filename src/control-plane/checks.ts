@@ -7,7 +7,7 @@ import { covers } from '../tls/inspect.ts';
 import { type ApiEndpoint, isPrivate } from './endpoints.ts';
 import type { Handshake, ProbeTarget } from './tls-probe.ts';
 
-export interface CheckOptions {
+interface CheckOptions {
   /** The balancer's addresses. Empty when they are not known. */
   readonly published: readonly string[];
   /** The addresses that --resolve gives for each name. */
@@ -18,7 +18,7 @@ export interface CheckOptions {
   readonly probeTls: (target: ProbeTarget) => Promise<Handshake>;
 }
 
-export interface CheckResult {
+interface CheckResult {
   readonly status: 'ok' | 'skip' | 'FAIL';
   readonly text: string;
   readonly fix?: string;

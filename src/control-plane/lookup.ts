@@ -8,7 +8,7 @@ import type { KubeClient } from '../kube/client.ts';
 import { UsageError } from '../runtime/usage-error.ts';
 import { type AddressOptions, FQDN_KEYS, SIDES } from './endpoints.ts';
 
-export interface ServiceQuery {
+interface ServiceQuery {
   /** The namespaces in which a control-plane Service is allowed. */
   readonly namespaces: readonly string[];
   /** The name of the Service or of its balancer, from --name. */

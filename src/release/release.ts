@@ -13,7 +13,7 @@ import { listRemovals, listWarnings, stillRunningWarning } from './describe.ts';
 import { type ManagedResources, managedResourcesOf, type ReleaseInput } from './managed-resources.ts';
 import { remove } from './remove.ts';
 
-export interface ReleaseOptions {
+interface ReleaseOptions {
   readonly client: KubeClient;
   /** Undefined without a token. Only the Services are then released. */
   readonly cloud: CloudClient | undefined;
@@ -30,7 +30,7 @@ export interface ReleaseProposal {
   readonly warnings: readonly string[];
 }
 
-export type ReleaseResult =
+type ReleaseResult =
   | { readonly outcome: 'unreadable'; readonly reason: string }
   | { readonly outcome: 'nothing-to-release' | 'declined' }
   | { readonly outcome: 'released'; readonly resources: ManagedResources; readonly failures: readonly string[] };

@@ -24,7 +24,7 @@ import {
   type Resource,
 } from './resources.ts';
 
-export interface ClusterCacheOptions extends Pick<InformerOptions<unknown, unknown>, 'onRestart' | 'timings'> {
+interface ClusterCacheOptions extends Pick<InformerOptions<unknown, unknown>, 'onRestart' | 'timings'> {
   readonly client: KubeClient;
   readonly policy: Policy;
   readonly log: Logger;

@@ -25,7 +25,7 @@ interface ConfigData {
   readonly unreadable?: string;
 }
 
-/** Reads the `wanted` variables of a container. A Secret that only other variables refer to by key is not read. */
+/** Reads the `wanted` variables of a container. The `secretKeyRef` of any other variable is not followed. */
 export async function readVariables(
   client: KubeClient,
   { workload, container, source }: { workload: Workload; container: Container; source: string },

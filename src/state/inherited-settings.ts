@@ -10,7 +10,7 @@ export interface GivenSettings {
   readonly env: Readonly<Record<string, string | undefined>>;
 }
 
-export interface InheritableFlag {
+interface InheritableFlag {
   /** With its dashes, as in `--manage`. */
   readonly name: string;
   /** The variable that sets the same thing, as in `WARDEN_MANAGE`. */

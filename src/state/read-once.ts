@@ -12,7 +12,7 @@ import type { ReadErrors } from './read-errors.ts';
 import { type ProjectRead, type ProjectReader, readProject } from './read-project.ts';
 import { type ClusterInput, clusterInputs, clusterStateBuilder, endpointSlicesOf, type ListsOf } from './resources.ts';
 
-export interface ReadOnceOptions {
+interface ReadOnceOptions {
   /** A client from `readOnly`. */
   readonly client: KubeClient;
   /** The URL of the API server, without any credentials. */

@@ -3,7 +3,7 @@ import { asBoolean, type Env, readVariable, SettingError } from './setting.ts';
 /** A secret that is given as `NAME`, or as a file in `NAME_FILE`. `variable` says which of the two was set. */
 export type SecretSource = { readonly variable: string } & ({ readonly value: string } | { readonly file: string });
 
-export interface RobotSettings {
+interface RobotSettings {
   readonly endpoint: string;
   /** As in HCCM, Robot may be enabled without credentials. IP targets are then taken from the Nodes' addresses. */
   readonly credentials: { readonly user: SecretSource; readonly password: SecretSource } | undefined;

@@ -85,12 +85,9 @@ function describeNodes(nodes: readonly NodeReport[], page: Page): void {
   ]);
   const [head, ...lines] = columns([['NAME', 'PROVIDER ID', 'SERVER'], ...rows], WIDEST_COLUMN);
   page.verbatim(`  ${head}`, 'dim');
-  for (const [at, { evidence, problems, providerId }] of nodes.entries()) {
+  for (const [at, { briefEvidence, problems }] of nodes.entries()) {
     page.verbatim(`  ${lines[at]}`);
-    // The row already shows a provider ID that is believed, and a server that was matched.
-    const clues = evidence.filter((clue) => !clue.endsWith(quote(providerId)));
-    const brief = nodes[at]?.server ? clues.map((clue) => clue.replace(/(Robot )?server ".*$/, 'the server')) : clues;
-    if (brief.length > 0) page.prose('    evidence: ', brief.join('; '), 'dim');
+    if (briefEvidence.length > 0) page.prose('    evidence: ', briefEvidence.join('; '), 'dim');
     if (problems.length > 0) page.prose('    wrong: ', [...new Set(problems)].join(', '), 'yellow');
   }
 }

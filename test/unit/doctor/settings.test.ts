@@ -62,6 +62,15 @@ test('a bad installed setting is blamed on the Deployment', async () => {
   await expect(settingsUnder({ args: ['--manage=most'] })).rejects.toThrow(/"most".*Deployment infra\/warden/);
 });
 
+test.each([
+  { HCLOUD_ENDPOINT: 'ftp://127.0.0.1' },
+  { HCLOUD_LOAD_BALANCERS_LOCATION: 'nbg1', HCLOUD_LOAD_BALANCERS_NETWORK_ZONE: 'eu-central' },
+  { ROBOT_USER: 'user', ROBOT_ENABLED: 'true' },
+])('%j is blamed on the Deployment only when it comes from there', async (variables) => {
+  await expect(settingsUnder(envOf(variables))).rejects.toThrow(/\(from the Deployment infra\/warden\)$/);
+  await expect(settingsUnder({}, variables)).rejects.toThrow(new RegExp(`^${Object.keys(variables)[0]}[^(]+$`));
+});
+
 test('the client refuses to write', async () => {
   await expect(readOnly(client).mergePatch('/api/v1/nodes/a', {})).rejects.toThrow('read-only');
 });
