@@ -1,26 +1,7 @@
 import { BOOLEAN } from '../annotations/value-types.ts';
+import { type Container, containersOf, type Workload, workloadName } from '../api/workload.ts';
 
 /** Detects Hetzner's cloud controller manager (HCCM) in the cluster, and whether it runs load balancers. */
-
-interface Container {
-  readonly image?: string;
-  readonly env?: readonly { readonly name: string; readonly value?: string }[];
-}
-
-/** A Deployment or a DaemonSet. */
-export interface RawWorkload {
-  readonly metadata: { readonly name: string; readonly namespace: string };
-  readonly spec?: {
-    readonly replicas?: number;
-    readonly template?: { readonly spec?: { readonly containers?: readonly Container[] } };
-  };
-  readonly status?: {
-    readonly replicas?: number;
-    readonly updatedReplicas?: number;
-    readonly currentNumberScheduled?: number;
-    readonly updatedNumberScheduled?: number;
-  };
-}
 
 export interface HccmInstall {
   /** `namespace/name` of the workload. */
@@ -40,8 +21,8 @@ const BALANCERS_ENABLED_ENV = 'HCLOUD_LOAD_BALANCERS_ENABLED';
 const HCCM_IMAGE = /(^|\/)(hcloud|hetzner)-cloud-controller-manager([:@]|$)/;
 
 /** Returns undefined if none of the workload's containers has an HCCM image. */
-export function findHccm(workload: RawWorkload): HccmInstall | undefined {
-  const container = workload.spec?.template?.spec?.containers?.find(({ image }) => HCCM_IMAGE.test(image ?? ''));
+export function findHccm(workload: Workload): HccmInstall | undefined {
+  const container = hccmContainerOf(workload);
   if (!container) return undefined;
   const enabled = container.env?.findLast(({ name, value }) => name === BALANCERS_ENABLED_ENV && value !== undefined);
   const { status } = workload;
@@ -50,10 +31,14 @@ export function findHccm(workload: RawWorkload): HccmInstall | undefined {
   const switchedOff = BOOLEAN.parse(enabled?.value ?? '') === false;
   const scaledToZero = workload.spec?.replicas === 0;
   return {
-    workload: `${workload.metadata.namespace}/${workload.metadata.name}`,
+    workload: workloadName(workload),
     runsBalancers: !scaledToZero && !switchedOff,
     mayStillRun: switchedOff ? updatedPods < pods : scaledToZero && pods > 0,
   };
+}
+
+export function hccmContainerOf(workload: Workload): Container | undefined {
+  return containersOf(workload).find(({ image }) => HCCM_IMAGE.test(image ?? ''));
 }
 
 /** The namespaces that are searched for HCCM. */
