@@ -3,204 +3,183 @@ import type { Balancer } from '../core/api/hetzner.ts';
 import type { Service } from '../core/api/service.ts';
 import { isPrivateTarget } from '../core/api/targets.ts';
 import type { Plan } from '../core/plan/plan.ts';
-import {
-  type BalancerStep,
-  type CertificateStep,
-  describeStep,
-  isCertificateStep,
-  isKubernetesStep,
-  type Step,
-} from '../core/plan/steps.ts';
+import type { StepOf } from '../core/plan/steps/step.ts';
+import { definitionOf, describeStep, type Step } from '../core/plan/steps.ts';
 import { HetznerError } from '../hetzner/errors.ts';
 import type { CloudWriter } from '../hetzner/writer.ts';
 import type { CloudCache } from '../state/cloud-cache.ts';
 import type { KubeWriter } from './kube-writer.ts';
-import type { RetryState } from './retries.ts';
+import type { Rejection } from './retries.ts';
 import { TargetDrain } from './target-drain.ts';
 
-export interface Writers {
+export interface ApplyContext {
   readonly cloud: CloudWriter;
   readonly kube: KubeWriter;
   readonly cloudCache: CloudCache;
+  /** The namespace that hcloud-warden runs in. */
+  readonly namespace: string;
+  readonly healthPollsMs: readonly number[];
   readonly signal: AbortSignal;
+  readonly log: Logger;
 }
 
-type StepOf<Kind extends Step['kind']> = Extract<Step, { kind: Kind }>;
-
-/** Carries out one plan. A refusal is noted for the next plan and ends this one; any other failure is thrown. */
-export class StepApplier {
+export interface ApplyResult {
   /** The steps that succeeded. */
-  readonly applied: Step[] = [];
-  readonly #writers: Writers;
-  readonly #retries: RetryState;
-  readonly #log: Logger;
-  #balancer: Balancer | undefined;
+  readonly applied: readonly Step[];
+  /** The steps that failed and that the next plans must leave out for a while. */
+  readonly rejected: readonly Rejection[];
+  /** Set when a step failed for another cause than Hetzner's rejection. Its write may still have been applied. */
+  readonly failure?: { readonly step: Step; readonly error: unknown };
+}
+
+/** Sends the plan's steps in order, up to the first failure. `isRetry` says that the Service's last reconcile failed. */
+export async function applySteps(
+  service: Service,
+  plan: Plan,
+  isRetry: boolean,
+  context: ApplyContext,
+): Promise<ApplyResult> {
+  const sender = new StepSender(service, plan.balancer, context);
+  const applied: Step[] = [];
+  const rejected: Rejection[] = [];
+  for (const step of plan.steps) {
+    // A rejected target does not hold up the other new targets. Every later step may depend on it, and so waits.
+    if (rejected.length > 0 && step.kind !== 'add-target') break;
+    try {
+      await sender.perform(step);
+      applied.push(step);
+      context.log.info({ balancer: sender.balancer?.id }, `Done: ${describeStep(step)}`);
+    } catch (error) {
+      if (!(error instanceof HetznerError)) return { applied, rejected, failure: { step, error } };
+      // A 5xx that keeps coming back for a new target may be that target's fault, so it counts as a rejection.
+      const isRejected = error.kind === 'refused' || (step.kind === 'add-target' && error.status >= 500 && isRetry);
+      const interruptedTraffic =
+        step.kind === 'convert-target' || (step.kind === 'attach-network' && sender.hasDetached);
+      // A failure that cost traffic is held back like a rejection whatever its cause, since each retry costs more.
+      if (isRejected || interruptedTraffic) rejected.push({ step, message: error.message, interruptedTraffic });
+      if (!isRejected) return { applied, rejected, failure: { step, error } };
+      const { code, correlationId, message } = error;
+      context.log.warn({ code, correlationId }, `Refused: ${describeStep(step)}. ${message}`);
+      if (step.kind !== 'add-target') break;
+    }
+  }
+  return { applied, rejected };
+}
+
+/** Sends the steps of one plan, and keeps what a later step needs to know about the earlier ones. */
+class StepSender {
+  balancer: Balancer | undefined;
+  readonly #service: Service;
+  readonly #context: ApplyContext;
   #drain: TargetDrain | undefined;
   #detached: StepOf<'detach-network'> | undefined;
 
-  constructor(writers: Writers, retries: RetryState, log: Logger) {
-    this.#writers = writers;
-    this.#retries = retries;
-    this.#log = log;
+  constructor(service: Service, balancer: Balancer | undefined, context: ApplyContext) {
+    this.balancer = balancer;
+    this.#service = service;
+    this.#context = context;
   }
 
-  /** False when Hetzner refused something. */
-  async run(service: Service, { balancer, steps }: Plan): Promise<boolean> {
-    this.#balancer = balancer;
-    let isWhole = true;
-    for (const step of steps) {
-      // One bad Node never stops the others, but nothing is removed on the strength of a target that was refused.
-      if (!isWhole && step.kind !== 'add-target') break;
-      try {
-        await this.#perform(service, step);
-        this.applied.push(step);
-        this.#log.info({ balancer: this.#balancer?.id }, `Done: ${describeStep(step)}`);
-      } catch (error) {
-        if (!(error instanceof HetznerError)) throw error;
-        const isRejection = this.#isRejection(step, error);
-        // Whatever its cause, a failure that cost traffic must not be repeated at the pace of an ordinary retry.
-        const interrupted =
-          step.kind === 'convert-target' || (step.kind === 'attach-network' && this.#detached !== undefined);
-        if (isRejection || interrupted) this.#retries.reject(step, error.message, interrupted);
-        if (!isRejection) throw error;
-        this.#log.warn(
-          { code: error.code, correlationId: error.correlationId },
-          `Refused: ${describeStep(step)}. ${error.message}`,
-        );
-        if (step.kind !== 'add-target') return false;
-        isWhole = false;
-      }
-    }
-    return isWhole;
+  get hasDetached(): boolean {
+    return this.#detached !== undefined;
   }
 
-  /** A server error that comes back for one target may be that target's fault, and must not hold up the others. */
-  #isRejection(step: Step, { kind, status }: HetznerError): boolean {
-    return kind === 'refused' || (step.kind === 'add-target' && status >= 500 && this.#retries.isFailing);
-  }
-
-  async #perform(service: Service, step: Step): Promise<void> {
-    if (isKubernetesStep(step)) await this.#writers.kube.apply(service, step);
-    else if (isCertificateStep(step)) await this.#writeCertificate(step);
-    else if (step.kind === 'create-balancer') this.#balancer = await this.#writers.cloud.createBalancer(step.balancer);
-    else if (this.#balancer) await this.#writeBalancer(this.#balancer, step);
-    else throw new Error(`The plan has no balancer on which to ${describeStep(step)}`);
-  }
-
-  async #writeCertificate(step: CertificateStep): Promise<unknown> {
-    const { cloud } = this.#writers;
+  /** Only a step that reads a reply, waits or rolls back has a case here. Any other is sent as the table of steps says. */
+  async perform(step: Step): Promise<void> {
     switch (step.kind) {
-      case 'create-certificate':
-        this.#retries.noteCertificateAttempt();
-        return cloud.createManagedCertificate(step.certificate);
-      case 'retry-certificate':
-        this.#retries.noteCertificateAttempt();
-        return cloud.retryCertificate(step.id);
-      case 'update-certificate':
-        return cloud.updateCertificate(step.id, step.after);
-      case 'delete-certificate':
-        return cloud.deleteCertificate(step.id);
-    }
-  }
-
-  async #writeBalancer(balancer: Balancer, step: Exclude<BalancerStep, { kind: 'create-balancer' }>): Promise<void> {
-    const { cloud } = this.#writers;
-    const { id } = balancer;
-    switch (step.kind) {
-      case 'delete-balancer':
-        return cloud.deleteBalancer(id);
-      case 'update-balancer':
-        return cloud.updateBalancer(
-          id,
-          step.after.name === step.before.name ? { labels: step.after.labels } : step.after,
-        );
-      case 'change-type':
-        return cloud.act(id, 'change_type', { load_balancer_type: step.after.name });
-      case 'change-algorithm':
-        return cloud.act(id, 'change_algorithm', { type: step.after });
-      case 'change-protection':
-        return cloud.act(id, 'change_protection', { delete: step.enabled });
-      case 'change-public-interface':
-        return cloud.act(id, step.enabled ? 'enable_public_interface' : 'disable_public_interface', undefined);
+      case 'create-balancer':
+        this.balancer = await this.#context.cloud.createBalancer(step.balancer);
+        return;
       case 'change-rdns':
-        return cloud.act(id, 'change_dns_ptr', {
-          ip: await this.#publicAddress(balancer, step.family),
-          dns_ptr: step.after,
-        });
-      case 'attach-network':
-        return this.#attach(id, step);
+        await this.#ensurePublicAddress(step);
+        return this.#send(step);
       case 'detach-network':
         this.#detached = step;
-        return cloud.act(id, 'detach_from_network', { network: step.network });
-      case 'add-listener':
-        return cloud.act(id, 'add_service', step.listener);
-      case 'update-listener':
-        return cloud.act(id, 'update_service', step.after);
-      case 'delete-listener':
-        return cloud.act(id, 'delete_service', { listen_port: step.listener.listen_port });
+        return this.#send(step);
+      case 'attach-network': {
+        const old = this.#detached;
+        return this.#sendOrRollBack(step, old && { kind: 'attach-network', network: old.network, ip: old.ip });
+      }
       case 'add-target':
-        this.#drainOf(balancer).touch(step.target);
-        return cloud.act(id, 'add_target', step.target);
+        this.#drainFor(step).noteWrite(step.target);
+        return this.#send(step);
       case 'remove-target':
-        await this.#drainOf(balancer).awaitFor(step.target);
-        this.#drainOf(balancer).touch(step.target);
-        return cloud.act(id, 'remove_target', step.target);
+        await this.#drainFor(step).waitBeforeRemoving(step.target);
+        this.#drainFor(step).noteWrite(step.target);
+        return this.#send(step);
       case 'convert-target':
-        return this.#convert(balancer, step);
+        return this.#convertTarget(step);
+      default:
+        return this.#send(step);
     }
   }
 
-  async #attach(id: number, { network, ip, ipRange }: StepOf<'attach-network'>): Promise<void> {
-    const { cloud } = this.#writers;
+  async #send(step: Step): Promise<void> {
+    const { cloud, kube, namespace } = this.#context;
+    const service = this.#service;
+    for (const request of definitionOf(step).requests(step, { service, balancer: this.balancer, namespace })) {
+      if (request.api === 'kubernetes') await kube.send(service, request);
+      else await cloud.send(request);
+    }
+  }
+
+  /** If the rollback fails too, the step's own error is still the one thrown. The next plan starts from what is there. */
+  async #sendOrRollBack(step: Step, rollback: Step | undefined): Promise<void> {
     try {
-      await cloud.act(id, 'attach_to_network', { network, ip, ip_range: ipRange });
+      await this.#send(step);
     } catch (error) {
-      const left = this.#detached;
-      if (left) await this.#restore(() => cloud.act(id, 'attach_to_network', { network: left.network, ip: left.ip }));
+      if (rollback) {
+        await this.#send(rollback).catch((err: unknown) =>
+          this.#context.log.warn({ err }, 'Cannot put back what a failed change removed'),
+        );
+      }
       throw error;
     }
   }
 
-  async #convert(balancer: Balancer, { before, after }: StepOf<'convert-target'>): Promise<void> {
-    const { cloud } = this.#writers;
-    const drain = this.#drainOf(balancer);
-    const failing = await drain.awaitFor(before);
+  async #convertTarget(step: StepOf<'convert-target'>): Promise<void> {
+    const { node, before, after } = step;
+    const drain = this.#drainFor(step);
+    const failing = await drain.waitBeforeRemoving(before);
     if (failing.some((target) => isPrivateTarget(target) === isPrivateTarget(after))) {
       const message = 'the converted targets fail their health checks, so the last healthy one is left as it is';
       throw new HetznerError(message, { code: 'targets_unhealthy', kind: 'refused' });
     }
-    drain.touch(before);
-    await cloud.act(balancer.id, 'remove_target', before);
-    try {
-      await cloud.act(balancer.id, 'add_target', after);
-    } catch (error) {
-      await this.#restore(() => cloud.act(balancer.id, 'add_target', before));
-      throw error;
-    }
-  }
-
-  /** The first failure is the one to report. If this fails too, the next plan starts from what is there. */
-  async #restore(undo: () => Promise<void>): Promise<void> {
-    await undo().catch((error: unknown) =>
-      this.#log.warn({ err: error }, 'Cannot put back what a failed change removed'),
+    drain.noteWrite(before);
+    await this.#send({ kind: 'remove-target', target: before });
+    await this.#sendOrRollBack(
+      { kind: 'add-target', node, target: after },
+      { kind: 'add-target', node, target: before },
     );
   }
 
-  #drainOf(balancer: Balancer): TargetDrain {
-    this.#drain ??= new TargetDrain(balancer, () => this.#reread(balancer), this.#writers.signal);
+  /** Hetzner's reply to a creation may come before the balancer has its addresses, so they may have to be read. */
+  async #ensurePublicAddress(step: StepOf<'change-rdns'>): Promise<void> {
+    const balancer = this.#balancerFor(step);
+    if (balancer.public_net[step.family].ip) return;
+    const fresh = await this.#reread(balancer);
+    if (!fresh?.public_net[step.family].ip) {
+      const message = `the balancer has no public ${step.family} address`;
+      throw new HetznerError(message, { code: 'no_address', kind: 'refused' });
+    }
+    this.balancer = { ...balancer, public_net: fresh.public_net };
+  }
+
+  #drainFor(step: Step): TargetDrain {
+    const balancer = this.#balancerFor(step);
+    const { healthPollsMs: pollsMs, signal } = this.#context;
+    this.#drain ??= new TargetDrain(balancer, { reread: () => this.#reread(balancer), pollsMs, signal });
     return this.#drain;
   }
 
-  /** The reply to a creation may come before the addresses do. */
-  async #publicAddress(balancer: Balancer, family: 'ipv4' | 'ipv6'): Promise<string> {
-    const ip = balancer.public_net[family].ip ?? (await this.#reread(balancer))?.public_net[family].ip;
-    if (!ip)
-      throw new HetznerError(`the balancer has no public ${family} address`, { code: 'no_address', kind: 'refused' });
-    return ip;
+  #balancerFor(step: Step): Balancer {
+    if (!this.balancer) throw new Error(`The plan has no balancer on which to ${describeStep(step)}`);
+    return this.balancer;
   }
 
   async #reread({ id }: Balancer): Promise<Balancer | undefined> {
-    const { cloudCache, signal } = this.#writers;
-    return (await cloudCache.balancers.readAfter(performance.now(), signal)).find((balancer) => balancer.id === id);
+    const { cloudCache, signal } = this.#context;
+    const balancers = await cloudCache.balancers.readAfter(performance.now(), signal);
+    return balancers.find((balancer) => balancer.id === id);
   }
 }

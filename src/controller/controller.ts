@@ -5,84 +5,93 @@ import { FINALIZER } from '../core/api/names.ts';
 import type { ClusterNode } from '../core/api/node.ts';
 import type { Policy } from '../core/api/policy.ts';
 import { hasFinalizer, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
+import { needsReconcile } from '../core/plan/plan.ts';
 import type { CloudClient } from '../hetzner/client.ts';
 import { BUDGET_SHARES } from '../hetzner/rate-limit.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { EventRecorder } from '../kube/events.ts';
 import type { Leadership } from '../kube/leader-election.ts';
-import { pause } from '../kube/pause.ts';
+import { pause } from '../runtime/abort.ts';
+import type { ControllerTimings } from '../runtime/timings.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
-import type { CloudCache } from '../state/cloud-cache.ts';
+import { type CloudCache, cachedCloud } from '../state/cloud-cache.ts';
 import type { ClusterCache } from '../state/cluster-cache.ts';
+import { BalancerLocks } from './balancer-locks.ts';
 import { EndpointWatcher } from './endpoints.ts';
 import { KubeWriter } from './kube-writer.ts';
 import { ProviderIdReconciler } from './provider-ids.ts';
-import type { ReconcileContext } from './reconcile.ts';
-import { needsReconcile, Reconciler, type ReconcilerOptions } from './reconciler.ts';
+import { type ReconcileContext, reconcile } from './reconcile.ts';
 import { CacheRefresher } from './refresh.ts';
 import { RetryState } from './retries.ts';
 import { StatusWriter } from './status.ts';
 
-export interface ControllerOptions extends ReconcilerOptions {
+export interface ControllerOptions {
   readonly client: KubeClient;
   readonly clusterCache: ClusterCache;
   readonly cloud: CloudClient;
   readonly cloudCache: CloudCache;
   readonly policy: Policy;
   readonly resyncMs: number;
+  readonly timings: ControllerTimings;
   readonly leadership: Leadership;
   readonly log: Logger;
+  readonly onReconcile: (outcome: 'converged' | 'changed' | 'failed') => void;
 }
 
-/** Nodes tend to change in groups. */
+/** Reconciles mostly wait for Hetzner's actions, and those that wait together share their polls. */
+const CONCURRENCY = 16;
+/** Nodes tend to change in groups, so the changes within this time are handled together. */
 const NODE_BATCH_MS = 50;
-const NODES = 'nodes';
+/** The only key of the Node queue: all Nodes are reconciled in one run. */
+const ALL_NODES = 'nodes';
 
-/** The leader's work for one term: turns watches and the resync into passes. */
+/** The leader's work for as long as it holds the Lease. Turns watch events into queue keys, and results into requeues. */
 export class Controller {
   readonly #options: ControllerOptions;
   readonly #context: ReconcileContext;
-  readonly #reconciler: Reconciler;
-  readonly #nodes: WorkQueue;
   readonly #events: EventRecorder;
+  readonly #serviceQueue: WorkQueue;
+  readonly #serviceRetries = new Map<string, RetryState>();
+  readonly #nodeQueue: WorkQueue;
+  readonly #nodeRetries: RetryState;
   readonly #providerIds: ProviderIdReconciler;
-  readonly #endpoints: EndpointWatcher;
-  readonly #providerIdRetries: RetryState;
 
   constructor(options: ControllerOptions) {
-    this.#options = options;
-    this.#providerIdRetries = new RetryState(options.timings);
-    const { clusterCache, cloudCache, policy, leadership, log } = options;
+    const { clusterCache, cloudCache, policy, timings, leadership, log } = options;
     const { signal } = leadership;
     const assertMayWrite = (): void => leadership.assertLeading();
     const client = options.client.guarded(assertMayWrite);
+    const events = new EventRecorder(client, log);
     const kube = new KubeWriter(client, clusterCache, policy.namespace);
-    this.#events = new EventRecorder(client, log);
-    this.#providerIds = new ProviderIdReconciler({
-      client,
-      clusterCache,
-      cloudCache,
-      events: this.#events,
-      log,
+    const onChange = (key: string): void => this.#serviceQueue.add(key);
+    const endpoints = new EndpointWatcher({ clusterCache, signal, timings: timings.endpoints, onChange });
+
+    this.#options = options;
+    this.#events = events;
+    this.#serviceQueue = new WorkQueue({
+      concurrency: CONCURRENCY,
       signal,
+      work: (key) => this.#reconcileService(key),
     });
-    this.#endpoints = new EndpointWatcher({
-      clusterCache,
-      signal,
-      timings: options.timings.endpoints,
-      onChange: (key) => this.#reconciler.queue.add(key),
-    });
-    this.#nodes = new WorkQueue({ concurrency: 1, signal, work: () => this.#reconcileNodes() });
+    this.#nodeQueue = new WorkQueue({ concurrency: 1, signal, work: () => this.#reconcileNodes() });
+    this.#nodeRetries = new RetryState(timings);
+    this.#providerIds = new ProviderIdReconciler({ client, clusterCache, cloudCache, events, log, signal });
     this.#context = {
-      refresher: new CacheRefresher(cloudCache, options.resyncMs, signal),
-      writers: { cloud: options.cloud.writer({ signal, assertMayWrite }), kube, cloudCache, signal },
-      statusWriter: new StatusWriter(kube, this.#events, log),
-      busy: new Set(),
+      cloud: options.cloud.writer({ signal, assertMayWrite }),
+      kube,
+      cloudCache,
+      namespace: policy.namespace,
+      healthPollsMs: timings.healthPollsMs,
+      signal,
       log,
+      refresher: new CacheRefresher(cloudCache, options.resyncMs, signal),
+      endpoints,
+      statusWriter: new StatusWriter(kube, events, log),
+      locks: new BalancerLocks(),
       serviceAt: (key) => clusterCache.services.get(key),
-      snapshotOf: (cloud) => clusterCache.snapshot(cloud, (service) => this.#endpoints.nodesOf(service)),
+      retriesOf: (key) => this.#retriesOf(key),
+      snapshot: () => clusterCache.snapshot(cachedCloud(cloudCache), (service) => endpoints.nodesOf(service)),
     };
-    this.#reconciler = new Reconciler(this.#context, this.#endpoints, options);
   }
 
   get nodesUnidentified(): number {
@@ -90,105 +99,136 @@ export class Controller {
   }
 
   get servicesNotReady(): number {
-    return this.#options.clusterCache.services.values().filter((service) => readyCondition(service)?.status === 'False')
-      .length;
+    const services = this.#options.clusterCache.services.values();
+    return services.filter((service) => readyCondition(service)?.status === 'False').length;
   }
 
-  /** Resolves when the term has ended and no write is in flight. */
+  /** Resolves when the leadership has ended and no write is in flight. */
   async run(): Promise<void> {
     const { clusterCache, leadership, resyncMs } = this.#options;
-    // The last leader's records may be newer than our watch.
-    await this.#context.writers.kube.reloadAdoptions().catch(() => undefined);
-    const onService = (before: Service | undefined, after: Service | undefined): void => this.#onService(before, after);
-    const onNode = (before: ClusterNode | undefined, after: ClusterNode | undefined): void =>
-      this.#onNode(before, after);
-    const onScope = (): void => this.#onScope();
+    // The last leader may have written adoption records that this replica's watch has not delivered yet.
+    await this.#context.kube.reloadAdoptions().catch(() => undefined);
+    const onService = this.#onService.bind(this);
+    const onNode = this.#onNode.bind(this);
+    const onScope = this.#onScope.bind(this);
     clusterCache.on('service', onService).on('node', onNode).on('scope', onScope);
     this.#onScope();
-    this.#nodes.add(NODES);
+    this.#nodeQueue.add(ALL_NODES);
     for (let tick = 1; !leadership.signal.aborted; tick++) {
       await pause(resyncMs, leadership.signal);
-      if (!leadership.signal.aborted && this.#affordsDriftRepair(tick)) await this.resync();
+      if (!leadership.signal.aborted && this.#canAffordResync(tick)) await this.resync();
     }
     clusterCache.off('service', onService).off('node', onNode).off('scope', onScope);
     await this.drained();
-    this.#endpoints.dropAll();
+    this.#context.endpoints.unwatchAll();
   }
 
+  /** Repairs drift: reads the Hetzner lists that are due, then reconciles the Nodes and after them every Service. */
   async resync(): Promise<void> {
-    const { refresher } = this.#context;
-    // A balancer can carry our labels for a Service that shows no sign of us, so the list is read at least once.
-    const balancers = refresher.cached.balancers === undefined || this.#concerned().length > 0;
-    await refresher.renew({
+    // The balancers are read at least once, since only their labels may show that a Service was managed before.
+    const balancers = this.#options.cloudCache.balancers.current === undefined || this.#keysToReconcile().length > 0;
+    const hasDegradedService = [...this.#serviceRetries.values()].some(({ isDegraded }) => isDegraded);
+    await this.#context.refresher.resync({
       balancers,
-      urgentServers: this.#reconciler.hasDegradedServices || this.#providerIds.unidentified > 0,
+      urgentServers: hasDegradedService || this.nodesUnidentified > 0,
     });
-    this.#nodes.add(NODES);
+    this.#nodeQueue.add(ALL_NODES);
   }
 
+  /** Resolves when no reconcile runs or waits. */
   async drained(): Promise<void> {
-    await this.#nodes.drained();
-    await this.#reconciler.queue.drained();
+    await this.#nodeQueue.drained();
+    await this.#serviceQueue.drained();
   }
 
-  #affordsDriftRepair(tick: number): boolean {
-    const { remaining, limit } = this.#options.cloud.budget;
-    const share = (remaining ?? limit) / limit;
-    return share >= BUDGET_SHARES.slow || (share >= BUDGET_SHARES.stop && tick % 5 === 0);
+  async #reconcileService(key: string): Promise<void> {
+    const { outcome, requeueAfterMs, alsoEnqueue = [] } = await reconcile(key, this.#context);
+    if (outcome) this.#options.onReconcile(outcome);
+    if (requeueAfterMs !== undefined) this.#serviceQueue.addAfter(key, requeueAfterMs);
+    for (const other of alsoEnqueue) this.#serviceQueue.add(other);
   }
 
-  #concerned(): Service[] {
-    const { snapshot } = this.#reconciler;
-    return this.#options.clusterCache.services.values().filter((service) => needsReconcile(service, snapshot));
-  }
-
-  #onScope(): void {
-    const { clusterCache, policy, log } = this.#options;
-    const hccm = clusterCache.hccmInstalls.find(({ runsBalancers }) => runsBalancers);
-    if (policy.manage === 'all' && hccm) {
-      const remedy = 'Set HCLOUD_LOAD_BALANCERS_ENABLED=false on it now';
-      log.error(
-        { hccm: hccm.workload },
-        `--manage all is on while HCCM still runs its balancer controller: both will write to the same balancers. ${remedy}`,
-      );
+  async #reconcileNodes(): Promise<void> {
+    if (await this.#providerIds.run()) this.#nodeRetries.succeed(0, false);
+    else this.#nodeQueue.addAfter(ALL_NODES, this.#nodeRetries.fail());
+    // A Service whose last reconcile failed is left to its own backoff.
+    for (const key of this.#keysToReconcile()) {
+      if (!this.#serviceRetries.get(key)?.isFailing) this.#serviceQueue.add(key);
     }
-    for (const service of this.#concerned()) this.#reconciler.queue.add(serviceKey(service));
   }
 
   #onService(before: Service | undefined, after: Service | undefined): void {
-    const reconciler = this.#reconciler;
-    if (before && before.metadata.uid !== after?.metadata.uid) {
-      reconciler.forget(serviceKey(before));
-      this.#events.forget(before.metadata.uid ?? '');
-    }
-    if (before && after && isDeepStrictEqual(specOf(before), specOf(after))) {
-      reconciler.addAfterStatusConflict(serviceKey(after));
-      return;
-    }
+    if (before && before.metadata.uid !== after?.metadata.uid) this.#forget(before);
     if (after) {
-      const usesPrivate = (service?: Service): string | undefined =>
-        service?.metadata.annotations?.[keyOf('use-private-ip')];
-      if (usesPrivate(before) !== usesPrivate(after)) reconciler.resumeConversions(serviceKey(after));
-      reconciler.queue.add(serviceKey(after));
+      const key = serviceKey(after);
+      const retries = this.#serviceRetries.get(key);
+      if (before && isDeepStrictEqual(urgentFieldsOf(before), urgentFieldsOf(after))) {
+        // Another controller may be overwriting the status, and answering at once would start a fight with it.
+        this.#serviceQueue.addAfter(key, retries?.statusConflictDelayMs ?? 0);
+        return;
+      }
+      if (usePrivateIpOf(before) !== usePrivateIpOf(after)) retries?.resetConversions();
+      this.#serviceQueue.add(key);
     }
-    for (const service of [before, after]) if (service?.spec.type === 'LoadBalancer') reconciler.addNeighbours(service);
+    for (const service of [before, after]) {
+      if (service?.spec.type !== 'LoadBalancer') continue;
+      for (const other of this.#context.snapshot().owners.neighboursOf(service))
+        this.#serviceQueue.add(serviceKey(other));
+    }
   }
 
   #onNode(before: ClusterNode | undefined, after: ClusterNode | undefined): void {
     if (before && before.uid !== after?.uid) this.#events.forget(before.uid);
     if (after && this.#providerIds.noteChange(before, after)) this.#context.refresher.invalidateServers();
-    this.#nodes.addAfter(NODES, NODE_BATCH_MS);
+    this.#nodeQueue.addAfter(ALL_NODES, NODE_BATCH_MS);
   }
 
-  async #reconcileNodes(): Promise<void> {
-    if (await this.#providerIds.run()) this.#providerIdRetries.succeed(0, false);
-    else this.#nodes.addAfter(NODES, this.#providerIdRetries.fail());
-    for (const service of this.#concerned()) this.#reconciler.addUnlessFailing(serviceKey(service));
+  /** Called when HCCM or a namespace's ignore label changes, which may change who manages any Service. */
+  #onScope(): void {
+    const { clusterCache, policy, log } = this.#options;
+    const hccm = clusterCache.hccmInstalls.find(({ runsBalancers }) => runsBalancers);
+    if (policy.manage === 'all' && hccm) {
+      log.error(
+        { hccm: hccm.workload },
+        '--manage all is on while HCCM still runs its balancer controller: both will write to the same balancers. Set HCLOUD_LOAD_BALANCERS_ENABLED=false on it now',
+      );
+    }
+    for (const key of this.#keysToReconcile()) this.#serviceQueue.add(key);
+  }
+
+  #keysToReconcile(): string[] {
+    const snapshot = this.#context.snapshot();
+    const services = this.#options.clusterCache.services.values();
+    return services.filter((service) => needsReconcile(service, snapshot)).map(serviceKey);
+  }
+
+  #retriesOf(key: string): RetryState {
+    const retries = this.#serviceRetries.get(key) ?? new RetryState(this.#options.timings);
+    this.#serviceRetries.set(key, retries);
+    return retries;
+  }
+
+  #forget(service: Service): void {
+    const key = serviceKey(service);
+    this.#serviceRetries.delete(key);
+    this.#context.endpoints.unwatch(key);
+    this.#events.forget(service.metadata.uid ?? '');
+  }
+
+  /** When the project's request budget runs low, only every fifth resync runs. When it is nearly spent, none does. */
+  #canAffordResync(tick: number): boolean {
+    const { remaining, limit } = this.#options.cloud.budget;
+    const share = (remaining ?? limit) / limit;
+    return share >= BUDGET_SHARES.slow || (share >= BUDGET_SHARES.stop && tick % 5 === 0);
   }
 }
 
-/** What cannot wait: all that its owner asks of a Service, and the finalizer without which its balancer is orphaned. */
-function specOf(service: Service): unknown[] {
+/** A change to these is reconciled at once: what the user asks for, and the finalizer that keeps the balancer tracked. */
+function urgentFieldsOf(service: Service): unknown[] {
   const { uid, deletionTimestamp, labels, annotations } = service.metadata;
   return [uid, deletionTimestamp, labels, annotations, service.spec, hasFinalizer(service, FINALIZER)];
+}
+
+function usePrivateIpOf(service: Service | undefined): string | undefined {
+  return service?.metadata.annotations?.[keyOf('use-private-ip')];
 }

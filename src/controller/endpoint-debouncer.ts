@@ -1,45 +1,44 @@
 import type { DebounceTimings } from '../runtime/timings.ts';
+import { TokenBucket } from '../runtime/token-bucket.ts';
 
-/** Smooths the Nodes that have a ready endpoint, so that pods which come and go cannot drain the API budget. */
+/** Slows the changes to a Service's Nodes with a ready endpoint, so that restless pods cannot use up Hetzner's rate limit. */
 export class EndpointDebouncer {
-  /** The Nodes to target. */
+  /** The Nodes to target. It stays the same object while its content does. */
   nodes: ReadonlySet<string>;
-  readonly #timings: DebounceTimings;
+  readonly #lingerMs: number;
+  /** Each Node that becomes a target takes one token. */
+  readonly #additions: TokenBucket;
+  /** When each Node that is still a target lost its last ready endpoint. */
   readonly #idleSince = new Map<string, number>();
-  #joins: number;
-  #countedAt: number;
 
-  constructor(ready: ReadonlySet<string>, now: number, timings: DebounceTimings) {
+  constructor(ready: ReadonlySet<string>, timings: DebounceTimings) {
     this.nodes = ready;
-    this.#timings = timings;
-    this.#joins = timings.burst;
-    this.#countedAt = now;
+    this.#lingerMs = timings.lingerMs;
+    this.#additions = new TokenBucket(timings);
   }
 
-  /** Returns the time at which something held back is due, if anything is. */
+  /** Takes the Nodes that have a ready endpoint now. Returns the time at which a delayed change is due, if there is one. */
   update(ready: ReadonlySet<string>, now: number): number | undefined {
-    const { lingerMs, burst, refillMs } = this.#timings;
-    this.#joins = Math.min(burst, this.#joins + (now - this.#countedAt) / refillMs);
-    this.#countedAt = now;
     const nodes = new Set<string>();
     const due: number[] = [];
     for (const node of this.nodes) {
-      const until = (this.#idleSince.get(node) ?? now) + lingerMs;
-      const lingers = !ready.has(node) && until > now;
+      const idleSince = this.#idleSince.get(node) ?? now;
+      const lingers = !ready.has(node) && idleSince + this.#lingerMs > now;
       if (ready.has(node) || lingers) nodes.add(node);
-      if (lingers) due.push(until);
-      if (lingers) this.#idleSince.set(node, until - lingerMs);
-      else this.#idleSince.delete(node);
+      if (lingers) {
+        due.push(idleSince + this.#lingerMs);
+        this.#idleSince.set(node, idleSince);
+      } else this.#idleSince.delete(node);
     }
-    // A Service whose targets have all gone dark cannot wait for the allowance.
+    // When no target has a ready endpoint, the Service is down, so the first new Node does not wait for a token.
     let isServed = [...nodes].some((node) => ready.has(node));
-    for (const node of [...ready].filter((one) => !nodes.has(one)).sort()) {
-      if (isServed && this.#joins < 1) {
-        due.push(now + (1 - this.#joins) * refillMs);
+    for (const node of [...ready].filter((name) => !nodes.has(name)).sort()) {
+      if (!isServed) this.#additions.forceTake(now);
+      else if (!this.#additions.take(now)) {
+        due.push(this.#additions.nextTokenAt(now));
         break;
       }
       nodes.add(node);
-      this.#joins = Math.max(0, this.#joins - 1);
       isServed = true;
     }
     if (nodes.size !== this.nodes.size || [...nodes].some((node) => !this.nodes.has(node))) this.nodes = nodes;

@@ -7,12 +7,13 @@ import { EndpointDebouncer } from './endpoint-debouncer.ts';
 
 export interface EndpointWatcherOptions {
   readonly clusterCache: ClusterCache;
+  /** Called with a Service's key when the Nodes that it should target have changed. */
   readonly onChange: (key: string) => void;
   readonly signal: AbortSignal;
   readonly timings: DebounceTimings;
 }
 
-interface Follower {
+interface ServiceWatch {
   readonly informer: Informer<never, string[]>;
   readonly stop: AbortController;
   debouncer?: EndpointDebouncer;
@@ -24,26 +25,26 @@ const FIRST_LIST_MS = 5000;
 /** Watches the EndpointSlices of the Services with `targets: endpoints`, and of no others. */
 export class EndpointWatcher {
   readonly #options: EndpointWatcherOptions;
-  readonly #followers = new Map<string, Follower>();
+  readonly #watches = new Map<string, ServiceWatch>();
 
   constructor(options: EndpointWatcherOptions) {
     this.#options = options;
   }
 
-  /** Undefined until the slices have been listed. */
+  /** Returns the names of the Nodes to target, or undefined until the Service's EndpointSlices have been listed. */
   nodesOf(service: Service): ReadonlySet<string> | undefined {
-    return this.#followers.get(serviceKey(service))?.debouncer?.nodes;
+    return this.#watches.get(serviceKey(service))?.debouncer?.nodes;
   }
 
-  /** Waits briefly for the first list, so that a new balancer is created with its targets. */
-  async follow(service: Service): Promise<void> {
+  /** Starts the Service's watch. It waits briefly for the first list, so that a new balancer is created with its targets. */
+  async watch(service: Service): Promise<void> {
     const key = serviceKey(service);
-    if (this.#followers.has(key)) return;
+    if (this.#watches.has(key)) return;
     const informer = this.#options.clusterCache.informer(endpointSlicesOf(service), () => this.#update(key));
     const stop = new AbortController();
-    this.#followers.set(key, { informer, stop });
+    this.#watches.set(key, { informer, stop });
     void informer.run(stop.signal);
-    // A list with no slices changes nothing, and must end the wait all the same.
+    // A first list with no EndpointSlices raises no change event, so the Nodes are also worked out here.
     const listed = informer.whenSynced(stop.signal).then(
       () => this.#update(key),
       () => undefined,
@@ -51,27 +52,27 @@ export class EndpointWatcher {
     await Promise.race([listed, new Promise((resolve) => setTimeout(resolve, FIRST_LIST_MS).unref())]);
   }
 
-  drop(key: string): void {
-    const follower = this.#followers.get(key);
-    follower?.stop.abort();
-    clearTimeout(follower?.timer);
-    this.#followers.delete(key);
+  unwatch(key: string): void {
+    const watch = this.#watches.get(key);
+    watch?.stop.abort();
+    clearTimeout(watch?.timer);
+    this.#watches.delete(key);
   }
 
-  dropAll(): void {
-    for (const key of [...this.#followers.keys()]) this.drop(key);
+  unwatchAll(): void {
+    for (const key of [...this.#watches.keys()]) this.unwatch(key);
   }
 
   #update(key: string): void {
-    const follower = this.#followers.get(key);
-    if (!follower?.informer.synced || this.#options.signal.aborted) return;
-    const ready = new Set(follower.informer.values().flat());
+    const watch = this.#watches.get(key);
+    if (!watch?.informer.synced || this.#options.signal.aborted) return;
+    const ready = new Set(watch.informer.values().flat());
     const now = performance.now();
-    const before = follower.debouncer?.nodes;
-    follower.debouncer ??= new EndpointDebouncer(ready, now, this.#options.timings);
-    const due = follower.debouncer.update(ready, now);
-    clearTimeout(follower.timer);
-    if (due !== undefined) follower.timer = setTimeout(() => this.#update(key), due - now + 1).unref();
-    if (follower.debouncer.nodes !== before) this.#options.onChange(key);
+    const before = watch.debouncer?.nodes;
+    watch.debouncer ??= new EndpointDebouncer(ready, this.#options.timings);
+    const due = watch.debouncer.update(ready, now);
+    clearTimeout(watch.timer);
+    if (due !== undefined) watch.timer = setTimeout(() => this.#update(key), due - now + 1).unref();
+    if (watch.debouncer.nodes !== before) this.#options.onChange(key);
   }
 }

@@ -1,20 +1,20 @@
-import { ADOPTIONS_CONFIG_MAP, PRODUCT, READY_CONDITION } from '../core/api/names.ts';
+import { ADOPTIONS_CONFIG_MAP, PRODUCT } from '../core/api/names.ts';
 import { adoptionsPath, servicePath } from '../core/api/paths.ts';
-import { type Condition, type Ingress, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
-import type { DesiredStatus, PlanOutcome } from '../core/plan/status.ts';
-import { finalizerPatchOf, isReported } from '../core/plan/status.ts';
-import type { KubernetesStep } from '../core/plan/steps.ts';
+import { type Service, serviceKey } from '../core/api/service.ts';
+import { type StatusDiff, statusPatch } from '../core/plan/status-diff.ts';
+import type { KubeWrite } from '../core/plan/steps/definition.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { hasStatus } from '../kube/error.ts';
 import type { ClusterCache } from '../state/cluster-cache.ts';
 import type { RawConfigMap } from '../state/resources.ts';
 
-type Finalize = Extract<PlanOutcome, { kind: 'finalize' }>;
-
-/** The Service is no longer the one that was planned for. It is planned again, and that is no failure. */
+/** Thrown when the Service has changed since it was planned. That is no failure: the Service is planned again. */
 export class ServiceChanged extends Error {}
 
-/** The reconciler's writes to Kubernetes. Each names the version that it was planned on, and updates the cache. */
+/**
+ * The controller's writes to Services and to the adoption records. A patch of a Service carries the resourceVersion that
+ * was planned on, and every reply goes into the cache, so that the next plan need not wait for the watch.
+ */
 export class KubeWriter {
   readonly #client: KubeClient;
   readonly #clusterCache: ClusterCache;
@@ -26,7 +26,7 @@ export class KubeWriter {
     this.#namespace = namespace;
   }
 
-  /** A watch can lag or die unnoticed, and a balancer must not be made or deleted on its word alone. */
+  /** Throws unless the API server has this version of the Service. A watch can lag or die without a sign. */
   async assertCurrent(service: Service): Promise<void> {
     const live = await this.#client.get<Service>(servicePath(service));
     if (live?.metadata.resourceVersion === service.metadata.resourceVersion) return;
@@ -40,65 +40,51 @@ export class KubeWriter {
     if (live) this.#clusterCache.adoptions.accept(live);
   }
 
-  async apply(service: Service, step: KubernetesStep): Promise<void> {
-    if (step.kind === 'take-service') {
-      const annotations = Object.keys(step.annotations).length > 0 ? step.annotations : undefined;
-      await this.#patch(service, '', { annotations, finalizers: step.finalizers });
-      return;
-    }
-    const path = adoptionsPath(this.#namespace);
-    const patch = { data: { [step.balancerId]: step.record ? JSON.stringify(step.record) : null } };
-    const written = await this.#client.mergePatch<RawConfigMap>(path, patch).catch(async (error: unknown) => {
-      if (!hasStatus(error, 404)) throw error;
-      // Unlike a POST, an apply can be granted for this one name.
-      const metadata = { name: ADOPTIONS_CONFIG_MAP, labels: { 'app.kubernetes.io/managed-by': PRODUCT } };
-      await this.#client.apply(path, { apiVersion: 'v1', kind: 'ConfigMap', metadata });
-      return this.#client.mergePatch<RawConfigMap>(path, patch);
-    });
-    this.#clusterCache.adoptions.accept(written);
+  /** Sends the request of a step in the plan of `service`. */
+  async send(service: Service, { object, path, body }: KubeWrite): Promise<void> {
+    if (object === 'service') await this.#patchService(service, 'mergePatch', path, body);
+    else await this.#patchAdoptions(path, body);
   }
 
-  async report(service: Service, report: DesiredStatus): Promise<void> {
-    if (isReported(service, report)) return;
-    const before = readyCondition(service);
-    const status = report.ready ? 'True' : 'False';
-    const lastTransitionTime =
-      before?.status === status ? before.lastTransitionTime : new Date().toISOString().replace(/\.\d+/, '');
-    const condition = {
-      type: READY_CONDITION,
-      status,
-      reason: report.reason,
-      message: report.message,
-      lastTransitionTime,
-    };
-    await this.#patchStatus(service, condition, report.ingress);
+  /** Returns the Service as it is after the write. */
+  writeStatus(service: Service, diff: StatusDiff): Promise<Service> {
+    return this.#patchService(
+      service,
+      'strategicPatch',
+      `${servicePath(service)}/status`,
+      statusPatch(diff, new Date()),
+    );
   }
 
-  async finalize(service: Service, outcome: Finalize): Promise<void> {
-    const { status, finalizers } = finalizerPatchOf(service, outcome);
-    const current = status ? await this.#patchStatus(service, undefined, status.ingress) : service;
-    if (finalizers) await this.#patch(current, '', { finalizers });
+  async writeFinalizers(service: Service, finalizers: readonly string[]): Promise<void> {
+    await this.#patchService(service, 'mergePatch', servicePath(service), { metadata: { finalizers } });
   }
 
-  #patchStatus(
+  async #patchService(
     service: Service,
-    ours: Condition | undefined,
-    ingress: readonly Ingress[] | undefined,
+    method: 'mergePatch' | 'strategicPatch',
+    path: string,
+    body: { readonly metadata?: object },
   ): Promise<Service> {
-    const others = service.status?.conditions?.filter(({ type }) => type !== READY_CONDITION) ?? [];
-    const status = { conditions: ours ? [...others, ours] : others, ...(ingress && { loadBalancer: { ingress } }) };
-    return this.#patch(service, '/status', {}, { status });
-  }
-
-  async #patch(service: Service, subresource: string, metadata: object, rest: object = {}): Promise<Service> {
-    const patch = { metadata: { ...metadata, resourceVersion: service.metadata.resourceVersion }, ...rest };
+    const metadata = { ...body.metadata, resourceVersion: service.metadata.resourceVersion };
     try {
-      const written = await this.#client.mergePatch<Service>(servicePath(service) + subresource, patch);
+      const written = await this.#client[method]<Service>(path, { ...body, metadata });
       this.#clusterCache.services.accept(written);
       return written;
     } catch (error) {
       if (hasStatus(error, 409)) await this.assertCurrent(service);
       throw error;
     }
+  }
+
+  async #patchAdoptions(path: string, body: object): Promise<void> {
+    const written = await this.#client.mergePatch<RawConfigMap>(path, body).catch(async (error: unknown) => {
+      if (!hasStatus(error, 404)) throw error;
+      // The ConfigMap is created by server-side apply, which RBAC can limit to one name. It cannot so limit a POST.
+      const metadata = { name: ADOPTIONS_CONFIG_MAP, labels: { 'app.kubernetes.io/managed-by': PRODUCT } };
+      await this.#client.apply(path, { apiVersion: 'v1', kind: 'ConfigMap', metadata });
+      return this.#client.mergePatch<RawConfigMap>(path, body);
+    });
+    this.#clusterCache.adoptions.accept(written);
   }
 }

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { type ClusterNode, hasHetznerId, isOptedOut, type RawNode } from '../core/api/node.ts';
 import { parseProviderId } from '../core/api/provider-id.ts';
+import type { EventReason } from '../core/api/reasons.ts';
 import { type Identity, identifyNode, providerIdDue } from '../core/nodes/identify.ts';
 import { errorMessage } from '../core/text.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -18,40 +19,40 @@ export interface ProviderIdReconcilerOptions {
   readonly signal: AbortSignal;
 }
 
-/** Writes the provider ID of Nodes that have none, and says why where it cannot. */
+/** Sets the provider ID of each Node that has none. When it cannot, an Event on the Node says why. */
 export class ProviderIdReconciler {
-  /** Nodes without a machine, as of the last run. */
+  /** The number of Nodes for which the last run found no server. */
   unidentified = 0;
   readonly #options: ProviderIdReconcilerOptions;
-  /** When each Node that needs a lookup arrived. No ID is written on an earlier read. */
-  readonly #arrivals = new Map<string, number>();
+  /** When each Node that needs a lookup last changed. Its ID is never taken from a server list that is older. */
+  readonly #changedAt = new Map<string, number>();
   readonly #startedAt = performance.now();
 
   constructor(options: ProviderIdReconcilerOptions) {
     this.#options = options;
   }
 
-  /** True when the change calls for a new read: the server may be a second old, or replaced under its old name. */
+  /** Returns true when the servers must be read again: the Node's server may be new, or replaced under its old name. */
   noteChange(before: ClusterNode | undefined, after: ClusterNode): boolean {
     if (before && isDeepStrictEqual(evidenceOf(before), evidenceOf(after))) return false;
     if (!this.#needsLookup(after)) return false;
-    this.#arrivals.set(after.name, performance.now());
+    this.#changedAt.set(after.name, performance.now());
     return true;
   }
 
-  /** Returns false when something is unknown or failed, and so worth another run soon. */
+  /** Returns false when a lookup or a write failed, so that another run should follow soon. */
   async run(): Promise<boolean> {
     const { clusterCache, signal } = this.#options;
     const waiting = clusterCache.nodes.values().filter((node) => this.#needsLookup(node));
     const names = new Set(waiting.map(({ name }) => name));
-    for (const name of this.#arrivals.keys()) if (!names.has(name)) this.#arrivals.delete(name);
+    for (const name of this.#changedAt.keys()) if (!names.has(name)) this.#changedAt.delete(name);
     const identities = await this.#identify(waiting);
     this.unidentified = [...identities.values()].filter(({ outcome }) => outcome !== 'found').length;
     let isDone = true;
     for (const [node, identity] of identities) {
-      // A Node that changed during the read has asked for another run.
-      if (!signal.aborted && clusterCache.nodes.get(node.name) === node && !(await this.#settle(node, identity)))
-        isDone = false;
+      // A Node that changed during the read is skipped, since its change has queued another run.
+      if (signal.aborted || clusterCache.nodes.get(node.name) !== node) continue;
+      if (!(await this.#reconcileNode(node, identity))) isDone = false;
     }
     return isDone;
   }
@@ -61,14 +62,17 @@ export class ProviderIdReconciler {
     return identifyNode(node, this.#options.cloudCache.serverIndex()).outcome !== 'found';
   }
 
-  /** Robot allows few requests, so it is asked again only for Nodes that the Cloud does not account for. */
+  /** Robot allows few requests, so its list is read again only for the Nodes that match no Cloud server. */
   async #identify(nodes: readonly ClusterNode[]): Promise<Map<ClusterNode, Identity>> {
     const { cloudCache, signal } = this.#options;
     const identities = new Map<ClusterNode, Identity>();
     const lookUp = async (some: readonly ClusterNode[], options?: { robot: 'cached' }): Promise<void> => {
       if (some.length === 0) return;
-      const arrival = some.reduce((last, { name }) => Math.max(last, this.#arrivals.get(name) ?? 0), this.#startedAt);
-      const serverIndex = await cloudCache.serverIndexAfter(arrival, signal, options);
+      const latestChange = some.reduce(
+        (last, { name }) => Math.max(last, this.#changedAt.get(name) ?? 0),
+        this.#startedAt,
+      );
+      const serverIndex = await cloudCache.serverIndexAfter(latestChange, signal, options);
       for (const node of some) identities.set(node, identifyNode(node, serverIndex));
     };
     await lookUp(nodes, { robot: 'cached' });
@@ -81,11 +85,12 @@ export class ProviderIdReconciler {
     return identities;
   }
 
-  async #settle(node: ClusterNode, identity: Identity): Promise<boolean> {
+  async #reconcileNode(node: ClusterNode, identity: Identity): Promise<boolean> {
     if (identity.outcome !== 'found') {
       const evidence = identity.evidence.length > 0 ? ` Evidence: ${identity.evidence.join('; ')}.` : '';
-      const isPassing = identity.outcome === 'unknown' && node.providerId !== '';
-      if (!isPassing)
+      // A failed lookup is worth an Event only on a Node that has no provider ID at all.
+      const isTransient = identity.outcome === 'unknown' && node.providerId !== '';
+      if (!isTransient)
         this.#warn(
           node,
           'NodeUnidentified',
@@ -115,7 +120,7 @@ export class ProviderIdReconciler {
     return true;
   }
 
-  #warn(node: ClusterNode, reason: string, message: string): void {
+  #warn(node: ClusterNode, reason: EventReason, message: string): void {
     const { events, log } = this.#options;
     if (events.recordState(aboutNode(node), { type: 'Warning', reason, message }))
       log.warn({ node: node.name }, message);

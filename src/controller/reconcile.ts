@@ -1,145 +1,221 @@
-import type { Logger } from 'pino';
 import { parseAnnotations } from '../core/annotations/parse.ts';
 import { type Service, serviceKey, tcpPorts } from '../core/api/service.ts';
+import { isTaken, scopeOf } from '../core/ownership/scope.ts';
 import { managedCertificatesOf } from '../core/plan/certificates.ts';
-import { type Plan, planService } from '../core/plan/plan.ts';
-import { isSettled, type PlanOutcome } from '../core/plan/status.ts';
-import { describeStep, isCertificateStep, isKubernetesStep, type Step } from '../core/plan/steps.ts';
-import type { CloudState, Snapshot } from '../core/snapshot/snapshot.ts';
-import { StepApplier, type Writers } from './apply.ts';
+import { type Finalization, isSettled, needsReconcile, type Plan, planService } from '../core/plan/plan.ts';
+import { definitionOf, describeStep, isKubernetesStep, type Step } from '../core/plan/steps.ts';
+import type { Snapshot } from '../core/snapshot/snapshot.ts';
+import { errorMessage } from '../core/text.ts';
+import { type ApplyContext, applySteps } from './apply.ts';
+import type { BalancerLocks } from './balancer-locks.ts';
+import type { EndpointWatcher } from './endpoints.ts';
 import { ServiceChanged } from './kube-writer.ts';
 import type { CacheRefresher } from './refresh.ts';
 import type { RetryState } from './retries.ts';
 import type { StatusWriter } from './status.ts';
 
-export interface ReconcileContext {
+export interface ReconcileContext extends ApplyContext {
   readonly refresher: CacheRefresher;
-  readonly writers: Writers;
+  readonly endpoints: EndpointWatcher;
   readonly statusWriter: StatusWriter;
-  /** The names of the balancers that a pass is working on. */
-  readonly busy: Set<string>;
-  readonly log: Logger;
+  readonly locks: BalancerLocks;
   serviceAt(key: string): Service | undefined;
-  snapshotOf(cloud: CloudState): Snapshot;
+  retriesOf(key: string): RetryState;
+  /** The cluster and the Hetzner project as the caches have them now. */
+  snapshot(): Snapshot;
 }
 
-/** Each round follows a refusal or a change to the Service, so a pass that needs more is going in circles. */
-const MOST_ROUNDS = 16;
+export interface ReconcileResult {
+  /** The label of `reconciles_total`. It is absent when the Service needed no reconcile, or could not have one yet. */
+  readonly outcome?: 'converged' | 'changed' | 'failed';
+  readonly requeueAfterMs?: number | undefined;
+  /** The keys of the other Services whose plans may have changed through the writes of this reconcile. */
+  readonly alsoEnqueue?: readonly string[];
+}
 
-/** One reconcile of one Service: observe, plan and apply, until a plan made on fresh facts has no steps. */
-export class Reconcile {
-  readonly startedAt = performance.now();
-  readonly applied: Step[] = [];
+/** What one reconcile has done so far. It is kept apart from the result, so that a failure can be reported with it. */
+interface Progress {
+  readonly startedAt: number;
+  readonly applied: Step[];
   /** The latest plan. */
-  plan: Plan | undefined;
-  readonly #context: ReconcileContext;
-  readonly #first: Service;
-  readonly #retries: RetryState;
-  readonly #held = new Set<string>();
-  #isFresh = false;
-  /** A later plan finds the balancer gone, and could no longer say what became of it. */
-  #cleanup: PlanOutcome | undefined;
-
-  constructor(context: ReconcileContext, service: Service, retries: RetryState) {
-    this.#context = context;
-    this.#first = service;
-    this.#retries = retries;
-  }
-
-  /** `busy` means that another Service's pass has the balancer. */
-  async run(): Promise<'converged' | 'changed' | 'busy'> {
-    try {
-      if (this.#retries.awaitsCertificate) this.#context.refresher.invalidateCertificates();
-      for (let round = 0; round < MOST_ROUNDS; round++) {
-        const result = await this.#round().catch((error: unknown) => {
-          if (!(error instanceof ServiceChanged)) throw error;
-        });
-        if (result) return result;
-      }
-      throw new Error(`The balancer did not settle in ${MOST_ROUNDS} rounds`);
-    } finally {
-      for (const name of this.#held) this.#context.busy.delete(name);
-    }
-  }
-
-  async #round(): Promise<'converged' | 'changed' | 'busy' | undefined> {
-    const { refresher, statusWriter, serviceAt, snapshotOf } = this.#context;
-    const key = serviceKey(this.#first);
-    const usesCertificates = this.#usesCertificates(serviceAt(key) ?? this.#first);
-    const cloud = await refresher.observe(usesCertificates);
-    const service = serviceAt(key);
-    if (!service || service.metadata.uid !== this.#first.metadata.uid)
-      return this.applied.length > 0 ? 'changed' : 'converged';
-    const plan = planService(service, snapshotOf(cloud), this.#retries.historyAt(this.startedAt));
-    this.plan = plan;
-    const settled = isSettled(service, plan);
-    if (!settled) {
-      const names = namesIn(plan).filter((name) => !this.#held.has(name));
-      if (names.some((name) => this.#context.busy.has(name))) return 'busy';
-      if (names.length > 0 || !this.#isFresh) return this.#prepare(plan, names, usesCertificates);
-      if (plan.steps.length > 0) return this.#apply(service, plan, usesCertificates);
-    }
-    const isGone = plan.outcome.kind === 'finalize' || (plan.outcome.kind === 'untouched' && this.#cleanup);
-    await statusWriter.finished(service, (isGone && this.#cleanup) || plan.outcome, this.applied);
-    return settled && this.applied.length === 0 ? 'converged' : 'changed';
-  }
-
-  /** The lock comes before the read, so that no other pass can write between the read and our writes. */
-  async #prepare(plan: Plan, names: readonly string[], usesCertificates: boolean): Promise<undefined> {
-    const { busy, refresher } = this.#context;
-    for (const name of names) {
-      busy.add(name);
-      this.#held.add(name);
-    }
-    refresher.invalidateBalancers(usesCertificates);
-    await refresher.confirm(plan);
-    this.#isFresh = true;
-  }
-
-  async #apply(service: Service, plan: Plan, usesCertificates: boolean): Promise<undefined> {
-    const { refresher, writers, statusWriter, log } = this.#context;
-    if (this.#rejectRepeats(plan)) return;
-    // Taking the Service names its version, which proves the same.
-    if (plan.steps[0]?.kind !== 'take-service') await writers.kube.assertCurrent(service);
-    if (this.applied.length === 0) statusWriter.starting(service, plan);
-    if (plan.outcome.kind === 'finalize') this.#cleanup ??= plan.outcome;
-    const applier = new StepApplier(writers, this.#retries, log.child({ service: serviceKey(service) }));
-    try {
-      // A refusal often means that a server has gone or left the network.
-      if (!(await applier.run(service, plan))) refresher.invalidateServers();
-    } finally {
-      this.applied.push(...applier.applied);
-      if (!plan.steps.every(isKubernetesStep))
-        refresher.invalidateBalancers(usesCertificates || plan.steps.some(isCertificateStep));
-    }
-  }
-
-  /** A write that succeeds and does not show would otherwise be sent for ever, at the whole project's expense. */
-  #rejectRepeats({ steps }: Plan): boolean {
-    const done = new Set(this.applied.filter((step) => !isKubernetesStep(step)).map((step) => JSON.stringify(step)));
-    const repeated = steps.find((step) => done.has(JSON.stringify(step)));
-    if (!repeated) return false;
-    const message = 'it accepted the request, but the change does not show';
-    if (repeated.kind.endsWith('-balancer'))
-      throw new Error(`Hetzner was asked to ${describeStep(repeated)}: ${message}`);
-    this.#retries.reject(repeated, message, repeated.kind === 'convert-target');
-    return true;
-  }
-
-  #usesCertificates(service: Service): boolean {
-    const parsed = parseAnnotations(service);
-    if (tcpPorts(service).some(({ port }) => parsed.forPort(port).protocol === 'https')) return true;
-    // Its certificates must go with it, and the Service no longer says whether it had any.
-    if (service.metadata.deletionTimestamp !== undefined || service.spec.type !== 'LoadBalancer') return true;
-    const snapshot = this.#context.snapshotOf(this.#context.refresher.cached);
-    return managedCertificatesOf({ uid: service.metadata.uid ?? '', snapshot }).length > 0;
-  }
+  plan?: Plan;
+  /** The outcome of the first plan that cleaned up. Later plans find the balancer gone, and cannot say what became of it. */
+  finalization?: Finalization;
 }
 
-function namesIn({ balancer, steps }: Plan): string[] {
+/** Apart from the first few, a round follows only a rejection or a change to the Service. Needing more is a loop. */
+const MOST_ROUNDS = 16;
+const LOCKED_RETRY_MS = 200;
+
+/** Brings one Service's balancer and status in line with the Service. It never rejects: a failure is in the result. */
+export async function reconcile(key: string, context: ReconcileContext): Promise<ReconcileResult> {
+  const service = context.serviceAt(key);
+  if (!service) return {};
+  const before = context.snapshot();
+  if (followsEndpoints(service, before)) await context.endpoints.watch(service);
+  else context.endpoints.unwatch(key);
+  if (!needsReconcile(service, before)) return {};
+
+  const retries = context.retriesOf(key);
+  const progress: Progress = { startedAt: performance.now(), applied: [] };
+  const result = await converge(service, retries, progress, context)
+    .finally(() => context.locks.releaseAll(key))
+    .then(
+      (outcome) => (outcome === 'locked' ? { requeueAfterMs: LOCKED_RETRY_MS } : succeed(outcome, retries, progress)),
+      (error: unknown) => fail(key, error, retries, progress, context),
+    );
+  if (progress.applied.length === 0) return result;
+
+  // A Service that has just left a shared balancer is linked to the other Services there only in the old snapshot.
+  const neighbours = [before, context.snapshot()].flatMap(({ owners }) => owners.neighboursOf(service));
+  return { ...result, alsoEnqueue: neighbours.map(serviceKey) };
+}
+
+/** Plans and applies in rounds, until a plan that was made on a fresh read has no steps. Then it writes the status. */
+async function converge(
+  first: Service,
+  retries: RetryState,
+  progress: Progress,
+  context: ReconcileContext,
+): Promise<'converged' | 'changed' | 'locked'> {
+  const { refresher, locks, statusWriter } = context;
+  const key = serviceKey(first);
+  if (retries.awaitsCertificate) refresher.invalidateCertificates();
+  let hasRefreshed = false;
+
+  for (let round = 0; round < MOST_ROUNDS; round++) {
+    // 1. Plan from the cache. Only the lists that an earlier step marked as stale are read again.
+    const withCertificates = usesCertificates(context.serviceAt(key) ?? first, context);
+    await refresher.readStaleLists(withCertificates);
+    const service = context.serviceAt(key);
+    if (!service || service.metadata.uid !== first.metadata.uid)
+      return progress.applied.length > 0 ? 'changed' : 'converged';
+    const plan = planService(service, context.snapshot(), retries.historyAt(progress.startedAt));
+    progress.plan = plan;
+    const hasWork = !isSettled(service, plan);
+
+    // 2. Before any write, lock the balancer, read Hetzner again and plan again. The lock comes before the read, so
+    // that no other reconcile can write to the balancer between that read and these writes.
+    if (hasWork) {
+      const lock = locks.acquire(key, balancerNamesIn(plan));
+      if (lock === 'busy') return 'locked';
+      if (lock === 'acquired' || !hasRefreshed) {
+        await refresher.invalidateBefore(plan, withCertificates);
+        hasRefreshed = true;
+        continue;
+      }
+    }
+
+    try {
+      // 3. Apply the steps. The next round reads the balancer again and sees what they did.
+      if (plan.steps.length > 0) {
+        await applyPlan(service, plan, withCertificates, retries, progress, context);
+        continue;
+      }
+      // 4. No step is left, so write the status or remove the finalizers.
+      const outcome = plan.outcome.kind === 'report' ? plan.outcome : (progress.finalization ?? plan.outcome);
+      await statusWriter.finished(service, outcome, progress.applied);
+      return hasWork || progress.applied.length > 0 ? 'changed' : 'converged';
+    } catch (error) {
+      if (!(error instanceof ServiceChanged)) throw error;
+    }
+  }
+  throw new Error(`The balancer did not settle in ${MOST_ROUNDS} rounds`);
+}
+
+async function applyPlan(
+  service: Service,
+  plan: Plan,
+  withCertificates: boolean,
+  retries: RetryState,
+  progress: Progress,
+  context: ReconcileContext,
+): Promise<void> {
+  const { kube, refresher, statusWriter, log } = context;
+  // A write that Hetzner accepts but never shows would be sent for ever, and use up the project's request budget.
+  const repeated = repeatedStep(plan, progress.applied);
+  if (repeated) {
+    const message = 'it accepted the request, but the change does not show';
+    if (definitionOf(repeated).resource === 'balancer')
+      throw new Error(`Hetzner was asked to ${describeStep(repeated)}: ${message}`);
+    retries.reject({ step: repeated, message, interruptedTraffic: repeated.kind === 'convert-target' });
+    return;
+  }
+
+  // No balancer is changed for a stale Service. The take-service patch fails on a stale one, so it needs no extra GET.
+  if (plan.steps[0]?.kind !== 'take-service') await kube.assertCurrent(service);
+  if (progress.applied.length === 0) statusWriter.starting(service, plan);
+  if (plan.outcome.kind === 'finalize') progress.finalization ??= plan.outcome;
+
+  const applyContext = { ...context, log: log.child({ service: serviceKey(service) }) };
+  const { applied, rejected, failure } = await applySteps(service, plan, retries.isFailing, applyContext);
+  progress.applied.push(...applied);
+  for (const rejection of rejected) retries.reject(rejection);
+  const attempted = [...applied, ...rejected.map(({ step }) => step), ...(failure ? [failure.step] : [])];
+  if (attempted.some(({ kind }) => kind === 'create-certificate' || kind === 'retry-certificate')) {
+    retries.noteCertificateAttempt();
+  }
+  refresher.invalidateAfter(plan, withCertificates);
+  if (failure) throw failure.error;
+  // Hetzner often rejects a step because a server has been deleted or has left the network.
+  if (rejected.length > 0) refresher.invalidateServers();
+}
+
+function succeed(
+  outcome: 'converged' | 'changed',
+  retries: RetryState,
+  { startedAt, plan, applied }: Progress,
+): ReconcileResult {
+  if (outcome === 'changed' && applied.length === 0) retries.noteStatusOnlyWrite();
+  retries.isDegraded = plan?.outcome.kind === 'report' && plan.outcome.degraded;
+  return { outcome, requeueAfterMs: retries.succeed(startedAt, plan?.awaitsCertificate === true) };
+}
+
+async function fail(
+  key: string,
+  error: unknown,
+  retries: RetryState,
+  { plan, applied }: Progress,
+  context: ReconcileContext,
+): Promise<ReconcileResult> {
+  const { statusWriter, signal, log } = context;
+  const service = context.serviceAt(key);
+  if (signal.aborted || !service) return {};
+  const requeueAfterMs = retries.fail();
+  const snapshot = context.snapshot();
+  // Nothing is written on a Service that another controller runs, not even a failure.
+  if (scopeOf(service, snapshot).kind === 'managed' || isTaken(service, snapshot)) {
+    await statusWriter
+      .failed(service, error, plan, applied)
+      .catch((cause: unknown) => log.debug({ service: key, error: errorMessage(cause) }, 'Cannot report a failure'));
+  }
+  return { outcome: 'failed', requeueAfterMs };
+}
+
+function followsEndpoints(service: Service, snapshot: Snapshot): boolean {
+  return parseAnnotations(service).values.targets === 'endpoints' && scopeOf(service, snapshot).kind === 'managed';
+}
+
+/** Whether the Service's plan depends on Hetzner's list of certificates. */
+function usesCertificates(service: Service, context: ReconcileContext): boolean {
+  const parsed = parseAnnotations(service);
+  if (tcpPorts(service).some(({ port }) => parsed.forPort(port).protocol === 'https')) return true;
+  // A cleanup must delete the Service's managed certificates, and its annotations may no longer say that it had any.
+  if (service.metadata.deletionTimestamp !== undefined || service.spec.type !== 'LoadBalancer') return true;
+  return managedCertificatesOf({ uid: service.metadata.uid ?? '', snapshot: context.snapshot() }).length > 0;
+}
+
+/** Returns the name that the plan's balancer has, and any name that the plan gives it. */
+function balancerNamesIn({ balancer, steps }: Plan): string[] {
   const planned = steps.flatMap((step) => {
     if (step.kind === 'create-balancer') return step.balancer.name;
     return step.kind === 'update-balancer' ? step.after.name : [];
   });
-  return [...new Set(balancer ? [balancer.name, ...planned] : planned)];
+  return balancer ? [balancer.name, ...planned] : planned;
+}
+
+/** Returns the first write to Hetzner that the plan asks for although this reconcile has already made it. */
+function repeatedStep({ steps }: Plan, applied: readonly Step[]): Step | undefined {
+  const done = new Set(applied.filter((step) => !isKubernetesStep(step)).map((step) => JSON.stringify(step)));
+  return steps.find((step) => done.has(JSON.stringify(step)));
 }

@@ -1,18 +1,19 @@
 import type { Plan } from '../core/plan/plan.ts';
-import type { CloudState } from '../core/snapshot/snapshot.ts';
+import { definitionOf, isKubernetesStep } from '../core/plan/steps.ts';
 import { PAGE_SIZE } from '../hetzner/paging.ts';
-import { type CloudCache, cachedCloud, ROBOT_MAX_AGE_MS } from '../state/cloud-cache.ts';
+import { type CloudCache, ROBOT_MAX_AGE_MS } from '../state/cloud-cache.ts';
 
-/** A target is written on a server list no older than this for each of its pages. */
+/** Before a target is written, the server list may be this old for each page that it has. */
 const TARGET_WRITE_MAX_AGE_MS = 10_000;
-const EVER = Number.NEGATIVE_INFINITY;
+/** A time before any read, so that any cached value will do. */
+const ANY_TIME = Number.NEGATIVE_INFINITY;
 
-/** Decides when the reconciler's picture of Hetzner is too old. Every read is shared by all Services that wait for it. */
+/** Decides when the cached Hetzner lists are too old to act on. Reconciles that wait for a list share one read of it. */
 export class CacheRefresher {
   readonly #cloudCache: CloudCache;
   readonly #resyncMs: number;
   readonly #signal: AbortSignal;
-  // Another leader may have written until a moment ago.
+  // A list is stale if its read began before its time here. They start at now, since the last leader may just have written.
   #balancersAfter = performance.now();
   #certificatesAfter = this.#balancersAfter;
   #serversAfter = this.#balancersAfter;
@@ -23,36 +24,47 @@ export class CacheRefresher {
     this.#signal = signal;
   }
 
-  get cached(): CloudState {
-    return cachedCloud(this.#cloudCache);
-  }
-
-  /** A longer list is read less often, so that it costs the same at any size. */
+  /** A server list with more pages is read less often, so that it costs the same number of requests at any size. */
   get #serverPages(): number {
     return Math.max(1, Math.ceil((this.#cloudCache.servers.current?.value.length ?? 0) / PAGE_SIZE));
   }
 
-  /** Rejects unless all that a plan needs is known, since a plan takes what it does not find as absent. */
-  async observe(needsCertificates: boolean): Promise<CloudState> {
+  /** Rejects unless every list that a plan needs could be read, since a plan takes what it does not find as absent. */
+  async readStaleLists(needsCertificates: boolean): Promise<void> {
     const { balancers, servers, catalogue, network, certificates, robotServers } = this.#cloudCache;
     const signal = this.#signal;
     const certificatesRead = certificates.readAfter(this.#certificatesAfter, signal);
     await Promise.all([
       balancers.readAfter(this.#balancersAfter, signal),
       servers.readAfter(this.#serversAfter, signal),
-      catalogue.readAfter(EVER, signal),
-      network?.readAfter(EVER, signal),
+      catalogue.readAfter(ANY_TIME, signal),
+      network?.readAfter(ANY_TIME, signal),
       needsCertificates ? certificatesRead : certificatesRead.catch(() => undefined),
-      // Without Robot's list its Nodes are unknown, and the planner leaves their targets alone.
-      robotServers?.readAfter(EVER, signal).catch(() => undefined),
+      // Without Robot's list the dedicated servers are unknown, and the planner leaves their targets alone.
+      robotServers?.readAfter(ANY_TIME, signal).catch(() => undefined),
     ]);
-    return this.cached;
   }
 
-  /** The next `observe` reads the balancers again: before a write, to decide on facts, and after it, to see them. */
-  invalidateBalancers(withCertificates: boolean): void {
-    this.#balancersAfter = performance.now();
-    if (withCertificates) this.invalidateCertificates();
+  /** Marks as stale the lists that the plan's writes depend on, so that the next plan is made on a fresh read. */
+  async invalidateBefore({ steps, outcome }: Plan, withCertificates: boolean): Promise<void> {
+    this.#invalidateBalancers(withCertificates);
+    const maxAgeMs = Math.min(TARGET_WRITE_MAX_AGE_MS, this.#resyncMs);
+    if (steps.some((step) => step.kind === 'create-balancer' || definitionOf(step).resource === 'target')) {
+      this.invalidateServers(maxAgeMs * this.#serverPages);
+    }
+    if (outcome.kind !== 'report' || outcome.conditions[0].status === 'True') return;
+    // The Service may seem not ready only because it names a subnet or a type that is newer than the cache.
+    const { catalogue, network } = this.#cloudCache;
+    await Promise.allSettled([
+      network?.readWithin(maxAgeMs, this.#signal),
+      catalogue.readWithin(this.#resyncMs, this.#signal),
+    ]);
+  }
+
+  /** Marks as stale the lists that the plan's steps have changed, or may have changed if they failed. */
+  invalidateAfter({ steps }: Plan, withCertificates: boolean): void {
+    if (steps.every(isKubernetesStep)) return;
+    this.#invalidateBalancers(withCertificates || steps.some((step) => definitionOf(step).resource === 'certificate'));
   }
 
   invalidateCertificates(): void {
@@ -63,37 +75,29 @@ export class CacheRefresher {
     this.#serversAfter = Math.max(this.#serversAfter, performance.now() - olderThanMs);
   }
 
-  /** Before a plan is acted on, renews the slowly changing things that it rests on. */
-  async confirm({ steps, outcome }: Plan): Promise<void> {
-    const { catalogue, network } = this.#cloudCache;
-    const maxAge = Math.min(TARGET_WRITE_MAX_AGE_MS, this.#resyncMs);
-    if (steps.some(({ kind }) => kind === 'create-balancer' || kind.endsWith('-target')))
-      this.invalidateServers(maxAge * this.#serverPages);
-    if (outcome.kind !== 'report' || outcome.ready) return;
-    // The cause may be a subnet or a type that is newer than our copy.
-    await Promise.allSettled([
-      network?.readWithin(maxAge, this.#signal),
-      catalogue.readWithin(this.#resyncMs, this.#signal),
-    ]);
-  }
-
-  /** Reads what is due for drift repair, in resync periods. A failure leaves the last good value, and is logged. */
-  async renew(needs: { readonly balancers: boolean; readonly urgentServers: boolean }): Promise<void> {
+  /**
+   * Reads the lists that are due at a resync. A read that fails is logged, and leaves the last good value in the cache.
+   * `urgentServers` says that a Node or a Service waits for a server, so the server list is read twice as often.
+   */
+  async resync(needs: { readonly balancers: boolean; readonly urgentServers: boolean }): Promise<void> {
     const { balancers, servers, catalogue, network, certificates, robotServers } = this.#cloudCache;
+    // Half a period less, so that a list which was read at a resync is due after exactly `count` more of them.
     const periods = (count: number): number => (count - 0.5) * this.#resyncMs;
     const pages = this.#serverPages;
     const signal = this.#signal;
-    const forNodes = [
-      () => servers.readWithin(periods(needs.urgentServers ? pages : 2 * pages), signal),
-      () => network?.readWithin(periods(10), signal),
-      () => robotServers?.readWithin(ROBOT_MAX_AGE_MS, signal),
-    ];
-    const forBalancers = [
-      () => balancers.readWithin(periods(1), signal),
-      () => certificates.readWithin(periods(10), signal),
-      () => catalogue.readWithin(periods(60), signal),
-    ];
-    const reads = needs.balancers ? [...forNodes, ...forBalancers] : needs.urgentServers ? forNodes : [];
-    await Promise.allSettled(reads.map((read) => read()));
+    if (!needs.balancers && !needs.urgentServers) return;
+    await Promise.allSettled([
+      servers.readWithin(periods(needs.urgentServers ? pages : 2 * pages), signal),
+      network?.readWithin(periods(10), signal),
+      robotServers?.readWithin(ROBOT_MAX_AGE_MS, signal),
+      needs.balancers && balancers.readWithin(periods(1), signal),
+      needs.balancers && certificates.readWithin(periods(10), signal),
+      needs.balancers && catalogue.readWithin(periods(60), signal),
+    ]);
+  }
+
+  #invalidateBalancers(withCertificates: boolean): void {
+    this.#balancersAfter = performance.now();
+    if (withCertificates) this.invalidateCertificates();
   }
 }

@@ -1,42 +1,33 @@
 import type { RetryHistory } from '../core/plan/builder.ts';
-import { rejectionKey, type Step } from '../core/plan/steps.ts';
+import { CONVERSIONS, rejectionKey, type Step } from '../core/plan/steps.ts';
+import { nextDelay } from '../runtime/backoff.ts';
 import type { ControllerTimings } from '../runtime/timings.ts';
 
-const FIRST_RETRY_MS = 1000;
-const LONGEST_RETRY_MS = 5 * 60_000;
-/** A conversion or a move interrupts traffic each time that it fails, so it is tried far less often. */
-const LONGEST_RISKY_RETRY_MS = 6 * 3_600_000;
-/** Let's Encrypt allows five failed validations an hour. */
-const CERTIFICATE_RETRY_MS = 30 * 60_000;
-const FIRST_CERTIFICATE_POLL_MS = 1000;
-const LONGEST_CERTIFICATE_POLL_MS = 30_000;
-const FIRST_STATUS_CONFLICT_MS = 1000;
-const LONGEST_STATUS_CONFLICT_MS = 60_000;
-
-interface Rejection {
+/** A step that failed and that plans leave out for a while. */
+export interface Rejection {
+  readonly step: Step;
+  /** Hetzner's answer, for the Service's status. */
   readonly message: string;
-  readonly delayMs: number;
-  readonly until: number;
+  /** Whether the failure cost traffic. Such a step is tried again far less often. */
+  readonly interruptedTraffic: boolean;
 }
 
-function doubled(previousMs: number | undefined, firstMs: number, longestMs: number): number {
-  return previousMs === undefined ? firstMs : Math.min(previousMs * 2, longestMs);
-}
-
-/** What went wrong lately for one Service, and when each thing is due again. It is lost at a restart, at no harm. */
+/** What went wrong recently for one Service, and when to try again. A restart loses it, which only brings a retry forward. */
 export class RetryState {
-  readonly #rejections = new Map<string, Rejection>();
+  /** Whether the Service needed attention after its last successful reconcile. */
+  isDegraded = false;
+  readonly #timings: ControllerTimings;
+  readonly #rejections = new Map<string, { message: string; delayMs: number; until: number }>();
   #failureDelayMs: number | undefined;
   #certificatePollMs: number | undefined;
-  #statusConflictMs: number | undefined;
-  #statusWrittenAt = 0;
-  #certificatesTriedAt = performance.now();
-  readonly #firstRiskyRetryMs: number;
+  #certificateTriedAt = performance.now();
+  #statusConflict: { delayMs: number; at: number } | undefined;
 
   constructor(timings: ControllerTimings) {
-    this.#firstRiskyRetryMs = timings.disruptiveRejection.firstMs;
+    this.#timings = timings;
   }
 
+  /** Whether the last reconcile failed. */
   get isFailing(): boolean {
     return this.#failureDelayMs !== undefined;
   }
@@ -45,61 +36,65 @@ export class RetryState {
     return this.#certificatePollMs !== undefined;
   }
 
-  /** What held at `time`. A pass asks with its start, so that nothing it was refused comes due in mid-pass. */
+  /** How long to wait before repairing a status that another controller changed. It grows while that keeps happening. */
+  get statusConflictDelayMs(): number {
+    const { firstMs, longestMs } = this.#timings.statusConflict;
+    const last = this.#statusConflict;
+    return last && performance.now() - last.at < 2 * longestMs ? last.delayMs : firstMs;
+  }
+
+  /** A reconcile passes its own start as `time`, so that a step which it saw rejected does not come due before it ends. */
   historyAt(time: number): RetryHistory {
+    const { rejection, certificateRetryMs } = this.#timings;
     const rejections = new Map<string, string>();
     for (const [key, { message, delayMs, until }] of this.#rejections) {
       if (until > time) rejections.set(key, message);
-      else if (until + Math.max(delayMs, LONGEST_RETRY_MS) < time) this.#rejections.delete(key);
+      // An expired entry is kept for a while, so that the delay goes on growing if the step is rejected again.
+      else if (until + Math.max(delayMs, rejection.longestMs) < time) this.#rejections.delete(key);
     }
-    return { rejections, retriesCertificates: time - this.#certificatesTriedAt >= CERTIFICATE_RETRY_MS };
+    return { rejections, retriesCertificates: time - this.#certificateTriedAt >= certificateRetryMs };
   }
 
-  reject(step: Step, message: string, interruptedTraffic: boolean = false): void {
+  reject({ step, message, interruptedTraffic }: Rejection): void {
     const key = rejectionKey(step);
-    const previousMs = this.#rejections.get(key)?.delayMs;
-    const delayMs = interruptedTraffic
-      ? doubled(previousMs && 2 * previousMs, this.#firstRiskyRetryMs, LONGEST_RISKY_RETRY_MS)
-      : doubled(previousMs, FIRST_RETRY_MS, LONGEST_RETRY_MS);
+    const backoff = interruptedTraffic ? this.#timings.disruptiveRejection : this.#timings.rejection;
+    const delayMs = nextDelay(this.#rejections.get(key)?.delayMs, backoff);
     this.#rejections.set(key, { message, delayMs, until: performance.now() + delayMs });
   }
 
-  /** A changed Service may ask for the opposite conversion, which deserves a try of its own. */
-  reset(key: string): void {
-    this.#rejections.delete(key);
+  /** Lets targets be converted again at once, for a Service that now asks for the opposite conversion. */
+  resetConversions(): void {
+    this.#rejections.delete(CONVERSIONS);
   }
 
-  /** How long to leave a status that someone else has changed. It grows while they keep undoing ours. */
-  get statusConflictDelayMs(): number {
-    const isRecent = performance.now() - this.#statusWrittenAt < 2 * LONGEST_STATUS_CONFLICT_MS;
-    return (isRecent && this.#statusConflictMs) || FIRST_STATUS_CONFLICT_MS;
-  }
-
+  /** Notes a reconcile that wrote only the status, which suggests that another controller overwrites it. */
   noteStatusOnlyWrite(): void {
-    this.#statusConflictMs = Math.min(2 * this.statusConflictDelayMs, LONGEST_STATUS_CONFLICT_MS);
-    this.#statusWrittenAt = performance.now();
+    const delayMs = nextDelay(this.statusConflictDelayMs, this.#timings.statusConflict);
+    this.#statusConflict = { delayMs, at: performance.now() };
   }
 
   noteCertificateAttempt(): void {
-    this.#certificatesTriedAt = performance.now();
+    this.#certificateTriedAt = performance.now();
   }
 
-  /** Returns the delay before the next try. */
+  /** Notes a failed reconcile, and returns the delay before the next one. The delay varies by a quarter either way. */
   fail(): number {
-    this.#failureDelayMs = doubled(this.#failureDelayMs, FIRST_RETRY_MS / 2, LONGEST_RETRY_MS / 5);
+    this.#failureDelayMs = nextDelay(this.#failureDelayMs, this.#timings.failure);
     return this.#failureDelayMs * (0.75 + Math.random() / 2);
   }
 
-  /** Returns the delay until something that the pass begun at `time` went round is due, if anything is. */
-  succeed(time: number, awaitsCertificate: boolean): number | undefined {
+  /**
+   * Notes a successful reconcile that began at `startedAt`. Returns the time left until a step that it skipped may be
+   * tried or the certificate must be polled, whichever is sooner, or undefined if it left nothing waiting.
+   */
+  succeed(startedAt: number, awaitsCertificate: boolean): number | undefined {
     this.#failureDelayMs = undefined;
     this.#certificatePollMs = awaitsCertificate
-      ? doubled(this.#certificatePollMs, FIRST_CERTIFICATE_POLL_MS, LONGEST_CERTIFICATE_POLL_MS)
+      ? nextDelay(this.#certificatePollMs, this.#timings.certificatePoll)
       : undefined;
     const now = performance.now();
-    const delays = [...this.#rejections.values()].flatMap(({ until }) =>
-      until > time ? Math.max(0, until - now) + 1 : [],
-    );
+    const skipped = [...this.#rejections.values()].filter(({ until }) => until > startedAt);
+    const delays = skipped.map(({ until }) => Math.max(0, until - now) + 1);
     if (this.#certificatePollMs !== undefined) delays.push(this.#certificatePollMs);
     return delays.length > 0 ? Math.min(...delays) : undefined;
   }

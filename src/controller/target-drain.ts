@@ -1,58 +1,44 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Balancer, NodeTarget } from '../core/api/hetzner.ts';
-import { allTargets, targetKey } from '../core/api/targets.ts';
+import { targetKey } from '../core/api/targets.ts';
+import { replacementsFor } from '../core/plan/target-health.ts';
 
-/** Hetzner checks a new target within one health-check interval, which is 15 s unless the Service says otherwise. */
-const POLL_DELAYS_MS = [0, 500, 1500, 3000, 5000, 5000, 5000];
-
-/** A new target gets no traffic until its first health check, so the last healthy one must not leave before that. */
-export class TargetDrain {
-  #balancer: Balancer;
-  /** Targets written since the balancer was read, whose health it no longer shows. */
-  readonly #touched = new Set<string>();
-  readonly #reread: () => Promise<Balancer | undefined>;
-  readonly #signal: AbortSignal;
-
-  constructor(balancer: Balancer, reread: () => Promise<Balancer | undefined>, signal: AbortSignal) {
-    this.#balancer = balancer;
-    this.#reread = reread;
-    this.#signal = signal;
-  }
-
-  touch(target: NodeTarget): void {
-    this.#touched.add(targetKey(target));
-  }
-
-  /** Waits for a verdict on the others. Returns those that failed on a port which only `leaving` serves. */
-  async awaitFor(leaving: NodeTarget): Promise<NodeTarget[]> {
-    for (const delayMs of POLL_DELAYS_MS) {
-      const { unhealthy, undecided } = this.#assess(leaving);
-      if (!undecided) return unhealthy;
-      await sleep(delayMs, undefined, { signal: this.#signal });
-      this.#balancer = (await this.#reread()) ?? this.#balancer;
-      this.#touched.clear();
-    }
-    return this.#assess(leaving).unhealthy;
-  }
-
-  #assess(leaving: NodeTarget): { unhealthy: NodeTarget[]; undecided: boolean } {
-    const all = allTargets(this.#balancer);
-    const own = all.find((target) => targetKey(target) === targetKey(leaving));
-    const others = all.filter((target) => target !== own && !this.#touched.has(targetKey(target)));
-    const uncovered = this.#balancer.services
-      .map(({ listen_port }) => listen_port)
-      .filter(
-        (port) => healthOf(own, port) === 'healthy' && !others.some((other) => healthOf(other, port) === 'healthy'),
-      );
-    const has = (target: NodeTarget, health: string): boolean =>
-      uncovered.some((port) => healthOf(target, port) === health);
-    return {
-      unhealthy: others.filter((other) => has(other, 'unhealthy')),
-      undecided: uncovered.length > 0 && (this.#touched.size > 0 || others.some((other) => has(other, 'unknown'))),
-    };
-  }
+export interface TargetDrainOptions {
+  /** Reads the balancer from Hetzner again. */
+  readonly reread: () => Promise<Balancer | undefined>;
+  /** The wait before each read. When they are used up, the removal goes ahead. */
+  readonly pollsMs: readonly number[];
+  readonly signal: AbortSignal;
 }
 
-function healthOf(target: NodeTarget | undefined, port: number): string {
-  return target?.health_status?.find(({ listen_port }) => listen_port === port)?.status ?? 'unknown';
+/**
+ * Holds back the removal of a port's last healthy target. A new target gets no traffic until it has passed its first
+ * health check, so removing the old one at once would drop requests.
+ */
+export class TargetDrain {
+  #balancer: Balancer;
+  /** The keys of the targets that were added or removed after `#balancer` was read. */
+  readonly #written = new Set<string>();
+  readonly #options: TargetDrainOptions;
+
+  constructor(balancer: Balancer, options: TargetDrainOptions) {
+    this.#balancer = balancer;
+    this.#options = options;
+  }
+
+  noteWrite(target: NodeTarget): void {
+    this.#written.add(targetKey(target));
+  }
+
+  /** Waits for the other targets' health checks. Returns those that fail on a port which only `leaving` serves. */
+  async waitBeforeRemoving(leaving: NodeTarget): Promise<NodeTarget[]> {
+    const { reread, pollsMs, signal } = this.#options;
+    for (const delayMs of pollsMs) {
+      if (!replacementsFor(leaving, this.#balancer, this.#written).isPending) break;
+      await sleep(delayMs, undefined, { signal });
+      this.#balancer = (await reread()) ?? this.#balancer;
+      this.#written.clear();
+    }
+    return replacementsFor(leaving, this.#balancer, this.#written).unhealthy;
+  }
 }

@@ -2,6 +2,7 @@ import { isControlPlane } from '../core/annotations/control-plane.ts';
 import type { TargetHealth } from '../core/api/hetzner.ts';
 import { tcpPorts } from '../core/api/service.ts';
 import { allTargets, describeTarget, targetKey } from '../core/api/targets.ts';
+import { healthOn } from '../core/plan/target-health.ts';
 import { listSome } from '../core/text.ts';
 import { objectOf, type Problem, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
@@ -13,6 +14,7 @@ export interface UnhealthyTarget {
   readonly detail: string;
 }
 
+/** Reports each port of the Service on which a target fails Hetzner's health check. */
 export function checkHealth({ input, balancer }: ServiceContext): {
   unhealthy: UnhealthyTarget[];
   problems: Problem[];
@@ -28,9 +30,9 @@ export function checkHealth({ input, balancer }: ServiceContext): {
   const problems: Problem[] = [];
   for (const { port } of tcpPorts(service)) {
     const failing = targets.flatMap((target) => {
-      const health = target.health_status?.find(({ listen_port }) => listen_port === port);
+      const health = healthOn(target, port);
       const name = nodeNames.get(targetKey(target)) ?? describeTarget(target);
-      return health?.status === 'unhealthy' ? { target: name, port, detail: detailOf(health) } : [];
+      return health.status === 'unhealthy' ? { target: name, port, detail: detailOf(health) } : [];
     });
     const check = balancer?.services.find(({ listen_port }) => listen_port === port)?.health_check;
     if (failing.length === 0 || !check) continue;

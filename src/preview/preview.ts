@@ -4,18 +4,16 @@ import { providerIdDue } from '../core/nodes/identify.ts';
 import { explainLeftOut } from '../core/nodes/left-out.ts';
 import { scopeOf } from '../core/ownership/scope.ts';
 import { type Plan, planService } from '../core/plan/plan.ts';
-import { describeStep } from '../core/plan/steps.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { listSome } from '../core/text.ts';
-import { requestsOf } from './requests.ts';
-import { closingWrites } from './status-writes.ts';
-import { changesOf, costsMoney, harmless, interruptsTraffic, type Write } from './writes.ts';
+import { statusWrites } from './status-writes.ts';
+import { patchWrite, stepWrite, type Write } from './writes.ts';
 
 export interface ServicePreview {
   readonly service: string;
   readonly balancer: { readonly id: number; readonly name: string } | undefined;
   readonly writes: readonly Write[];
-  /** Writes that depend on something which does not exist yet, and so cannot be spelt out. */
+  /** Sentences about the writes that depend on something which does not exist yet, and so cannot be listed. */
   readonly later: readonly string[];
   readonly notes: readonly string[];
 }
@@ -26,20 +24,20 @@ export interface Preview {
   readonly services: readonly ServicePreview[];
 }
 
-const STILL_ON =
+const HCCM_STILL_ON =
   'HCCM still runs its balancer controller, and both would write to the same balancers. Set HCLOUD_LOAD_BALANCERS_ENABLED=false on it before the hand-over.';
 
-/** The world must be whole, as for `planService`. */
+/** Returns the writes that the controller would make. The snapshot must be complete, as `planService` requires. */
 export function previewOf(services: readonly Service[], snapshot: Snapshot): Preview {
   const plans = new Map(services.map((service) => [service, planService(service, snapshot)]));
   const previews = [...plans].map(([service, plan]) => previewService(service, plan, plans, snapshot));
   return {
-    warnings: snapshot.policy.manage === 'all' && snapshot.hccm === 'on' ? [STILL_ON] : [],
+    warnings: snapshot.policy.manage === 'all' && snapshot.hccm === 'on' ? [HCCM_STILL_ON] : [],
     nodes: snapshot.nodeIndex.resolved.flatMap(({ node, identity }) => {
       const providerId = providerIdDue(node, identity);
       if (providerId === undefined) return [];
       const summary = `set the provider ID to ${providerId}`;
-      return { node: node.name, writes: [harmless('set-provider-id', summary, `/api/v1/nodes/${node.name}`, [])] };
+      return { node: node.name, writes: [patchWrite('set-provider-id', summary, `/api/v1/nodes/${node.name}`, [])] };
     }),
     services: previews.filter(({ writes, later, notes }) => writes.length + later.length + notes.length > 0),
   };
@@ -52,22 +50,13 @@ function previewService(
   snapshot: Snapshot,
 ): ServicePreview {
   const { balancer, steps, targets } = plan;
-  const place = { service, balancerId: balancer?.id, namespace: snapshot.policy.namespace };
-  const writes = steps.map(
-    (step): Write => ({
-      kind: step.kind,
-      summary: describeStep(step),
-      requests: requestsOf(step, place),
-      changes: changesOf(step, service, targets?.nodes ?? []),
-      costsMoney: costsMoney(step),
-      interruptsTraffic: interruptsTraffic(step),
-    }),
-  );
+  const context = { service, balancer, namespace: snapshot.policy.namespace };
+  const writes = steps.map((step) => stepWrite(step, context, targets?.nodes ?? []));
   const later = laterWrites(service, plan, plans, snapshot);
   return {
     service: serviceKey(service),
     balancer: balancer && { id: balancer.id, name: balancer.name },
-    writes: [...writes, ...closingWrites(service, plan)],
+    writes: [...writes, ...statusWrites(service, plan)],
     later,
     notes: notesOn(service, plan, snapshot, later.length > 0),
   };
@@ -81,24 +70,24 @@ function laterWrites(service: Service, plan: Plan, plans: ReadonlyMap<Service, P
       'Once Hetzner has issued the certificate, the HTTPS listeners are written with it, and the status follows.',
     ];
   }
-  const neighbours = snapshot.owners.neighboursOf(service);
-  if (outcome.reason === 'WaitingForHolder') {
+  const [ready] = outcome.conditions;
+  if (ready.reason === 'WaitingForHolder') {
     const ports = tcpPorts(service).map(({ port }) => port);
     return [
-      `${outcome.message} Once it does, this Service gets our finalizer, its listeners there (${ports.join(', ')}) and the addresses.`,
+      `${ready.message} Once it does, this Service gets our finalizer, its listeners there (${ports.join(', ')}) and the addresses.`,
     ];
   }
-  const held =
-    snapshot.owners.sharedBalancerOf(service) ?? snapshot.owners.balancerNamed(parseAnnotations(service).values.name);
-  const holder = held && snapshot.owners.serviceWithUid(snapshot.owners.holderUidOf(held));
-  const leavers = [...new Set([holder ?? [], neighbours].flat())].filter(
-    (one) => plans.get(one)?.outcome.kind === 'finalize',
+  const { owners } = snapshot;
+  const balancer = owners.sharedBalancerOf(service) ?? owners.balancerNamed(parseAnnotations(service).values.name);
+  const holder = balancer && owners.serviceWithUid(owners.holderUidOf(balancer));
+  const leaving = [...new Set([holder ?? [], owners.neighboursOf(service)].flat())].filter(
+    (other) => plans.get(other)?.outcome.kind === 'finalize',
   );
-  if (leavers.length === 0) return [];
-  return [`Once ${listSome(leavers.map(serviceKey), 3)} has left the balancer, this Service is planned again.`];
+  if (leaving.length === 0) return [];
+  return [`Once ${listSome(leaving.map(serviceKey), 3)} has left the balancer, this Service is planned again.`];
 }
 
-function notesOn(service: Service, plan: Plan, snapshot: Snapshot, waits: boolean): string[] {
+function notesOn(service: Service, plan: Plan, snapshot: Snapshot, hasLaterWrites: boolean): string[] {
   const { outcome, targets, steps } = plan;
   if (outcome.kind === 'finalize') return [];
   if (outcome.kind === 'untouched') {
@@ -110,7 +99,7 @@ function notesOn(service: Service, plan: Plan, snapshot: Snapshot, waits: boolea
   if (isNew && parseAnnotations(service).values.id !== undefined) {
     notes.push('The id annotation is ignored, so this is a second balancer. "hcloud-warden doctor" gives the fix.');
   }
-  if (outcome.degraded && !waits) notes.push(isNew ? outcome.message.replace(' (ID 0)', '') : outcome.message);
+  if (outcome.degraded && !hasLaterWrites) notes.push(outcome.conditions[0].message);
   else if (isNew && targets?.leftOut.size) notes.push(explainLeftOut(targets, snapshot.nodeIndex));
   return notes;
 }

@@ -1,47 +1,66 @@
 import { parseAnnotations } from '../core/annotations/parse.ts';
-import { READY_CONDITION } from '../core/api/names.ts';
 import { servicePath } from '../core/api/paths.ts';
 import { type Ingress, type Service, withAnnotations } from '../core/api/service.ts';
-import type { Plan } from '../core/plan/plan.ts';
-import { finalizerPatchOf, isReported, type PlanOutcome } from '../core/plan/status.ts';
-import { type FieldChange, finalizerChanges, harmless, type Write } from './writes.ts';
+import type { Finalization, Plan } from '../core/plan/plan.ts';
+import type { DesiredCondition, DesiredStatus } from '../core/plan/status.ts';
+import { diffStatus, finalizerPatchOf } from '../core/plan/status-diff.ts';
+import { type FieldChange, finalizerChanges } from '../core/plan/steps/field-changes.ts';
+import type { Step } from '../core/plan/steps.ts';
+import { patchWrite, type Write } from './writes.ts';
 
-const ASSIGNED = '(assigned by Hetzner)';
-
-/** The writes to the Service that follow a plan's steps: its status, and on parting its finalizers. */
-export function closingWrites(service: Service, { outcome, steps }: Plan): Write[] {
+/** Returns the writes to the Service that follow its plan's steps: the status, and the removal of finalizers. */
+export function statusWrites(service: Service, { outcome, steps }: Plan): Write[] {
   if (outcome.kind === 'untouched') return [];
-  if (outcome.kind === 'finalize') return finalizerWrites(service, outcome);
-  const defaults = steps.find((step) => step.kind === 'take-service')?.annotations ?? {};
-  const { values } = parseAnnotations(withAnnotations(service, defaults));
-  const isNew = steps.some(({ kind }) => kind === 'create-balancer');
-  const joins = steps.some((step) => step.kind === 'attach-network' && !step.ip) && !values['disable-private-ingress'];
-  const awaitsAddress = (isNew || joins) && outcome.ingress !== undefined && !values.hostname;
-  if (isReported(service, outcome) && !awaitsAddress) return [];
-  const summary = `report ${READY_CONDITION}=${outcome.ready ? 'True' : `False (${outcome.reason})`} in the status`;
-  const changes = addressChanges(service, outcome.ingress && [...outcome.ingress, ...(awaitsAddress ? [{}] : [])]);
-  return [harmless('update-status', summary, `${servicePath(service)}/status`, changes)];
+  return outcome.kind === 'finalize' ? finalizerWrites(service, outcome) : reportWrites(service, outcome, steps);
 }
 
-function finalizerWrites(service: Service, outcome: Extract<PlanOutcome, { kind: 'finalize' }>): Write[] {
-  const { status, finalizers } = finalizerPatchOf(service, outcome);
+function reportWrites(service: Service, { conditions, ingress }: DesiredStatus, steps: readonly Step[]): Write[] {
+  // An entry with no address stands for the one that Hetzner has yet to assign.
+  const expected = ingress && gainsAddress(service, steps) ? [...ingress, {}] : ingress;
+  const diff = diffStatus(service, { conditions, ingress: expected });
+  if (!diff) return [];
+  const summary = `report ${conditions.map(formatCondition).join(' and ')} in the status`;
+  return [
+    patchWrite('update-status', summary, `${servicePath(service)}/status`, addressChanges(service, diff.ingress)),
+  ];
+}
+
+function finalizerWrites(service: Service, finalization: Finalization): Write[] {
+  const { status, finalizers } = finalizerPatchOf(service, finalization);
   const path = servicePath(service);
   const writes: Write[] = [];
   if (status) {
-    const changes = addressChanges(service, status.ingress);
-    writes.push(harmless('update-status', `remove ${READY_CONDITION} from the status`, `${path}/status`, changes));
+    const summary = `remove ${status.remove.join(' and ')} from the status`;
+    writes.push(patchWrite('update-status', summary, `${path}/status`, addressChanges(service, status.ingress)));
   }
   if (finalizers) {
-    writes.push(harmless('remove-finalizers', 'stop holding the Service', path, finalizerChanges(service, finalizers)));
+    writes.push(
+      patchWrite('remove-finalizers', 'stop holding the Service', path, finalizerChanges(service, finalizers)),
+    );
   }
   return writes;
 }
 
+/** Whether the steps give the Service's status an address that is not known before Hetzner assigns it. */
+function gainsAddress(service: Service, steps: readonly Step[]): boolean {
+  const defaults = steps.find((step) => step.kind === 'take-service')?.annotations ?? {};
+  const { values } = parseAnnotations(withAnnotations(service, defaults));
+  if (values.hostname) return false;
+  const joinsNetwork = steps.some((step) => step.kind === 'attach-network' && !step.ip);
+  return steps.some(({ kind }) => kind === 'create-balancer') || (joinsNetwork && !values['disable-private-ingress']);
+}
+
+function formatCondition({ type, status, reason }: DesiredCondition): string {
+  return status === 'True' ? `${type}=True` : `${type}=${status} (${reason})`;
+}
+
 function addressChanges(service: Service, ingress: readonly Ingress[] | undefined): FieldChange[] {
-  const format = (entries: readonly Ingress[]): string[] =>
-    entries.map(({ ip, hostname, ipMode }) => (ipMode === 'Proxy' ? `${ip} (Proxy)` : (ip ?? hostname ?? ASSIGNED)));
-  const before = format(service.status?.loadBalancer?.ingress ?? []);
-  const after = ingress ? format(ingress) : before;
+  const before = (service.status?.loadBalancer?.ingress ?? []).map(formatAddress);
+  const after = ingress?.map(formatAddress) ?? before;
   if (`${before}` === `${after}`) return [];
   return [{ field: 'addresses', ...(before.length > 0 && { before }), ...(after.length > 0 && { after }) }];
+}
+
+function formatAddress({ ip, hostname, ipMode }: Ingress): string {
+  return ipMode === 'Proxy' ? `${ip} (Proxy)` : (ip ?? hostname ?? '(assigned by Hetzner)');
 }

@@ -24,12 +24,12 @@ export interface Condition {
   readonly lastTransitionTime: string;
 }
 
-/** The fields of a Service that we read, in the API's own shape. */
+/** The fields of a Service that hcloud-warden reads, in the API's own shape. */
 export interface Service {
   readonly metadata: {
     readonly name: string;
     readonly namespace: string;
-    /** Absent in the mutating phase of a create, and in files. */
+    /** The UID is absent in the mutating phase of a create, and in manifest files. */
     readonly uid?: string;
     readonly resourceVersion?: string;
     readonly creationTimestamp?: string;
@@ -53,6 +53,9 @@ export interface Service {
   };
 }
 
+/** The types of the conditions that hcloud-warden writes, and removes when it stops managing a Service. */
+const CONDITION_TYPES: readonly string[] = [READY_CONDITION];
+
 export function serviceKey(service: Service): string {
   return `${service.metadata.namespace}/${service.metadata.name}`;
 }
@@ -61,7 +64,7 @@ export function hasOurClass(service: Service): boolean {
   return service.spec.loadBalancerClass === LOAD_BALANCER_CLASS;
 }
 
-/** Judges the Service alone: a caller that knows the namespace's labels checks those too. */
+/** Looks at the Service alone. The ignore label may also be on its namespace, which `OwnerIndex.isInScope` checks. */
 export function isInScope(service: Service): boolean {
   return (
     service.spec.type === 'LoadBalancer' &&
@@ -74,7 +77,7 @@ export function tcpPorts(service: Service): ServicePort[] {
   return (service.spec.ports ?? []).filter((port) => (port.protocol ?? 'TCP') === 'TCP');
 }
 
-/** The IP addresses in its status. */
+/** Returns the IP addresses in the Service's status. */
 export function addressesOf(service: Service | undefined): string[] {
   return service?.status?.loadBalancer?.ingress?.flatMap(({ ip }) => ip ?? []) ?? [];
 }
@@ -91,7 +94,16 @@ export function readyCondition(service: Service): Condition | undefined {
   return service.status?.conditions?.find(({ type }) => type === READY_CONDITION);
 }
 
-/** Whether admission judges it. A Service that is being deleted always passes. */
+/** Returns the Service's conditions of the types that hcloud-warden writes. */
+export function ownConditions(service: Service): Condition[] {
+  return service.status?.conditions?.filter(({ type }) => CONDITION_TYPES.includes(type)) ?? [];
+}
+
+export function hasOwnConditions(service: Service): boolean {
+  return ownConditions(service).length > 0;
+}
+
+/** Whether admission reviews the Service. A Service that is being deleted always passes. */
 export function isReviewed(service: Service): boolean {
   return isInScope(service) && service.metadata.deletionTimestamp === undefined;
 }

@@ -1,28 +1,41 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Balancer, NodeTarget, Target } from '../api/hetzner.ts';
+import type { Balancer } from '../api/hetzner.ts';
+import type { ConditionReason } from '../api/reasons.ts';
 import type { StringMap } from '../api/service.ts';
-import { isPrivateTarget, targetKey } from '../api/targets.ts';
-import { describeStep, type RejectedSteps, rejectionKey, type Step } from './steps.ts';
+import { definitionOf, describeStep, type RejectedSteps, rejectionKey, type Step } from './steps.ts';
+
+/** The ID of a balancer that is planned and does not exist yet. Hetzner's own IDs start at 1. */
+export const PLANNED_BALANCER_ID = 0;
+
+/** The problems that never make a Service not ready, and so are no reason of its condition. */
+type MinorReason =
+  | 'NameTaken'
+  | 'PrivateAddressStays'
+  | 'EndpointsUnread'
+  | 'TargetUnchanged'
+  | 'ConversionStopped'
+  | 'AdoptionRecordUnreadable';
 
 /** Something that the Service asks for and will not get from this plan. */
 export interface PlanProblem {
-  /** The condition's reason, when the problem is `blocking`. */
-  readonly reason: string;
+  readonly reason: ConditionReason | MinorReason;
   readonly message: string;
-  /** The Service is not ready because of it. */
+  /** A blocking problem makes the Service not ready, and gives its condition the reason. */
   readonly blocking: boolean;
 }
 
-/** What earlier passes learnt. The planner has no clock, so the controller says when something is due again. */
+/** What earlier reconciles have learnt. The planner has no clock, so the controller says what is due to be tried again. */
 export interface RetryHistory {
   readonly rejections: RejectedSteps;
+  /** Whether a certificate that failed is due for another attempt at issuing it. */
   readonly retriesCertificates: boolean;
 }
 
 export const NO_HISTORY: RetryHistory = { rejections: new Map(), retriesCertificates: false };
 
-/** A plan being written, with the balancer as it will be after the steps so far. */
+/** A plan under construction. Each step is applied to a copy of the balancer, so that later steps see its effect. */
 export class PlanBuilder {
+  /** The balancer as it will be after the steps so far. */
   balancer: Balancer;
   readonly steps: Step[] = [];
   readonly problems: PlanProblem[] = [];
@@ -35,23 +48,24 @@ export class PlanBuilder {
     this.retriesCertificates = history.retriesCertificates;
   }
 
+  /** Returns Hetzner's answer if it recently rejected this step. */
   rejectionOf(step: Step): string | undefined {
     return this.rejections.size === 0 ? undefined : this.rejections.get(rejectionKey(step));
   }
 
-  /** Adds the step, unless Hetzner has just refused it: then it reports that, and returns false. */
+  /** Adds the step. If Hetzner recently rejected the step, reports that as a problem instead and returns false. */
   add(step: Step, blocking: boolean = false): boolean {
     const rejection = this.rejectionOf(step);
     if (rejection !== undefined) {
-      this.report('HetznerRefused', `Hetzner refused to ${describeStep(step)}: ${rejection}`, blocking);
+      this.reportRejection(step, rejection, blocking);
       return false;
     }
     this.steps.push(step);
-    this.balancer = afterStep(step, this.balancer);
+    this.balancer = definitionOf(step).after(step, this.balancer);
     return true;
   }
 
-  /** False when the change is needed and was refused. */
+  /** Gives the balancer these labels and this name. Returns false if that needs a write which Hetzner recently rejected. */
   relabel(labels: StringMap, name: string = this.balancer.name): boolean {
     const before = { name: this.balancer.name, labels: this.balancer.labels };
     const after = { name, labels };
@@ -60,57 +74,21 @@ export class PlanBuilder {
     );
   }
 
-  report(reason: string, message: string, blocking: boolean = false): void {
-    if (!this.problems.some((problem) => problem.message === message))
-      this.problems.push({ reason, message, blocking });
+  report(reason: PlanProblem['reason'], message: string, blocking: boolean = false): void {
+    if (this.problems.some((problem) => problem.message === message)) return;
+    this.problems.push({ reason, message, blocking });
+  }
+
+  reportRejection(step: Step, rejection: string, blocking: boolean): void {
+    this.report('HetznerRefused', `Hetzner refused to ${describeStep(step)}: ${rejection}`, blocking);
+  }
+
+  clearProblems(): void {
+    this.problems.length = 0;
   }
 }
 
-function afterStep(step: Step, balancer: Balancer): Balancer {
-  const { services, targets, public_net } = balancer;
-  const without = (gone: NodeTarget): Target[] =>
-    targets.filter((target) => target.type === 'label_selector' || targetKey(target) !== targetKey(gone));
-  switch (step.kind) {
-    case 'delete-balancer':
-      return { ...balancer, services: [], targets: [] };
-    case 'update-balancer':
-      return { ...balancer, ...step.after };
-    case 'change-type':
-      return { ...balancer, load_balancer_type: step.after };
-    case 'change-algorithm':
-      return { ...balancer, algorithm: { type: step.after } };
-    case 'change-protection':
-      return { ...balancer, protection: { delete: step.enabled } };
-    case 'change-public-interface':
-      return { ...balancer, public_net: { ...public_net, enabled: step.enabled } };
-    case 'change-rdns':
-      return {
-        ...balancer,
-        public_net: { ...public_net, [step.family]: { ...public_net[step.family], dns_ptr: step.after } },
-      };
-    case 'attach-network':
-      return { ...balancer, private_net: [{ network: step.network, ip: step.ip ?? '' }] };
-    case 'detach-network':
-      return { ...balancer, private_net: [], targets: targets.filter((target) => !isPrivateTarget(target)) };
-    case 'add-listener':
-      return { ...balancer, services: [...services, step.listener] };
-    case 'update-listener':
-      return {
-        ...balancer,
-        services: services.map((listener) => (listener.listen_port === step.after.listen_port ? step.after : listener)),
-      };
-    case 'delete-listener':
-      return {
-        ...balancer,
-        services: services.filter((listener) => listener.listen_port !== step.listener.listen_port),
-      };
-    case 'add-target':
-      return { ...balancer, targets: [...targets, step.target] };
-    case 'remove-target':
-      return { ...balancer, targets: without(step.target) };
-    case 'convert-target':
-      return { ...balancer, targets: [...without(step.before), step.after] };
-    default:
-      return balancer;
-  }
+/** Returns the reason of the first problem that makes the Service not ready. */
+export function blockingReason(problems: readonly PlanProblem[]): ConditionReason | undefined {
+  return problems.find(({ blocking }) => blocking)?.reason as ConditionReason | undefined;
 }

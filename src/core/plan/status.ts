@@ -1,62 +1,124 @@
 import { isControlPlane } from '../annotations/control-plane.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer, NodeTarget } from '../api/hetzner.ts';
-import { hasFinalizer, type Ingress, readyCondition, type Service, tcpPorts } from '../api/service.ts';
+import { READY_CONDITION } from '../api/names.ts';
+import { CONDITION_REASONS, type ConditionReason } from '../api/reasons.ts';
+import { type Ingress, tcpPorts } from '../api/service.ts';
 import { allTargets, targetKey } from '../api/targets.ts';
 import { explainLeftOut } from '../nodes/left-out.ts';
 import type { NodeIndex } from '../nodes/node-index.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { plural, quote, shorten } from '../text.ts';
-import type { PlanProblem } from './builder.ts';
-import { CERTIFICATE_PENDING } from './certificates.ts';
-import type { Plan } from './plan.ts';
+import { blockingReason, PLANNED_BALANCER_ID, type PlanProblem } from './builder.ts';
 import type { TargetReport } from './targets.ts';
 
-/** What the Service is told once its plan has been carried out. */
-export interface DesiredStatus {
-  readonly kind: 'report';
-  readonly ready: boolean;
-  /** Whether someone should look at it, even if it is ready. */
-  readonly degraded: boolean;
-  readonly reason: string;
+export interface DesiredCondition {
+  readonly type: string;
+  readonly status: 'True' | 'False';
+  readonly reason: ConditionReason;
   readonly message: string;
-  /** Undefined leaves the status's addresses as they are. */
-  readonly ingress: readonly Ingress[] | undefined;
 }
 
-export type PlanOutcome =
-  | DesiredStatus
-  /** Not ours, and we have left nothing on it. A `notice` becomes an Event. */
-  | { readonly kind: 'untouched'; readonly notice?: string }
-  /** Our condition and the named finalizers go. A released Service keeps its addresses. */
-  | {
-      readonly kind: 'finalize';
-      readonly released: boolean;
-      readonly finalizers: readonly string[];
-      readonly summary: string;
-    };
+/** The status that the Service gets once the steps of its plan are done. */
+export interface DesiredStatus {
+  readonly kind: 'report';
+  /** Every condition that hcloud-warden writes. `LoadBalancerReady` is the first. */
+  readonly conditions: readonly [ready: DesiredCondition, ...others: DesiredCondition[]];
+  /** Undefined leaves the addresses in the status as they are. */
+  readonly ingress: readonly Ingress[] | undefined;
+  /** Whether someone should look at the Service. A ready Service can be degraded too. */
+  readonly degraded: boolean;
+  readonly message: string;
+}
 
-/** A condition's message may have 32 kB. */
+/** Kubernetes allows 32 kB in a condition's message. */
 const MESSAGE_LIMIT = 16_000;
 
-export function notReady(reason: string, message: string, ingress?: readonly Ingress[]): DesiredStatus {
-  return { kind: 'report', ready: false, degraded: true, reason, message: shorten(message, MESSAGE_LIMIT), ingress };
+/** Returns the status of a Service whose balancer will be `balancer`. `targets` is undefined for a guest. */
+export function desiredStatusOf(
+  input: ParsedService,
+  balancer: Balancer,
+  problems: readonly PlanProblem[],
+  targets: TargetReport | undefined,
+): DesiredStatus {
+  const ready = readinessOf(input, balancer, problems, targets);
+  const reasons = [ready.reason, ...problems.map(({ reason }) => reason)];
+  // A certificate that is still being issued needs nobody's attention.
+  const hasProblem = reasons.some((reason) => reason !== 'Ready' && reason !== 'CertificatePending');
+  const lacksNodes = targets !== undefined && (targets.nodes.length === 0 || targets.asked > targets.nodes.length);
+  return {
+    kind: 'report',
+    conditions: [ready],
+    ingress: ingressOf(input, balancer),
+    degraded: hasProblem || lacksNodes,
+    message: ready.message,
+  };
+}
+
+export function notReady(reason: ConditionReason, message: string, ingress?: readonly Ingress[]): DesiredStatus {
+  return {
+    kind: 'report',
+    conditions: [readyWith(reason, message)],
+    ingress,
+    degraded: true,
+    message: readyWith(reason, message).message,
+  };
 }
 
 export function explainFindings(findings: readonly Finding[]): string {
   return findings.map(({ key, message, remedy }) => `${key}: ${message} ${remedy}`).join(' ');
 }
 
+/** A problem's message may end in Hetzner's own words, with or without a full stop. */
 export function explainProblems(problems: readonly PlanProblem[]): string {
-  return problems.map(({ message }) => sentence(message)).join(' ');
+  return problems.map(({ message }) => (/[.!?]$/.test(message) ? message : `${message}.`)).join(' ');
 }
 
-/** As HCCM writes it. */
-export function ingressOf(input: ParsedService, { public_net, private_net }: Balancer): Ingress[] {
-  const { service, parsed } = input;
+function readyWith(reason: ConditionReason, message: string): DesiredCondition {
+  const { status } = CONDITION_REASONS[reason];
+  return { type: READY_CONDITION, status, reason, message: shorten(message, MESSAGE_LIMIT) };
+}
+
+function readinessOf(
+  { service, snapshot }: ParsedService,
+  balancer: Balancer,
+  problems: readonly PlanProblem[],
+  targets: TargetReport | undefined,
+): DesiredCondition {
+  const ports = tcpPorts(service).map(({ port }) => port);
+  const listenerCount = balancer.services.filter(({ listen_port }) => ports.includes(listen_port)).length;
+  const noneEligible = targets?.nodes.length === 0;
+  const present = allTargets(balancer);
+  const targetCount =
+    noneEligible && targets.uncertain === 0 ? countNodes(present, snapshot.nodeIndex) : present.length;
+
+  let reason: ConditionReason = noneEligible ? 'NoEligibleNodes' : 'Ready';
+  if (targetCount === 0) reason = 'NoTargets';
+  else if (listenerCount < ports.length) reason = 'NoListeners';
+
+  const id = balancer.id === PLANNED_BALANCER_ID ? '' : ` (ID ${balancer.id})`;
+  const sentences = [
+    `The balancer ${quote(balancer.name, 128)}${id} has ${plural(listenerCount, 'listener')} of this Service and ${plural(targetCount, 'target')}.`,
+    noneEligible &&
+      (targetCount > 0 ? 'No Node is eligible, so the targets that it had are kept.' : 'No Node is eligible.'),
+    explainProblems(problems),
+    targets && explainLeftOut(targets, snapshot.nodeIndex),
+  ];
+  return readyWith(blockingReason(problems) ?? reason, sentences.filter(Boolean).join(' '));
+}
+
+/** Counts the targets that are Nodes of this cluster. The other targets of an adopted balancer have no NodePorts. */
+function countNodes(targets: readonly NodeTarget[], nodeIndex: NodeIndex): number {
+  const keys = new Set(nodeIndex.resolved.flatMap((resolvedNode) => resolvedNode.keys));
+  return targets.filter((target) => keys.has(targetKey(target))).length;
+}
+
+/** Returns the addresses for `status.loadBalancer.ingress`, in the order in which HCCM writes them. */
+function ingressOf({ service, parsed }: ParsedService, { public_net, private_net }: Balancer): Ingress[] {
   const { values } = parsed;
   if (values.hostname) return [{ hostname: values.hostname }];
-  // Without Proxy, kube-proxy answers for the address itself: with no PROXY header, and for the control plane not at all.
+  // With ipMode VIP, kube-proxy takes traffic from pods to the address past the balancer. That traffic would then lack
+  // the PROXY header, and for a control-plane Service, which has no endpoints, it would go nowhere.
   const isProxied =
     isControlPlane(parsed) || tcpPorts(service).some(({ port }) => parsed.forPort(port)['uses-proxyprotocol']);
   const addresses = [
@@ -67,98 +129,4 @@ export function ingressOf(input: ParsedService, { public_net, private_net }: Bal
   return addresses.flatMap((ip) => (ip ? { ip, ipMode: isProxied ? 'Proxy' : 'VIP' } : []));
 }
 
-export function desiredStatusOf(
-  input: ParsedService,
-  balancer: Balancer,
-  problems: readonly PlanProblem[],
-  targets: TargetReport | undefined,
-): DesiredStatus {
-  const ports = tcpPorts(input.service).map(({ port }) => port);
-  const listeners = balancer.services.filter(({ listen_port }) => ports.includes(listen_port)).length;
-  const noneEligible = targets?.nodes.length === 0;
-  const present = allTargets(balancer);
-  const targetCount =
-    noneEligible && targets.uncertain === 0 ? countNodes(present, input.snapshot.nodeIndex) : present.length;
-  const shortfall = (targetCount === 0 && 'NoTargets') || (listeners < ports.length && 'NoListeners') || undefined;
-  const failure = problems.find(({ blocking }) => blocking)?.reason ?? shortfall;
-  const message = [
-    `The balancer ${quote(balancer.name, 128)} (ID ${balancer.id}) has ${plural(listeners, 'listener')} of this Service and ${plural(targetCount, 'target')}.`,
-    noneEligible &&
-      (targetCount > 0 ? 'No Node is eligible, so the targets that it had are kept.' : 'No Node is eligible.'),
-    explainProblems(problems),
-    targets && explainLeftOut(targets, input.snapshot.nodeIndex),
-  ];
-  return {
-    kind: 'report',
-    ready: failure === undefined,
-    degraded:
-      (failure !== undefined && failure !== CERTIFICATE_PENDING) ||
-      noneEligible ||
-      problems.some(({ reason }) => reason !== CERTIFICATE_PENDING) ||
-      hasLostNodes(targets),
-    reason: failure ?? (noneEligible ? 'NoEligibleNodes' : 'Ready'),
-    message: shorten(message.filter(Boolean).join(' '), MESSAGE_LIMIT),
-    ingress: ingressOf(input, balancer),
-  };
-}
-
-/** An adopted balancer's other targets do not answer on our NodePorts. */
-function countNodes(targets: readonly NodeTarget[], nodeIndex: NodeIndex): number {
-  const keys = new Set(nodeIndex.resolved.flatMap((resolvedNode) => resolvedNode.keys));
-  return targets.filter((target) => keys.has(targetKey(target))).length;
-}
-
-/** Nodes that the Service asks for and cannot have, as opposed to those that it chose to leave out. */
-function hasLostNodes(targets: TargetReport | undefined): boolean {
-  return targets !== undefined && targets.asked > targets.nodes.length;
-}
-
-function sentence(text: string): string {
-  return /[.!?]$/.test(text) ? text : `${text}.`;
-}
-
-export interface FinalizerPatch {
-  /** Our condition goes, and the addresses become `ingress` unless that is undefined. */
-  readonly status: { readonly ingress: readonly Ingress[] | undefined } | undefined;
-  /** Those that stay. */
-  readonly finalizers: readonly string[] | undefined;
-}
-
-/** Whether carrying out the plan would write nothing, anywhere. */
-export function isSettled(service: Service, { steps, outcome }: Plan): boolean {
-  if (steps.length > 0) return false;
-  if (outcome.kind === 'untouched') return true;
-  return outcome.kind === 'report' ? isReported(service, outcome) : isFinalized(service, outcome);
-}
-
-export function isReported(service: Service, { ready, reason, message, ingress }: DesiredStatus): boolean {
-  const condition = readyCondition(service);
-  return (
-    condition?.status === (ready ? 'True' : 'False') &&
-    condition.reason === reason &&
-    condition.message === message &&
-    (ingress === undefined || formatIngress(ingress) === formatIngress(service.status?.loadBalancer?.ingress ?? []))
-  );
-}
-
-export function isFinalized(service: Service, { finalizers }: Extract<PlanOutcome, { kind: 'finalize' }>): boolean {
-  return readyCondition(service) === undefined && !finalizers.some((finalizer) => hasFinalizer(service, finalizer));
-}
-
-/** The two writes that let a Service go. Each is undefined when it is not needed. */
-export function finalizerPatchOf(
-  service: Service,
-  outcome: Extract<PlanOutcome, { kind: 'finalize' }>,
-): FinalizerPatch {
-  const held = service.metadata.finalizers ?? [];
-  const kept = held.filter((finalizer) => !outcome.finalizers.includes(finalizer));
-  const vanishes = service.metadata.deletionTimestamp !== undefined && kept.length === 0;
-  return {
-    status: !vanishes && readyCondition(service) ? { ingress: outcome.released ? undefined : [] } : undefined,
-    finalizers: kept.length < held.length ? kept : undefined,
-  };
-}
-
-function formatIngress(ingress: readonly Ingress[]): string {
-  return ingress.map(({ ip, hostname, ipMode }) => `${ip} ${hostname} ${ipMode}`).join();
-}
+export { isSettled } from './plan.ts';

@@ -6,7 +6,7 @@ import { TIMINGS } from '../../../src/runtime/timings.ts';
 const QUICK = { lingerMs: 100, burst: 2, refillMs: 1000 };
 
 function debouncerOn(ready: string) {
-  const debouncer = new EndpointDebouncer(new Set(ready), 0, QUICK);
+  const debouncer = new EndpointDebouncer(new Set(ready), QUICK);
   /** Each letter is a Node. Gives the Nodes to target, and when the next change is due. */
   return (nodes: string, now: number) => {
     const due = debouncer.update(new Set(nodes), now);
@@ -42,14 +42,14 @@ test('with no allowance left, one Node still joins when no target has an endpoin
 });
 
 test('the set stays the same object while its Nodes do', () => {
-  const debouncer = new EndpointDebouncer(new Set('ab'), 0, QUICK);
+  const debouncer = new EndpointDebouncer(new Set('ab'), QUICK);
   const { nodes } = debouncer;
   debouncer.update(new Set('b'), 1);
   expect(debouncer.nodes).toBe(nodes);
 });
 
 test('an hour of churn over 100 Nodes adds no more than the burst and one Node a minute', () => {
-  const debouncer = new EndpointDebouncer(new Set(['anchor']), 0, TIMINGS.controller.endpoints);
+  const debouncer = new EndpointDebouncer(new Set(['anchor']), TIMINGS.controller.endpoints);
   let joins = 0;
   for (let second = 1; second <= 3600; second++) {
     const before = debouncer.nodes;
@@ -63,7 +63,7 @@ test('an hour of churn over 100 Nodes adds no more than the burst and one Node a
 test('whatever the endpoints do, some ready Node is a target, and the targets end as the ready Nodes', () => {
   const change = fc.tuple(fc.subarray([...'abcdef']), fc.nat(300));
   const property = fc.property(fc.array(change, { minLength: 1 }), (changes) => {
-    const debouncer = new EndpointDebouncer(new Set(), 0, QUICK);
+    const debouncer = new EndpointDebouncer(new Set(), QUICK);
     let now = 0;
     let ready = new Set<string>();
     let due: number | undefined;

@@ -1,0 +1,106 @@
+import type { Listener, NewBalancer, NewManagedCertificate, NodeTarget } from './hetzner.ts';
+import type { StringMap } from './service.ts';
+
+/** One write to the Hetzner Cloud API, as data. `plan` prints it, and `CloudWriter` sends it. */
+export interface CloudWrite {
+  readonly api: 'hetzner';
+  readonly method: 'POST' | 'PUT' | 'DELETE';
+  readonly path: string;
+  readonly body?: object | undefined;
+  /** Whether the write is done only once the action in its reply has ended. */
+  readonly waitsForAction: boolean;
+  /** Set when the write is one of a balancer's actions. */
+  readonly verb?: ActionVerb;
+}
+
+/** `{id}` stands for the ID of a balancer that does not exist yet. */
+export type BalancerId = number | '{id}';
+
+export interface NameAndLabels {
+  readonly name?: string;
+  /** Hetzner replaces the whole set of labels with this one. */
+  readonly labels?: StringMap;
+}
+
+export interface ActionBodies {
+  readonly add_service: Listener;
+  readonly update_service: Listener;
+  readonly delete_service: { readonly listen_port: number };
+  readonly add_target: NodeTarget;
+  readonly remove_target: NodeTarget;
+  readonly attach_to_network: { readonly network: number; readonly ip?: string; readonly ip_range?: string };
+  readonly detach_from_network: { readonly network: number };
+  readonly change_algorithm: { readonly type: string };
+  readonly change_type: { readonly load_balancer_type: string };
+  readonly change_protection: { readonly delete: boolean };
+  readonly change_dns_ptr: { readonly ip: string | null; readonly dns_ptr: string | null };
+  readonly enable_public_interface: undefined;
+  readonly disable_public_interface: undefined;
+}
+
+export type ActionVerb = keyof ActionBodies;
+
+/** The actions whose body Hetzner takes in another shape than `ActionBodies` has. */
+const ENCODERS: { readonly [Verb in ActionVerb]?: (body: ActionBodies[Verb]) => object } = {
+  update_service: withExplicitTls,
+  add_target: targetToAdd,
+  remove_target: targetReference,
+};
+
+export function createBalancer(balancer: NewBalancer): CloudWrite {
+  const body = { ...balancer, targets: balancer.targets?.map(targetToAdd) };
+  return { api: 'hetzner', method: 'POST', path: '/load_balancers', body, waitsForAction: true };
+}
+
+export function updateBalancer(id: BalancerId, { name, labels }: NameAndLabels): CloudWrite {
+  const path = `/load_balancers/${id}`;
+  return { api: 'hetzner', method: 'PUT', path, body: { name, labels }, waitsForAction: false };
+}
+
+export function deleteBalancer(id: BalancerId): CloudWrite {
+  return { api: 'hetzner', method: 'DELETE', path: `/load_balancers/${id}`, waitsForAction: true };
+}
+
+export function balancerAction<Verb extends ActionVerb>(
+  id: BalancerId,
+  verb: Verb,
+  body: ActionBodies[Verb],
+): CloudWrite {
+  const path = `/load_balancers/${id}/actions/${verb}`;
+  return { api: 'hetzner', method: 'POST', path, body: ENCODERS[verb]?.(body) ?? body, waitsForAction: true, verb };
+}
+
+/** This write does not wait for the certificate to be issued, which takes minutes. */
+export function createManagedCertificate({ name, domain_names, labels }: NewManagedCertificate): CloudWrite {
+  const body = { type: 'managed', name, domain_names, labels };
+  return { api: 'hetzner', method: 'POST', path: '/certificates', body, waitsForAction: false };
+}
+
+/** This write does not wait for the certificate to be issued either. */
+export function retryCertificate(id: number): CloudWrite {
+  return { api: 'hetzner', method: 'POST', path: `/certificates/${id}/actions/retry`, waitsForAction: false };
+}
+
+export function updateCertificate(id: number, { name, labels }: NameAndLabels): CloudWrite {
+  return { api: 'hetzner', method: 'PUT', path: `/certificates/${id}`, body: { name, labels }, waitsForAction: false };
+}
+
+export function deleteCertificate(id: number): CloudWrite {
+  return { api: 'hetzner', method: 'DELETE', path: `/certificates/${id}`, waitsForAction: true };
+}
+
+/** Hetzner may keep the nested fields that an update omits, so a change from https to http must clear them. */
+function withExplicitTls(listener: Listener): Listener {
+  if (!listener.http) return listener;
+  const { certificates = [], redirect_http = false } = listener.http;
+  return { ...listener, http: { ...listener.http, certificates, redirect_http } };
+}
+
+function targetReference(target: NodeTarget): object {
+  if (target.type === 'ip') return { type: 'ip', ip: { ip: target.ip.ip } };
+  return { type: 'server', server: { id: target.server.id, ip: target.server.ip } };
+}
+
+function targetToAdd(target: NodeTarget): object {
+  return { ...targetReference(target), ...(target.type === 'server' && { use_private_ip: target.use_private_ip }) };
+}

@@ -1,0 +1,58 @@
+/** The reasons of the conditions and Events that hcloud-warden writes. They are public names: users filter on them. */
+
+export interface ConditionReasonInfo {
+  readonly status: 'True' | 'False';
+  /** One line for the reference page. */
+  readonly summary: string;
+}
+
+export interface EventReasonInfo {
+  readonly object: 'Service' | 'Node';
+  readonly type: 'Normal' | 'Warning';
+  /** One line for the reference page. */
+  readonly summary: string;
+}
+
+/** The reasons of the `LoadBalancerReady` condition. */
+// biome-ignore format: one reason to a row
+export const CONDITION_REASONS = {
+  Ready: { status: 'True', summary: 'The balancer has a listener for each TCP port, and at least one target.' },
+  NoEligibleNodes: { status: 'True', summary: 'No Node is eligible, so the balancer keeps the targets that it had.' },
+  InvalidService: { status: 'False', summary: 'The Service breaks a rule of admission. The message has each finding and its fix.' },
+  BalancerHeld: { status: 'False', summary: 'The named balancer belongs to another Service, namespace, cluster or owner.' },
+  WaitingForHolder: { status: 'False', summary: 'The Service is a guest, and the holder does not have the shared balancer yet.' },
+  NoTargets: { status: 'False', summary: 'The balancer has no target. The message says why each Node is left out.' },
+  NoListeners: { status: 'False', summary: 'A TCP port of the Service has no listener.' },
+  CertificatePending: { status: 'False', summary: 'An `https` listener waits for Hetzner to issue its managed certificate.' },
+  CertificateFailed: { status: 'False', summary: "Hetzner could not issue the managed certificate. The message has Hetzner's reason." },
+  CertificatesUnread: { status: 'False', summary: "The project's certificates could not be read, so an `https` listener waits." },
+  NetworkNotFound: { status: 'False', summary: 'The project has no network with the name or ID in `HCLOUD_NETWORK`.' },
+  NetworkUnavailable: { status: 'False', summary: "The balancer cannot join the network: there is no subnet in its zone, or its private address is taken." },
+  StillPublic: { status: 'False', summary: 'The public interface cannot be turned off until the balancer is on a network and every target is private.' },
+  NotInCatalogue: { status: 'False', summary: 'Hetzner does not list the location, the network zone or the type.' },
+  NotCreated: { status: 'False', summary: 'The balancer could not be created, and no other reason applies.' },
+  WrongProject: { status: 'False', summary: "The token's project has neither the Service's balancer nor any Node's server, so nothing is created." },
+  HetznerRefused: { status: 'False', summary: "Hetzner rejected a write that the Service needs. The message has Hetzner's answer, and the write is retried." },
+  HetznerUnavailable: { status: 'False', summary: 'A request to Hetzner failed while the balancer was not working. It is retried.' },
+  TokenRejected: { status: 'False', summary: 'The token is missing, revoked or read-only, and the balancer is not working.' },
+  CleanupFailed: { status: 'False', summary: 'The Service is being deleted or released, and something at Hetzner could not be removed. The finalizer stays.' },
+} as const satisfies Record<string, ConditionReasonInfo>;
+
+// biome-ignore format: one reason to a row
+export const EVENT_REASONS = {
+  EnsuringLoadBalancer: { object: 'Service', type: 'Normal', summary: 'hcloud-warden takes the Service on, is about to create its balancer, or waits for its certificate.' },
+  EnsuredLoadBalancer: { object: 'Service', type: 'Normal', summary: 'The balancer is ready.' },
+  UpdatedLoadBalancer: { object: 'Service', type: 'Normal', summary: 'A ready balancer was changed. The message lists the writes.' },
+  DeletingLoadBalancer: { object: 'Service', type: 'Normal', summary: 'The cleanup at Hetzner has begun.' },
+  DeletedLoadBalancer: { object: 'Service', type: 'Normal', summary: 'The cleanup is done. The message says whether the balancer was deleted or kept.' },
+  ReleasedLoadBalancer: { object: 'Service', type: 'Normal', summary: 'hcloud-warden no longer manages the Service, and leaves its balancer running.' },
+  LoadBalancerDegraded: { object: 'Service', type: 'Warning', summary: 'The balancer is ready, but falls short of what the Service asks for.' },
+  SyncLoadBalancerFailed: { object: 'Service', type: 'Warning', summary: 'The balancer is not ready, or a reconcile failed and is retried.' },
+  LoadBalancerSkipped: { object: 'Service', type: 'Warning', summary: 'Another controller has had the Service, or may still write to it, so hcloud-warden leaves it alone.' },
+  ProviderIDSet: { object: 'Node', type: 'Normal', summary: "The Node's empty provider ID was set. The message has the evidence." },
+  ProviderIDNotSet: { object: 'Node', type: 'Warning', summary: "The Node's dedicated server has another name in Robot, so a provider ID would get the Node deleted." },
+  NodeUnidentified: { object: 'Node', type: 'Warning', summary: 'No server, or more than one, is known for the Node.' },
+} as const satisfies Record<string, EventReasonInfo>;
+
+export type ConditionReason = keyof typeof CONDITION_REASONS;
+export type EventReason = keyof typeof EVENT_REASONS;

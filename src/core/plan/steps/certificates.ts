@@ -1,0 +1,54 @@
+import {
+  createManagedCertificate,
+  deleteCertificate,
+  retryCertificate,
+  updateCertificate,
+} from '../../api/hetzner-writes.ts';
+import { quote } from '../../text.ts';
+import { never, none, type StepDefinitions, unchanged } from './definition.ts';
+import { namingChanges } from './field-changes.ts';
+
+export const CERTIFICATE_STEPS: StepDefinitions<
+  'create-certificate' | 'update-certificate' | 'retry-certificate' | 'delete-certificate'
+> = {
+  'create-certificate': {
+    resource: 'certificate',
+    describe: ({ certificate }) => `request the managed certificate ${quote(certificate.name, 128)}`,
+    requests: ({ certificate }) => [createManagedCertificate(certificate)],
+    after: unchanged,
+    record: unchanged,
+    changes: none,
+    costsMoney: never,
+    interruptsTraffic: never,
+  },
+  'update-certificate': {
+    resource: 'certificate',
+    describe: ({ after }) => `update the name and labels of the certificate ${quote(after.name, 128)}`,
+    requests: ({ id, after }) => [updateCertificate(id, after)],
+    after: unchanged,
+    record: unchanged,
+    changes: namingChanges,
+    costsMoney: never,
+    interruptsTraffic: never,
+  },
+  'retry-certificate': {
+    resource: 'certificate',
+    describe: ({ name }) => `retry issuing the certificate ${quote(name, 128)}`,
+    requests: ({ id }) => [retryCertificate(id)],
+    after: unchanged,
+    record: unchanged,
+    changes: none,
+    costsMoney: never,
+    interruptsTraffic: never,
+  },
+  'delete-certificate': {
+    resource: 'certificate',
+    describe: ({ name }) => `delete the certificate ${quote(name, 128)}`,
+    requests: ({ id }) => [deleteCertificate(id)],
+    after: unchanged,
+    record: unchanged,
+    changes: none,
+    costsMoney: never,
+    interruptsTraffic: never,
+  },
+};

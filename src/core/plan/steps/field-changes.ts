@@ -1,0 +1,40 @@
+import type { Service } from '../../api/service.ts';
+import type { Naming } from './step.ts';
+
+/** A field that a write changes, as `plan` prints it. `before` or `after` is missing when the field is added or removed. */
+export interface FieldChange {
+  readonly field: string;
+  readonly before?: unknown;
+  readonly after?: unknown;
+}
+
+type Fields = Readonly<Record<string, unknown>>;
+
+export function fieldChanges(before: Fields, after: Fields): FieldChange[] {
+  return Object.keys({ ...before, ...after })
+    .map((field) => ({ field, before: before[field], after: after[field] }))
+    .filter((change) => JSON.stringify(change.before) !== JSON.stringify(change.after));
+}
+
+export function namingChanges({ before, after }: { readonly before: Naming; readonly after: Naming }): FieldChange[] {
+  return fieldChanges({ name: before.name, ...before.labels }, { name: after.name, ...after.labels });
+}
+
+export function finalizerChanges({ metadata }: Service, after: readonly string[]): FieldChange[] {
+  const before = metadata.finalizers ?? [];
+  return [
+    ...before.filter((name) => !after.includes(name)).map((name) => ({ field: 'finalizer', before: name })),
+    ...after.filter((name) => !before.includes(name)).map((name) => ({ field: 'finalizer', after: name })),
+  ];
+}
+
+/** Turns nested objects into one object with dotted keys, such as `health_check.port`. */
+export function flatten(value: object, prefix: string = ''): Fields {
+  return Object.fromEntries(
+    Object.entries(value).flatMap(([key, inner]) =>
+      inner && typeof inner === 'object' && !Array.isArray(inner)
+        ? Object.entries(flatten(inner, `${prefix}${key}.`))
+        : [[prefix + key, inner ?? undefined]],
+    ),
+  );
+}

@@ -1,0 +1,36 @@
+import { adoptionsPath, servicePath } from '../../api/paths.ts';
+import { never, none, type StepDefinitions, unchanged } from './definition.ts';
+import { fieldChanges, finalizerChanges } from './field-changes.ts';
+
+export const KUBERNETES_STEPS: StepDefinitions<'take-service' | 'record-adoption'> = {
+  'take-service': {
+    resource: 'service',
+    describe: () => 'add our finalizer and defaults to the Service',
+    requests: ({ annotations, finalizers }, { service }) => {
+      const metadata = { ...(Object.keys(annotations).length > 0 && { annotations }), finalizers };
+      return [
+        { api: 'kubernetes', method: 'PATCH', path: servicePath(service), body: { metadata }, object: 'service' },
+      ];
+    },
+    after: unchanged,
+    record: unchanged,
+    changes: (step, service) => [...fieldChanges({}, step.annotations), ...finalizerChanges(service, step.finalizers)],
+    costsMoney: never,
+    interruptsTraffic: never,
+  },
+  'record-adoption': {
+    resource: 'record',
+    describe: (step) => `${step.record ? 'write' : 'remove'} the adoption record of balancer ${step.balancerId}`,
+    requests: ({ balancerId, record }, { namespace }) => {
+      const data = { [balancerId]: record ? JSON.stringify(record) : null };
+      return [
+        { api: 'kubernetes', method: 'PATCH', path: adoptionsPath(namespace), body: { data }, object: 'adoptions' },
+      ];
+    },
+    after: unchanged,
+    record: unchanged,
+    changes: none,
+    costsMoney: never,
+    interruptsTraffic: never,
+  },
+};

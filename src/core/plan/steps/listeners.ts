@@ -1,0 +1,58 @@
+import { balancerAction } from '../../api/hetzner-writes.ts';
+import { always, balancerIdIn, never, none, type StepDefinitions, unchanged } from './definition.ts';
+import { fieldChanges, flatten } from './field-changes.ts';
+
+export const LISTENER_STEPS: StepDefinitions<'add-listener' | 'update-listener' | 'delete-listener'> = {
+  'add-listener': {
+    resource: 'listener',
+    describe: ({ listener }) =>
+      `add the ${listener.protocol} listener ${listener.listen_port} -> ${listener.destination_port}`,
+    requests: ({ listener }, context) => [balancerAction(balancerIdIn(context), 'add_service', listener)],
+    after: ({ listener }, balancer) => ({ ...balancer, services: [...balancer.services, listener] }),
+    record: ({ listener }, record) => ({
+      ...record,
+      listeners: [...new Set([...record.listeners, listener.listen_port])],
+    }),
+    changes: none,
+    costsMoney: never,
+    interruptsTraffic: never,
+  },
+  'update-listener': {
+    resource: 'listener',
+    describe: ({ after }) => `update the listener on port ${after.listen_port}`,
+    requests: ({ after }, context) => [balancerAction(balancerIdIn(context), 'update_service', after)],
+    after: ({ after }, balancer) => ({
+      ...balancer,
+      services: balancer.services.map((listener) => (listener.listen_port === after.listen_port ? after : listener)),
+    }),
+    // Only the first update of a listener that the balancer's owner made has anything to record.
+    record: ({ before }, record, ports) => {
+      const port = before.listen_port;
+      if (record.listeners.includes(port) || !ports.has(port)) return record;
+      return { ...record, listeners: [...record.listeners, port], replaced: [...record.replaced, before] };
+    },
+    // Hetzner keeps blocks that the protocol no longer uses, so only the fields that are sent count as changes.
+    changes: ({ before, after }) => {
+      const sent = flatten(after);
+      return fieldChanges(flatten(before), sent).filter(({ field }) => field in sent);
+    },
+    costsMoney: never,
+    interruptsTraffic: ({ before, after }) =>
+      (['protocol', 'proxyprotocol', 'destination_port'] as const).some((field) => before[field] !== after[field]),
+  },
+  'delete-listener': {
+    resource: 'listener',
+    describe: ({ listener }) => `delete the listener on port ${listener.listen_port}`,
+    requests: ({ listener: { listen_port } }, context) => [
+      balancerAction(balancerIdIn(context), 'delete_service', { listen_port }),
+    ],
+    after: ({ listener }, balancer) => ({
+      ...balancer,
+      services: balancer.services.filter(({ listen_port }) => listen_port !== listener.listen_port),
+    }),
+    record: unchanged,
+    changes: none,
+    costsMoney: never,
+    interruptsTraffic: always,
+  },
+};

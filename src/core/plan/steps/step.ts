@@ -1,0 +1,49 @@
+import type { AdoptionRecord } from '../../api/adoption-record.ts';
+import type { BalancerType, Listener, NewBalancer, NewManagedCertificate, NodeTarget } from '../../api/hetzner.ts';
+import type { StringMap } from '../../api/service.ts';
+
+export interface Naming {
+  readonly name: string;
+  readonly labels: StringMap;
+}
+
+interface BeforeAndAfter<Value> {
+  readonly before: Value;
+  readonly after: Value;
+}
+
+/**
+ * One change that a plan makes. The kinds appear in the JSON of `plan`, so their spelling is public. A step that does
+ * not name its object acts on the plan's balancer, which an earlier step of the same plan may have created.
+ *
+ * To add a kind, add it here. The compiler then asks for its row in the table of steps.
+ */
+export type Step =
+  | { readonly kind: 'take-service'; readonly annotations: StringMap; readonly finalizers: readonly string[] }
+  | { readonly kind: 'record-adoption'; readonly balancerId: number; readonly record: AdoptionRecord | undefined }
+  | { readonly kind: 'create-balancer'; readonly balancer: NewBalancer }
+  | { readonly kind: 'delete-balancer' }
+  | ({ readonly kind: 'update-balancer' } & BeforeAndAfter<Naming>)
+  | ({ readonly kind: 'change-type' } & BeforeAndAfter<BalancerType>)
+  | ({ readonly kind: 'change-algorithm' } & BeforeAndAfter<string>)
+  | { readonly kind: 'change-protection'; readonly enabled: boolean }
+  | { readonly kind: 'change-public-interface'; readonly enabled: boolean }
+  | ({ readonly kind: 'change-rdns'; readonly family: 'ipv4' | 'ipv6' } & BeforeAndAfter<string | null>)
+  | { readonly kind: 'attach-network'; readonly network: number; readonly ip?: string; readonly ipRange?: string }
+  | { readonly kind: 'detach-network'; readonly network: number; readonly ip: string; readonly dropsTargets: boolean }
+  | { readonly kind: 'add-listener'; readonly listener: Listener }
+  | ({ readonly kind: 'update-listener' } & BeforeAndAfter<Listener>)
+  | { readonly kind: 'delete-listener'; readonly listener: Listener }
+  | { readonly kind: 'add-target'; readonly node: string; readonly target: NodeTarget }
+  | { readonly kind: 'remove-target'; readonly target: NodeTarget }
+  | ({
+      readonly kind: 'convert-target';
+      readonly node: string;
+      readonly isOnlyTarget: boolean;
+    } & BeforeAndAfter<NodeTarget>)
+  | { readonly kind: 'create-certificate'; readonly certificate: NewManagedCertificate }
+  | ({ readonly kind: 'update-certificate'; readonly id: number } & BeforeAndAfter<Naming>)
+  | { readonly kind: 'retry-certificate'; readonly id: number; readonly name: string }
+  | { readonly kind: 'delete-certificate'; readonly id: number; readonly name: string };
+
+export type StepOf<Kind extends Step['kind']> = Extract<Step, { kind: Kind }>;
