@@ -9,26 +9,32 @@ import { findHccm, hccmStateOf } from '../../../src/core/snapshot/hccm.ts';
 import {
   after,
   balancer,
+  DELETED,
   heldBy,
+  IGNORED,
   LB21,
   listener,
   NBG1,
   ON_NETWORK,
+  outcomeOf,
+  PUBLISHED,
   service,
   snapshot,
   target,
+  UNTAKEN,
   upTo,
 } from './snapshot.ts';
 
 const KEY = 'load-balancer.hetzner.cloud/';
-const UNTAKEN = { finalizers: [] };
-const IGNORED = { labels: { 'hcloud-warden/ignore': 'true' } };
-const DELETED = { deletionTimestamp: '2026-01-02T00:00:00Z' };
-const PUBLISHED = { status: { loadBalancer: { ingress: [{ ip: '192.0.2.1' }] } } };
 const PRIVATE = { private_net: ON_NETWORK, targets: [target(1, true), target(2, true)] };
 
+function planOf(...inputs) {
+  const plan = planService(...inputs);
+  return { ...plan, outcome: outcomeOf(plan) };
+}
+
 const kinds = ({ steps }) => steps.map(({ kind }) => kind);
-const planAlone = (one, existing, options?) => planService(one, snapshot([one], existing ? [existing] : [], options));
+const planAlone = (one, existing, options?) => planOf(one, snapshot([one], existing ? [existing] : [], options));
 const codes = (findings) => findings.map(({ severity, code }) => `${severity} ${code}`);
 
 describe('an HCCM that is switched off', () => {
@@ -46,7 +52,7 @@ describe('an HCCM that is switched off', () => {
     [{ currentNumberScheduled: 3, updatedNumberScheduled: 2 }, 'stopping'],
   ])('with the status %j is %s', (status, state) => expect(stateAt(status)).toBe(state));
 
-  test('costs no Service of ours while it rolls out, and delays only new ones', () => {
+  test('keeps managed Services managed while it rolls out, and delays only new ones', () => {
     expect(planAlone(service('web'), balancer({ labels: heldBy('web') }), { hccm: 'stopping' })).toMatchObject({
       steps: [],
       outcome: { ready: true },
@@ -61,7 +67,7 @@ describe('an HCCM that is switched off', () => {
 describe('an adopted balancer', () => {
   const record = { ...emptyRecord('web'), listeners: [80], targets: ['server:1', 'server:2'] };
 
-  test('keeps its type and place when admission filled the defaults without seeing it', () => {
+  test('keeps its type and location when admission filled the defaults without seeing it', () => {
     const options = { defaults: { type: 'lb11', location: 'fsn1' } };
     const written = service('web', {}, { ...UNTAKEN, ports: [443] });
     delete written.metadata.annotations[`${KEY}location`];
@@ -73,28 +79,28 @@ describe('an adopted balancer', () => {
   });
 
   test("loses its public interface only with its owner's consent", () => {
-    const tenant = service(
+    const adopter = service(
       'web',
       { 'disable-public-network': 'true', 'use-private-ip': 'true' },
       { ...UNTAKEN, ports: [9999] },
     );
-    const verdict = (labels) =>
+    const findingsWith = (labels) =>
       codes(
         validateChange(
           clusterValidator(snapshot([], [balancer({ ...PRIVATE, labels })], { network: true })),
           undefined,
-          tenant,
+          adopter,
         ),
       );
-    expect(verdict({})).toEqual(['error interface-not-ours']);
-    expect(verdict({ 'hcloud-warden/adopt': 'shop' })).toEqual(['warning adopts-balancer']);
-    expect(planAlone(tenant, balancer(PRIVATE), { network: true }).steps).toEqual([]);
+    expect(findingsWith({})).toEqual(['error interface-not-ours']);
+    expect(findingsWith({ 'hcloud-warden/adopt': 'shop' })).toEqual(['warning adopts-balancer']);
+    expect(planAlone(adopter, balancer(PRIVATE), { network: true }).steps).toEqual([]);
   });
 
   test("gains a public interface only with its owner's consent", () => {
-    const tenant = service('web', { 'disable-public-network': 'false' }, { ...UNTAKEN, ports: [9999] });
+    const adopter = service('web', { 'disable-public-network': 'false' }, { ...UNTAKEN, ports: [9999] });
     const internal = balancer({ ...PRIVATE, public_net: { ...balancer().public_net, enabled: false } });
-    expect(planAlone(tenant, internal, { network: true })).toMatchObject({
+    expect(planAlone(adopter, internal, { network: true })).toMatchObject({
       steps: [],
       outcome: { reason: 'InvalidService' },
     });
@@ -148,14 +154,14 @@ describe('a shared balancer', () => {
   const guestPort = { 'hcloud-warden/guest-port.443': `guest.${digest('web')}` };
   const shared = balancer({ labels: { ...heldBy('web'), ...guestPort }, services: [listener(80), listener(443)] });
   const settle = (services, existing) =>
-    services.reduce((one, each) => after(one, planService(each, snapshot(services, [one])).steps), existing);
+    services.reduce((one, each) => after(one, planOf(each, snapshot(services, [one])).steps), existing);
   const ports = ({ services }) => services.map(({ listen_port }) => listen_port);
 
   test('keeps the listener of a guest that is released', () => {
     expect(ports(settle([guest(IGNORED), holder()], shared))).toEqual([80, 443]);
   });
 
-  test('loses the listener of a guest whose holder is released, and then all our labels', () => {
+  test("loses the listener of a guest whose holder is released, and then all of hcloud-warden's labels", () => {
     const left = settle([holder(IGNORED), guest()], shared);
     expect(ports(left)).toEqual([80]);
     expect(left.labels).toEqual({ 'hcloud-ccm/service-uid': 'web' });
@@ -172,20 +178,20 @@ describe('a shared balancer', () => {
 
   test('is not adopted from under a released holder', () => {
     const services = [holder({ ...IGNORED, ...PUBLISHED, ...UNTAKEN }), guest()];
-    expect(planService(guest(), snapshot(services, [balancer()]))).toMatchObject({
+    expect(planOf(guest(), snapshot(services, [balancer()]))).toMatchObject({
       steps: [],
       outcome: { reason: 'BalancerHeld' },
     });
   });
 
-  test('stays retained when its holder went without our finalizer', () => {
+  test('stays retained when its holder was deleted without cleanup', () => {
     const { 'hcloud-ccm/service-uid': _, ...labels } = shared.labels;
     const plan = planAlone(guest(DELETED), { ...shared, labels });
     expect(kinds(plan)).toEqual(['delete-listener', 'delete-listener', 'update-balancer']);
   });
 });
 
-test('a refused change to a smaller type is retried without the targets coming back', () => {
+test('a rejected change to a smaller type is retried without the targets coming back', () => {
   const smaller = service('web', { type: 'lb11' });
   const large = balancer({
     labels: heldBy('web'),
@@ -194,7 +200,7 @@ test('a refused change to a smaller type is retried without the targets coming b
   });
   const { steps } = planAlone(smaller, large, { nodes: 60 });
   const history = { rejections: new Map([[rejectionKey(steps.at(-1)), 'no']]), retriesCertificates: false };
-  const plan = planService(smaller, snapshot([smaller], [after(large, steps.slice(0, -1))], { nodes: 60 }), history);
+  const plan = planOf(smaller, snapshot([smaller], [after(large, steps.slice(0, -1))], { nodes: 60 }), history);
   expect(plan.steps).toEqual([]);
   expect(plan.outcome.message).toContain('refused to change the type');
 });
@@ -212,12 +218,12 @@ describe('a subnet that does not hold the private address', () => {
   });
 
   test('moves the balancer when it is newly written, with a warning', () => {
-    const ours = balancer({ ...PRIVATE, labels: heldBy('web') });
+    const held = balancer({ ...PRIVATE, labels: heldBy('web') });
     const [before, now] = [inSubnet('10.0.0.0/24'), inSubnet('10.0.1.0/24')];
-    expect(codes(validateChange(clusterValidator(snapshot([before], [ours], options)), before, now))).toEqual([
+    expect(codes(validateChange(clusterValidator(snapshot([before], [held], options)), before, now))).toEqual([
       'warning private-address-change',
     ]);
-    expect(kinds(planAlone(now, ours, options))).toEqual([
+    expect(kinds(planAlone(now, held, options))).toEqual([
       'detach-network',
       'attach-network',
       'add-target',
@@ -228,8 +234,8 @@ describe('a subnet that does not hold the private address', () => {
 
 test.each([
   ['buys no second balancer', undefined],
-  ['adopts no namesake', balancer({ services: [] })],
-])("another project's token %s, and the Service keeps its address", (_, namesake) => {
-  const plan = planAlone(service('web', {}, PUBLISHED), namesake, { servers: 0 });
+  ['adopts no balancer of the same name', balancer({ services: [] })],
+])("another project's token %s, and the Service keeps its address", (_, existing) => {
+  const plan = planAlone(service('web', {}, PUBLISHED), existing, { servers: 0 });
   expect(plan).toMatchObject({ steps: [], outcome: { reason: 'WrongProject', ingress: undefined } });
 });

@@ -4,7 +4,7 @@ import { NO_HISTORY, PlanBuilder } from '../../../src/core/plan/builder.ts';
 import { snapshotBuilder } from '../../../src/core/snapshot/snapshot.ts';
 import { hetznerAnnotations } from '../../sandbox/objects.ts';
 
-/** Small worlds for the planner, as plain data. A Service's UID is its name. */
+/** Small clusters and Hetzner projects as plain data. A Service's UID is its name, and Node `nN` runs on server N. */
 
 export const FSN1 = { id: 1, name: 'fsn1', network_zone: 'eu-central' };
 export const NBG1 = { id: 2, name: 'nbg1', network_zone: 'eu-central' };
@@ -16,7 +16,15 @@ const subnets = ['10.0.0.0/24', '10.0.1.0/24'].map((ip_range) => ({
   ip_range,
   network_zone: 'eu-central',
 }));
-const NETWORK = { id: 7, name: 'k8s', ip_range: '10.0.0.0/16', subnets };
+export const NETWORK = { id: 7, name: 'k8s', ip_range: '10.0.0.0/16', subnets };
+
+/** Fields for the third argument of `service`. By default a Service already has hcloud-warden's finalizer. */
+export const UNTAKEN = { finalizers: [] };
+export const IGNORED = { labels: { 'hcloud-warden/ignore': 'true' } };
+export const DELETED = { deletionTimestamp: '2026-01-02T00:00:00Z' };
+export const PUBLISHED = { status: { loadBalancer: { ingress: [{ ip: '192.0.2.1' }] } } };
+export const WARDEN_CLASS = { spec: { loadBalancerClass: 'hcloud-warden/load-balancer' } };
+export const createdAt = (second: number) => ({ creationTimestamp: `2026-01-01T00:00:0${second}Z` });
 
 export const upTo = (count: number) => Array.from({ length: count }, (_, at) => at + 1);
 export const target = (id: number, use_private_ip = false) => ({ type: 'server', server: { id }, use_private_ip });
@@ -26,7 +34,11 @@ export function listener(port: number) {
   return { protocol: 'tcp', listen_port: port, destination_port: 30_000 + port, proxyprotocol: false, health_check };
 }
 
-export function service(name: string, annotations = {}, { ports = [80], status = undefined, ...metadata } = {}) {
+export const servicePorts = (ports) =>
+  ports.map((port) => (typeof port === 'number' ? { port, nodePort: 30_000 + port } : port));
+
+export function service(name: string, annotations = {}, fields = {}) {
+  const { ports = [80], spec = {}, status, ...metadata } = fields;
   return {
     metadata: {
       name,
@@ -37,7 +49,7 @@ export function service(name: string, annotations = {}, { ports = [80], status =
       annotations: hetznerAnnotations({ name: 'web', location: 'fsn1', ...annotations }),
       ...metadata,
     },
-    spec: { type: 'LoadBalancer', ports: ports.map((port) => ({ port, nodePort: 30_000 + port })) },
+    spec: { type: 'LoadBalancer', ports: servicePorts(ports), ...spec },
     status,
   };
 }
@@ -69,41 +81,69 @@ export function balancer(fields = {}) {
   };
 }
 
-export function snapshot(services, balancers, options = {}) {
-  const { nodes = 2, servers = nodes, network = false, hccm = 'off', manage = 'auto', defaults = {}, record } = options;
-  const policy = {
-    enforcement: 'deny',
-    manage,
-    clusterName: 'prod',
-    namespace: 'kube-system',
-    network: network ? 'k8s' : undefined,
-    defaults: hetznerAnnotations(defaults),
-  };
-  const cluster = {
-    services,
-    hccm,
-    nodes: upTo(nodes).map((id) =>
-      transformNode({ metadata: { name: `n${id}` }, spec: { providerID: `hcloud://${id}` } }),
-    ),
-    ignoredNamespaces: new Set(),
-    adoptions: new Map(record ? [[1, record]] : []),
-    endpointNodes: () => undefined,
-  };
-  const serverList = upTo(servers).map((id) => ({
+export function node(id: number, { providerID = `hcloud://${id}`, taints = [], addresses = [], ...metadata } = {}) {
+  return transformNode({
+    metadata: { name: `n${id}`, ...metadata },
+    spec: { providerID, taints },
+    status: { addresses: addresses.map((address) => ({ type: 'InternalIP', address })) },
+  });
+}
+
+export function server(id: number, fields = {}) {
+  return {
     id,
     name: `n${id}`,
     labels: {},
     location: FSN1,
     public_net: { ipv4: { ip: `198.51.100.${id}` }, ipv6: null },
     private_net: [{ network: 7, ip: `10.0.0.${id + 10}`, alias_ips: [] }],
-  }));
+    ...fields,
+  };
+}
+
+/**
+ * `nodes` and `servers` are counts or lists. `network` is true for `NETWORK`, another network, or null for a configured
+ * one that Hetzner lacks. `unread` names the lists that could not be read: robot, certificates or network.
+ */
+export function snapshot(services, balancers, options = {}) {
+  const { nodes = 2, servers = nodes.length ?? nodes, robot = 'off', certificates = [], unread = [] } = options;
+  const { network = false, hccm = 'off', manage = 'auto', defaults = {}, ignoredNamespaces = [], endpoints } = options;
+  const { record, adoptions = new Map(record ? [[1, record]] : []) } = options;
+  const listOf = (items, make) => (Array.isArray(items) ? items : upTo(items).map((id) => make(id)));
+  const ifRead = (name, value) => (unread.includes(name) ? undefined : value);
+  const foundNetwork = network === false ? undefined : ifRead('network', network === true ? NETWORK : network);
+  const policy = {
+    enforcement: 'deny',
+    manage,
+    clusterName: 'prod',
+    namespace: 'kube-system',
+    network: network === false ? undefined : 'k8s',
+    defaults: hetznerAnnotations(defaults),
+  };
+  const cluster = {
+    services,
+    hccm,
+    nodes: listOf(nodes, node),
+    ignoredNamespaces: new Set(ignoredNamespaces),
+    adoptions,
+    endpointNodes: () => endpoints && new Set(endpoints),
+  };
   return snapshotBuilder(policy)(cluster, {
     balancers,
-    certificates: [],
+    certificates: ifRead('certificates', certificates),
     catalogue: { locations: [FSN1, NBG1], types: [LB11, LB21] },
-    network: network ? NETWORK : undefined,
-    serverIndex: indexServers({ servers: serverList, robot: 'off', networkId: network ? 7 : undefined }),
+    network: foundNetwork,
+    serverIndex: indexServers({
+      servers: listOf(servers, server),
+      robot: ifRead('robot', robot),
+      networkId: foundNetwork?.id,
+    }),
   });
+}
+
+/** What a plan does to its Service, as one flat value. Tests read a plan's outcome only through this function. */
+export function outcomeOf({ outcome }) {
+  return outcome;
 }
 
 /** The balancer once these steps are done. */

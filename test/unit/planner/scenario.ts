@@ -1,0 +1,216 @@
+import { expect } from 'vitest';
+import { withAnnotations } from '../../../src/core/api/service.ts';
+import { planService } from '../../../src/core/plan/plan.ts';
+import { rejectionKey } from '../../../src/core/plan/steps.ts';
+import { clusterValidator, validateChange } from '../../../src/core/review/review.ts';
+import { hetznerAnnotations } from '../../sandbox/objects.ts';
+import { Project, targetName } from './project.ts';
+import {
+  balancer,
+  DELETED,
+  listener,
+  outcomeOf,
+  service,
+  servicePorts,
+  snapshot,
+  target,
+  UNTAKEN,
+} from './snapshot.ts';
+
+/** A listener that was made outside the cluster, and so does not forward to a NodePort. */
+export const ownersListener = (port: number) => ({ ...listener(port), destination_port: 8080 });
+
+/** A balancer with no owner in the cluster, whose one target is not a Node. */
+export function terraformBalancer(fields = {}) {
+  return balancer({
+    labels: { made: 'terraform' },
+    algorithm: { type: 'least_connections' },
+    services: [ownersListener(6443)],
+    targets: [target(50)],
+    ...fields,
+  });
+}
+
+/** A scenario in which the new Service "web" has been reconciled. `balancers` are those that existed before it. */
+export function running(annotations = {}, { fields = {}, balancers = [], ...options } = {}) {
+  const scenario = new Scenario([], balancers, options);
+  scenario.create('web', annotations, fields);
+  return scenario;
+}
+
+/** A step in a few words, such as "add-listener 80" or "add-target 2 private". */
+function nameOf(step) {
+  const detail = {
+    'record-adoption': () => !step.record && 'removed',
+    'update-balancer': () => step.after.name !== step.before.name && step.after.name,
+    'change-type': () => step.after.name,
+    'change-algorithm': () => step.after,
+    'change-protection': () => (step.enabled ? 'on' : 'off'),
+    'change-public-interface': () => (step.enabled ? 'on' : 'off'),
+    'change-rdns': () => step.family,
+    'add-listener': () => step.listener.listen_port,
+    'update-listener': () => step.after.listen_port,
+    'delete-listener': () => step.listener.listen_port,
+    'add-target': () => targetName(step.target),
+    'remove-target': () => targetName(step.target),
+    'convert-target': () => targetName(step.after),
+  }[step.kind]?.();
+  return detail ? `${step.kind} ${detail}` : step.kind;
+}
+
+/** A cluster and a Hetzner project as plain data, to which plans are applied. `options` are those of `snapshot`. */
+export class Scenario {
+  services;
+  project;
+  adoptions;
+  options;
+  /** Hetzner rejects each step whose name matches. */
+  rejects: RegExp | undefined;
+
+  constructor(services, balancers = [], { certificates = [], record = undefined, ...options } = {}) {
+    this.services = services;
+    this.project = new Project(balancers, certificates);
+    this.adoptions = new Map(record ? [[1, record]] : []);
+    this.options = options;
+  }
+
+  /** The project's first balancer. */
+  get balancer() {
+    return this.project.balancers[0];
+  }
+
+  get ports() {
+    return this.balancer.services.map(({ listen_port }) => listen_port).sort((a, b) => a - b);
+  }
+
+  get targets() {
+    return this.balancer.targets.map(targetName).sort();
+  }
+
+  service(name = 'web') {
+    return this.services.find(({ metadata }) => metadata.name === name);
+  }
+
+  snapshot() {
+    const { balancers, certificates } = this.project;
+    return snapshot(this.services, balancers, { ...this.options, certificates, adoptions: this.adoptions });
+  }
+
+  /** The next plan, which is not applied. */
+  plan(name = 'web', history = {}) {
+    const plan = planService(this.service(name), this.snapshot(), {
+      rejections: new Map(),
+      retriesCertificates: false,
+      ...history,
+    });
+    return { ...outcomeOf(plan), steps: plan.steps.map(nameOf), plan };
+  }
+
+  /** Admission's findings for a new Service, or for an update if the scenario has a Service of that name. */
+  review(written) {
+    const validator = clusterValidator(this.snapshot());
+    const before = this.service(written.metadata.name);
+    const findings = validateChange(
+      validator,
+      before,
+      before ? written : withAnnotations(written, validator.defaults(written)),
+    );
+    return findings.map(({ severity, code, key, message, remedy }) => ({
+      code: `${severity} ${code}`,
+      key,
+      text: `${message} ${remedy}`,
+    }));
+  }
+
+  /**
+   * Applies plans as the controller does, and returns the steps that were applied with the final outcome. The test fails
+   * if any step is left after `rounds` plans have been applied in full, so every use also checks that the plan converges.
+   */
+  reconcile(name = 'web', { rounds = 1, retriesCertificates = false } = {}) {
+    const history = { rejections: new Map(), retriesCertificates };
+    const steps = [];
+    for (let completed = 0; ; ) {
+      const result = this.plan(name, history);
+      if (result.steps.length === 0) {
+        this.#writeOutcome(name, result);
+        return { ...result, steps };
+      }
+      if (completed === rounds) expect.fail(`The plan does not converge. Left: ${result.steps.join(', ')}`);
+      const rejectedAt = result.steps.findIndex((step) => this.rejects?.test(step));
+      const count = rejectedAt < 0 ? result.steps.length : rejectedAt;
+      this.applyFirst(count, name, history);
+      steps.push(...result.steps.slice(0, count));
+      if (rejectedAt < 0) {
+        completed++;
+      } else {
+        const key = rejectionKey(result.plan.steps[rejectedAt]);
+        expect(history.rejections.has(key), `${result.steps[rejectedAt]} is planned again`).toBe(false);
+        history.rejections.set(key, 'not today');
+      }
+    }
+  }
+
+  /** Applies the first steps of the next plan, as a controller does that then crashes. */
+  applyFirst(count, name = 'web', history = {}) {
+    const { plan } = this.plan(name, history);
+    let balancerId = plan.balancer?.id;
+    for (const step of plan.steps.slice(0, count)) {
+      if (step.kind === 'take-service') {
+        this.edit(name, step.annotations, { finalizers: step.finalizers });
+      } else if (step.kind !== 'record-adoption') {
+        balancerId = this.project.apply(step, balancerId);
+      } else if (step.record) {
+        this.adoptions.set(step.balancerId, step.record);
+      } else {
+        this.adoptions.delete(step.balancerId);
+      }
+    }
+  }
+
+  /** Changes a Service without reconciling it. An annotation that is set to undefined is removed. */
+  edit(name, annotations, { ports = undefined, spec = {}, status = undefined, ...metadata } = {}) {
+    const before = this.service(name);
+    const merged = Object.entries({ ...before.metadata.annotations, ...hetznerAnnotations(annotations) });
+    this.services = this.services.with(this.services.indexOf(before), {
+      metadata: {
+        ...before.metadata,
+        ...metadata,
+        annotations: Object.fromEntries(merged.filter(([, value]) => value !== undefined)),
+      },
+      spec: { ...before.spec, ...spec, ...(ports && { ports: servicePorts(ports) }) },
+      status: status ?? before.status,
+    });
+  }
+
+  /** Removes a Service with no cleanup, as happens when someone removes its finalizer by hand. */
+  forceDelete(name = 'web') {
+    this.services = this.services.filter(({ metadata }) => metadata.name !== name);
+  }
+
+  create(name, annotations = {}, fields = {}) {
+    this.services = [...this.services, service(name, {}, { ...UNTAKEN, ...fields })];
+    this.edit(name, annotations);
+    return this.reconcile(name);
+  }
+
+  update(annotations, fields = {}, name = 'web') {
+    this.edit(name, annotations, fields);
+    return this.reconcile(name);
+  }
+
+  delete(name = 'web') {
+    return this.update({}, DELETED, name);
+  }
+
+  #writeOutcome(name, { kind, ready, reason, ingress, released, finalizers }) {
+    const { metadata, status } = this.service(name);
+    if (kind === 'report') {
+      const conditions = [{ type: 'LoadBalancerReady', status: ready ? 'True' : 'False', reason }];
+      this.edit(name, {}, { status: { conditions, loadBalancer: ingress ? { ingress } : status?.loadBalancer } });
+    } else if (kind === 'finalize') {
+      const left = metadata.finalizers.filter((finalizer) => !finalizers.includes(finalizer));
+      this.edit(name, {}, { finalizers: left, status: { loadBalancer: released ? status?.loadBalancer : {} } });
+    }
+    if (metadata.deletionTimestamp && this.service(name).metadata.finalizers.length === 0) this.forceDelete(name);
+  }
+}
