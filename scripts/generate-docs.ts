@@ -4,11 +4,13 @@ import { ANNOTATIONS, DEFAULT_VARIABLES, type Group, keyOf, namesInGroup } from 
 import { ADMISSION_CODES, CLUSTER_CODES } from '../src/core/api/codes.ts';
 import type { CodeInfo } from '../src/core/api/findings.ts';
 import { HETZNER_PREFIX } from '../src/core/api/names.ts';
+import { CONDITION_REASONS, EVENT_REASONS } from '../src/core/api/reasons.ts';
 import { DOCTOR_CODES } from '../src/doctor/codes.ts';
 import { LINT_CODES } from '../src/lint/codes.ts';
 
 export const REFERENCE_PAGE = new URL('../docs/annotations.md', import.meta.url);
 export const FINDINGS_PAGE = new URL('../docs/findings.md', import.meta.url);
+export const REASONS_PAGE = new URL('../docs/reasons.md', import.meta.url);
 
 const INTRODUCTION = `<!-- Generated from src/core/annotations/table.ts by \`npm run generate:docs\`. -->
 
@@ -77,6 +79,18 @@ const CODE_TABLES: readonly { title: string; note: string; codes: Readonly<Recor
   },
 ];
 
+const REASONS_INTRODUCTION = `<!-- Generated from src/core/api/reasons.ts by \`npm run generate:docs\`. -->
+
+# Conditions and Events
+
+hcloud-warden reports on a Service in the condition \`LoadBalancerReady\` and in Events, and on a Node in Events. The
+reasons are stable, to search for and filter on. The message beside each one has the details and the fix.
+
+\`\`\`sh
+kubectl get service web -o jsonpath='{.status.conditions[?(@.type=="LoadBalancerReady")]}'
+kubectl events --for service/web
+\`\`\``;
+
 function table(head: readonly string[], rows: readonly (readonly string[])[]): string {
   return [head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 }
@@ -110,7 +124,30 @@ export function findingsPage(): string {
   return `${[FINDINGS_INTRODUCTION, ...sections].join('\n\n')}\n`;
 }
 
+export function reasonsPage(): string {
+  const conditions = Object.entries(CONDITION_REASONS).map(([reason, { status, summary }]) => [
+    `\`${reason}\``,
+    status,
+    summary,
+  ]);
+  const events = Object.entries(EVENT_REASONS).map(([reason, { object, type, summary }]) => [
+    `\`${reason}\``,
+    object,
+    type,
+    summary,
+  ]);
+  return `${[
+    REASONS_INTRODUCTION,
+    '## LoadBalancerReady',
+    'The condition says that the listeners and targets are in place. It does not say that the targets are healthy.',
+    table(['Reason', 'Status', 'When'], conditions),
+    '## Events',
+    table(['Reason', 'On a', 'Type', 'When'], events),
+  ].join('\n\n')}\n`;
+}
+
 if (process.argv[1] === fileURLToPath(import.meta.url)) {
   writeFileSync(REFERENCE_PAGE, referencePage());
   writeFileSync(FINDINGS_PAGE, findingsPage());
+  writeFileSync(REASONS_PAGE, reasonsPage());
 }

@@ -10,7 +10,7 @@ imagePullSecrets: []
 
 # deny, or warn to turn every denial into a warning for a first rollout.
 enforcement: deny
-# Which Services without a class are ours.
+# Which Services without a class hcloud-warden manages.
 #   auto:  all of them, unless hcloud-cloud-controller-manager runs the balancers
 #   all:   all of them, taking over its balancers
 #   class: none

@@ -23,13 +23,13 @@ annotations:
 
 {{/*
 CEL: the named object lacks the ignore label. An objectSelector would also match on the old object, and so refuse the
-update that adds the label while we are down.
+update that adds the label while hcloud-warden is down.
 */}}
 {{- define "hcloud-warden.notIgnored" -}}
 {{ . }}.metadata.?labels[?'hcloud-warden/ignore'].orValue('') != 'true'
 {{- end }}
 
-{{/* CEL: the named object is a Service that we admit. */}}
+{{/* CEL: the named object is a Service that hcloud-warden reviews. */}}
 {{- define "hcloud-warden.inScope" -}}
 {{ . }}.spec.type == 'LoadBalancer'
 && {{ . }}.spec.?loadBalancerClass.orValue('') in ['', 'hcloud-warden/load-balancer']
