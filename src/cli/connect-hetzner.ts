@@ -31,7 +31,7 @@ function openToken(source: SecretSource, log: Logger): TokenSource {
   }
 }
 
-function reveal(source: SecretSource): string {
+function readSecret(source: SecretSource): string {
   try {
     return 'value' in source ? source.value : readFileSync(source.file, 'utf8').trim();
   } catch (error) {
@@ -39,7 +39,7 @@ function reveal(source: SecretSource): string {
   }
 }
 
-/** Returns nothing when neither token variable is set. It sends no request. */
+/** Creates the Hetzner clients and their cache without sending a request. Returns undefined if no token variable is set. */
 export function connectHetzner(
   settings: HetznerSettings,
   log: Logger,
@@ -54,8 +54,8 @@ export function connectHetzner(
     new RobotClient({
       ...common,
       endpoint: settings.robot.endpoint,
-      user: reveal(settings.robot.credentials.user),
-      password: reveal(settings.robot.credentials.password),
+      user: readSecret(settings.robot.credentials.user),
+      password: readSecret(settings.robot.credentials.password),
     });
   return {
     cloud,

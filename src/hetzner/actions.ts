@@ -10,7 +10,7 @@ interface Action {
 }
 
 /** `vanished`: Hetzner no longer knows the action, as may happen once its resource is deleted. */
-export type ActionEnd = 'succeeded' | 'vanished';
+type ActionResult = 'succeeded' | 'vanished';
 
 interface Waiter {
   readonly id: number;
@@ -18,15 +18,15 @@ interface Waiter {
   readonly startedAt: number;
   dueAt: number;
   lastFailure?: unknown;
-  readonly resolve: (end: ActionEnd) => void;
+  readonly resolve: (result: ActionResult) => void;
   readonly reject: (error: unknown) => void;
 }
 
 const IDS_PER_POLL = 25;
-// A poll made for someone else counts as a waiter's own once this share of its wait has passed.
+// Every poll covers all actions. A poll replaces an action's next scheduled poll if this share of the time to it has passed.
 const NEARLY_DUE = 0.6;
 
-/** Waits for all actions together, since polling each would spend the budget faster than it refills. */
+/** Polls all running actions together, since polling each separately would use up the rate limit faster than it refills. */
 export class ActionPoller {
   readonly #api: CloudApi;
   readonly #waiters = new Set<Waiter>();
@@ -38,20 +38,20 @@ export class ActionPoller {
     this.#api = api;
   }
 
-  /** Takes the `action` of a write's reply. Rejects when it failed, or when its end could not be learnt in time. */
-  async wait(what: string, action: unknown, signal: AbortSignal): Promise<ActionEnd> {
+  /** Waits for the `action` in a write's reply. Rejects if the action fails, or if its result is not known in time. */
+  async wait(what: string, action: unknown, signal: AbortSignal): Promise<ActionResult> {
     if (!isAction(action)) throw invalidResponse(what, 'the reply has no action');
     if (action.status === 'success') return 'succeeded';
-    if (action.status === 'error') throw failure(what, action);
+    if (action.status === 'error') throw actionError(what, action);
     signal.throwIfAborted();
 
     const { actionMs } = this.#api.timings;
     return new Promise((resolve, reject) => {
-      const leaving =
+      const withCleanup =
         <T>(settle: (value: T) => void) =>
         (value: T): void => {
           clearTimeout(deadline);
-          stopListening();
+          unsubscribe();
           this.#waiters.delete(waiter);
           this.#schedule();
           settle(value);
@@ -62,11 +62,11 @@ export class ActionPoller {
         what,
         startedAt,
         dueAt: this.#nextDue(startedAt, startedAt),
-        resolve: leaving(resolve),
-        reject: leaving(reject),
+        resolve: withCleanup(resolve),
+        reject: withCleanup(reject),
       };
-      const stopListening = onAbort(signal, () => waiter.reject(signal.reason));
-      const deadline = setTimeout(() => waiter.reject(overdue(waiter, actionMs)), actionMs);
+      const unsubscribe = onAbort(signal, () => waiter.reject(signal.reason));
+      const deadline = setTimeout(() => waiter.reject(timeoutError(waiter, actionMs)), actionMs);
       this.#waiters.add(waiter);
       this.#schedule();
     });
@@ -112,13 +112,13 @@ export class ActionPoller {
         waiter.lastFailure = undefined;
         if (!action) waiter.resolve('vanished');
         else if (action.status === 'success') waiter.resolve('succeeded');
-        else if (action.status === 'error') waiter.reject(failure(waiter.what, action));
+        else if (action.status === 'error') waiter.reject(actionError(waiter.what, action));
       }
     } catch (error) {
       for (const waiter of batch) {
         waiter.lastFailure = error;
         if (hasCode(error, 'not_found')) {
-          // One unknown ID may have spoilt the answer for the rest.
+          // One unknown ID may have failed the whole request, so each action is polled separately.
           if (batch.length > 1) await this.#poll([waiter], signal);
           else waiter.resolve('vanished');
         } else if (error instanceof HetznerError && error.kind !== 'transient') {
@@ -135,13 +135,13 @@ function isAction(value: unknown): value is Action {
   return Number.isSafeInteger(action?.id) && typeof action?.status === 'string';
 }
 
-function failure(what: string, action: Action): HetznerError {
+function actionError(what: string, action: Action): HetznerError {
   const code = String(action.error?.code || 'action_failed');
-  const said = shorten(String(action.error?.message || 'no reason given'), 300);
-  return new HetznerError(`${what}: action ${action.id} failed: ${said} (${code})`, { code, kind: 'refused' });
+  const reason = shorten(String(action.error?.message || 'no reason given'), 300);
+  return new HetznerError(`${what}: action ${action.id} failed: ${reason} (${code})`, { code, kind: 'refused' });
 }
 
-function overdue({ what, id, lastFailure }: Waiter, actionMs: number): HetznerError {
+function timeoutError({ what, id, lastFailure }: Waiter, actionMs: number): HetznerError {
   const cause = lastFailure ? `. ${errorMessage(lastFailure)}` : '';
   const message = `${what}: action ${id} was not seen to end within ${actionMs / 1000} s${cause}`;
   return new HetznerError(message, { code: 'timeout', kind: 'transient' });

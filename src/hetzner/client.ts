@@ -16,7 +16,7 @@ import type { Budget } from './rate-limit.ts';
 import { CloudApi, type CloudOptions, type WriteGuard } from './requests.ts';
 import { CloudWriter } from './writer.ts';
 
-/** The Hetzner Cloud API. A read gives the whole answer or rejects; a write needs a `writer`. */
+/** A client of the Hetzner Cloud API. A read returns the complete answer or rejects. Writes go through `writer`. */
 export class CloudClient {
   readonly budget: Pick<Budget, 'limit' | 'remaining'>;
   readonly #api: CloudApi;
@@ -40,7 +40,7 @@ export class CloudClient {
     return listAll(this.#api, { name: 'certificates', decodeItem: decodeCertificate, query: NEWEST_FIRST }, signal);
   }
 
-  /** As in HCCM, digits are an ID first and a name second. */
+  /** As in HCCM, a string of digits is tried first as an ID and then as a name. */
   async findNetwork(nameOrId: string, signal?: AbortSignal): Promise<Network | null> {
     const id = parseHetznerId(nameOrId);
     if (id !== undefined) {

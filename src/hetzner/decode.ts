@@ -1,3 +1,6 @@
+// Each decoder takes an object as Hetzner sent it, which has more fields than its type and may lack some. The decoder
+// keeps the fields that are used and normalises them, so that equal settings compare equal.
+
 import { normaliseAddress } from '../core/address.ts';
 import type {
   Balancer,
@@ -17,15 +20,10 @@ import type {
 import { errorMessage } from '../core/text.ts';
 import { invalidResponse } from './errors.ts';
 
-/**
- * Each function takes an object as Hetzner sent it, which has more fields than its type and may lack some, and keeps
- * what we read in one spelling, so that equal settings compare equal.
- */
-
-/** Turns an object too malformed to trim into an error of the request. */
-export function decode<T>(what: string, raw: unknown, trim: (raw: T) => T): T {
+/** Runs a decoder, and reports a malformed object as an invalid response to the request `what`. */
+export function decode<T>(what: string, raw: unknown, decoder: (raw: T) => T): T {
   try {
-    return trim(raw as T);
+    return decoder(raw as T);
   } catch (error) {
     throw invalidResponse(what, `the reply holds a malformed object (${errorMessage(error)})`);
   }
@@ -160,7 +158,7 @@ function decodeHealthCheck({ protocol, port, interval, timeout, retries, http }:
   };
 }
 
-/** Undefined for a kind newer than this code, which is then never touched. */
+/** Returns undefined for a target type that this code does not know, so that such a target is never changed. */
 function decodeTarget(raw: Target): Target | undefined {
   switch (raw.type) {
     case 'server':
@@ -180,7 +178,7 @@ function decodeTarget(raw: Target): Target | undefined {
 }
 
 function decodeServerTarget(raw: ServerTarget): ServerTarget {
-  // Hetzner also reports the IPv4 address that it chose, which is no setting of the target.
+  // Hetzner also reports the IPv4 address that it chose, which is not a setting of the target.
   const ip = normaliseAddress(raw.server.ip ?? '');
   return {
     type: 'server',

@@ -1,10 +1,13 @@
 import { printable, shorten } from '../core/text.ts';
 
-/** `transient`: read again and retry. `credentials`: a person must act. `refused`: the same request fails again. */
-export type ErrorKind = 'transient' | 'credentials' | 'refused';
+/**
+ * What the caller should do. `transient`: read again and retry. `credentials`: a person must fix the token or password.
+ * `refused`: Hetzner rejected the request, and would reject it again.
+ */
+type ErrorKind = 'transient' | 'credentials' | 'refused';
 
-export interface ErrorFacts {
-  /** Hetzner's code, or one of ours: timeout, network_error, invalid_response, budget_reserved, no_token. */
+interface ErrorFields {
+  /** Hetzner's error code, or one that the client gives: timeout, network_error, invalid_response, budget_reserved, no_token. */
   readonly code: string;
   readonly kind: ErrorKind;
   readonly status?: number;
@@ -18,16 +21,16 @@ export class HetznerError extends Error {
   override readonly name = 'HetznerError';
   readonly code: string;
   readonly kind: ErrorKind;
-  /** The HTTP status, or 0 when the failure is not a reply's. */
+  /** The HTTP status, or 0 when the error does not come from a reply's status. */
   readonly status: number;
   readonly correlationId: string | undefined;
 
-  constructor(message: string, facts: ErrorFacts) {
+  constructor(message: string, fields: ErrorFields) {
     super(shorten(printable(message), MESSAGE_LIMIT));
-    this.code = facts.code;
-    this.kind = facts.kind;
-    this.status = facts.status ?? 0;
-    this.correlationId = facts.correlationId;
+    this.code = fields.code;
+    this.kind = fields.kind;
+    this.status = fields.status ?? 0;
+    this.correlationId = fields.correlationId;
   }
 }
 
@@ -39,7 +42,7 @@ export function hasCode(error: unknown, ...codes: string[]): error is HetznerErr
   return error instanceof HetznerError && codes.includes(error.code);
 }
 
-interface Envelope {
+interface ErrorBody {
   readonly error?: {
     readonly code?: unknown;
     readonly message?: unknown;
@@ -55,27 +58,30 @@ const CREDENTIAL_REMEDIES: ReadonlyMap<string, string> = new Map([
   ['forbidden', WRITE_REMEDY],
 ]);
 
-/** Cloud and Robot share the envelope. A reply without one came from something in between, and proves nothing. */
+/**
+ * Builds the error for a failed reply from the Cloud API or Robot, which use the same error body. A reply without that
+ * body came from a proxy and says nothing about the resource, so it is transient unless it is a 401.
+ */
 export function errorFromReply(
   what: string,
   reply: { readonly status: number; readonly json: unknown; readonly correlationId: string | undefined },
 ): HetznerError {
   const { status, correlationId } = reply;
-  const { code, message, details } = (reply.json as Envelope | null | undefined)?.error ?? {};
+  const { code, message, details } = (reply.json as ErrorBody | null | undefined)?.error ?? {};
   if (typeof code !== 'string' && status !== 401) {
     const problem = status >= 300 && status < 400 ? 'a redirect, which is not followed' : 'not a reply of the API';
-    const facts: ErrorFacts = { code: 'invalid_response', kind: 'transient', status, correlationId };
-    return new HetznerError(`${what}: HTTP ${status}, ${problem}`, facts);
+    const fields: ErrorFields = { code: 'invalid_response', kind: 'transient', status, correlationId };
+    return new HetznerError(`${what}: HTTP ${status}, ${problem}`, fields);
   }
-  const known = typeof code === 'string' ? shorten(code, 64) : 'unauthorized';
-  const remedy = CREDENTIAL_REMEDIES.get(status === 401 && known !== 'token_readonly' ? 'unauthorized' : known);
-  const transient = status === 429 || status >= 500 || TRANSIENT_CODES.includes(known);
-  const said = [
+  const errorCode = typeof code === 'string' ? shorten(code, 64) : 'unauthorized';
+  const remedy = CREDENTIAL_REMEDIES.get(status === 401 && errorCode !== 'token_readonly' ? 'unauthorized' : errorCode);
+  const transient = status === 429 || status >= 500 || TRANSIENT_CODES.includes(errorCode);
+  const explanation = [
     typeof message === 'string' && message !== '' ? message : `HTTP ${status}`,
     ...describeDetails(details?.fields ?? details?.limits),
   ].join('; ');
-  return new HetznerError(`${what}: ${shorten(said, ECHO_LIMIT)} (${known})${remedy ? `. ${remedy}` : ''}`, {
-    code: known,
+  return new HetznerError(`${what}: ${shorten(explanation, ECHO_LIMIT)} (${errorCode})${remedy ? `. ${remedy}` : ''}`, {
+    code: errorCode,
     kind: remedy ? 'credentials' : transient ? 'transient' : 'refused',
     status,
     correlationId,

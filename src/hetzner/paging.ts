@@ -2,8 +2,8 @@ import { decode } from './decode.ts';
 import { invalidResponse } from './errors.ts';
 import type { CloudApi } from './requests.ts';
 
-export interface Collection<T> {
-  /** Both the path and the reply's key. */
+interface Collection<T> {
+  /** The collection's name, which is both its path and the key of the list in a reply. */
   readonly name: string;
   readonly decodeItem: (raw: T) => T;
   readonly query: Readonly<Record<string, string>>;
@@ -20,7 +20,7 @@ interface Meta {
 interface Page<T> {
   readonly items: readonly T[];
   readonly hasNext: boolean;
-  /** 0 when Hetzner does not say. */
+  /** The number of the last page, or 0 when Hetzner does not give it. */
   readonly lastPage: number;
   readonly total: unknown;
 }
@@ -33,38 +33,39 @@ export const NEWEST_FIRST = { sort: 'id:desc' };
 
 export const PAGE_SIZE = 50;
 const MAX_PAGES = 400;
-const PASSES = 3;
+const LIST_ATTEMPTS = 3;
 const SEQUENTIAL_PAGES = 3;
 const PAGES_AT_ONCE = 6;
 
-/** Every item in order of ID, or an error: what a partial list lacks would be taken for deleted. */
+/** Returns every item in order of ID, or rejects. An item missing from a partial list would be mistaken for deleted. */
 export async function listAll<T extends { readonly id: number }>(
   api: CloudApi,
   collection: Collection<T>,
   signal: AbortSignal | undefined,
 ): Promise<T[]> {
-  for (let pass = 0; pass < PASSES; pass++) {
+  for (let attempt = 0; attempt < LIST_ATTEMPTS; attempt++) {
     const items = await readPages((page) => readPage(api, collection, page, signal));
     if (items) return items.sort((a, b) => a.id - b.id);
   }
   throw invalidResponse(api.describe('GET', `/${collection.name}`), 'the list kept changing while it was read');
 }
 
-/** Undefined when the list shifted between pages. */
+/** Returns undefined if the list changed while its pages were read. */
 async function readPages<T extends { readonly id: number }>(
   read: (number: number) => Promise<Page<T>>,
 ): Promise<T[] | undefined> {
   const first = await read(1);
   const pages = [first];
   // A long list read page by page would outlast the Node webhook's deadline.
-  const width = first.lastPage > SEQUENTIAL_PAGES ? PAGES_AT_ONCE : 1;
+  const concurrency = first.lastPage > SEQUENTIAL_PAGES ? PAGES_AT_ONCE : 1;
   while (pages.at(-1)?.hasNext) {
-    const count = Math.max(1, Math.min(width, first.lastPage - pages.length));
+    const count = Math.max(1, Math.min(concurrency, first.lastPage - pages.length));
     pages.push(...(await Promise.all(Array.from({ length: count }, (_, at) => read(pages.length + at + 1)))));
     if (pages.some(({ total }) => total !== first.total)) return undefined;
   }
-  // Pages that are read at once are read in any order, so a creation could hide an item. It would head the list.
-  if (width > 1 && (await read(1)).items[0]?.id !== first.items[0]?.id) return undefined;
+  // Concurrent pages are served in any order, so a creation could hide an item. The new item would be first in the
+  // list, so reading the first page again detects that.
+  if (concurrency > 1 && (await read(1)).items[0]?.id !== first.items[0]?.id) return undefined;
   const items = new Map(pages.flatMap((page) => page.items).map((item) => [item.id, item]));
   return typeof first.total === 'number' && first.total !== items.size ? undefined : [...items.values()];
 }

@@ -3,7 +3,7 @@ import type { IncomingHttpHeaders } from 'node:http';
 const HOUR_MS = 3_600_000;
 const USUAL_LIMIT = 3600;
 
-/** The shares of the hourly budget below which drift repair slows down fivefold, and stops. */
+/** Drift repair runs five times less often below the `slow` share of the hourly budget, and stops below `stop`. */
 export const BUDGET_SHARES = { slow: 0.25, stop: 0.1 };
 
 /** The project's hourly request budget, which HCCM, the CSI driver and the autoscaler spend too. */
@@ -15,7 +15,7 @@ export class Budget {
     return this.#limit;
   }
 
-  /** The last figure Hetzner gave plus the refill since. Undefined before the first reply. */
+  /** The number of requests left: Hetzner's last figure plus the refill since then. Undefined before the first reply. */
   get remaining(): number | undefined {
     if (!this.#seen) return undefined;
     const refill = ((performance.now() - this.#seen.at) * this.#limit) / HOUR_MS;

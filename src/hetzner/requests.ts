@@ -15,7 +15,7 @@ export interface CloudOptions extends TransportOptions {
 
 export interface WriteGuard {
   readonly signal: AbortSignal;
-  /** Throws to stop a write. Called with no wait between it and the sending of each attempt. */
+  /** Throws to stop a write. It is called before each attempt, with no wait between the call and the request. */
   readonly assertMayWrite: () => void;
 }
 
@@ -33,7 +33,7 @@ interface Call {
 const READ_ATTEMPTS = 3;
 const WRITE_ATTEMPTS = 6;
 
-/** Authenticated requests to the Cloud API, and the rules for repeating them. */
+/** Authenticated requests to the Cloud API, and the rules for retrying them. */
 export class CloudApi {
   readonly budget = new Budget();
   readonly timings: HetznerTimings;
@@ -54,34 +54,34 @@ export class CloudApi {
 
   read(path: string, signal: AbortSignal | undefined): Promise<Body> {
     const giveUpAt = performance.now() + 2 * this.timings.requestMs;
-    return this.#repeat(
+    return this.#withRetries(
       { method: 'GET', path, signal },
       READ_ATTEMPTS,
       (error) => error.kind === 'transient' && error.code !== 'maintenance' && performance.now() < giveUpAt,
     );
   }
 
-  /** For a caller with a schedule of its own. */
+  /** Reads without retrying, for a caller that has its own schedule. */
   readOnce(path: string, signal: AbortSignal): Promise<Body> {
     return this.#attempt({ method: 'GET', path, signal });
   }
 
-  /** Repeats only what was certainly not applied. After a lost reply or a 5xx, the caller must read and plan again. */
+  /** Retries a write only if it was certainly not applied. After a lost reply or a 5xx, the caller must read and plan again. */
   write(method: string, path: string, body: object | undefined, guard: WriteGuard): Promise<Body> {
-    return this.#repeat(
+    return this.#withRetries(
       { method, path, body, signal: guard.signal, assertMayWrite: () => guard.assertMayWrite() },
       WRITE_ATTEMPTS,
       (error) => error.status === 429 || (error.status < 500 && hasCode(error, 'locked', 'conflict')),
     );
   }
 
-  async #repeat(call: Call, attempts: number, mayRepeat: (error: HetznerError) => boolean): Promise<Body> {
+  async #withRetries(call: Call, attempts: number, mayRetry: (error: HetznerError) => boolean): Promise<Body> {
     let delayMs: number | undefined;
     for (let attempt = 1; ; attempt++) {
       try {
         return await this.#attempt(call);
       } catch (error) {
-        if (!(error instanceof HetznerError) || attempt === attempts || !mayRepeat(error)) throw error;
+        if (!(error instanceof HetznerError) || attempt === attempts || !mayRetry(error)) throw error;
         this.#options.log.debug({ attempt, correlationId: error.correlationId }, `${error.message}; retrying`);
         delayMs = nextDelay(delayMs, this.timings.retry);
         await sleepUntil(performance.now() + jitter(delayMs), call.signal);
@@ -110,7 +110,10 @@ export class CloudApi {
     throw new HetznerError(message, { code: 'invalid_response', kind: 'transient', status, correlationId });
   }
 
-  /** RateLimit-Reset is when the bucket is full, up to an hour away; one request comes back every second. */
+  /**
+   * Holds back all requests after a 429. The RateLimit-Reset header is not used: it tells when the whole budget is back,
+   * up to an hour later, while one request comes back every second.
+   */
   #pause(): void {
     const now = performance.now();
     if (now < this.#pausedUntil) return;

@@ -7,7 +7,7 @@ import { decode, decodeRobotServer } from './decode.ts';
 import { errorFromReply, HetznerError, invalidResponse } from './errors.ts';
 import { type HetznerReply, HetznerTransport, type TransportOptions } from './transport.ts';
 
-export interface RobotOptions extends TransportOptions {
+interface RobotOptions extends TransportOptions {
   readonly user: string;
   readonly password: string;
   readonly log: Logger;
@@ -15,18 +15,18 @@ export interface RobotOptions extends TransportOptions {
 }
 
 const PATH = '/server';
-// At most 70 requests in any hour, so that two replicas and HCCM together stay under Robot's 200.
+// This allows at most 70 requests in any hour, so that two replicas and HCCM together stay under Robot's 200.
 const REQUEST_LIMIT = { burst: 10, refillMs: 60_000 };
 const LONGEST_PAUSE_S = 3600;
 
-/** The Robot webservice, for dedicated servers. It never retries, and refuses callers rather than pass its budget. */
+/** A client of Robot, the API for dedicated servers. It never retries, and fails a call that would exceed its rate limit. */
 export class RobotClient {
   readonly #transport: HetznerTransport;
   readonly #authorization: string;
   readonly #log: Logger;
   readonly #what: string;
   readonly #tokenBucket = new TokenBucket(REQUEST_LIMIT);
-  #barred: { readonly error: HetznerError; readonly until: number } | undefined;
+  #blocked: { readonly error: HetznerError; readonly until: number } | undefined;
   #queue: Promise<unknown> = Promise.resolve();
 
   constructor(options: RobotOptions) {
@@ -37,7 +37,7 @@ export class RobotClient {
   }
 
   listServers(signal?: AbortSignal): Promise<RobotServer[]> {
-    // One at a time, so that a wrong password is tried once however many callers there are.
+    // Reads run one at a time, so that a wrong password is tried once however many callers there are.
     const read = this.#queue.then(() => this.#read(signal));
     this.#queue = read.catch(() => undefined);
     return raceAbort(read, signal);
@@ -45,10 +45,10 @@ export class RobotClient {
 
   async #read(signal: AbortSignal | undefined): Promise<RobotServer[]> {
     signal?.throwIfAborted();
-    this.#spend();
+    this.#checkRateLimit();
     const reply = await this.#transport.send({ method: 'GET', path: PATH, authorization: this.#authorization, signal });
     if (reply.status !== 200) {
-      const error = this.#refusal(reply);
+      const error = this.#handleErrorReply(reply);
       if (reply.status === 404 && error.code !== 'invalid_response') return [];
       throw error;
     }
@@ -58,30 +58,30 @@ export class RobotClient {
       .sort((a, b) => a.server_number - b.server_number);
   }
 
-  #spend(): void {
+  #checkRateLimit(): void {
     const now = performance.now();
-    if (this.#barred && now < this.#barred.until) throw this.#barred.error;
+    if (this.#blocked && now < this.#blocked.until) throw this.#blocked.error;
     if (!this.#tokenBucket.take(now)) {
       const message = `${this.#what}: put off for up to a minute, to stay within Robot's 200 requests an hour`;
       throw new HetznerError(message, { code: 'budget_reserved', kind: 'transient' });
     }
   }
 
-  #refusal(reply: HetznerReply): HetznerError {
+  #handleErrorReply(reply: HetznerReply): HetznerError {
     if (reply.status === 401) {
       const error = new HetznerError(
         `${this.#what}: the login was refused. Correct ROBOT_USER and ROBOT_PASSWORD, then restart: ` +
           'it is not tried again, because three failures block this address for ten minutes.',
         { code: 'UNAUTHORIZED', kind: 'credentials', status: 401 },
       );
-      this.#barred = { error, until: Number.POSITIVE_INFINITY };
+      this.#blocked = { error, until: Number.POSITIVE_INFINITY };
       return error;
     }
     const error = errorFromReply(this.#what, reply);
     if (error.code === 'RATE_LIMIT_EXCEEDED') {
       const interval = Number((reply.json as { error: { interval?: unknown } }).error.interval);
       const seconds = interval > 0 ? Math.min(interval, LONGEST_PAUSE_S) : LONGEST_PAUSE_S;
-      this.#barred = { error, until: performance.now() + seconds * 1000 };
+      this.#blocked = { error, until: performance.now() + seconds * 1000 };
       this.#log.warn({ seconds }, "Robot's request limit is spent; its server list is not read until it returns");
     }
     return error;

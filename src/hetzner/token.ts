@@ -1,6 +1,7 @@
 import { readFileSync, statSync } from 'node:fs';
 import type { Logger } from 'pino';
 import { errorMessage, quote } from '../core/text.ts';
+import { LogOnce } from '../runtime/log.ts';
 
 export interface TokenSource {
   /** Undefined while there is no token. */
@@ -20,22 +21,22 @@ export function tokenFromValue(text: string): TokenSource {
 }
 
 /**
- * Throws when the file is there but unusable. After that the last good token outlives a file that is missing, empty
- * or spoilt, as it may be halfway through a rotation.
+ * Follows a token file, and throws at once if the file exists but is unusable. If the file is later missing, empty or
+ * invalid, the last good token stays in use, since the file may be halfway through a rotation.
  */
 export function tokenFromFile(path: string, log?: Logger): TokenSource {
   let token = readToken(path);
-  let reported: string | undefined;
+  const logOnce = new LogOnce();
   return {
-    // Reading takes microseconds and, unlike a watch or a timestamp, misses no swap of a Secret volume's links.
+    // The file is read on every call. That takes microseconds, and a file watch or a timestamp could miss the kubelet's
+    // swap of a Secret volume's symlinks.
     current(): string | undefined {
       try {
         token = readToken(path) ?? token;
-        reported = undefined;
+        logOnce.reset();
       } catch (error) {
         const problem = errorMessage(error);
-        if (problem !== reported) log?.warn(`${problem}; the change is ignored`);
-        reported = problem;
+        if (logOnce.shouldLog(problem)) log?.warn(`${problem}; the change is ignored`);
       }
       return token;
     },
@@ -58,7 +59,7 @@ function readToken(path: string): string | undefined {
 }
 
 function parseToken(text: string, source: string): string | undefined {
-  // trim() takes a byte order mark too.
+  // trim() also removes a byte order mark.
   const token = text.trim();
   if (token === '') return undefined;
   if (isSendableToken(token)) return token;

@@ -1,14 +1,14 @@
 import http from 'node:http';
 import https from 'node:https';
 import { PRODUCT } from '../core/api/names.ts';
-import { errorMessage } from '../core/text.ts';
-import { onAbort } from '../runtime/abort.ts';
+import { withDeadline } from '../runtime/abort.ts';
+import { ConnectionError, exchange, type HttpReply, ReplyTooLargeError } from '../runtime/http.ts';
 import { HetznerError, invalidResponse } from './errors.ts';
 
 export interface ResponseEvent {
   readonly api: 'cloud' | 'robot';
   readonly method: string;
-  /** 0 when no whole reply came. */
+  /** The HTTP status, or 0 when no complete reply came. */
   readonly status: number;
 }
 
@@ -18,7 +18,7 @@ export interface TransportOptions {
   readonly onResponse?: (event: ResponseEvent) => void;
 }
 
-export interface HetznerRequest {
+interface HetznerRequest {
   readonly method: string;
   readonly path: string;
   readonly authorization: string;
@@ -35,20 +35,23 @@ export interface HetznerReply {
 }
 
 const MAX_REPLY_MIB = 16;
-/** After Node's own 250 ms it would give up on IPv4 for IPv6, which most pods lack. */
+// By default Node gives up on an IPv4 address after 250 ms and tries IPv6, which most pods lack.
 const CONNECT_ATTEMPT_MS = 2500;
-// Short, so that we close first: a write sent as the other side closes cannot be told from a lost reply.
+// This is short so that the client closes an idle connection before Hetzner does. A write that is sent while Hetzner
+// closes the connection cannot be told from a write whose reply was lost.
 const IDLE_SOCKET_MS = 20_000;
-// Anything shorter is no real credential, and blanking it would garble ordinary words.
+// A shorter secret is not a real credential, and redacting it would garble ordinary words.
 const SHORTEST_SECRET = 12;
 
-/** One JSON exchange with a deadline. It neither retries nor follows redirects, which would carry the credentials. */
+/**
+ * Sends single JSON requests to the Cloud API or to Robot, each with a deadline. It does not retry, and it does not
+ * follow redirects, which would send the credentials elsewhere.
+ */
 export class HetznerTransport {
   readonly #api: ResponseEvent['api'];
   readonly #options: TransportOptions;
   readonly #deadlineMs: number;
   readonly #base: string;
-  readonly #protocol: typeof http | typeof https;
   readonly #agent: http.Agent;
 
   constructor(api: ResponseEvent['api'], options: TransportOptions, deadlineMs: number) {
@@ -56,8 +59,8 @@ export class HetznerTransport {
     this.#options = options;
     this.#deadlineMs = deadlineMs;
     this.#base = options.endpoint.replace(/\/+$/, '');
-    this.#protocol = new URL(this.#base).protocol === 'http:' ? http : https;
-    this.#agent = new this.#protocol.Agent({
+    const { Agent } = new URL(this.#base).protocol === 'http:' ? http : https;
+    this.#agent = new Agent({
       keepAlive: true,
       maxFreeSockets: 4,
       timeout: IDLE_SOCKET_MS,
@@ -65,7 +68,7 @@ export class HetznerTransport {
     });
   }
 
-  /** How messages name a request. */
+  /** Names a request for use in messages. */
   describe(method: string, path: string): string {
     return `${this.#api === 'cloud' ? 'Hetzner' : 'Robot'} ${method} ${path.split('?', 1)[0]}`;
   }
@@ -79,73 +82,55 @@ export class HetznerTransport {
       status = reply.status;
       return reply;
     } finally {
-      // A request that we withdrew says nothing about Hetzner.
+      // A request that the caller cancelled says nothing about Hetzner, so it is not reported.
       if (status !== 0 || !request.signal?.aborted) {
         this.#options.onResponse?.({ api: this.#api, method: request.method, status });
       }
     }
   }
 
-  #exchange({ method, path, authorization, body, signal }: HetznerRequest): Promise<HetznerReply> {
+  async #exchange({ method, path, authorization, body, signal }: HetznerRequest): Promise<HetznerReply> {
     const what = this.describe(method, path);
-    let release: (() => void) | undefined;
-    return new Promise<HetznerReply>((resolve, reject) => {
-      const outgoing = this.#protocol.request(this.#base + path, {
-        method,
-        agent: this.#agent,
-        headers: {
-          accept: 'application/json',
-          authorization,
-          'user-agent': `${PRODUCT}/${this.#options.version}`,
-          ...(body && { 'content-type': 'application/json' }),
-        },
+    const headers = {
+      accept: 'application/json',
+      authorization,
+      'user-agent': `${PRODUCT}/${this.#options.version}`,
+      ...(body && { 'content-type': 'application/json' }),
+    };
+    const request = {
+      url: new URL(this.#base + path),
+      options: { method, agent: this.#agent, headers },
+      body: body && JSON.stringify(body),
+      maxReplyBytes: MAX_REPLY_MIB * 2 ** 20,
+    };
+    const timeoutMs = this.#deadlineMs;
+    const timeoutError = (): HetznerError =>
+      new HetznerError(`${what}: no reply within ${timeoutMs / 1000} s`, { code: 'timeout', kind: 'transient' });
+    try {
+      const reply = await withDeadline({ timeoutMs, timeoutError, signal }, (limit) =>
+        exchange({ ...request, signal: limit }),
+      );
+      return toReply(reply, authorization);
+    } catch (error) {
+      if (error instanceof ReplyTooLargeError) throw invalidResponse(what, `the reply is over ${MAX_REPLY_MIB} MiB`);
+      if (!(error instanceof ConnectionError)) throw error;
+      throw new HetznerError(`${what}: the connection failed: ${error.message}`, {
+        code: 'network_error',
+        kind: 'transient',
       });
-      const fail = (error: unknown): void => {
-        reject(error);
-        outgoing.destroy();
-      };
-      const broke = (error: NodeJS.ErrnoException): void => {
-        // Failing on each of several addresses gives an AggregateError with a code and no message.
-        const cause = errorMessage(error) || error.code;
-        fail(
-          new HetznerError(`${what}: the connection failed: ${cause}`, { code: 'network_error', kind: 'transient' }),
-        );
-      };
-      const timer = setTimeout(() => {
-        const message = `${what}: no reply within ${this.#deadlineMs / 1000} s`;
-        fail(new HetznerError(message, { code: 'timeout', kind: 'transient' }));
-      }, this.#deadlineMs);
-      const stopListening = onAbort(signal, () => fail(signal?.reason));
-      release = (): void => {
-        clearTimeout(timer);
-        stopListening();
-      };
-
-      outgoing.on('error', broke).on('response', (incoming) => {
-        const chunks: Buffer[] = [];
-        let size = 0;
-        incoming.on('error', broke);
-        incoming.on('data', (chunk: Buffer) => {
-          size += chunk.length;
-          if (size > MAX_REPLY_MIB * 2 ** 20) fail(invalidResponse(what, `the reply is over ${MAX_REPLY_MIB} MiB`));
-          else chunks.push(chunk);
-        });
-        incoming.on('end', () => resolve(toReply(incoming, Buffer.concat(chunks).toString(), authorization)));
-      });
-      outgoing.end(body && JSON.stringify(body));
-    }).finally(() => release?.());
+    }
   }
 }
 
-function toReply(incoming: http.IncomingMessage, text: string, authorization: string): HetznerReply {
+function toReply({ status, headers, text }: HttpReply, authorization: string): HetznerReply {
   // A proxy may echo the request's headers in its error.
   const secret = authorization.slice(authorization.indexOf(' ') + 1);
   const redact = (value: string): string =>
     secret.length < SHORTEST_SECRET ? value : value.replaceAll(secret, '[redacted]');
-  const correlationId = incoming.headers['x-correlation-id'];
+  const correlationId = headers['x-correlation-id'];
   return {
-    status: incoming.statusCode ?? 0,
-    headers: incoming.headers,
+    status,
+    headers,
     correlationId: typeof correlationId === 'string' ? redact(correlationId) : undefined,
     json: parseJson(redact(text)),
   };

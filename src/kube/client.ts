@@ -1,16 +1,17 @@
 import { STATUS_CODES } from 'node:http';
 import { PRODUCT } from '../core/api/names.ts';
+import type { HttpReply } from '../runtime/http.ts';
 import { TIMINGS } from '../runtime/timings.ts';
 import { hasStatus, KubeError } from './error.ts';
-import { describeCall, type KubeReply, type KubeRequest, type KubeTransport } from './transport.ts';
+import { describeCall, type KubeRequest, type KubeTransport } from './transport.ts';
 
-export interface ListOptions {
+interface ListOptions {
   labelSelector?: string | undefined;
   fieldSelector?: string | undefined;
   signal?: AbortSignal | undefined;
 }
 
-export interface WatchOptions extends ListOptions {
+interface WatchOptions extends ListOptions {
   resourceVersion: string;
   /** The watch fails when nothing arrives for this long. */
   silenceMs: number;
@@ -40,12 +41,12 @@ interface Status {
 
 type Query = Readonly<Record<string, string | number | undefined>>;
 
-// About 1 MB of Nodes: the largest thing that a list holds untrimmed.
+// A page of Nodes is about 1 MB. Only one page at a time is in memory with all of its fields.
 const PAGE_SIZE = 100;
 const LIST_ATTEMPTS = 3;
 const JSON_TYPE = 'application/json';
 
-/** The Kubernetes API as raw JSON, so that fields we do not know survive a round trip. */
+/** A client of the Kubernetes API. It works on raw JSON, so that unknown fields survive a read and a write. */
 export class KubeClient {
   readonly #transport: KubeTransport;
   readonly #options: ClientOptions;
@@ -55,7 +56,7 @@ export class KubeClient {
     this.#options = options;
   }
 
-  /** A client on the same connections that calls the guard right before each write leaves. */
+  /** Returns a client on the same connections that calls `assertMayWrite` right before it sends each write. */
   guarded(assertMayWrite: () => void): KubeClient {
     return new KubeClient(this.#transport, {
       ...this.#options,
@@ -78,7 +79,7 @@ export class KubeClient {
     return (await this.listWithVersion(path, transform, options)).items;
   }
 
-  /** A complete list, and the version from which a watch continues it. */
+  /** Returns the complete list, and the resourceVersion from which a watch continues it. */
   async listWithVersion<Raw, Item>(
     path: string,
     transform: (raw: Raw) => Item | undefined,
@@ -96,7 +97,7 @@ export class KubeClient {
   /** Resolves when the server ends the watch, and rejects when it breaks or reports an error. */
   async watch<Raw>(path: string, onEvent: (event: WatchEvent<Raw>) => void, options: WatchOptions): Promise<void> {
     const { labelSelector, fieldSelector, resourceVersion, silenceMs, signal } = options;
-    // A live server ends the watch well inside the silence limit, so silence means a dead connection.
+    // The server is asked to end the watch well before `silenceMs`, so a longer silence means a dead connection.
     const timeoutSeconds = Math.ceil((silenceMs / 1000) * (0.5 + Math.random() / 4));
     const query = { labelSelector, fieldSelector, resourceVersion, timeoutSeconds };
     let unfinished = '';
@@ -192,7 +193,7 @@ export class KubeClient {
   }
 }
 
-type Target = Pick<KubeRequest, 'method' | 'path'>;
+type CallTarget = Pick<KubeRequest, 'method' | 'path'>;
 
 function withQuery(path: string, query: Query): string {
   const pairs = Object.entries(query).flatMap(([key, value]) => (value ? `${key}=${encodeURIComponent(value)}` : []));
@@ -203,7 +204,7 @@ function undefinedIfAbsent(error: unknown): undefined {
   if (!hasStatus(error, 404)) throw error;
 }
 
-function assertSuccess(call: Target, { status, text }: KubeReply): void {
+function assertSuccess(call: CallTarget, { status, text }: HttpReply): void {
   if (status >= 200 && status < 300) return;
   let details: Status;
   try {
@@ -215,13 +216,13 @@ function assertSuccess(call: Target, { status, text }: KubeReply): void {
   throw apiError(call, status, details);
 }
 
-function apiError(call: Target, status: number, details: Status): KubeError {
+function apiError(call: CallTarget, status: number, details: Status): KubeError {
   const reason = details.reason || (STATUS_CODES[status] ?? 'Unknown').replaceAll(' ', '');
   const explanation = details.message ? `: ${details.message}` : '';
   return new KubeError(status, reason, `${describeCall(call)}: ${status} ${reason}${explanation}`);
 }
 
-function parse<T>(call: Target, text: string): T {
+function parse<T>(call: CallTarget, text: string): T {
   let value: unknown;
   try {
     value = JSON.parse(text);
@@ -233,6 +234,6 @@ function parse<T>(call: Target, text: string): T {
   return value as T;
 }
 
-function badReply(call: Target, expected: string): KubeError {
+function badReply(call: CallTarget, expected: string): KubeError {
   return new KubeError(0, 'BadReply', `${describeCall(call)}: the reply is not ${expected}`);
 }

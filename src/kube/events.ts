@@ -20,7 +20,10 @@ export interface EventContent {
 }
 
 const MESSAGE_LIMIT = 4000;
-/** The API server drops an Event after an hour, and `kubectl describe` shows no condition of a Service. */
+/**
+ * A lasting state is recorded again after this time, because the API server drops an Event after an hour and
+ * `kubectl describe` does not show a Service's conditions.
+ */
 const REPEAT_AFTER_MS = 50 * 60_000;
 
 export function aboutService({ metadata: { name, namespace, uid = '' } }: Service): InvolvedObject {
@@ -31,7 +34,7 @@ export function aboutNode({ name, uid }: ClusterNode): InvolvedObject {
   return { kind: 'Node', name, uid };
 }
 
-/** Records Events. Nothing waits for one, so a failed Event never holds a finalizer. */
+/** Records Events. No caller waits for the write, so a failed Event never delays the removal of a finalizer. */
 export class EventRecorder {
   readonly #client: KubeClient;
   readonly #log: Logger;
@@ -46,7 +49,7 @@ export class EventRecorder {
     this.#latest.set(involved.uid, { text: reason + message, at: performance.now() });
     const namespace = involved.namespace ?? 'default';
     const now = new Date().toISOString();
-    // Names sort by time, which is how kubectl orders the Events of one second.
+    // kubectl orders the Events of the same second by name, so the names must sort by time.
     const suffix = `${Math.round((performance.timeOrigin + performance.now()) * 1000).toString(16)}${randomBytes(2).toString('hex')}`;
     const event = {
       metadata: { name: `${involved.name.slice(0, 200).replace(/[.-]+$/, '')}.${suffix}`, namespace },
@@ -65,12 +68,12 @@ export class EventRecorder {
       .catch((error: unknown) => this.#log.debug({ reason, error: errorMessage(error) }, 'Cannot record an Event'));
   }
 
-  /** For a state that lasts: says it once, and again only when that Event is about to expire. True if it did. */
-  recordState(involved: InvolvedObject, notice: EventContent): boolean {
+  /** Records a lasting state once, and again only when its Event is about to expire. Returns whether it recorded one. */
+  recordState(involved: InvolvedObject, content: EventContent): boolean {
     const latest = this.#latest.get(involved.uid);
-    if (latest?.text === notice.reason + notice.message && performance.now() - latest.at < REPEAT_AFTER_MS)
+    if (latest?.text === content.reason + content.message && performance.now() - latest.at < REPEAT_AFTER_MS)
       return false;
-    this.record(involved, notice);
+    this.record(involved, content);
     return true;
   }
 

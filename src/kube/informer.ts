@@ -2,10 +2,11 @@ import type { Logger } from 'pino';
 import { errorMessage } from '../core/text.ts';
 import { onAbort, pause } from '../runtime/abort.ts';
 import { jitter, nextDelay } from '../runtime/backoff.ts';
+import { LogOnce } from '../runtime/log.ts';
 import { type InformerTimings, TIMINGS } from '../runtime/timings.ts';
 import type { KubeClient, WatchEvent } from './client.ts';
 import { hasStatus } from './error.ts';
-import { type Metadata, objectKey, Store, type StoreChange } from './store.ts';
+import { type ObjectMeta, objectKey, Store, type StoreChange } from './store.ts';
 
 export interface InformerOptions<Raw, Item> {
   client: KubeClient;
@@ -14,7 +15,7 @@ export interface InformerOptions<Raw, Item> {
   resource: string;
   labelSelector?: string | undefined;
   fieldSelector?: string | undefined;
-  /** Keeps the fields that we read. An object that it maps to `undefined` counts as absent. */
+  /** Reduces an object to the fields that are needed. An object for which it returns `undefined` counts as absent. */
   transform: (raw: Raw) => Item | undefined;
   onChange?: ((before: Item | undefined, after: Item | undefined) => void) | undefined;
   /** Called when a list or watch fails or ends early, and not for the routine end of a watch. */
@@ -29,20 +30,20 @@ export class Informer<Raw, Item> {
   readonly #timings: InformerTimings;
   readonly #store = new Store<Item>();
   readonly #firstList = new AbortController();
+  readonly #logOnce = new LogOnce();
   #relistAt = 0;
-  #failing = false;
 
   constructor(options: InformerOptions<Raw, Item>) {
     this.#options = options;
     this.#timings = { ...TIMINGS.informer, ...options.timings };
   }
 
-  /** True from the first complete list on. */
+  /** Whether a complete list has been read. Once true, it stays true. */
   get synced(): boolean {
     return this.#firstList.signal.aborted;
   }
 
-  /** Rejects with the signal's reason if that comes first. */
+  /** Resolves after the first complete list. Rejects with the signal's reason if the signal aborts before that. */
   whenSynced(signal?: AbortSignal): Promise<void> {
     if (this.synced) return Promise.resolve();
     return new Promise((resolve, reject) => {
@@ -59,12 +60,12 @@ export class Informer<Raw, Item> {
     return this.#store.get(key);
   }
 
-  /** The same array until something changes, so callers can memoise on it. */
+  /** Returns the same array until an item changes, so that callers can memoise on it. */
   values(): readonly Item[] {
     return this.#store.values();
   }
 
-  /** Takes the reply to our own write of an object that this informer selects, ahead of its watch event. */
+  /** Stores the reply to this process's own write before the watch event arrives. The object must match the selectors. */
   accept(raw: Raw): void {
     this.#notify(this.#store.written(metadataOf(raw), this.#transform(raw)));
   }
@@ -85,12 +86,12 @@ export class Informer<Raw, Item> {
       } catch (error) {
         if (signal.aborted) return;
         failed = true;
-        this.#noteFailure(error);
+        this.#onFailure(error);
       }
-      const lasted = performance.now() - started >= silenceMs / 4;
-      if (failed || !lasted) this.#survive(() => this.#options.onRestart?.(this.#options.resource));
-      else this.#noteSuccess();
-      delayMs = nextDelay(lasted ? undefined : delayMs, retry);
+      const ranLong = performance.now() - started >= silenceMs / 4;
+      if (failed || !ranLong) this.#callHandler(() => this.#options.onRestart?.(this.#options.resource));
+      else this.#onSuccess();
+      delayMs = nextDelay(ranLong ? undefined : delayMs, retry);
       await pause(jitter(delayMs), signal);
     }
   }
@@ -116,28 +117,27 @@ export class Informer<Raw, Item> {
   }
 
   #onEvent({ type, object }: WatchEvent<Raw>): void {
-    this.#noteSuccess();
+    this.#onSuccess();
     const metadata = metadataOf(object);
     if (type === 'BOOKMARK') this.#store.resourceVersion = metadata.resourceVersion ?? this.#store.resourceVersion;
     else this.#notify(this.#store.watched(metadata, type === 'DELETED' ? undefined : this.#transform(object)));
   }
 
-  #noteFailure(error: unknown): void {
+  #onFailure(error: unknown): void {
     const { log, resource } = this.#options;
-    // 410: our version has been compacted away. 504: it is ahead of the server, as after a restore of etcd.
+    // Both need a new list. 410 means that the resourceVersion has been compacted away, and 504 that it is ahead of the
+    // server, as after a restore of etcd.
     if (hasStatus(error, 410, 504)) this.#relistAt = 0;
-    const level = this.#failing || hasStatus(error, 410) ? 'debug' : 'warn';
+    const level = !hasStatus(error, 410) && this.#logOnce.shouldLog() ? 'warn' : 'debug';
     log[level]({ resource, error: errorMessage(error) }, 'Cannot watch the Kubernetes API; retrying');
-    this.#failing ||= level === 'warn';
   }
 
-  #noteSuccess(): void {
-    if (this.#failing)
-      this.#options.log.info({ resource: this.#options.resource }, 'Watching the Kubernetes API again');
-    this.#failing = false;
+  #onSuccess(): void {
+    const { log, resource } = this.#options;
+    if (this.#logOnce.reset()) log.info({ resource }, 'Watching the Kubernetes API again');
   }
 
-  /** An object that cannot be read keeps its last known state: unknown is not absent. */
+  /** If `transform` throws, the object keeps its last known state, so that it is not mistaken for deleted. */
   #transform(raw: Raw): Item | undefined {
     const { transform, log, resource } = this.#options;
     try {
@@ -150,10 +150,10 @@ export class Informer<Raw, Item> {
   }
 
   #notify(changes: readonly StoreChange<Item>[]): void {
-    for (const [before, after] of changes) this.#survive(() => this.#options.onChange?.(before, after));
+    for (const [before, after] of changes) this.#callHandler(() => this.#options.onChange?.(before, after));
   }
 
-  #survive(handler: () => void): void {
+  #callHandler(handler: () => void): void {
     try {
       handler();
     } catch (error) {
@@ -162,6 +162,6 @@ export class Informer<Raw, Item> {
   }
 }
 
-function metadataOf(raw: unknown): Metadata {
-  return (raw as { metadata?: Metadata }).metadata ?? {};
+function metadataOf(raw: unknown): ObjectMeta {
+  return (raw as { metadata?: ObjectMeta }).metadata ?? {};
 }

@@ -23,8 +23,8 @@ interface User {
   exec?: { command?: string };
 }
 
-/** The parts of the kubeconfig format that we read; the rest passes through. */
-export interface Document {
+/** The fields of a kubeconfig that this file reads. All other fields are passed on unchanged. */
+interface KubeconfigFile {
   'current-context'?: string | undefined;
   clusters: { name: string; cluster?: Cluster }[];
   users: { name: string; user?: User }[];
@@ -32,7 +32,7 @@ export interface Document {
 }
 
 export interface Kubeconfig {
-  document: Document;
+  document: KubeconfigFile;
   tokenFile: string | undefined;
   podNamespace: string | undefined;
 }
@@ -40,7 +40,10 @@ export interface Kubeconfig {
 const SERVICE_ACCOUNT_DIRECTORY = '/var/run/secrets/kubernetes.io/serviceaccount';
 const IN_CLUSTER = 'in-cluster';
 
-/** Finds and merges the configuration as kubectl does. The library lets the last file win and knows no `tokenFile`. */
+/**
+ * Finds and merges kubeconfig files as kubectl does. The loader of @kubernetes/client-node is not used, because it lets
+ * the last file win and does not support `tokenFile`.
+ */
 export async function loadKubeconfig(options: KubeconfigOptions): Promise<Kubeconfig> {
   const { kubeconfig, context, env } = options;
   const named = kubeconfig ? [kubeconfig] : (env.KUBECONFIG ?? '').split(delimiter).filter(Boolean);
@@ -54,7 +57,7 @@ export async function loadKubeconfig(options: KubeconfigOptions): Promise<Kubeco
   return inCluster(options);
 }
 
-async function readDocument(file: string): Promise<Document | undefined> {
+async function readDocument(file: string): Promise<KubeconfigFile | undefined> {
   const invalid = (problem: string): Error => new Error(printable(`The kubeconfig ${file} ${problem}`));
   let text: string;
   try {
@@ -63,7 +66,7 @@ async function readDocument(file: string): Promise<Document | undefined> {
     if ((error as NodeJS.ErrnoException).code === 'ENOENT') return undefined;
     throw invalid(`cannot be read: ${errorMessage(error)}`);
   }
-  // A pod has no kubeconfig, and need not load the parser. In a split bundle, CommonJS has only a default export.
+  // The parser is loaded here because a pod has no kubeconfig. In the bundle, a CommonJS module has only a default export.
   const { parse } = (await import('yaml')).default;
   let parsed: unknown;
   try {
@@ -74,7 +77,7 @@ async function readDocument(file: string): Promise<Document | undefined> {
     throw invalid(`is not valid YAML${line ? ` at line ${line}` : ''}`);
   }
   if (typeof parsed !== 'object' || Array.isArray(parsed)) throw invalid('is not a YAML mapping');
-  const document = parsed as Document;
+  const document = parsed as KubeconfigFile;
   for (const section of ['clusters', 'users', 'contexts'] as const) {
     document[section] ??= [];
     if (!Array.isArray(document[section]) || document[section].some((entry) => typeof entry?.name !== 'string')) {
@@ -85,20 +88,20 @@ async function readDocument(file: string): Promise<Document | undefined> {
   return document;
 }
 
-function resolvePaths(document: Document, directory: string): void {
-  const anchor = <Key extends string>(owner: Partial<Record<Key, string>> | undefined, key: Key): void => {
+function resolvePaths(document: KubeconfigFile, directory: string): void {
+  const makeAbsolute = <Key extends string>(owner: Partial<Record<Key, string>> | undefined, key: Key): void => {
     const path = owner?.[key];
     if (owner && path) owner[key] = resolve(directory, String(path));
   };
-  for (const { cluster } of document.clusters) anchor(cluster, 'certificate-authority');
+  for (const { cluster } of document.clusters) makeAbsolute(cluster, 'certificate-authority');
   for (const { user } of document.users) {
-    for (const key of ['tokenFile', 'client-certificate', 'client-key'] as const) anchor(user, key);
+    for (const key of ['tokenFile', 'client-certificate', 'client-key'] as const) makeAbsolute(user, key);
     // A bare command is looked up in PATH.
-    if (String(user?.exec?.command).includes('/')) anchor(user?.exec, 'command');
+    if (String(user?.exec?.command).includes('/')) makeAbsolute(user?.exec, 'command');
   }
 }
 
-function merge(documents: readonly Document[]): Document {
+function merge(documents: readonly KubeconfigFile[]): KubeconfigFile {
   const firstWins = <Entry extends { name: string }>(entries: Entry[]): Entry[] =>
     entries.filter(({ name }, at) => entries.findIndex((other) => other.name === name) === at);
   return {
@@ -109,7 +112,7 @@ function merge(documents: readonly Document[]): Document {
   };
 }
 
-function select(document: Document, requested: string | undefined, source: string): Kubeconfig {
+function select(document: KubeconfigFile, requested: string | undefined, source: string): Kubeconfig {
   const find = <Entry extends { name: string }>(kind: string, entries: Entry[], name: unknown): Entry => {
     const found = entries.find((entry) => entry.name === name);
     if (found) return found;

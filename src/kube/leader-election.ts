@@ -3,19 +3,20 @@ import { hostname } from 'node:os';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { errorMessage } from '../core/text.ts';
-import { onAbort, pause } from '../runtime/abort.ts';
+import { onAbort, pause, withDeadline } from '../runtime/abort.ts';
 import { jitter } from '../runtime/backoff.ts';
+import { LogOnce } from '../runtime/log.ts';
 import { type ElectionTimings, TIMINGS } from '../runtime/timings.ts';
 import { type AcquireResult, type Lease, type LeaseAddress, LeaseLock, leasePath } from './lease-lock.ts';
 
 export interface Leadership {
-  /** Aborts when the term is lost or the process shuts down. */
+  /** Aborts when the Lease is lost or the process shuts down. */
   signal: AbortSignal;
-  /** Throws unless we hold the Lease at this instant. Call it right before each write. */
+  /** Throws unless this replica holds the Lease at this instant. Call it right before each write. */
   assertLeading(): void;
 }
 
-export interface ElectionOptions extends LeaseAddress {
+interface ElectionOptions extends LeaseAddress {
   identity: string;
   log: Logger;
   signal: AbortSignal;
@@ -32,12 +33,12 @@ class NotLeadingError extends Error {
   }
 }
 
-/** The suffix tells apart processes on one host, and a restarted container from its former self. */
+/** The random suffix distinguishes processes on one host, and a restarted container from the one before it. */
 export function electionIdentity(): string {
   return `${hostname()}_${randomBytes(6).toString('hex')}`;
 }
 
-/** Who holds the Lease now, if anyone. It only reads. */
+/** Returns the identity of the current leader, if there is one. It writes nothing. */
 export async function leaseHolder(
   options: LeaseAddress & Partial<Pick<ElectionOptions, 'signal' | 'timings'>>,
 ): Promise<string | undefined> {
@@ -46,13 +47,13 @@ export async function leaseHolder(
   const { holderIdentity, renewTime, leaseDurationSeconds = 0 } = (await read()) ?? {};
   if (!holderIdentity) return undefined;
   if (Date.parse(renewTime ?? '') + leaseDurationSeconds * 1000 > Date.now()) return holderIdentity;
-  // It looks lapsed, but our clock may be ahead of the holder's: see whether it is renewed.
+  // The Lease looks expired, but the local clock may be ahead of the holder's. Wait to see whether it is renewed.
   await sleep(1.5 * (options.timings?.retryMs ?? TIMINGS.election.retryMs), undefined, { signal });
   const later = await read();
   return (later?.renewTime !== renewTime && later?.holderIdentity) || undefined;
 }
 
-/** Stands for election until the signal aborts, and runs `lead` for each term won. Terms never overlap. */
+/** Campaigns until the signal aborts, and runs `lead` each time that it takes the Lease. Two runs never overlap. */
 export function runElection(options: ElectionOptions): Promise<void> {
   return new Election(options).run();
 }
@@ -61,8 +62,8 @@ class Election {
   readonly #options: ElectionOptions;
   readonly #timings: ElectionTimings;
   readonly #lock: LeaseLock;
+  readonly #logOnce = new LogOnce();
   #leadsUntil = 0;
-  #failing = false;
 
   constructor(options: ElectionOptions) {
     this.#options = options;
@@ -74,11 +75,11 @@ class Election {
     const { signal } = this.#options;
     const { retryMs } = this.#timings;
     while (!signal.aborted) {
-      // Not cut short by a shutdown: a claim that may have landed has to be seen through, to be given up.
-      if ((await this.#claim()) === 'ours') {
+      // A shutdown does not cancel this attempt: if the write is applied, the Lease has to be released again.
+      if ((await this.#tryAcquireOrRenew()) === 'acquired') {
         if (!signal.aborted) await this.#leadUntilLost();
         await this.#release();
-        // Long enough for another replica to take a turn.
+        // This extra wait gives another replica the chance to take the Lease.
         await pause(retryMs, signal);
       }
       await pause(jitter(retryMs), signal);
@@ -94,7 +95,7 @@ class Election {
       log.warn({ identity, cause }, 'Lost the Lease; no longer writing');
       held.abort();
     };
-    // The clock is read here and not left to a timer, which a process that was paused would run too late.
+    // This reads the clock, because a timer would fire too late in a process that has been paused.
     const stillLeading = (): boolean => {
       if (performance.now() >= this.#leadsUntil) lose('it was not renewed in time');
       return !held.signal.aborted;
@@ -109,7 +110,7 @@ class Election {
     const unsubscribe = onAbort(signal, () => work.abort(signal.reason));
     log.info({ identity }, 'Took the Lease');
     onChange?.(true);
-    // Renewal goes on through a shutdown, so that `lead` can finish the write it is in.
+    // Renewal goes on through a shutdown, so that `lead` can finish its current write.
     const renewing = this.#keepRenewing(held.signal, stillLeading, lose);
     try {
       await lead({ signal: work.signal, assertLeading });
@@ -126,33 +127,32 @@ class Election {
     for (;;) {
       await pause(Math.min(this.#timings.retryMs, remaining()), held);
       if (!stillLeading()) return;
-      if ((await this.#claim(remaining(), held)) === 'theirs') lose('another replica holds it');
+      if ((await this.#tryAcquireOrRenew(remaining(), held)) === 'held-by-other') lose('another replica holds it');
     }
   }
 
-  async #claim(withinMs: number = Number.POSITIVE_INFINITY, signal?: AbortSignal): Promise<AcquireResult | 'failed'> {
+  async #tryAcquireOrRenew(
+    withinMs: number = Number.POSITIVE_INFINITY,
+    signal?: AbortSignal,
+  ): Promise<AcquireResult | 'failed'> {
     const { renewDeadlineMs } = this.#timings;
-    // Counted from before the request, since the others may start counting as soon as it lands.
+    // The deadline counts from before the request, since other replicas may start counting as soon as it is applied.
     const started = performance.now();
-    const attempt = new AbortController();
-    // A third of the deadline, so that one dead connection does not cost the term.
-    const limitMs = Math.min(withinMs, renewDeadlineMs / 3);
-    const timer = setTimeout(() => attempt.abort(new Error('The Kubernetes API did not answer in time')), limitMs);
-    const unsubscribe = onAbort(signal, () => attempt.abort());
+    // One attempt gets a third of the deadline, so that one dead connection does not cost the leadership.
+    const timeoutMs = Math.min(withinMs, renewDeadlineMs / 3);
+    const timeoutError = (): Error => new Error('The Kubernetes API did not answer in time');
     try {
-      const outcome = await this.#lock.claim(attempt.signal);
-      if (outcome === 'ours') this.#leadsUntil = started + renewDeadlineMs;
-      this.#failing = false;
-      return outcome;
+      const result = await withDeadline({ timeoutMs, timeoutError, signal }, (attempt) =>
+        this.#lock.tryAcquireOrRenew(attempt),
+      );
+      if (result === 'acquired') this.#leadsUntil = started + renewDeadlineMs;
+      this.#logOnce.reset();
+      return result;
     } catch (error) {
-      if (!this.#failing && !signal?.aborted) {
+      if (this.#logOnce.shouldLog() && !signal?.aborted) {
         this.#options.log.warn({ error: errorMessage(error) }, 'Cannot take or renew the Lease; retrying');
       }
-      this.#failing = true;
       return 'failed';
-    } finally {
-      clearTimeout(timer);
-      unsubscribe();
     }
   }
 

@@ -18,22 +18,22 @@ export interface Lease {
   };
 }
 
-/** `contended` says only that someone wrote first, and not who holds the Lease. */
-export type AcquireResult = 'ours' | 'theirs' | 'contended';
+/** `conflict` means that another write came first. It does not tell who holds the Lease. */
+export type AcquireResult = 'acquired' | 'held-by-other' | 'conflict';
 
 export function leasePath({ namespace, name }: LeaseAddress): string {
   return `/apis/coordination.k8s.io/v1/namespaces/${encodeURIComponent(namespace)}/leases/${encodeURIComponent(name)}`;
 }
 
-/** One contender's reads and writes of a Lease. Resource versions settle every race. */
+/** One candidate's reads and writes of a Lease. The resourceVersion decides every race between candidates. */
 export class LeaseLock {
   readonly #address: LeaseAddress;
   readonly #identity: string;
   readonly #durationSeconds: number;
-  /** The Lease as we last wrote it, which saves a renewal its read. */
+  /** The Lease as this candidate last wrote it, so that a renewal needs no read. */
   #written: Lease | undefined;
-  /** Another holder's last renewal, and when it lapses on our monotonic clock: their wall clock is not ours. */
-  #rival: { renewal: string; lapsesAt: number } | undefined;
+  /** Another holder's last renewal, and when it expires on the local monotonic clock, since wall clocks may differ. */
+  #otherHolder: { renewal: string; expiresAt: number } | undefined;
 
   constructor(address: LeaseAddress, identity: string, durationMs: number) {
     this.#address = address;
@@ -41,17 +41,16 @@ export class LeaseLock {
     this.#durationSeconds = Math.ceil(durationMs / 1000);
   }
 
-  /** Takes or renews the Lease. */
-  async claim(signal: AbortSignal): Promise<AcquireResult> {
-    if (this.#written && (await this.#hold(this.#written, signal))) return 'ours';
+  async tryAcquireOrRenew(signal: AbortSignal): Promise<AcquireResult> {
+    if (this.#written && (await this.#writeAsHolder(this.#written, signal))) return 'acquired';
     const lease = await this.#read(signal);
-    if (this.#heldByRival(lease)) return 'theirs';
-    return (await this.#hold(lease, signal)) ? 'ours' : 'contended';
+    if (this.#isHeldByOther(lease)) return 'held-by-other';
+    return (await this.#writeAsHolder(lease, signal)) ? 'acquired' : 'conflict';
   }
 
   async release(signal: AbortSignal): Promise<void> {
     this.#written = undefined;
-    // A renewal that we abandoned may land between our read and our write.
+    // A cancelled renewal may still be applied between the read and the write, which then has to be repeated.
     for (;;) {
       const lease = await this.#read(signal);
       if (lease?.spec?.holderIdentity !== this.#identity) return;
@@ -63,19 +62,21 @@ export class LeaseLock {
     return this.#address.client.get<Lease>(leasePath(this.#address), signal);
   }
 
-  #heldByRival(lease: Lease | undefined): boolean {
+  #isHeldByOther(lease: Lease | undefined): boolean {
     const { holderIdentity, renewTime, leaseDurationSeconds = this.#durationSeconds } = lease?.spec ?? {};
-    // A deleted Lease is not a released one: its holder goes on leading, and may have renewed since we last looked.
-    const heldElsewhere = lease ? Boolean(holderIdentity) && holderIdentity !== this.#identity : Boolean(this.#rival);
+    // Deleting a Lease does not release it. Its holder keeps leading, and may have renewed it since the last read.
+    const heldElsewhere = lease
+      ? Boolean(holderIdentity) && holderIdentity !== this.#identity
+      : Boolean(this.#otherHolder);
     const renewal = `${holderIdentity} ${renewTime}`;
-    if (!heldElsewhere) this.#rival = undefined;
-    else if (renewal !== this.#rival?.renewal) {
-      this.#rival = { renewal, lapsesAt: performance.now() + leaseDurationSeconds * 1000 };
+    if (!heldElsewhere) this.#otherHolder = undefined;
+    else if (renewal !== this.#otherHolder?.renewal) {
+      this.#otherHolder = { renewal, expiresAt: performance.now() + leaseDurationSeconds * 1000 };
     }
-    return performance.now() < (this.#rival?.lapsesAt ?? 0);
+    return performance.now() < (this.#otherHolder?.expiresAt ?? 0);
   }
 
-  async #hold(lease: Lease | undefined, signal: AbortSignal): Promise<boolean> {
+  async #writeAsHolder(lease: Lease | undefined, signal: AbortSignal): Promise<boolean> {
     const { namespace, name } = this.#address;
     // A Lease's times take exactly six fractional digits.
     const now = new Date().toISOString().replace('Z', '000Z');
@@ -86,11 +87,11 @@ export class LeaseLock {
     };
     const spec = { ...lease?.spec, ...takeover, leaseDurationSeconds: this.#durationSeconds, renewTime: now };
     this.#written = await this.#write({ metadata: { namespace, name }, ...lease, spec }, signal);
-    if (this.#written) this.#rival = undefined;
+    if (this.#written) this.#otherHolder = undefined;
     return this.#written !== undefined;
   }
 
-  /** PUT also creates a Lease, and RBAC can limit that to one name, which it cannot for POST. */
+  /** Uses PUT even to create the Lease, because RBAC can limit a PUT to one name and cannot do so for a POST. */
   async #write(lease: Lease, signal: AbortSignal): Promise<Lease | undefined> {
     try {
       return await this.#address.client.replace<Lease>(leasePath(this.#address), lease, signal);

@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 
-export interface Metadata {
+export interface ObjectMeta {
   name?: string;
   namespace?: string;
   uid?: string;
@@ -10,7 +10,7 @@ export interface Metadata {
   finalizers?: string[];
 }
 
-export interface StoreEntry<Item> {
+interface StoreEntry<Item> {
   key: string;
   uid: string | undefined;
   item: Item;
@@ -18,21 +18,24 @@ export interface StoreEntry<Item> {
 
 export type StoreChange<Item> = readonly [before: Item | undefined, after: Item | undefined];
 
-export function objectKey({ namespace, name = '' }: Metadata): string {
+export function objectKey({ namespace, name = '' }: ObjectMeta): string {
   return namespace ? `${namespace}/${name}` : name;
 }
 
-/** Versions of one resource are etcd revisions, which Kubernetes guarantees to be ordered as integers. */
+/** The resourceVersions of one resource are etcd revisions, which Kubernetes guarantees to be ordered as integers. */
 function revision(resourceVersion: string | undefined): bigint {
   return resourceVersion && /^\d+$/.test(resourceVersion) ? BigInt(resourceVersion) : 0n;
 }
 
-/** An informer's items. It merges lists, watch events and the replies to our own writes, and never steps back. */
+/**
+ * Holds an informer's items. It merges lists, watch events and the replies to this process's own writes, so that a late
+ * event or reply never replaces a newer state.
+ */
 export class Store<Item> {
   /** Everything up to this version has been seen. */
   resourceVersion = '';
   readonly #entries = new Map<string, StoreEntry<Item>>();
-  /** Keys for which we know, from our own write, a revision that the watch has yet to reach. */
+  /** For each object that this process has written, the revision of that write, until the watch reaches it. */
   readonly #ahead = new Map<string, bigint>();
   #values: readonly Item[] | undefined;
 
@@ -45,15 +48,15 @@ export class Store<Item> {
     return this.#values;
   }
 
-  /** Reuses the stored item when the new one says the same, which also keeps a relist from doubling our memory. */
-  entryFor(metadata: Metadata, item: Item | undefined): StoreEntry<Item> | undefined {
+  /** Reuses the stored item if the new item is equal to it, which also keeps a relist from doubling the memory in use. */
+  entryFor(metadata: ObjectMeta, item: Item | undefined): StoreEntry<Item> | undefined {
     if (item === undefined) return undefined;
     const key = objectKey(metadata);
     const stored = this.get(key);
     return { key, uid: metadata.uid, item: stored !== undefined && isDeepStrictEqual(stored, item) ? stored : item };
   }
 
-  watched(metadata: Metadata, item: Item | undefined): StoreChange<Item>[] {
+  watched(metadata: ObjectMeta, item: Item | undefined): StoreChange<Item>[] {
     const key = objectKey(metadata);
     this.resourceVersion = metadata.resourceVersion ?? this.resourceVersion;
     const ahead = this.#ahead.get(key);
@@ -62,10 +65,10 @@ export class Store<Item> {
     return this.#put(key, this.entryFor(metadata, item));
   }
 
-  written(metadata: Metadata, item: Item | undefined): StoreChange<Item>[] {
+  written(metadata: ObjectMeta, item: Item | undefined): StoreChange<Item>[] {
     const key = objectKey(metadata);
     const written = revision(metadata.resourceVersion);
-    // Removing the last finalizer deletes the object, and the reply carries the version from before that.
+    // Removing the last finalizer deletes the object, and the reply carries the version from before the deletion.
     if (metadata.deletionTimestamp && !metadata.finalizers?.length && !metadata.deletionGracePeriodSeconds) {
       if (this.#entries.get(key)?.uid !== metadata.uid) return [];
       this.#ahead.set(key, written + 1n);
@@ -76,9 +79,9 @@ export class Store<Item> {
     return this.#put(key, this.entryFor(metadata, item));
   }
 
-  /** Call before listing, and give the list to the function returned. */
+  /** Call this before a list request, and pass the result of the request to the function that it returns. */
   beginList(): (entries: readonly StoreEntry<Item>[], resourceVersion: string) => StoreChange<Item>[] {
-    // A list includes every earlier write, even when a restore of etcd has turned the revisions back.
+    // A list supersedes every write made before it began, even when a restore of etcd has lowered the revisions.
     const earlier = new Map(this.#ahead);
     return (entries, resourceVersion) => {
       this.resourceVersion = resourceVersion;

@@ -1,181 +1,101 @@
-import http from 'node:http';
-import https from 'node:https';
-import type { Socket } from 'node:net';
-import { TLSSocket } from 'node:tls';
 import { PRODUCT } from '../core/api/names.ts';
-import { errorMessage } from '../core/text.ts';
-import { onAbort, pause } from '../runtime/abort.ts';
+import { pause, withDeadline } from '../runtime/abort.ts';
 import { jitter } from '../runtime/backoff.ts';
+import { ConnectionError, exchange, type HttpReply } from '../runtime/http.ts';
+import { type CredentialSource, type Credentials, closeIdleConnections } from './credentials.ts';
 import { KubeError } from './error.ts';
-
-/** TLS settings, authentication headers and the keep-alive agent to send a request with. */
-export type Access = https.RequestOptions & { agent: http.Agent; headers: http.OutgoingHttpHeaders };
-
-export interface Credentials {
-  current(): Promise<Access>;
-  /** The API server refused `access`, so the next call to `current` must look again. */
-  refused(access: Access): void;
-  close(): void;
-}
 
 export interface KubeRequest {
   method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
   path: string;
   body?: { type: string; text: string };
   signal?: AbortSignal | undefined;
-  /** For the whole call, or with `onChunk` for each silence. */
+  /** The deadline of the whole call, with all of its attempts. With `onChunk`, each chunk restarts the deadline. */
   timeoutMs: number;
-  /** Runs with the connection open, right before the first byte leaves. It stops the call by throwing. */
+  /** Runs once the connection is open, right before the first byte is sent. It stops the call by throwing. */
   beforeSend?: (() => void) | undefined;
-  /** Receives a successful reply as it arrives, instead of `Reply.text`. */
+  /** Receives the body of a successful reply as it arrives, in place of the reply's `text`. */
   onChunk?: (chunk: string) => void;
 }
 
-export interface KubeReply {
-  status: number;
-  text: string;
-  retryAfterSeconds: number;
-}
-
-const STALE_CONNECTION = 'StaleConnection';
 const THROTTLED_ATTEMPTS = 3;
 
+/** Sends authenticated requests to the API server, and repeats them after a 401, a 429 or a stale connection. */
 export class KubeTransport {
   readonly #server: URL;
-  readonly #credentials: Credentials;
+  readonly #credentials: CredentialSource;
 
-  constructor(server: string, credentials: Credentials) {
+  constructor(server: string, credentials: CredentialSource) {
     this.#server = new URL(server);
     this.#credentials = credentials;
   }
 
-  async send(call: KubeRequest): Promise<KubeReply> {
+  async send(call: KubeRequest): Promise<HttpReply> {
     call.signal?.throwIfAborted();
-    const limit = new AbortController();
-    const timer = setTimeout(
-      () => limit.abort(this.#unreachable(call, 'Timeout', `no reply for ${call.timeoutMs / 1000} s`)),
-      call.timeoutMs,
-    );
-    const unsubscribe = onAbort(call.signal, () => limit.abort(call.signal?.reason));
-    // Raced, because a credential plugin that hangs takes no signal.
-    const cutOff = new Promise<never>((_, reject) => onAbort(limit.signal, () => reject(limit.signal.reason)));
-    try {
-      return await Promise.race([cutOff, this.#sendWithRetries(call, limit.signal, timer)]);
-    } finally {
-      clearTimeout(timer);
-      unsubscribe();
-    }
+    const { timeoutMs, onChunk } = call;
+    const timeoutError = (): KubeError => this.#noReply(call, 'Timeout', `no reply for ${timeoutMs / 1000} s`);
+    // The deadline also covers loading the credentials, since a credential plugin may hang.
+    return withDeadline({ timeoutMs, timeoutError, signal: call.signal }, (signal, restartDeadline) => {
+      const onChunkInTime = (chunk: string): void => {
+        restartDeadline();
+        onChunk?.(chunk);
+      };
+      return this.#sendWithRetries({ ...call, onChunk: onChunk && onChunkInTime }, signal);
+    });
   }
 
   close(): void {
     this.#credentials.close();
   }
 
-  async #sendWithRetries(call: KubeRequest, signal: AbortSignal, timer: NodeJS.Timeout): Promise<KubeReply> {
+  async #sendWithRetries(call: KubeRequest, signal: AbortSignal): Promise<HttpReply> {
     let reauthenticated = false;
     let throttled = 0;
     for (;;) {
-      const access = await this.#credentials.current();
+      const credentials = await this.#credentials.current();
       signal.throwIfAborted();
-      let reply: KubeReply;
-      try {
-        reply = await this.#exchange(call, access, signal, timer);
-      } catch (error) {
-        // Each turn uses up one pooled connection. A POST is the one call that could take effect twice.
-        if (error instanceof KubeError && error.reason === STALE_CONNECTION && call.method !== 'POST') continue;
-        // When one connection has gone silent, its idle siblings would each cost another full deadline.
-        if (signal.aborted) closeIdleConnections(access.agent);
-        throw error;
-      }
+      const reply = await this.#attempt(call, credentials, signal);
+      // Each stale connection leaves the pool, so these retries come to an end.
+      if (reply === 'stale') continue;
       if (reply.status === 401 && !reauthenticated) {
         reauthenticated = true;
-        this.#credentials.refused(access);
+        this.#credentials.invalidate(credentials);
       } else if (reply.status === 429 && ++throttled < THROTTLED_ATTEMPTS) {
-        await pause(Math.min(reply.retryAfterSeconds * 1000 + jitter(200), call.timeoutMs), signal);
+        const retryAfterMs = (Number(reply.headers['retry-after']) || 0) * 1000;
+        await pause(Math.min(retryAfterMs + jitter(200), call.timeoutMs), signal);
       } else return reply;
     }
   }
 
-  #exchange(call: KubeRequest, access: Access, signal: AbortSignal, timer: NodeJS.Timeout): Promise<KubeReply> {
-    return new Promise((resolve, reject) => {
-      const request = (this.#server.protocol === 'http:' ? http : https).request(this.#server, {
-        ...access,
-        method: call.method,
-        path: this.#server.pathname.replace(/\/$/, '') + call.path,
-        headers: {
-          ...access.headers,
-          accept: 'application/json',
-          'user-agent': PRODUCT,
-          ...(call.body && { 'content-type': call.body.type, 'content-length': Buffer.byteLength(call.body.text) }),
-        },
-      });
-      const fail = (error: unknown): void => {
-        reject(error);
-        request.destroy();
-      };
-      const orFail = (step: () => void): void => {
-        try {
-          step();
-        } catch (error) {
-          fail(error);
-        }
-      };
-      let answered = false;
-      const onError = (error: NodeJS.ErrnoException): void => {
-        const stale = request.reusedSocket && !answered && (error.code === 'ECONNRESET' || error.code === 'EPIPE');
-        // A host with several addresses fails with an AggregateError, whose message is empty.
-        const cause = answered ? 'the reply was cut short' : errorMessage(error) || String(error.code);
-        fail(this.#unreachable(call, stale ? STALE_CONNECTION : 'Unreachable', cause));
-      };
-      request.on('error', onError);
-      request.once(
-        'close',
-        onAbort(signal, () => fail(signal.reason)),
-      );
-      request.once('socket', (socket) =>
-        whenOpen(socket, () =>
-          orFail(() => {
-            call.beforeSend?.();
-            request.end(call.body?.text);
-          }),
-        ),
-      );
-      request.once('response', (response) => {
-        answered = true;
-        const status = response.statusCode ?? 0;
-        const onChunk = status === 200 ? call.onChunk : undefined;
-        let text = '';
-        response.setEncoding('utf8');
-        response.on('error', onError);
-        response.on('data', (chunk: string) => {
-          if (!onChunk) text += chunk;
-          else if (!request.destroyed) {
-            timer.refresh();
-            orFail(() => onChunk(chunk));
-          }
-        });
-        response.on('end', () =>
-          resolve({ status, text, retryAfterSeconds: Number(response.headers['retry-after']) || 0 }),
-        );
-      });
-    });
+  /** Returns `stale` when the server had closed the pooled connection and the call is safe to repeat. */
+  async #attempt(call: KubeRequest, credentials: Credentials, signal: AbortSignal): Promise<HttpReply | 'stale'> {
+    const { method, body, beforeSend, onChunk } = call;
+    const headers = {
+      ...credentials.headers,
+      accept: 'application/json',
+      'user-agent': PRODUCT,
+      ...(body && { 'content-type': body.type, 'content-length': Buffer.byteLength(body.text) }),
+    };
+    const options = { ...credentials, method, path: this.#server.pathname.replace(/\/$/, '') + call.path, headers };
+    try {
+      return await exchange({ url: this.#server, options, body: body?.text, signal, beforeSend, onChunk });
+    } catch (error) {
+      // When one connection has gone silent, each idle connection beside it would cost another full deadline.
+      if (signal.aborted) closeIdleConnections(credentials.agent);
+      if (!(error instanceof ConnectionError)) throw error;
+      const { failure, message } = error;
+      // POST is the only method that could take effect twice.
+      if (failure === 'stale' && method !== 'POST') return 'stale';
+      const cause = failure === 'cut-short' ? 'the reply was cut short' : message;
+      throw this.#noReply(call, failure === 'stale' ? 'StaleConnection' : 'Unreachable', cause);
+    }
   }
 
-  #unreachable(call: KubeRequest, reason: string, cause: string): KubeError {
+  #noReply(call: KubeRequest, reason: string, cause: string): KubeError {
     return new KubeError(0, reason, `${describeCall(call)}: Kubernetes API at ${this.#server.origin}: ${cause}`);
   }
 }
 
 export function describeCall(call: Pick<KubeRequest, 'method' | 'path'>): string {
   return `${call.method} ${call.path.split('?')[0]}`;
-}
-
-export function closeIdleConnections(agent: http.Agent): void {
-  for (const socket of Object.values(agent.freeSockets).flat()) socket?.destroy();
-}
-
-function whenOpen(socket: Socket, then: () => void): void {
-  if (socket instanceof TLSSocket && !socket.getFinished()) socket.once('secureConnect', then);
-  else if (socket.connecting) socket.once('connect', then);
-  else then();
 }

@@ -1,5 +1,12 @@
 import { addAbortListener, setMaxListeners } from 'node:events';
-import { setTimeout } from 'node:timers/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
+
+interface Deadline {
+  readonly timeoutMs: number;
+  readonly timeoutError: () => Error;
+  /** Ends the work before the deadline. */
+  readonly signal: AbortSignal | undefined;
+}
 
 /** Calls `listener` when the signal aborts, or at once if it has already aborted. Returns a function that unsubscribes. */
 export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
@@ -13,7 +20,7 @@ export function onAbort(signal: AbortSignal | undefined, listener: () => void): 
 /** Waits for the given time or until the signal aborts. It never rejects, so a loop's condition is its only exit. */
 export async function pause(milliseconds: number, signal: AbortSignal | undefined): Promise<void> {
   if (signal) allowManyListeners(signal);
-  await setTimeout(milliseconds, undefined, { signal }).catch(() => undefined);
+  await sleep(milliseconds, undefined, { signal }).catch(() => undefined);
 }
 
 /** Waits until `performance.now()` reaches `time`. Rejects with the signal's reason if it aborts before that. */
@@ -30,6 +37,28 @@ export function raceAbort<T>(work: Promise<T>, signal: AbortSignal | undefined):
   return new Promise((resolve, reject) => {
     work.then(resolve, reject).finally(onAbort(signal, () => reject(signal?.reason)));
   });
+}
+
+/**
+ * Runs `work` with a signal that aborts at the deadline, or when the caller's signal does. The result then rejects at
+ * once, even if `work` ignores its signal. `work` can call `restart` to count the deadline from that moment.
+ */
+export async function withDeadline<T>(
+  { timeoutMs, timeoutError, signal }: Deadline,
+  work: (signal: AbortSignal, restart: () => void) => Promise<T>,
+): Promise<T> {
+  const limit = new AbortController();
+  const timer = setTimeout(() => limit.abort(timeoutError()), timeoutMs);
+  const unsubscribe = onAbort(signal, () => limit.abort(signal?.reason));
+  try {
+    return await raceAbort(
+      work(limit.signal, () => timer.refresh()),
+      limit.signal,
+    );
+  } finally {
+    clearTimeout(timer);
+    unsubscribe();
+  }
 }
 
 /** Every loop and request shares one shutdown signal, and Node would report its eleventh listener as a leak. */

@@ -1,4 +1,4 @@
-/** A mistake that the user can mend. It ends the command with its message on one line, no stack trace, and exit 2. */
+/** A mistake that the user can fix. The command prints the message on one line, with no stack trace, and exits with 2. */
 export class UsageError extends Error {
   override readonly name = 'UsageError';
 }

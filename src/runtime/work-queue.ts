@@ -2,12 +2,12 @@ import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 
 export interface QueueOptions {
   readonly concurrency: number;
-  /** Must not reject. */
+  /** Handles one key. It must not reject. */
   readonly work: (key: string) => Promise<void>;
   readonly signal: AbortSignal;
 }
 
-/** A queue of keys. A key waits at most once, and is never worked on twice at a time. */
+/** A queue of keys. A key is queued at most once, and is never handled by two workers at the same time. */
 export class WorkQueue {
   readonly #options: QueueOptions;
   readonly #waiting = new Set<string>();
@@ -24,7 +24,7 @@ export class WorkQueue {
     this.#dispatch();
   }
 
-  /** The earlier of two wishes wins. */
+  /** Adds the key after a delay. If the key is already queued or due sooner, nothing changes. */
   addAfter(key: string, delayMs: number): void {
     const at = performance.now() + delayMs;
     if (this.#waiting.has(key) || (this.#timers.get(key)?.at ?? Number.POSITIVE_INFINITY) <= at) return;
@@ -32,7 +32,7 @@ export class WorkQueue {
     this.#timers.set(key, { timer: setTimeout(() => this.add(key), delayMs).unref(), at });
   }
 
-  /** Resolves when nothing runs or waits. Delayed keys do not count. */
+  /** Resolves when no key is being handled. It does not wait for keys that were added with a delay. */
   async drained(): Promise<void> {
     while (this.#running.size > 0) await Promise.all(this.#running.values());
   }
@@ -53,7 +53,7 @@ export class WorkQueue {
   }
 
   async #run(key: string): Promise<void> {
-    // Passes that need no I/O would otherwise run back to back, and admission would wait for a whole resync.
+    // Reconciles that need no I/O would otherwise run back to back, and admission would wait for a whole resync.
     await yieldToEventLoop();
     await this.#options.work(key);
     this.#running.delete(key);

@@ -4,29 +4,31 @@ import { errorMessage } from '../core/text.ts';
 import { HetznerError } from '../hetzner/errors.ts';
 import { raceAbort, sleepUntil } from '../runtime/abort.ts';
 import { type Backoff, nextDelay } from '../runtime/backoff.ts';
+import { LogOnce } from '../runtime/log.ts';
 import { TIMINGS } from '../runtime/timings.ts';
 
 export interface CachedReadOptions<T> {
-  /** What is read, for the log. */
+  /** Names the value in log lines. */
   readonly subject: string;
   readonly read: (signal: AbortSignal | undefined) => Promise<T>;
   /** The least time between the starts of two reads. */
   readonly spacingMs: number;
   /** How long after a failed read callers get the same error, without a new read. */
   readonly failurePause?: Backoff;
-  /** Given a changed value, returns it with the parts of the old one that are still equal. */
+  /** Returns the changed value, reusing each part of the old value that is still equal. */
   readonly reuse?: (old: T, fresh: T) => T;
   readonly log: Logger;
-  /** Ends the reads themselves, at shutdown. */
+  /** Cancels the reads in flight, at shutdown. */
   readonly signal?: AbortSignal;
 }
 
 /**
- * One value from Hetzner, read on demand and one read at a time. Times are those of `performance.now()`, and a value
- * is as old as the start of its read, since a later change may be missing from it.
+ * Caches one value from Hetzner, which is read on demand and one read at a time. Times come from `performance.now()`.
+ * The age of a value counts from the start of its read, since a later change may be missing from it.
  */
 export class CachedRead<T> {
   readonly #options: CachedReadOptions<T>;
+  readonly #logOnce = new LogOnce();
   #current: { readonly value: T; readonly startedAt: number } | undefined;
   #failure: { readonly error: Error; readonly pauseMs: number; readonly until: number } | undefined;
   #running: Promise<T> | undefined;
@@ -37,22 +39,25 @@ export class CachedRead<T> {
     this.#options = options;
   }
 
-  /** The last good value, however old. It stays the same object while its content does. */
+  /** The last good value, however old. `value` stays the same object until its content changes. */
   get current(): { readonly value: T; readonly startedAt: number } | undefined {
     return this.#current;
   }
 
-  /** Undefined when the last read succeeded. */
+  /** The error of the last read, or undefined if that read succeeded. */
   get lastError(): Error | undefined {
     return this.#failure?.error;
   }
 
-  /** A value whose read began at or after `time`, which has passed. The signal ends only this caller's wait. */
+  /**
+   * Returns a value whose read began at or after `time`, which must not be in the future. The signal ends only this
+   * caller's wait, and not the read.
+   */
   async readAfter(time: number, signal?: AbortSignal): Promise<T> {
     if (this.#current && this.#current.startedAt >= time) return this.#current.value;
     signal?.throwIfAborted();
     if (this.#running && this.#lastStartedAt >= time) return raceAbort(this.#running, signal);
-    this.#next ??= this.#takeTurn();
+    this.#next ??= this.#readWhenDue();
     return raceAbort(this.#next, signal);
   }
 
@@ -60,7 +65,7 @@ export class CachedRead<T> {
     return this.readAfter(performance.now() - maxAgeMs, signal);
   }
 
-  async #takeTurn(): Promise<T> {
+  async #readWhenDue(): Promise<T> {
     try {
       await this.#running?.catch(() => undefined);
       if (this.#failure && performance.now() < this.#failure.until) throw this.#failure.error;
@@ -79,7 +84,7 @@ export class CachedRead<T> {
     const { subject, read, log, signal } = this.#options;
     try {
       const value = this.#keepEqual(await read(signal));
-      if (this.#failure) log.info(`${subject} can be read again`);
+      if (this.#logOnce.reset()) log.info(`${subject} can be read again`);
       this.#current = { value, startedAt };
       this.#failure = undefined;
       return value;
@@ -96,17 +101,16 @@ export class CachedRead<T> {
   }
 
   #recordFailure(error: Error): void {
-    const before = this.#failure;
-    if (error.message !== before?.error.message) {
-      const facts = error instanceof HetznerError ? { code: error.code, correlationId: error.correlationId } : {};
-      this.#options.log.warn(facts, `${this.#options.subject} could not be read. ${errorMessage(error)}`);
+    if (this.#logOnce.shouldLog(error.message)) {
+      const fields = error instanceof HetznerError ? { code: error.code, correlationId: error.correlationId } : {};
+      this.#options.log.warn(fields, `${this.#options.subject} could not be read. ${errorMessage(error)}`);
     }
-    const pauseMs = nextDelay(before?.pauseMs, this.#options.failurePause ?? TIMINGS.cloudCache.failurePause);
+    const pauseMs = nextDelay(this.#failure?.pauseMs, this.#options.failurePause ?? TIMINGS.cloudCache.failurePause);
     this.#failure = { error, pauseMs, until: performance.now() + pauseMs };
   }
 }
 
-/** A `reuse` for lists. */
+/** Returns a `reuse` function for a list, which keeps the old object of each item that has not changed. */
 export function reuseItems<Item>(
   keyOf: (item: Item) => number,
 ): (old: readonly Item[], fresh: readonly Item[]) => readonly Item[] {

@@ -1,5 +1,6 @@
 import type { Logger } from 'pino';
 import type { Balancer, Catalogue, Certificate, CloudServer, Network, RobotServer } from '../core/api/hetzner.ts';
+import { keepLast } from '../core/keep-last.ts';
 import { indexServers, type ServerIndex, type ServerLists } from '../core/nodes/servers.ts';
 import type { CloudState } from '../core/snapshot/snapshot.ts';
 import type { CloudClient } from '../hetzner/client.ts';
@@ -7,14 +8,14 @@ import type { RobotClient } from '../hetzner/robot.ts';
 import { type CloudCacheTimings, TIMINGS } from '../runtime/timings.ts';
 import { CachedRead, type CachedReadOptions, reuseItems } from './cached-read.ts';
 
-export interface CloudCacheOptions {
+interface CloudCacheOptions {
   readonly cloud: CloudClient;
   readonly robot?: RobotClient;
-  /** A name or an ID. */
+  /** The name or ID of the private network. */
   readonly network?: string;
   readonly log: Logger;
   readonly timings?: CloudCacheTimings;
-  /** Ends the reads in flight, at shutdown. */
+  /** Cancels the reads in flight, at shutdown. */
   readonly signal?: AbortSignal;
 }
 
@@ -22,18 +23,19 @@ export const ROBOT_MAX_AGE_MS = 5 * 60_000;
 const NETWORK_MAX_AGE_MS = 30 * 60_000;
 const MISSING_NETWORK_MAX_AGE_MS = 60_000;
 
-/** What exists at Hetzner, shared by admission and the reconciler. It reads only when asked. */
+/** Caches Hetzner's lists for admission and the reconciler. It reads a list only when a caller asks for it. */
 export class CloudCache {
   readonly balancers: CachedRead<readonly Balancer[]>;
   readonly servers: CachedRead<readonly CloudServer[]>;
   readonly certificates: CachedRead<readonly Certificate[]>;
   readonly catalogue: CachedRead<Catalogue>;
-  /** Undefined when none is configured. The value is null when the configured one does not exist. */
+  /** Undefined when no network is configured. The value is null when the configured network does not exist. */
   readonly network: CachedRead<Network | null> | undefined;
   /** Undefined when Robot is off. */
   readonly robotServers: CachedRead<readonly RobotServer[]> | undefined;
-  #cachedIndex: ServerIndex | undefined;
-  #partialIndex: ServerIndex | undefined;
+  readonly #fullIndex = keepLast(buildIndex);
+  /** An index with an unknown list is memoised separately, so that it does not evict the full index. */
+  readonly #partialIndex = keepLast(buildIndex);
 
   constructor({ cloud, robot, network, log, signal, timings = TIMINGS.cloudCache }: CloudCacheOptions) {
     const { spacingMs, failurePause } = timings;
@@ -63,15 +65,16 @@ export class CloudCache {
       });
   }
 
-  /** From the cache alone. It stays the same object while the lists do. */
+  /** Returns the index of the cached lists, without a request. It is the same object until a list changes. */
   serverIndex(): ServerIndex {
-    this.#cachedIndex = reindex(this.#cachedIndex, this.#cachedLists());
-    return this.#cachedIndex;
+    const { servers, robot, networkId } = this.#cachedLists();
+    return this.#fullIndex(servers, robot, networkId);
   }
 
   /**
-   * From lists read after `time`. Never rejects: a list that failed, or was not there when the signal aborted, is
-   * unknown. With `robot: 'cached'` Robot is not waited for, and an expired list is renewed for later callers.
+   * Returns the index of lists that were read after `time`. It never rejects: a list that failed, or had not arrived
+   * when the signal aborted, is unknown in the index. With `robot: 'cached'` it does not wait for Robot, and renews an
+   * expired Robot list in the background.
    */
   async serverIndexAfter(time: number, signal?: AbortSignal, options?: { robot?: 'cached' }): Promise<ServerIndex> {
     const robotFromCache = options?.robot === 'cached';
@@ -80,16 +83,16 @@ export class CloudCache {
     const [servers, robot] = await Promise.allSettled([
       this.servers.readAfter(time, signal),
       robotFromCache ? undefined : this.robotServers?.readAfter(time, signal),
-      // A network's ID never changes, so an expired value still serves when this fails.
+      // A network's ID never changes, so an expired value is still used if this read fails.
       this.network?.readWithin(networkMaxAge, signal),
     ]);
     if (servers.status === 'fulfilled' && robot.status === 'fulfilled') return this.serverIndex();
-    this.#partialIndex = reindex(this.#partialIndex, {
-      ...this.#cachedLists(),
-      ...(servers.status === 'rejected' && { servers: undefined }),
-      ...(robot.status === 'rejected' && { robot: undefined }),
-    });
-    return this.#partialIndex;
+    const cached = this.#cachedLists();
+    return this.#partialIndex(
+      servers.status === 'fulfilled' ? cached.servers : undefined,
+      robot.status === 'fulfilled' ? cached.robot : undefined,
+      cached.networkId,
+    );
   }
 
   #cachedLists(): ServerLists {
@@ -101,13 +104,7 @@ export class CloudCache {
   }
 }
 
-function reindex(index: ServerIndex | undefined, lists: ServerLists): ServerIndex {
-  const same =
-    index && index.servers === lists.servers && index.robot === lists.robot && index.networkId === lists.networkId;
-  return same ? index : indexServers(lists);
-}
-
-/** What the inventory holds, however old. */
+/** Returns the cached state of the Hetzner project, however old it is. */
 export function cachedCloud(cloudCache: CloudCache): CloudState {
   return {
     balancers: cloudCache.balancers.current?.value,
@@ -116,4 +113,13 @@ export function cachedCloud(cloudCache: CloudCache): CloudState {
     network: cloudCache.network?.current?.value,
     serverIndex: cloudCache.serverIndex(),
   };
+}
+
+/** Takes the lists as separate arguments, because `keepLast` compares each argument by identity. */
+function buildIndex(
+  servers: ServerLists['servers'],
+  robot: ServerLists['robot'],
+  networkId: ServerLists['networkId'],
+): ServerIndex {
+  return indexServers({ servers, robot, networkId });
 }

@@ -24,7 +24,7 @@ export function configurationsPath(resource: string): string {
   return `/apis/admissionregistration.k8s.io/v1/${resource}`;
 }
 
-/** Those of our two configurations that exist. */
+/** Reads hcloud-warden's mutating and validating webhook configurations, and leaves out any that does not exist. */
 export async function readConfigurations(client: KubeClient, signal: AbortSignal): Promise<Configuration[]> {
   const configurations: Configuration[] = [];
   for (const resource of CONFIGURATION_RESOURCES) {
@@ -35,7 +35,7 @@ export async function readConfigurations(client: KubeClient, signal: AbortSignal
   return configurations;
 }
 
-/** The names that the API server checks our certificate against. */
+/** Returns the host names against which the API server checks the serving certificate. */
 export function hostsOf(configurations: readonly Configuration[]): string[] {
   const hosts = webhooksOf(configurations).map(({ clientConfig: { service, url = '' } }) =>
     service ? `${service.name}.${service.namespace}.svc` : new URL(url).hostname.replace(/^\[|\]$|\.$/g, ''),
@@ -43,14 +43,14 @@ export function hostsOf(configurations: readonly Configuration[]): string[] {
   return [...new Set(hosts)];
 }
 
-/** The CAs in each webhook's caBundle. */
+/** Returns the CAs in each webhook's caBundle. */
 export function bundlesOf(configurations: readonly Configuration[]): string[][] {
   return webhooksOf(configurations).map(({ clientConfig }) =>
     splitBundle(Buffer.from(clientConfig.caBundle ?? '', 'base64').toString()),
   );
 }
 
-/** Sets every caBundle, unless the configuration has changed since it was read. Returns whether it had to. */
+/** Sets every caBundle, and returns whether that needed a write. Throws a 409 if the configuration has changed meanwhile. */
 export async function publishBundle(
   client: KubeClient,
   configuration: Configuration,

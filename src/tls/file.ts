@@ -5,7 +5,7 @@ import { expiryOf, matchingPair, type Pair, parseCertificate } from './inspect.t
 import { pollingSource } from './polling.ts';
 import type { CertificateSource, SourceOptions } from './source.ts';
 
-export interface FileCertificateOptions extends SourceOptions {
+interface FileCertificateOptions extends SourceOptions {
   certFile: string;
   keyFile: string;
   pollMs: number;

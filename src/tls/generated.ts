@@ -7,7 +7,7 @@ import { AUTHORITY_NAME, issueAuthority, issueLeaf, LIFETIMES, type Lifetimes } 
 import { pollingSource } from './polling.ts';
 import type { CertificateSource, SourceOptions } from './source.ts';
 
-export interface GeneratedCertificateOptions extends SourceOptions {
+interface GeneratedCertificateOptions extends SourceOptions {
   directory: string;
   /** Names and addresses to cover besides the loopback ones. */
   hosts: readonly string[];

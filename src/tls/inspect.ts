@@ -16,13 +16,13 @@ export function parseCertificate(pem: string | undefined): X509Certificate | und
   }
 }
 
-/** The readable certificates of a bundle, each in the one PEM form that Node writes, so that they compare as text. */
+/** Returns the readable certificates of a bundle, each in Node's own PEM form, so that they can be compared as text. */
 export function splitBundle(bundle: string): string[] {
   const blocks = bundle.match(/-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----/g) ?? [];
   return blocks.flatMap((block) => parseCertificate(block)?.toString() ?? []);
 }
 
-/** The pair, if both parse and the key belongs to the certificate. */
+/** Returns the pair if both parts parse and the key belongs to the certificate. */
 export function matchingPair(cert: string | undefined, key: string | undefined): Pair | undefined {
   try {
     return cert && key && parseCertificate(cert)?.checkPrivateKey(createPrivateKey(key)) ? { cert, key } : undefined;
@@ -35,7 +35,7 @@ export function expiryOf(cert: string): number {
   return Date.parse(new X509Certificate(cert).validTo);
 }
 
-/** Due with a third of its life left, which gives an outage time to end. */
+/** A certificate is due for renewal when a third of its lifetime is left, which leaves time for an outage to end. */
 export function isDue(cert: string, now: number): boolean {
   const { validFrom, validTo } = new X509Certificate(cert);
   const [start, end] = [Date.parse(validFrom), Date.parse(validTo)];

@@ -8,7 +8,7 @@ import { covers, expiryOf, type Pair } from './inspect.ts';
 export interface Lifetimes {
   authorityMs: number;
   leafMs: number;
-  /** How far `notBefore` lies in the past, for clients whose clock is behind ours. */
+  /** How far `notBefore` lies in the past, for clients whose clock runs behind. */
   backdateMs: number;
 }
 
@@ -56,14 +56,14 @@ export async function issueLeaf(
     ],
   };
   const leaf = await issue(template, authority);
-  // Otherwise each pass would find the name missing and issue again.
-  const unfit = hosts.find((host) => !covers(leaf.cert, [host]));
-  if (unfit !== undefined) throw new Error(`Cannot issue a certificate for the host ${quote(unfit)}`);
+  // Without this check, every reconcile would find the host missing and issue another certificate.
+  const uncovered = hosts.find((host) => !covers(leaf.cert, [host]));
+  if (uncovered !== undefined) throw new Error(`Cannot issue a certificate for the host ${quote(uncovered)}`);
   return leaf;
 }
 
 async function issue(template: Template, authority?: Pair): Promise<Pair> {
-  // Loaded here because most processes never issue anything, and need not pay its memory.
+  // node-forge is loaded here to save memory, since most processes never issue a certificate.
   const { pki, md } = (await import('node-forge')).default;
   const { publicKey, privateKey } = await promisify(generateKeyPair)('rsa', {
     modulusLength: 2048,

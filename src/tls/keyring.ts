@@ -1,17 +1,20 @@
 import { covers, expiryOf, isDue, isIssuedBy, type Pair } from './inspect.ts';
 import { issueAuthority, issueLeaf, type Lifetimes } from './issue.ts';
 
-/** What the Secret holds. A rollover moves a CA from `next` to `authority`, and the old one through `retiring`. */
+/**
+ * The contents of the TLS Secret. In a rollover the new CA moves from `next` to `authority`, and the old CA stays in
+ * `retiring` for a while.
+ */
 export interface Keyring {
   authority: Pair;
   leaf: Pair;
-  /** Published, and signing nothing yet. */
+  /** The new CA, which is published but signs nothing yet. */
   next: Pair | undefined;
   /** CAs that stay trusted while a replica may still serve their leaf. */
   retiring: readonly string[];
   /** An admin asked for a rollover that has not begun. */
   rolloverRequested: boolean;
-  /** The rollover under way was asked for, so its overlap is short. */
+  /** An admin asked for the current rollover, so the old CA is kept only briefly. */
   forced: boolean;
 }
 
@@ -21,23 +24,23 @@ export type StoredKeyring = Omit<Keyring, 'authority' | 'leaf'> & {
   leaf: Pair | undefined;
 };
 
-export interface Situation {
+export interface KeyringContext {
   now: number;
   lifetimes: Lifetimes;
   hosts: readonly string[];
   /** Every CA in any caBundle. */
   published: readonly string[];
-  /** The keyring that this replica last saw whole. */
-  remembered: Keyring | undefined;
+  /** The last complete keyring that this replica saw, from which it can restore the Secret. */
+  lastKeyring: Keyring | undefined;
   /** The API servers have had time to trust `next`. */
   mayPromote: boolean;
   /** The replicas have had time to stop serving the leaves of `retiring`. */
   mayRetire: boolean;
 }
 
-export interface KeyringChange {
+interface KeyringChange {
   keyring: Keyring;
-  /** For the log. Absent when the Secret is right as it is. */
+  /** Describes the change for the log. It is absent when the Secret needs no change. */
   change?: string;
 }
 
@@ -49,11 +52,11 @@ export function isUsable(pair: Pair | undefined, now: number): pair is Pair {
   return pair !== undefined && now < expiryOf(pair.cert);
 }
 
-/** The one next change to the Secret, most urgent first. */
-export async function nextChange(stored: StoredKeyring, situation: Situation): Promise<KeyringChange> {
-  const { now, hosts, lifetimes } = situation;
+/** Returns the keyring after the single most urgent change that it needs. */
+export async function nextChange(stored: StoredKeyring, context: KeyringContext): Promise<KeyringChange> {
+  const { now, hosts, lifetimes } = context;
   const { authority, leaf, next, retiring, rolloverRequested } = stored;
-  if (!isUsable(authority, now)) return recover(stored, situation);
+  if (!isUsable(authority, now)) return recover(stored, context);
   if (
     !leaf ||
     !isIssuedBy(leaf.cert, authority.cert) ||
@@ -68,27 +71,27 @@ export async function nextChange(stored: StoredKeyring, situation: Situation): P
     const begun = { next: await issueAuthority(now, lifetimes), rolloverRequested: false, forced: rolloverRequested };
     return { keyring: { ...keyring, ...begun }, change: 'CA rollover: publishing the new CA beside the old' };
   }
-  if (isUsable(next, now) && situation.mayPromote) {
+  if (isUsable(next, now) && context.mayPromote) {
     const promoted = { authority: next, next: undefined, leaf: await issueLeaf(next, hosts, now, lifetimes) };
     return {
       keyring: { ...keyring, ...promoted, retiring: [...retiring, authority.cert] },
       change: 'CA rollover: switching to a certificate from the new CA',
     };
   }
-  if (!next && retiring.length > 0 && situation.mayRetire) {
+  if (!next && retiring.length > 0 && context.mayRetire) {
     return { keyring: { ...keyring, retiring: [], forced: false }, change: 'CA rollover: retiring the old CA' };
   }
   return { keyring };
 }
 
-/** A leaf that already ends with its CA gains nothing from a renewal. */
+/** A leaf cannot outlive its CA, so a leaf that expires together with its CA gains nothing from a renewal. */
 function isRenewable(leaf: Pair, authority: Pair, now: number): boolean {
   return isDue(leaf.cert, now) && expiryOf(leaf.cert) < expiryOf(authority.cert);
 }
 
-async function recover({ rolloverRequested }: StoredKeyring, situation: Situation): Promise<KeyringChange> {
-  const { now, hosts, lifetimes, published, remembered } = situation;
-  const restored = remembered && isUsable(remembered.authority, now) ? remembered : undefined;
+async function recover({ rolloverRequested }: StoredKeyring, context: KeyringContext): Promise<KeyringChange> {
+  const { now, hosts, lifetimes, published, lastKeyring } = context;
+  const restored = lastKeyring && isUsable(lastKeyring.authority, now) ? lastKeyring : undefined;
   const authority = restored?.authority ?? (await issueAuthority(now, lifetimes));
   const base = restored ?? {
     authority,
@@ -97,9 +100,9 @@ async function recover({ rolloverRequested }: StoredKeyring, situation: Situatio
     forced: false,
   };
   // Some replica may be serving a leaf of any CA that is published.
-  const ours = [authority.cert, base.next?.cert];
+  const inUse = [authority.cert, base.next?.cert];
   const retiring = [...new Set([...(restored?.retiring ?? []), ...published])].filter(
-    (cert) => !ours.includes(cert) && now < expiryOf(cert),
+    (cert) => !inUse.includes(cert) && now < expiryOf(cert),
   );
   return {
     keyring: { ...base, retiring, rolloverRequested },

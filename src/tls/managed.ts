@@ -5,6 +5,7 @@ import { hasStatus } from '../kube/error.ts';
 import { Informer } from '../kube/informer.ts';
 import { onAbort, pause } from '../runtime/abort.ts';
 import { jitter, nextDelay } from '../runtime/backoff.ts';
+import { LogOnce } from '../runtime/log.ts';
 import type { Timings } from '../runtime/timings.ts';
 import {
   bundlesOf,
@@ -17,11 +18,11 @@ import {
 } from './configurations.ts';
 import { covers, isIssuedBy, type Pair, servingPair } from './inspect.ts';
 import { LIFETIMES, type Lifetimes } from './issue.ts';
-import { isUsable, type Keyring, nextChange, type Situation, type StoredKeyring, trustBundle } from './keyring.ts';
+import { isUsable, type Keyring, type KeyringContext, nextChange, type StoredKeyring, trustBundle } from './keyring.ts';
 import { hasNewerFormat, readKeyring, type Secret, secretsPath, writeKeyring } from './secret.ts';
 import type { CertificateSource, ServingPair, SourceOptions } from './source.ts';
 
-export interface ManagedCertificateOptions extends SourceOptions {
+interface ManagedCertificateOptions extends SourceOptions {
   client: KubeClient;
   namespace: string;
   onWatchRestart?: ((resource: string) => void) | undefined;
@@ -29,10 +30,19 @@ export interface ManagedCertificateOptions extends SourceOptions {
   lifetimes?: Lifetimes;
 }
 
-/** `busy`: look again now. `waiting`: a wait is running out. */
-type Outcome = 'busy' | 'waiting' | 'converged';
+/**
+ * The result of one reconcile. `retry`: it wrote something or failed, so the next one follows soon. `waiting`: the next
+ * step is due once some time has passed. `converged`: nothing is left to do.
+ */
+type ReconcileResult = 'retry' | 'waiting' | 'converged';
 
-/** Issues, publishes and rotates the serving certificate. Every replica runs it; resource versions settle their races. */
+/** The key in `#since` for a Secret that has no usable CA. */
+const NO_CA = 'no CA';
+
+/**
+ * Issues and rotates the serving certificate in the TLS Secret, and publishes its CA in the caBundles. Every replica
+ * does this, and resourceVersions decide the races between replicas.
+ */
 export function managedCertificate(options: ManagedCertificateOptions): CertificateSource {
   return new ManagedCertificate(options);
 }
@@ -40,12 +50,15 @@ export function managedCertificate(options: ManagedCertificateOptions): Certific
 class ManagedCertificate implements CertificateSource {
   readonly #options: ManagedCertificateOptions;
   readonly #timings: Timings['tls'];
+  readonly #logOnce = new LogOnce();
   #served: ServingPair | undefined;
   #servedIsAccepted = false;
-  #remembered: Keyring | undefined;
-  /** When each fact that holds now was first seen, on the monotonic clock, so that no wait rests on another's clock. */
+  #lastKeyring: Keyring | undefined;
+  /**
+   * When this replica first saw each state that is still true. A key is a CA that all webhooks trust, the current signing
+   * CA, or NO_CA. The times are from the local monotonic clock, so that no wait depends on another machine's clock.
+   */
   #since = new Map<string, number>();
-  #lastComplaint: string | undefined;
 
   constructor(options: ManagedCertificateOptions) {
     this.#options = options;
@@ -67,24 +80,24 @@ class ManagedCertificate implements CertificateSource {
     let delayMs: number | undefined;
     while (!signal.aborted) {
       changed = new AbortController();
-      const outcome = await this.#pass(signal).catch((error: unknown): Outcome => {
-        // A conflict is another replica doing the same work.
+      const result = await this.#reconcile(signal).catch((error: unknown): ReconcileResult => {
+        // A 409 means that another replica is doing the same work.
         if (!signal.aborted && !hasStatus(error, 409)) {
-          this.#complain('warn', `Cannot maintain the serving certificate; retrying: ${errorMessage(error)}`);
+          this.#logProblem('warn', `Cannot maintain the serving certificate; retrying: ${errorMessage(error)}`);
         }
-        return 'busy';
+        return 'retry';
       });
-      // The backoff also bounds a fight with anything else that writes the caBundle.
+      // The backoff also limits the rate of writes if another controller keeps overwriting the caBundle.
       const { retry, settleMs, resyncMs } = this.#timings;
-      delayMs = outcome === 'busy' ? nextDelay(delayMs, retry) : undefined;
+      delayMs = result === 'retry' ? nextDelay(delayMs, retry) : undefined;
       if (delayMs !== undefined) await pause(jitter(delayMs), signal);
-      else await pause(jitter(outcome === 'waiting' ? settleMs / 3 : resyncMs), changed.signal);
+      else await pause(jitter(result === 'waiting' ? settleMs / 3 : resyncMs), changed.signal);
     }
     unsubscribe();
     await watching;
   }
 
-  /** The watches only say when to look: a pass that acted on a stale cache would undo another replica's step. */
+  /** The watches only trigger a reconcile. A reconcile that read from their caches could undo another replica's step. */
   async #watch(onChange: () => void, signal: AbortSignal): Promise<void> {
     const { client, namespace, log, onWatchRestart: onRestart } = this.#options;
     const timings = this.#options.timings.informer;
@@ -101,78 +114,81 @@ class ManagedCertificate implements CertificateSource {
     ]);
   }
 
-  async #pass(signal: AbortSignal): Promise<Outcome> {
+  async #reconcile(signal: AbortSignal): Promise<ReconcileResult> {
     const { client, namespace, log } = this.#options;
-    // In this order, the Secret is never older than the one that the caBundles were made from.
+    // The Secret is read last, so that it is never older than the Secret from which the caBundles were made.
     const configurations = await readConfigurations(client, signal);
     const secret = await client.get<Secret>(`${secretsPath(namespace)}/${TLS_SECRET}`, signal);
     const stored = readKeyring(secret);
-    const situation = this.#observe(configurations, stored);
+    const context = this.#observe(configurations, stored);
     this.#serve(stored.leaf, configurations);
 
     const blocker = blockerIn(configurations, secret);
-    if (blocker) this.#complain('info', blocker);
-    if (situation.hosts.length === 0 || hasNewerFormat(secret)) return 'converged';
-    if (this.#awaitsRestore(stored, situation)) return 'waiting';
+    if (blocker) this.#logProblem('info', blocker);
+    if (context.hosts.length === 0 || hasNewerFormat(secret)) return 'converged';
+    if (this.#awaitsRestore(stored, context)) return 'waiting';
 
-    const { keyring, change } = await nextChange(stored, situation);
+    const { keyring, change } = await nextChange(stored, context);
     if (change) {
       if (await writeKeyring(this.#options, secret, keyring, signal)) {
-        this.#remembered = keyring;
-        log.info({ hosts: situation.hosts }, change);
+        this.#lastKeyring = keyring;
+        log.info({ hosts: context.hosts }, change);
       }
-      return 'busy';
+      return 'retry';
     }
-    this.#remembered = keyring;
-    if (await this.#publish(configurations, keyring, signal)) return 'busy';
-    if (!blocker) this.#lastComplaint = undefined;
+    this.#lastKeyring = keyring;
+    if (await this.#publish(configurations, keyring, signal)) return 'retry';
+    if (!blocker) this.#logOnce.reset();
     const underWay = keyring.next || (keyring.forced && keyring.retiring.length > 0);
     return underWay || this.#served?.cert !== keyring.leaf.cert ? 'waiting' : 'converged';
   }
 
-  #observe(configurations: readonly Configuration[], stored: StoredKeyring): Situation {
+  #observe(configurations: readonly Configuration[], stored: StoredKeyring): KeyringContext {
     const { stepMs, overlapMs } = this.#timings;
     const now = Date.now();
     const bundles = bundlesOf(configurations);
     const trusted = trustedByAll(bundles);
     const signing = `signing ${stored.authority?.cert} after ${stored.retiring.join('')}`;
-    const facts = [...trusted];
-    if (!isUsable(stored.authority, now)) facts.push('lost');
-    else if (trusted.includes(stored.authority.cert)) facts.push(signing);
-    this.#since = new Map(facts.map((fact) => [fact, this.#since.get(fact) ?? performance.now()]));
+    const states = [...trusted];
+    if (!isUsable(stored.authority, now)) states.push(NO_CA);
+    else if (trusted.includes(stored.authority.cert)) states.push(signing);
+    this.#since = new Map(states.map((state) => [state, this.#since.get(state) ?? performance.now()]));
     return {
       now,
       lifetimes: this.#options.lifetimes ?? LIFETIMES,
       hosts: hostsOf(configurations),
       published: bundles.flat(),
-      remembered: this.#remembered,
-      mayPromote: stored.next !== undefined && this.#hasHeld(stored.next.cert, stepMs),
-      mayRetire: this.#hasHeld(signing, stored.forced ? stepMs : overlapMs),
+      lastKeyring: this.#lastKeyring,
+      mayPromote: stored.next !== undefined && this.#hasLasted(stored.next.cert, stepMs),
+      mayRetire: this.#hasLasted(signing, stored.forced ? stepMs : overlapMs),
     };
   }
 
-  #hasHeld(fact: string, milliseconds: number): boolean {
-    return performance.now() - (this.#since.get(fact) ?? Number.POSITIVE_INFINITY) >= milliseconds;
+  #hasLasted(state: string, milliseconds: number): boolean {
+    return performance.now() - (this.#since.get(state) ?? Number.POSITIVE_INFINITY) >= milliseconds;
   }
 
-  /** A published CA suggests a running replica that remembers it, so a newcomer holds back its own for a moment. */
-  #awaitsRestore(stored: StoredKeyring, { now, published, remembered }: Situation): boolean {
-    if (isUsable(stored.authority, now) || remembered || published.length === 0) return false;
-    return !this.#hasHeld('lost', this.#timings.settleMs);
+  /**
+   * If the Secret has lost its CA but a CA is published, a running replica probably has that CA in memory and will
+   * restore it. A replica that has no CA in memory therefore waits briefly before it issues a new one.
+   */
+  #awaitsRestore(stored: StoredKeyring, { now, published, lastKeyring }: KeyringContext): boolean {
+    if (isUsable(stored.authority, now) || lastKeyring || published.length === 0) return false;
+    return !this.#hasLasted(NO_CA, this.#timings.settleMs);
   }
 
-  /** Moves to the Secret's leaf, except from one that works to one that an API server may not trust yet. */
+  /** Switches to the Secret's leaf, unless the current leaf works and an API server may not trust the new leaf yet. */
   #serve(leaf: Pair | undefined, configurations: readonly Configuration[]): void {
     const hosts = hostsOf(configurations);
     const trusted = trustedByAll(bundlesOf(configurations));
-    const settled = trusted.filter((cert) => this.#hasHeld(cert, this.#timings.settleMs));
+    const settled = trusted.filter((cert) => this.#hasLasted(cert, this.#timings.settleMs));
     const works = (pair: Pair | undefined, authorities: readonly string[]): boolean =>
       isUsable(pair, Date.now()) && covers(pair.cert, hosts) && authorities.some((ca) => isIssuedBy(pair.cert, ca));
     if (leaf && leaf.cert !== this.#served?.cert && (works(leaf, settled) || !works(this.#served, trusted))) {
       this.#served = servingPair(leaf);
       this.#options.onChange(this.#served);
     }
-    // Admins delete one configuration in an emergency, and the other must not then be left without a replica.
+    // One configuration is enough. Admins delete one in an emergency, and the other then still needs a ready replica.
     this.#servedIsAccepted = configurations.length > 0 && works(this.#served, trusted);
   }
 
@@ -187,9 +203,8 @@ class ManagedCertificate implements CertificateSource {
     return wrote;
   }
 
-  #complain(level: 'info' | 'warn', complaint: string): void {
-    if (complaint !== this.#lastComplaint) this.#options.log[level](complaint);
-    this.#lastComplaint = complaint;
+  #logProblem(level: 'info' | 'warn', message: string): void {
+    if (this.#logOnce.shouldLog(message)) this.#options.log[level](message);
   }
 }
 

@@ -1,16 +1,20 @@
 import { setTimeout } from 'node:timers/promises';
 import { errorMessage } from '../core/text.ts';
+import { LogOnce } from '../runtime/log.ts';
 import { type Pair, servingPair } from './inspect.ts';
 import type { CertificateSource, ServingPair, SourceOptions } from './source.ts';
 
-/** A source that calls `load` now, where a failure is fatal, and then at intervals, where it keeps the last good pair. */
+/**
+ * Returns a source that calls `load` at once and then at intervals. If the first call fails, this function rejects. If
+ * a later call fails, the source keeps the last good pair.
+ */
 export async function pollingSource(
   load: () => Promise<Pair>,
   intervalMs: number,
   { onChange, log }: SourceOptions,
 ): Promise<CertificateSource> {
   let current = servingPair(await load());
-  let lastProblem: string | undefined;
+  const logOnce = new LogOnce();
 
   async function reload(): Promise<void> {
     try {
@@ -21,11 +25,10 @@ export async function pollingSource(
         current = next;
         log.info({ notAfter: current.notAfter }, 'Serving a new certificate');
       }
-      lastProblem = undefined;
+      logOnce.reset();
     } catch (error) {
       const problem = errorMessage(error);
-      if (problem !== lastProblem) log.warn({ error: problem }, 'Keeping the last good certificate');
-      lastProblem = problem;
+      if (logOnce.shouldLog(problem)) log.warn({ error: problem }, 'Keeping the last good certificate');
     }
   }
 

@@ -8,7 +8,7 @@ export interface Secret {
   data?: Record<string, string>;
 }
 
-/** Set it to any value to roll the CA over now. It is removed when the rollover begins. */
+/** An admin sets this annotation to any value to start a CA rollover. It is removed when the rollover begins. */
 const ROTATE_ANNOTATION = `${WARDEN_PREFIX}rotate-ca`;
 const ROLLOVER_ANNOTATION = `${WARDEN_PREFIX}rollover`;
 const FORMAT_ANNOTATION = `${WARDEN_PREFIX}tls-format`;
@@ -18,7 +18,10 @@ export function secretsPath(namespace: string): string {
   return `/api/v1/namespaces/${encodeURIComponent(namespace)}/secrets`;
 }
 
-/** True during a downgrade or an upgrade. Every format keeps `tls.crt` and `tls.key`, so we can still serve. */
+/**
+ * Returns whether a newer release wrote the Secret, as happens during an upgrade or a downgrade. Every format keeps
+ * `tls.crt` and `tls.key`, so the certificate can still be served.
+ */
 export function hasNewerFormat(secret: Secret | undefined): boolean {
   return Number(secret?.metadata.annotations?.[FORMAT_ANNOTATION]) > FORMAT;
 }
@@ -40,7 +43,7 @@ export function readKeyring(secret: Secret | undefined): StoredKeyring {
   };
 }
 
-/** Writes only over the Secret that was read, and otherwise returns false or throws a 409: the first writer wins. */
+/** Writes the keyring. If another replica has written the Secret since it was read, it returns false or throws a 409. */
 export async function writeKeyring(
   { client, namespace }: { client: KubeClient; namespace: string },
   read: Secret | undefined,
@@ -48,7 +51,8 @@ export async function writeKeyring(
   signal: AbortSignal,
 ): Promise<boolean> {
   const path = `${secretsPath(namespace)}/${TLS_SECRET}`;
-  // RBAC cannot limit a POST to one name, and PUT does not create Secrets. An empty apply creates, and never overwrites.
+  // RBAC cannot limit a POST to one name, and PUT does not create Secrets. A server-side apply of an empty Secret
+  // creates the Secret and never overwrites data.
   const empty = { apiVersion: 'v1', kind: 'Secret', metadata: { name: TLS_SECRET } };
   const secret = read ?? (await client.apply<Secret>(path, empty, signal));
   if (!read && secret.data) return false;

@@ -8,7 +8,7 @@ export interface ServingPair {
 
 export interface CertificateSource {
   current(): ServingPair | undefined;
-  /** Whether a client that follows our instructions would accept `current()` now. */
+  /** Returns whether a client that trusts the right CA would accept `current()` at this moment. */
   ready(): boolean;
   /** Keeps the pair current until the signal aborts, and never rejects. */
   run(signal: AbortSignal): Promise<void>;

@@ -22,7 +22,7 @@ export interface Webhook extends Daemon {
   mutateUrl: string;
 }
 
-/** Logs are written as usual, but to /dev/null: reading them would take CPU from whoever logs most. */
+/** Starts a contender that logs to /dev/null, since reading the logs would take CPU from the contender that logs most. */
 function startNode(run: Run, args: string[], env: Environment): Daemon {
   const daemon = startDaemon('/bin/sh', ['-c', 'exec "$@" >/dev/null', 'sh', run.node, ...args], {
     env: { NODE_ENV: 'production', ...env },
@@ -32,8 +32,8 @@ function startNode(run: Run, args: string[], env: Environment): Daemon {
   return daemon;
 }
 
-/** The response of a validating webhook to a new Service with these further annotations. */
-export function verdictOn({ validateUrl }: Pick<Webhook, 'validateUrl'>, annotations = {}) {
+/** Returns the response of a validating webhook to a new Service with these further annotations. */
+export function validateService({ validateUrl }: Pick<Webhook, 'validateUrl'>, annotations = {}) {
   const headers = { 'content-type': 'application/json' };
   const options = { method: 'POST', headers, rejectUnauthorized: false, signal: AbortSignal.timeout(10_000) };
   return new Promise<{ allowed: boolean; warnings?: string[] }>((resolve, reject) => {
@@ -43,7 +43,7 @@ export function verdictOn({ validateUrl }: Pick<Webhook, 'validateUrl'>, annotat
   });
 }
 
-/** `serve`, as the image runs it. */
+/** Starts `serve` with the Node flags of the image. */
 export async function startProduct(run: Run, options: { port?: number; args: string[]; env: Environment }) {
   const { port = await freePort(), args, env } = options;
   const metricsPort = await freePort();
@@ -78,7 +78,7 @@ async function startPeer(run: Run, file: string, env: Environment = {}, nodeFlag
     mutateUrl: `https://127.0.0.1:${port}/mutate/services`,
     ca: authority.certificate,
   };
-  await peer.until(file, async () => (await verdictOn(peer)).allowed);
+  await peer.until(file, async () => (await validateService(peer)).allowed);
   return peer;
 }
 

@@ -8,20 +8,20 @@ import { DEFAULTED, ingressService, LARGE_TYPE, PRIVATE_DEFAULTS } from './sampl
 import { ADMITTED, onlyNamespace, type Site, startSite } from './site.ts';
 
 const ADMISSION = '/apis/admissionregistration.k8s.io/v1';
-/** Each contender guards a namespace of its own, so that they take turns request by request. */
+/** Each contender guards a namespace of its own, so that the contenders can take turns request by request. */
 const NAMESPACES = { none: 'none', idle: 'idle', fixed: 'fixed', cel: 'cel', ours: ADMITTED };
-/** Admission reads Hetzner's balancers for a name that it has not seen, this many times in a burst. */
+/** How many times in a burst admission may read Hetzner's balancers for a name that it has not seen. */
 const ALLOWED_READS = 200;
-/** Two reads are kept 50 ms apart, a wait that a lone create does not meet. */
+/** The cache keeps two reads 50 ms apart. This pause leaves that wait out, since a single create does not meet it. */
 const BETWEEN_READS_MS = 60;
-/** Our patch as a constant, which shows what the API server itself spends on applying it. */
+/** hcloud-warden's patch as a constant, to measure what the API server itself spends on applying it. */
 const DEFAULTS_PATCH = Object.entries(DEFAULTED).map(([key, value]) => ({
   op: 'add',
   path: `/metadata/annotations/${key.replace('/', '~1')}`,
   value,
 }));
 
-/** The chart's own two Service hooks, with their match conditions, pointed at a server that allows everything. */
+/** Adds copies of the chart's two Service webhooks, with their match conditions, pointed at a server that allows everything. */
 async function addIdleHooks(run: Run, { driver }: Site, name: string, patch?: object[]): Promise<void> {
   const bare = await startBare(run, { patch });
   const caBundle = Buffer.from(bare.ca).toString('base64');
@@ -33,7 +33,7 @@ async function addIdleHooks(run: Run, { driver }: Site, name: string, patch?: ob
   }
 }
 
-/** The three basic rules. A validating policy cannot fill in the defaults. */
+/** Adds a CEL policy with the three basic rules. A validating policy cannot fill in the defaults. */
 async function addPolicy({ driver }: Site): Promise<void> {
   const has = (key: string) => `'${HETZNER_PREFIX}${key}' in object.metadata.?annotations.orValue({})`;
   const rules = [`!(${has('id')})`, has('name'), `${has('location')} || ${has('network-zone')}`];
@@ -68,7 +68,7 @@ export async function dryRun(run: Run): Promise<Result[]> {
   }
 
   let serial = 0;
-  /** The median time that each contender adds, a figure for each round. */
+  /** Returns the median time that each contender adds to a create, with one figure for each round. */
   async function added(rounds: number, creates: number, nameOf: () => string, { annotations = {}, pauseMs = 0 } = {}) {
     const figures = { idle: [], fixed: [], cel: [], ours: [] };
     for (let round = 0; round < rounds; round++) {
@@ -84,7 +84,8 @@ export async function dryRun(run: Run): Promise<Result[]> {
   }
   const newName = () => `web-${site.services + serial++}`;
   const creates = run.quick ? 20 : 150;
-  // The warm-up repeats a name, which spares the allowance. The next use of new names spends the rest of it.
+  // The warm-up repeats one name, so it uses up none of the allowed reads. The first rounds with new names measure those
+  // reads, and one further round uses up the rest.
   await added(1, 6 * creates, () => 'warm-up');
   const reading = await added(run.rounds, Math.ceil(ALLOWED_READS / 3 / run.rounds), newName, {
     pauseMs: BETWEEN_READS_MS,

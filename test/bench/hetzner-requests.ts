@@ -8,9 +8,9 @@ import { ADMITTED, type Site, startSite } from './site.ts';
 const NODES = 5;
 const BALANCERS = 10;
 const ACTION_MS = 1000;
-/** Longer than either controller's pause between two polls of a one-second action. */
+/** This is longer than either controller's pause between two polls of a one-second action. */
 const SILENCE_MS = 2500;
-/** Changes come this far apart, or the server list that one had read would serve the next. */
+/** The time between changes. If it were shorter, the server list read for one change would be reused for the next. */
 const APART_MS = 11_000;
 
 function addBalanced(site: Site, at: number) {
@@ -31,7 +31,7 @@ async function untilSilent({ hetzner }: Site): Promise<void> {
   });
 }
 
-/** Counts every request from the change until the controller falls silent: admission's and action polls too. */
+/** Counts every request from the change until the controller is idle, including admission's reads and action polls. */
 async function costOf(site: Site, change: () => Promise<unknown>, isDone: () => boolean | Promise<boolean>) {
   site.hetzner.clearRequests();
   const start = performance.now();
@@ -72,7 +72,7 @@ export async function hetznerRequests(run: Run): Promise<Result[]> {
     return costs;
   }
 
-  // These rounds are long and all but alike, so five are enough.
+  // These rounds are long and nearly identical, so five are enough.
   const count = Math.min(run.rounds, 5);
   await fill(0, BALANCERS - count);
   const created = await rounds(count, (site, round) => {

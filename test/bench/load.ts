@@ -9,7 +9,7 @@ import { creationReview } from './samples.ts';
 import { cpuMs, rssMiB } from './usage.ts';
 
 const CONNECTIONS = 16;
-/** As long as the number that takes its place, so that Content-Length holds. */
+/** This has the length of the number that replaces it, so that Content-Length stays right. */
 const PLACEHOLDER = 'xxxxxxxxxxxx';
 
 /** Validates new Services, no two alike, as fast as the webhook answers. */

@@ -15,7 +15,7 @@ function onPath(name: string): string | undefined {
     .find(existsSync);
 }
 
-/** A folder of the cache, which `fill` makes the first time. */
+/** Returns a folder in the cache, which `fill` creates on first use. */
 async function cached(name: string, fill: (folder: string) => Promise<unknown>): Promise<string> {
   const folder = join(CACHE, name);
   const marker = join(folder, '.installed');
@@ -39,7 +39,7 @@ export async function findWrk(): Promise<string> {
   return onPath('wrk') ?? join(await cached('wrk', installWrk), 'bin/wrk');
 }
 
-/** A Node of this major version, or else the one that runs us. */
+/** Returns the path of a Node.js of this major version, or else of the one that runs the benchmark. */
 export async function findNode(major: string): Promise<string> {
   if (process.versions.node.startsWith(`${major}.`)) return process.execPath;
   try {
@@ -50,7 +50,7 @@ export async function findNode(major: string): Promise<string> {
   }
 }
 
-/** The `node_modules` that holds Pepr. */
+/** Returns the `node_modules` folder that holds Pepr. */
 export async function findPepr(): Promise<string> {
   const prefix = await cached(`pepr-${PEPR_VERSION}`, async (folder) => {
     await mkdir(folder);

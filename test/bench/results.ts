@@ -1,20 +1,20 @@
-/** A line of the report. Each list holds one figure a round. */
+/** A line of the report. Each list holds one figure for each round, and `ours` is hcloud-warden's. */
 export interface Result {
   measure: string;
   unit: string;
   ours: number[];
   beside?: { name: string; figures: number[] };
-  /** Bounds the ratio, or our own figure when there is nothing beside it. */
+  /** The bound on the ratio of `ours` to `beside`, or on `ours` itself when there is no `beside`. */
   goal?: { atLeast: number } | { atMost: number };
 }
 
 export interface Run {
-  /** The Node of every contender. */
+  /** The path of the Node.js that runs every contender. */
   node: string;
   rounds: number;
-  /** Shortens and shrinks everything, to try the benchmark itself. Its figures mean nothing. */
+  /** Shortens and shrinks everything, to try the benchmark itself. The figures then mean nothing. */
   quick: boolean;
-  /** Has `action` called when the suite ends, however it ends. */
+  /** Calls `action` when the suite ends, however it ends. */
   defer(action: () => unknown): void;
 }
 
@@ -23,7 +23,7 @@ export function median(figures: number[]): number {
   return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
 }
 
-/** Measures each contender once a round, starting one further on each time. Gives the samples by name. */
+/** Measures each contender once in each round, rotating which goes first. Returns the samples by name. */
 export async function interleave<Contender, Sample>(
   rounds: number,
   contenders: Record<string, Contender>,
@@ -45,12 +45,12 @@ function print(figure: number): string {
 }
 
 function cellsOf({ measure, unit, ours, beside, goal }: Result): string[] {
-  // A round's two figures met the same noise, so the ratio is taken within each round.
-  const judged = beside ? ours.map((figure, round) => figure / beside.figures[round]) : ours;
-  const value = median(judged);
+  // The two figures of one round share the same noise, so the ratio is taken within each round.
+  const compared = beside ? ours.map((figure, round) => figure / beside.figures[round]) : ours;
+  const value = median(compared);
   const times = beside ? 'x' : '';
   const amount = (figures: number[]) => `${print(median(figures))} ${unit}`.trim();
-  const range = `${Math.min(...judged).toFixed(2)} to ${Math.max(...judged).toFixed(2)}`;
+  const range = `${Math.min(...compared).toFixed(2)} to ${Math.max(...compared).toFixed(2)}`;
   const isFloor = goal && 'atLeast' in goal;
   const bound = goal && (isFloor ? goal.atLeast : goal.atMost);
   const isMet = isFloor ? value >= bound : value <= bound;

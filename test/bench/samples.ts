@@ -24,7 +24,7 @@ export function nodeConditions(lastHeartbeatTime = TIME) {
   }));
 }
 
-/** About 11 kB once the API server has added its managed fields. */
+/** This Node is about 11 kB once the API server has added its managed fields. */
 export function workerNode(server) {
   const node = nodeFor(server, {
     providerID: `hcloud://${server.id}`,
@@ -87,7 +87,7 @@ export const DEFAULTED = {
   ...hetznerAnnotations(PRIVATE_DEFAULTS),
   'hcloud-warden/defaulted': Object.keys(hetznerAnnotations(PRIVATE_DEFAULTS)).sort().join(','),
 };
-/** Room for 50 Nodes, so that the Service draws no warning. */
+/** This type has room for 50 Nodes, so that the Service draws no warning. */
 export const LARGE_TYPE = { type: 'lb21' };
 
 /** What the API server sends to a validating webhook when kubectl creates that Service. `id` makes it unique. */

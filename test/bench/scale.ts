@@ -17,7 +17,7 @@ const HEARTBEATS = 200;
 
 const sizeOf = ({ nodeCount, services }: Site) => `${nodeCount().toLocaleString('en')} Nodes, ${services} Services`;
 
-/** From the list of balancers that starts a resync until the process is quiet, which leaves the idle time out. */
+/** Measures the CPU time of one resync, from its list of balancers until the process is quiet, so without idle time. */
 async function resyncCpu({ hetzner, services }: Site, product: Product): Promise<number> {
   await untilQuiet(product.pid);
   hetzner.clearRequests();
@@ -35,7 +35,7 @@ async function resyncCpu({ hetzner, services }: Site, product: Product): Promise
   const cpu = cpuMs(product.pid) - cpuBefore;
   const reconciles = (await product.reconciles()) - reconcilesBefore;
   if (hetzner.writes().length > 0) throw new Error('A resync wrote to Hetzner, so the cluster had not settled');
-  // A slow reply can pass for the end of a resync.
+  // A slow reply can be mistaken for the end of a resync, so an incomplete count fails this sample.
   return reconciles === services ? cpu : Promise.reject(new Error(`${reconciles} reconciles of ${services} Services`));
 }
 
@@ -45,7 +45,10 @@ async function resyncs(run: Run, sites: Site[]): Promise<number[][]> {
     sites.map(async (site, at) => {
       const warmUps = run.quick ? 0 : 2;
       const costs: number[] = [];
-      while (costs.length < warmUps + run.rounds) costs.push(await eventually(() => resyncCpu(site, products[at])));
+      while (costs.length < warmUps + run.rounds) {
+        const { cpu } = await eventually(async () => ({ cpu: await resyncCpu(site, products[at]) }));
+        costs.push(cpu);
+      }
       return costs.slice(warmUps);
     }),
   );
@@ -53,7 +56,7 @@ async function resyncs(run: Run, sites: Site[]): Promise<number[][]> {
   return figures;
 }
 
-/** Over a start, the first reconcile of every Service, and two resyncs. */
+/** Measures the peak RSS over a start, the first reconcile of every Service, and two resyncs. */
 async function peakRss(site: Site): Promise<number> {
   const product = await site.startWarden(['--resync-period=2s']);
   await eventually(async () => (await product.reconciles()) >= 3 * site.services, { intervalMs: 1000 });
@@ -64,7 +67,7 @@ async function peakRss(site: Site): Promise<number> {
 
 async function heartbeats(run: Run, site: Site): Promise<Result[]> {
   const product = await site.startWarden(['--resync-period=1h']);
-  // A reconcile's own write to a Service is looked at again a second later.
+  // A Service is reconciled again one second after the controller writes to it, so wait for that to pass.
   await sleep(2000);
   const [reconciles, cpu] = [[], []];
   let time = Date.now();
@@ -93,7 +96,7 @@ async function load(run: Run, nodes: number, services: number) {
   const site = await startSite(run, { nodes: Math.min(nodes, TARGETS_OF_LB11), services });
   await (await site.startWarden()).kill();
   await site.growTo(nodes);
-  // Each Service must now be told of the Nodes that its balancer has no room for.
+  // This start updates the status of every Service, to name the Nodes that its balancer has no room for.
   const product = await site.startWarden();
   const peak = peakRssMiB(product.pid);
   await product.kill();

@@ -27,11 +27,11 @@ export async function forEachOf(count: number, act: (at: number) => Promise<unkn
   await Promise.all(Array.from({ length: WRITERS }, writer));
 }
 
-/** A real control plane with these many Nodes and Services, and the simulated project that holds their servers. */
+/** Starts a real control plane with this many Nodes and Services, and the simulated project that holds their servers. */
 export async function startSite(run: Run, { nodes, services }: { nodes: number; services: number }) {
   const cluster = await startCluster({ onProgress: (message) => console.error(`  ${message}`) });
   run.defer(cluster.stop);
-  // The resyncs of hours are run in seconds, so the hourly budget is lifted.
+  // Hours' worth of resyncs run in seconds, so the hourly budget is lifted.
   const rateLimit = { limit: 1e6, refillPerSecond: 1e3 };
   const hetzner = await startHetzner({ actionMs: 0, dataPlane: false, openapi: false, rateLimit });
   run.defer(hetzner.stop);
@@ -62,7 +62,7 @@ export async function startSite(run: Run, { nodes, services }: { nodes: number; 
     const webhook = { services: { namespaceSelector: onlyNamespace(ADMITTED) } };
     installed ??= installChart(cluster, `https://127.0.0.1:${port}`, { webhook });
     await installed;
-    // One that was killed still holds the Lease.
+    // A replica that was killed still holds the Lease.
     await cluster.api('DELETE', `/apis/coordination.k8s.io/v1/namespaces/${WARDEN_NAMESPACE}/leases/${WARDEN_NAME}`);
     const kubeconfig = await cluster.kubeconfigFor(WARDEN_NAMESPACE, WARDEN_NAME);
     const env = { ...hetzner.env, HCLOUD_NETWORK: network.name };

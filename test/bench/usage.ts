@@ -1,11 +1,14 @@
-// What a process has used, from Linux's /proc.
+// Reads the CPU time and memory of a process from Linux's /proc.
 import { readdirSync, readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { eventually } from '../sandbox/eventually.ts';
 
 const QUIET = { windowMs: 300, cpuMs: 3 };
 
-/** Of all its threads, so that the collector and the compiler count. `stat` has only hundredths of a second. */
+/**
+ * Returns the CPU time of all threads, so that the garbage collector and the compiler count. It reads `schedstat`
+ * because `stat` has only hundredths of a second.
+ */
 export function cpuMs(pid: number): number {
   const threads = readdirSync(`/proc/${pid}/task`);
   const times = threads.map((id) => Number.parseInt(readFileSync(`/proc/${pid}/task/${id}/schedstat`, 'utf8'), 10));

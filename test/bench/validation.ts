@@ -1,4 +1,4 @@
-import { IMAGE_NODE_FLAGS, startBare, startPepr, startProduct, verdictOn, type Webhook } from './contenders.ts';
+import { IMAGE_NODE_FLAGS, startBare, startPepr, startProduct, validateService, type Webhook } from './contenders.ts';
 import { applyLoad } from './load.ts';
 import { interleave, type Result, type Run } from './results.ts';
 import { startSite } from './site.ts';
@@ -7,35 +7,35 @@ import { peakRssMiB } from './usage.ts';
 const UNITS = { rate: '/s', p99: 'ms', cpu: 'µs', rss: 'MiB' };
 const PEERS = { bare: 'Bare', bareSmall: "Bare, image's flags", pepr: 'Pepr' };
 const FLOOD = 24;
-/** A review holds each annotation twice, which brings it close to the limit of 7 MiB. */
+/** A review holds each annotation twice, so this padding brings it close to the limit of 7 MiB. */
 const PADDING_BYTES = 3.49 * 2 ** 20;
 
-async function assertJudges(name: string, webhook: Webhook): Promise<void> {
-  const [good, bad] = [await verdictOn(webhook), await verdictOn(webhook, { id: '7' })];
+async function assertValidates(name: string, webhook: Webhook): Promise<void> {
+  const [good, bad] = [await validateService(webhook), await validateService(webhook, { id: '7' })];
   if (good.allowed && !good.warnings?.length && !bad.allowed) return;
   throw new Error(`${name} must pass the review and deny one with an id: ${JSON.stringify({ good, bad })}`);
 }
 
-/** The heaviest input that we know of, which the chart's memory limit must leave room for. */
+/** Measures the peak RSS under the heaviest known input, which the chart's memory limit must leave room for. */
 async function peakInFloods(webhook: Webhook, rounds: number): Promise<number> {
   const annotations = { padding: 'x'.repeat(PADDING_BYTES) };
   for (let round = 0; round < rounds; round++) {
-    const verdicts = await Promise.all(Array.from({ length: FLOOD }, () => verdictOn(webhook, annotations)));
-    if (!verdicts.some(Boolean)) throw new Error('No review of the flood was judged');
+    const responses = await Promise.all(Array.from({ length: FLOOD }, () => validateService(webhook, annotations)));
+    if (!responses.some(Boolean)) throw new Error('No review of the flood was judged');
   }
   return peakRssMiB(webhook.pid);
 }
 
 export async function validation(run: Run): Promise<Result[]> {
   const site = await startSite(run, { nodes: 50, services: 5 });
-  const judges = {
+  const validators = {
     standalone: await startProduct(run, { args: ['--standalone'], env: { HCLOUD_NETWORK: site.network.name } }),
     watching: await site.startWarden(),
     pepr: await startPepr(run, site.cluster),
   };
-  for (const [name, judge] of Object.entries(judges)) await assertJudges(name, judge);
+  for (const [name, validator] of Object.entries(validators)) await assertValidates(name, validator);
   const contenders = {
-    ...judges,
+    ...validators,
     bare: await startBare(run),
     bareSmall: await startBare(run, { nodeFlags: IMAGE_NODE_FLAGS }),
   };
@@ -63,7 +63,7 @@ export async function validation(run: Run): Promise<Result[]> {
     {
       measure: `Peak RSS, watching 50 Nodes, over floods of ${FLOOD} reviews of 7 MiB`,
       unit: 'MiB',
-      ours: [await peakInFloods(judges.watching, run.rounds)],
+      ours: [await peakInFloods(validators.watching, run.rounds)],
     },
   ];
 }

@@ -50,10 +50,10 @@ function inBackground(run) {
 const NODES = '/api/v1/nodes';
 const addNode = (group, name, metadata = {}) =>
   admin.create(NODES, { metadata: { name, labels: { group, colour: 'red' }, ...metadata } });
-const paint = (name, colour) => admin.mergePatch(`${NODES}/${name}`, { metadata: { labels: { colour } } });
+const setColour = (name, colour) => admin.mergePatch(`${NODES}/${name}`, { metadata: { labels: { colour } } });
 
 describe('client', () => {
-  test('lists in pages over one connection, keeping what trim keeps', async () => {
+  test('lists in pages over one connection, keeping what the transform keeps', async () => {
     for (const index of [1, 2, 3, 4, 5]) await addNode('paged', `paged-${index}`);
     const { client, proxy } = await proxiedClient({ pageSize: 2 });
     const transform = ({ metadata }) => (metadata.name === 'paged-3' ? undefined : metadata.name);
@@ -80,7 +80,7 @@ describe('client', () => {
     expect(await admin.get(path)).toBeUndefined();
   });
 
-  test('reports a refusal as an error, and never as absence', async () => {
+  test('reports a forbidden read as an error, and never as absence', async () => {
     const { client } = await proxiedClient();
     await expect(client.get('/api/v1/namespaces/default/secrets/other')).rejects.toMatchObject({
       status: 403,
@@ -134,7 +134,7 @@ describe('informer', () => {
     return { informer, proxy, changes, restarts, messages };
   }
 
-  test('reports changes to the trimmed fields and to nothing else', async () => {
+  test('reports changes to the transformed fields and to nothing else', async () => {
     await addNode('quiet', 'quiet');
     const { informer, changes, messages } = await watchGroup('quiet');
     const [values, item] = [informer.values(), informer.get('quiet')];
@@ -162,8 +162,8 @@ describe('informer', () => {
     await addNode('own', 'leaving', { finalizers: ['example.com/hold'] });
     const { informer, proxy, changes } = await watchGroup('own');
     proxy.block();
-    await paint('own', 'green');
-    informer.accept(await paint('own', 'blue'));
+    await setColour('own', 'green');
+    informer.accept(await setColour('own', 'blue'));
     await admin.delete(`${NODES}/leaving`);
     informer.accept(await admin.mergePatch(`${NODES}/leaving`, { metadata: { finalizers: null } }));
     expect(informer.values()).toEqual([{ name: 'own', colour: 'blue' }]);
@@ -175,7 +175,7 @@ describe('informer', () => {
   test('survives a handler that throws', async () => {
     await addNode('thrown', 'thrown');
     const { informer, messages } = await watchGroup('thrown', { onChange: () => JSON.parse('{') });
-    await paint('thrown', 'blue');
+    await setColour('thrown', 'blue');
     await eventually(() => informer.get('thrown').colour === 'blue');
     expect(messages()).toEqual(['A watch handler failed', 'A watch handler failed']);
   });
@@ -185,12 +185,12 @@ describe('informer', () => {
     await addNode('restart', 'lost');
     const { proxy, changes, messages } = await watchGroup('restart');
     proxy.block();
-    await paint('lost', 'blue');
+    await setColour('lost', 'blue');
     await admin.delete(`${NODES}/lost`);
     await cluster.restartApiServer();
     proxy.unblock();
     await eventually(() => expect(changes).toEqual(['kept red', 'lost red', 'lost gone']));
-    await paint('kept', 'blue');
+    await setColour('kept', 'blue');
     await eventually(() => expect(changes.at(-1)).toBe('kept blue'));
     expect(messages()).toEqual(['Cannot watch the Kubernetes API; retrying', 'Watching the Kubernetes API again']);
   });
@@ -199,32 +199,32 @@ describe('informer', () => {
 describe('election', () => {
   const address = { namespace: 'kube-system', name: 'hcloud-warden' };
   const LEASE = '/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/hcloud-warden';
-  const PATIENT = { leaseMs: 600_000, renewDeadlineMs: 60_000, retryMs: 100 };
-  const BRISK = { leaseMs: 4000, renewDeadlineMs: 3000, retryMs: 100 };
-  const holder = (timings = BRISK) => leaseHolder({ client: admin, ...address, timings });
+  const LONG_LEASE = { leaseMs: 600_000, renewDeadlineMs: 60_000, retryMs: 100 };
+  const SHORT_LEASE = { leaseMs: 4000, renewDeadlineMs: 3000, retryMs: 100 };
+  const holder = (timings = SHORT_LEASE) => leaseHolder({ client: admin, ...address, timings });
 
-  async function contend(name, history, timings, windDown = async () => {}) {
+  async function campaign(name, history, timings, onShutdown = async () => {}) {
     const { client, proxy } = await proxiedClient();
-    const contender = { proxy, identity: electionIdentity(), leading: false };
+    const candidate = { proxy, identity: electionIdentity(), leading: false };
     const lead = async (leadership) => {
-      contender.leadership = leadership;
+      candidate.leadership = leadership;
       history.push(`${name} starts`);
       await new Promise((resolve) => leadership.signal.addEventListener('abort', resolve));
-      await windDown(leadership);
+      await onShutdown(leadership);
       history.push(`${name} ends`);
     };
-    const onChange = (leading) => Object.assign(contender, { leading });
-    const options = { client, ...address, identity: contender.identity, log: recordingLog().log, timings };
-    contender.stop = inBackground((signal) => runElection({ ...options, signal, lead, onChange }));
-    return contender;
+    const onChange = (leading) => Object.assign(candidate, { leading });
+    const options = { client, ...address, identity: candidate.identity, log: recordingLog().log, timings };
+    candidate.stop = inBackground((signal) => runElection({ ...options, signal, lead, onChange }));
+    return candidate;
   }
 
-  async function leaderAndStandby(timings, windDown) {
+  async function leaderAndStandby(timings, onShutdown) {
     await admin.delete(LEASE);
     const history = [];
-    const a = await contend('a', history, timings, windDown);
+    const a = await campaign('a', history, timings, onShutdown);
     await eventually(() => a.leading);
-    const b = await contend('b', history, timings);
+    const b = await campaign('b', history, timings);
     await eventually(() => b.proxy.accepted() > 0);
     await renewals(3);
     return { a, b, history };
@@ -240,13 +240,13 @@ describe('election', () => {
     for (let round = 0; round < 5; round++) {
       await admin.delete(LEASE);
       const locks = ['a', 'b', 'c', 'd'].map((identity) => new LeaseLock({ client, ...address }, identity, 15_000));
-      const claims = await Promise.all(locks.map((lock) => lock.claim(AbortSignal.timeout(60_000))));
-      expect(claims.filter((claim) => claim === 'ours')).toHaveLength(1);
+      const results = await Promise.all(locks.map((lock) => lock.tryAcquireOrRenew(AbortSignal.timeout(60_000))));
+      expect(results.filter((result) => result === 'acquired')).toHaveLength(1);
     }
   });
 
-  test('a shutdown finishes its work under the Lease, then hands over without waiting for it to lapse', async () => {
-    const { a, b, history } = await leaderAndStandby(PATIENT, async (leadership) => {
+  test('a shutdown finishes its work under the Lease, then hands over without waiting for it to expire', async () => {
+    const { a, b, history } = await leaderAndStandby(LONG_LEASE, async (leadership) => {
       await renewals(2);
       leadership.assertLeading();
     });
@@ -259,15 +259,15 @@ describe('election', () => {
   });
 
   test('deleting the Lease does not make a second leader', async () => {
-    const { a, history } = await leaderAndStandby(PATIENT);
+    const { a, history } = await leaderAndStandby(LONG_LEASE);
     await admin.delete(LEASE);
     await renewals(3);
     expect(await holder()).toBe(a.identity);
     expect(history).toEqual(['a starts']);
   });
 
-  test('a leader that is cut off stops before its successor starts, and stands again', async () => {
-    const { a, b, history } = await leaderAndStandby(BRISK);
+  test('a leader that is cut off stops before its successor starts, and campaigns again', async () => {
+    const { a, b, history } = await leaderAndStandby(SHORT_LEASE);
     a.proxy.block();
     await eventually(() => expect(history).toEqual(['a starts', 'a ends', 'b starts']));
     expect(a.leading).toBe(false);
@@ -278,10 +278,10 @@ describe('election', () => {
 
   test('a leader that was paused past its deadline may not write, even before any timer has run', async () => {
     await admin.delete(LEASE);
-    const a = await contend('a', [], BRISK);
+    const a = await campaign('a', [], SHORT_LEASE);
     await eventually(() => a.leading);
     const { leadership } = a;
-    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, BRISK.renewDeadlineMs);
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, SHORT_LEASE.renewDeadlineMs);
     expect(leadership.assertLeading).toThrow('no longer holds');
     expect(leadership.signal.aborted).toBe(true);
   });

@@ -11,7 +11,7 @@ import { isIssuedBy, splitBundle } from '../../src/tls/inspect.ts';
 import { LIFETIMES } from '../../src/tls/issue.ts';
 import { managedCertificate } from '../../src/tls/managed.ts';
 import { type Cluster, startCluster } from '../sandbox/cluster.ts';
-import { eventually } from '../sandbox/eventually.ts';
+import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
 import { installChartRbac, SERVICE_ACCOUNT } from '../unit/kube/chart-rbac.ts';
 import { recordingLog } from '../unit/kube/recording-log.ts';
 
@@ -31,7 +31,7 @@ beforeAll(async () => {
   admin = (await connect({ kubeconfig: cluster.kubeconfig, env: {} })).client;
   await installChartRbac(cluster);
   kubeconfig = await cluster.kubeconfigFor('kube-system', 'hcloud-warden');
-  // Like a Service, it gives each request to the next ready replica; here, to that replica's certificate.
+  // This server stands in for the Service: it answers each connection with the certificate of the next ready replica.
   let turn = 0;
   webhook = createServer(async (request, response) => {
     const { apiVersion, kind, request: review } = await json(request);
@@ -173,7 +173,7 @@ test('the watches repair a wiped caBundle and follow a change of name', async ()
   await eventually(async () => expect(await callWebhook()).toBe('seen'));
 
   await configure({ service: { name: 'warden', namespace: 'edge' } });
-  await eventually(async () => {
+  await eventuallyPasses(async () => {
     expect(new X509Certificate(await stored('tls.crt')).subjectAltName).toContain('DNS:warden.edge.svc');
   });
   expect((await converged()).ca).toBe(ca);
@@ -212,7 +212,7 @@ test('the annotation rolls the CA over, once, with no failed request', async () 
 });
 
 test('a leaf that is due is renewed under the same CA, with no failed request', async () => {
-  // With two thirds of its life backdated, it falls due in seconds and stays valid for minutes.
+  // With two thirds of its life backdated, the leaf is due for renewal in seconds and stays valid for minutes.
   const before = await install(2, { lifetimes: { ...LIFETIMES, backdateMs: 594_000, leafMs: 303_000 } });
   await withoutFailedRequest(() =>
     eventually(async () =>

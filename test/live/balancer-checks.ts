@@ -1,22 +1,22 @@
 import { isPrivateTarget } from '../../src/core/api/targets.ts';
 import { hasCode } from '../../src/hetzner/errors.ts';
-import { type Check, type Observation, refusalOf, refusedWith, unless } from './check.ts';
+import { type Check, type Observation, rejectedWith, rejectionOf, unless } from './check.ts';
 import { HTTP, LISTENER_CHECKS, TCP, withHealthCheck } from './listener-checks.ts';
-import { isOurs } from './project.ts';
+import { hasTestLabel } from './project.ts';
 import type { Rig } from './rig.ts';
 
 async function createCombined(rig: Rig): Promise<Observation> {
   const { writer, bare, network, target } = rig;
-  const refusal = await refusalOf(() =>
+  const rejection = await rejectionOf(() =>
     writer.createBalancer({ ...bare, network, services: [TCP, HTTP], targets: [target] }),
   );
-  if (refusal) {
+  if (rejection) {
     if (!(await rig.findBalancer())) await writer.createBalancer(bare);
-    return { holds: false, happened: `${refusal.message}. The other checks use a balancer built step by step` };
+    return { holds: false, happened: `${rejection.message}. The other checks use a balancer built step by step` };
   }
   const balancer = await rig.balancer();
   const problems = [
-    !isOurs(balancer) && 'the label is missing',
+    !hasTestLabel(balancer) && 'the label is missing',
     balancer.private_net[0]?.network !== network && 'it is not on the network',
     !balancer.targets.some(isPrivateTarget) && 'the private target is missing',
     await rig.differenceFrom(TCP),
@@ -52,12 +52,12 @@ async function writeDuringAction(rig: Rig): Promise<Observation> {
 async function removeAbsentTarget(rig: Rig): Promise<Observation> {
   const { id } = await rig.balancer();
   const reference = { type: 'server', server: rig.target.server };
-  const reply = await refusalOf(() => rig.startAction(id, 'remove_target', reference).then(rig.finish));
-  const refusal = await refusalOf(() => rig.writer.act(id, 'remove_target', rig.target));
-  return unless([refusal?.message], `Hetzner's answer was ${reply?.code ?? 'success'}, which we took for done`);
+  const reply = await rejectionOf(() => rig.startAction(id, 'remove_target', reference).then(rig.finish));
+  const rejection = await rejectionOf(() => rig.writer.act(id, 'remove_target', rig.target));
+  return unless([rejection?.message], `Hetzner's answer was ${reply?.code ?? 'success'}, which we took for done`);
 }
 
-/** In order: the later ones delete the server and the balancer. */
+/** The checks must run in this order, because the later ones delete the server and the balancer. */
 export const CHECKS: Check[] = [
   {
     name: 'combined create',
@@ -74,7 +74,7 @@ export const CHECKS: Check[] = [
     name: 'duplicate name',
     assumption: 'a second balancer of the same name is refused, so a repeated create cannot make two',
     observe: async ({ writer, bare }) =>
-      refusedWith('uniqueness_error', await refusalOf(() => writer.createBalancer(bare))),
+      rejectedWith('uniqueness_error', await rejectionOf(() => writer.createBalancer(bare))),
   },
   {
     name: 'detaching',
@@ -109,9 +109,9 @@ export const CHECKS: Check[] = [
     async observe({ balancer, writer }) {
       const { id } = await balancer();
       await writer.act(id, 'change_protection', { delete: true });
-      const refusal = await refusalOf(() => writer.deleteBalancer(id));
-      if (refusal) await writer.act(id, 'change_protection', { delete: false });
-      return refusedWith('protected', refusal);
+      const rejection = await rejectionOf(() => writer.deleteBalancer(id));
+      if (rejection) await writer.act(id, 'change_protection', { delete: false });
+      return rejectedWith('protected', rejection);
     },
   },
   {
@@ -131,6 +131,6 @@ export const CHECKS: Check[] = [
     name: 'name after deletion',
     assumption: 'the name is free as soon as the deletion has ended',
     observe: async ({ writer, bare }) =>
-      unless([(await refusalOf(() => writer.createBalancer(bare)))?.message], 'a new balancer took it at once'),
+      unless([(await rejectionOf(() => writer.createBalancer(bare)))?.message], 'a new balancer took it at once'),
   },
 ];

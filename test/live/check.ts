@@ -16,10 +16,10 @@ export interface Check {
   observe(rig: Rig): Promise<Observation>;
 }
 
-export type Verdict = 'pass' | 'fail' | 'fail (harmless)' | 'skip';
+export type CheckResult = 'pass' | 'fail' | 'fail (harmless)' | 'skip';
 
-/** Hetzner's refusal, or undefined if it accepted. An outage or a bad token says nothing of the request, and rejects. */
-export async function refusalOf(write: () => Promise<unknown>): Promise<HetznerError | undefined> {
+/** Returns the error with which Hetzner rejects a write, if it does. Throws on an outage or a bad token, which prove nothing. */
+export async function rejectionOf(write: () => Promise<unknown>): Promise<HetznerError | undefined> {
   try {
     await write();
     return undefined;
@@ -29,29 +29,29 @@ export async function refusalOf(write: () => Promise<unknown>): Promise<HetznerE
   }
 }
 
-export function refusedWith(code: string, refusal: HetznerError | undefined): Observation {
-  return { holds: refusal?.code === code, happened: refusal?.message ?? 'it was accepted' };
+export function rejectedWith(code: string, rejection: HetznerError | undefined): Observation {
+  return { holds: rejection?.code === code, happened: rejection?.message ?? 'it was accepted' };
 }
 
-/** Holds when there is no problem. */
+/** Returns an observation that holds if there is no problem. */
 export function unless(problems: (string | false | undefined)[], otherwise: string): Observation {
   const found = problems.filter(Boolean);
   return { holds: found.length === 0, happened: found.join('; ') || otherwise };
 }
 
-export async function runCheck(check: Check, rig: Rig, stop: AbortSignal): Promise<Verdict> {
-  let verdict: Verdict = 'fail';
+export async function runCheck(check: Check, rig: Rig, stop: AbortSignal): Promise<CheckResult> {
+  let result: CheckResult = 'fail';
   let happened: string;
   try {
     const seen = await check.observe(rig);
     happened = seen.happened;
-    if (seen.holds !== false) verdict = seen.holds ? 'pass' : 'skip';
-    else if (check.harmless) verdict = 'fail (harmless)';
+    if (seen.holds !== false) result = seen.holds ? 'pass' : 'skip';
+    else if (check.harmless) result = 'fail (harmless)';
   } catch (error) {
     stop.throwIfAborted();
     happened = errorMessage(error);
   }
-  console.log(`\n${verdict}: ${check.name}\n  assumed:  ${check.assumption}\n  happened: ${happened}`);
-  if (verdict === 'fail (harmless)') console.log(`  harmless: ${check.harmless}`);
-  return verdict;
+  console.log(`\n${result}: ${check.name}\n  assumed:  ${check.assumption}\n  happened: ${happened}`);
+  if (result === 'fail (harmless)') console.log(`  harmless: ${check.harmless}`);
+  return result;
 }

@@ -1,5 +1,5 @@
 import type { HealthCheck, Listener } from '../../src/core/api/hetzner.ts';
-import { type Check, type Observation, refusalOf, refusedWith, unless } from './check.ts';
+import { type Check, type Observation, rejectedWith, rejectionOf, unless } from './check.ts';
 import { listenerFor, type Rig } from './rig.ts';
 
 export const TCP = listenerFor(5000);
@@ -34,7 +34,7 @@ async function putEach(rig: Rig, listeners: Listener[]): Promise<Observation> {
 function withCertificate(observe: (rig: Rig, https: Listener) => Promise<Observation>): Check['observe'] {
   return async (rig) => {
     if (rig.certificate === undefined) {
-      return { holds: undefined, happened: `a self-made certificate was refused: ${rig.uploadRefusal?.message}` };
+      return { holds: undefined, happened: `a self-made certificate was refused: ${rig.uploadRejection?.message}` };
     }
     return observe(rig, listenerFor(443, { protocol: 'https', 'http-redirect-http': 'true' }, [rig.certificate]));
   };
@@ -49,8 +49,8 @@ function refusedHealthChecks(name: string, harmless: string, cases: Partial<Heal
       const accepted = [];
       const codes = new Set<string>();
       for (const fields of cases) {
-        const refusal = await refusalOf(() => rig.put(withHealthCheck(HTTP, fields)));
-        if (refusal) codes.add(refusal.code);
+        const rejection = await rejectionOf(() => rig.put(withHealthCheck(HTTP, fields)));
+        if (rejection) codes.add(rejection.code);
         else accepted.push(`${JSON.stringify(fields)} was accepted`);
       }
       return unless(accepted, `refused with ${[...codes].join(', ')}`);
@@ -106,7 +106,7 @@ export const LISTENER_CHECKS: Check[] = [
     harmless: 'we never ask for both',
     observe: withCertificate(async (rig, https) => {
       await rig.put(listenerFor(80));
-      return refusedWith('source_port_already_used', await refusalOf(() => rig.put(https)));
+      return rejectedWith('source_port_already_used', await rejectionOf(() => rig.put(https)));
     }),
   },
 ];

@@ -5,11 +5,11 @@ import { errorMessage, listSome } from '../../src/core/text.ts';
 import { hasCode } from '../../src/hetzner/errors.ts';
 import { isSendableToken } from '../../src/hetzner/token.ts';
 import { CHECKS } from './balancer-checks.ts';
-import { runCheck, type Verdict } from './check.ts';
+import { type CheckResult, runCheck } from './check.ts';
 import { type Order, prepareOrder } from './order.ts';
-import { isOurs, LABEL, openProject, type Project } from './project.ts';
+import { hasTestLabel, LABEL, openProject, type Project } from './project.ts';
 import { buildRig } from './rig.ts';
-import { describe, readHoldings, sweep } from './sweep.ts';
+import { describe, listResources, sweep } from './sweep.ts';
 
 const EXIT = { passed: 0, failed: 1, notStarted: 2, interrupted: 130 };
 const TOKEN_REMEDY = 'Set HCLOUD_LIVE_TOKEN to a Read & Write token of an empty, throwaway project.';
@@ -28,7 +28,7 @@ const OPTIONS = {
   image: { type: 'string', default: 'ubuntu-24.04' },
 } as const;
 
-/** The product's remedies name the product's variable. */
+/** Rewords token errors, because the product's own messages name HCLOUD_TOKEN and this test uses another variable. */
 function explain(error: unknown): string {
   const isToken = hasCode(error, 'unauthorized', 'token_readonly', 'forbidden');
   return isToken ? `Hetzner refused the token (${error.code}). ${TOKEN_REMEDY}` : errorMessage(error);
@@ -40,7 +40,7 @@ async function isConfirmed(): Promise<boolean> {
   return false;
 }
 
-/** A repeated signal does not end the clean-up, since npm passes on the one that the terminal has already sent. */
+/** A repeated signal does not end the clean-up, since npm passes on the signal that the terminal has already sent. */
 function stopOnSignals(stop: AbortController): void {
   for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) {
     process.on(signal, () => {
@@ -53,13 +53,13 @@ function stopOnSignals(stop: AbortController): void {
 async function runChecks(project: Project, order: Order, stop: AbortSignal): Promise<boolean> {
   console.log('Creating the network, the server and the certificate.');
   const rig = await buildRig(project, order);
-  const counts = new Map<Verdict, number>();
+  const counts = new Map<CheckResult, number>();
   for (const check of CHECKS) {
     stop.throwIfAborted();
-    const verdict = await runCheck(check, rig, stop);
-    counts.set(verdict, (counts.get(verdict) ?? 0) + 1);
+    const result = await runCheck(check, rig, stop);
+    counts.set(result, (counts.get(result) ?? 0) + 1);
   }
-  console.log(`\n${Array.from(counts, ([verdict, count]) => `${count} ${verdict}`).join(', ')}`);
+  console.log(`\n${Array.from(counts, ([result, count]) => `${count} ${result}`).join(', ')}`);
   return !counts.has('fail');
 }
 
@@ -83,14 +83,16 @@ async function main(): Promise<number> {
   const project = openProject(endpoint, token);
   console.log(`API: ${endpoint}`);
 
-  const resources = await readHoldings(project);
-  const foreign = resources.filter((held) => !isOurs(held) && ['server', 'load_balancer'].includes(held.kind));
+  const resources = await listResources(project);
+  const foreign = resources.filter(
+    (resource) => !hasTestLabel(resource) && ['server', 'load_balancer'].includes(resource.kind),
+  );
   if (foreign.length > 0) {
     throw new Error(`This is not a throwaway project: it holds ${listSome(foreign.map(describe), 5)}. ${TOKEN_REMEDY}`);
   }
   const order = await prepareOrder(project, { ...values, serverType: values['server-type'] });
   console.log(order.summary);
-  const leftovers = resources.filter(isOurs);
+  const leftovers = resources.filter(hasTestLabel);
   for (const leftover of leftovers) console.log(`First it deletes ${describe(leftover)}, left by an earlier run.`);
   if (!values.yes && !(await isConfirmed())) throw new Error('Not confirmed. Nothing was changed.');
 

@@ -20,11 +20,11 @@ export interface Resource {
 
 export type Project = ReturnType<typeof openProject>;
 
-export const isOurs = ({ labels }: Resource) => labels[LABEL] === LABELS[LABEL];
+export const hasTestLabel = ({ labels }: Resource) => labels[LABEL] === LABELS[LABEL];
 
 /**
- * The product's clients, and the few calls that they lack. `stop` forbids further writes but withdraws none: Hetzner
- * could apply a withdrawn creation after the clean-up had looked for it.
+ * Returns the product's clients, and the few calls that they lack. `stop` forbids further writes but cancels none that
+ * is in flight, since Hetzner could apply a cancelled creation after the clean-up had looked for it.
  */
 export function openProject(endpoint: string, token: string, stop?: AbortSignal) {
   const replies: ResponseEvent[] = [];
@@ -57,7 +57,7 @@ export function openProject(endpoint: string, token: string, stop?: AbortSignal)
     list: <T extends { id: number } = Resource>(name: string) =>
       listAll<T>(api, { name, decodeItem: (raw) => raw, query: {} }, stop),
 
-    /** Gives the new resource's ID. */
+    /** Returns the new resource's ID. */
     async create(kind: 'network' | 'server' | 'certificate', body: object) {
       const reply = await write('POST', `/${kind}s`, { name: NAME, labels: LABELS, ...body });
       return (reply[kind] as Resource).id;
@@ -69,7 +69,7 @@ export function openProject(endpoint: string, token: string, stop?: AbortSignal)
       });
     },
 
-    /** One attempt, with no wait for its action, to see the replies that the writer retries or forgives. */
+    /** Sends one attempt and does not wait for its action, to see the replies that the writer would retry or ignore. */
     async startAction(id: number, verb: string, body: object) {
       guard.assertMayWrite();
       const path = `/load_balancers/${id}/actions/${verb}`;

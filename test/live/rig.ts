@@ -4,7 +4,7 @@ import type { Listener, NewBalancer, ServerTarget } from '../../src/core/api/het
 import { isSameListener } from '../../src/core/plan/listeners.ts';
 import { createAuthority } from '../sandbox/authority.ts';
 import { serviceWith } from '../unit/annotations/services.ts';
-import { refusalOf } from './check.ts';
+import { rejectionOf } from './check.ts';
 import { BALANCER_TYPE, type Order } from './order.ts';
 import { LABELS, NAME, type Project } from './project.ts';
 
@@ -16,7 +16,7 @@ export function listenerFor(port: number, annotations: Record<string, string> = 
   return desiredListener(service, parseAnnotations(service), service.spec.ports[0], certificates);
 }
 
-/** Creates what the checks need, apart from the balancer, whose creation is the first of them. */
+/** Creates what the checks need, apart from the balancer, whose creation is the first check. */
 export async function buildRig(project: Project, { location, zone, serverType, image }: Order) {
   const authority = await createAuthority();
   const upload = { certificate: authority.issue(['example.com']) + authority.certificate, private_key: authority.key };
@@ -32,7 +32,7 @@ export async function buildRig(project: Project, { location, zone, serverType, i
     public_net: { enable_ipv4: false, enable_ipv6: false },
   });
   let certificate: number | undefined;
-  const uploadRefusal = await refusalOf(async () => {
+  const uploadRejection = await rejectionOf(async () => {
     certificate = await project.create('certificate', { type: 'uploaded', ...upload });
   });
   const target: ServerTarget = { type: 'server', server: { id: server }, use_private_ip: true };
@@ -45,7 +45,7 @@ export async function buildRig(project: Project, { location, zone, serverType, i
     public_interface: true,
   };
 
-  /** The oldest, should a duplicate name have been accepted. */
+  /** Finds the test's balancer. If Hetzner has accepted a duplicate name, this is the oldest of that name. */
   const findBalancer = async () => (await project.cloud.listBalancers()).find(({ name }) => name === NAME);
 
   async function balancer() {
@@ -54,14 +54,14 @@ export async function buildRig(project: Project, { location, zone, serverType, i
     return found;
   }
 
-  /** Undefined when the product would find nothing to write. */
+  /** Describes how the live listener differs from `sent`. Returns undefined if the product would write nothing. */
   async function differenceFrom(sent: Listener) {
     const read = (await balancer()).services.find(({ listen_port }) => listen_port === sent.listen_port);
     if (read && isSameListener(read, sent)) return undefined;
     return `sent ${JSON.stringify(sent)} but read ${JSON.stringify(read ?? null)}`;
   }
 
-  /** Adds or updates the listener, and gives how it then differs. */
+  /** Adds or updates the listener, and returns how the live listener then differs from it. */
   async function put(listener: Listener) {
     const { id, services } = await balancer();
     const exists = services.some(({ listen_port }) => listen_port === listener.listen_port);
@@ -77,6 +77,6 @@ export async function buildRig(project: Project, { location, zone, serverType, i
     return id;
   }
 
-  const resources = { network, server, certificate, uploadRefusal, target, bare };
+  const resources = { network, server, certificate, uploadRejection, target, bare };
   return { ...project, ...resources, findBalancer, balancer, differenceFrom, put, connectTarget };
 }

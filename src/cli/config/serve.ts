@@ -13,7 +13,7 @@ const LOG_LEVELS = ['trace', 'debug', 'info', 'warn', 'error', 'fatal', 'silent'
 const DAY_MS = 86_400_000;
 
 export interface ServeSettings {
-  /** Unset for every address. */
+  /** The address to listen on, or undefined to listen on all addresses. */
   readonly host: string | undefined;
   readonly port: number;
   readonly metricsPort: number;
@@ -36,7 +36,7 @@ function asPort(setting: Setting): number {
 }
 
 function asPeriodMs(setting: Setting): number {
-  // parseDuration cuts to whole seconds, so a thousand times the duration gives its milliseconds.
+  // parseDuration rounds down to whole seconds, so parsing a thousand times the duration gives its milliseconds.
   const ms = parseDuration(setting.text.replace(/[\d.]+/g, (number) => String(Number(number) * 1000)));
   if (ms === undefined || ms < 1 || ms > DAY_MS) throw invalid(setting, 'a duration from 1ms to 24h, like 60s or 5m');
   return ms;

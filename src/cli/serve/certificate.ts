@@ -5,12 +5,13 @@ import type { CertificateSource, SourceOptions } from '../../tls/source.ts';
 import type { ServeSettings } from '../config/serve.ts';
 import type { ClusterRuntime } from './cluster.ts';
 
-function blame(flags: string): (error: unknown) => never {
+function usageErrorFor(flags: string): (error: unknown) => never {
   return (error) => {
     throw new UsageError(`${flags}: ${errorMessage(error)}`);
   };
 }
 
+/** Chooses the source of the serving certificate: the given files, else the TLS Secret, else --cert-dir. */
 export async function openCertificate(
   { tlsFiles, certDir, host }: ServeSettings,
   cluster: ClusterRuntime | undefined,
@@ -20,7 +21,7 @@ export async function openCertificate(
   if (tlsFiles) {
     const { fileCertificate } = await import('../../tls/file.ts');
     return fileCertificate({ ...options, ...tlsFiles, pollMs: timings.tls.filePollMs }).catch(
-      blame('--tls-cert-file, --tls-key-file'),
+      usageErrorFor('--tls-cert-file, --tls-key-file'),
     );
   }
   if (cluster) {
@@ -30,6 +31,6 @@ export async function openCertificate(
   const { generatedCertificate } = await import('../../tls/generated.ts');
   const hosts = host === undefined ? [] : [host];
   return generatedCertificate({ ...options, directory: certDir, hosts, pollMs: timings.tls.generatedPollMs }).catch(
-    blame('--cert-dir'),
+    usageErrorFor('--cert-dir'),
   );
 }

@@ -8,6 +8,7 @@ import type { KubeClient } from '../../kube/client.ts';
 import { connect } from '../../kube/connect.ts';
 import { electionIdentity, type Leadership, runElection } from '../../kube/leader-election.ts';
 import { pause } from '../../runtime/abort.ts';
+import { LogOnce } from '../../runtime/log.ts';
 import type { Timings } from '../../runtime/timings.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
 import { ClusterCache } from '../../state/cluster-cache.ts';
@@ -16,7 +17,7 @@ import type { ServeSettings } from '../config/serve.ts';
 import type { Hetzner } from '../connect-hetzner.ts';
 import type { Metrics } from './metrics.ts';
 
-export interface ClusterOptions {
+interface ClusterOptions {
   readonly settings: ServeSettings;
   readonly timings: Timings;
   readonly hetzner: Hetzner | undefined;
@@ -28,7 +29,7 @@ export interface ClusterRuntime {
   readonly policy: Policy;
   readonly client: KubeClient;
   readonly clusterCache: ClusterCache;
-  /** Runs the watches, and the reconciler while it leads. Resolves once the Lease is given up. */
+  /** Runs the watches, and the controller while this replica leads. Resolves once the Lease has been released. */
   run(signal: AbortSignal): Promise<void>;
 }
 
@@ -43,7 +44,7 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
   });
   const { startRetryMs } = timings.lifecycle;
   const namespace = settings.cluster.namespace ?? podNamespace ?? settings.policy.namespace;
-  const policy = await untilAnswered(
+  const policy = await retryUntilReachable(
     () => policyInCluster(client, { ...settings.policy, namespace }),
     startRetryMs,
     log,
@@ -74,7 +75,7 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
     await controller.run().finally(() => metrics.trackController(undefined));
   };
   const campaign = async (signal: AbortSignal): Promise<void> => {
-    // A replica that could not act must not keep the Lease from one that can.
+    // A replica without synced caches or a token does not campaign, so that it cannot keep the Lease from a working one.
     await clusterCache.whenSynced(signal).catch(() => undefined);
     while (!signal.aborted && !hetzner?.token.current()) await pause(startRetryMs, signal);
     if (signal.aborted || !hetzner) return;
@@ -101,15 +102,14 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
   };
 }
 
-/** The API server may well be down when we start, and the probes report that better than a crash loop does. */
-async function untilAnswered<T>(ask: () => Promise<T>, retryMs: number, log: Logger): Promise<T> {
-  for (let said = ''; ; await sleep(retryMs)) {
+/** Retries until the API server answers. If it is down at start-up, the probes report that better than a crash loop. */
+async function retryUntilReachable<T>(request: () => Promise<T>, retryMs: number, log: Logger): Promise<T> {
+  for (const logOnce = new LogOnce(); ; await sleep(retryMs)) {
     try {
-      return await ask();
-    } catch (error) {
-      if (errorMessage(error) !== said)
-        log.warn({ error: errorMessage(error) }, 'Cannot reach the Kubernetes API; retrying');
-      said = errorMessage(error);
+      return await request();
+    } catch (cause) {
+      const error = errorMessage(cause);
+      if (logOnce.shouldLog(error)) log.warn({ error }, 'Cannot reach the Kubernetes API; retrying');
     }
   }
 }

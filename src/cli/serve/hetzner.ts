@@ -7,7 +7,7 @@ import type { Metrics } from './metrics.ts';
 const WITHOUT_TOKEN = 'provider IDs, balancers and checks against Hetzner are off. Service admission still works';
 const CATALOGUE_MAX_AGE_MS = 60_000;
 
-/** Connects with metrics, and says once what is off. */
+/** Creates the Hetzner clients with their metrics, and warns about each feature that lacks its credentials. */
 export async function startHetzner(
   settings: HetznerSettings,
   timings: Timings,
@@ -34,7 +34,7 @@ export async function startHetzner(
   if (hetzner?.token.current() === undefined) {
     log.warn(`HCLOUD_TOKEN_FILE holds no token yet. Until it does, ${WITHOUT_TOKEN}`);
   } else {
-    // Admission needs the catalogue anyway, and reading it now tries the token. The inventory logs a failure.
+    // Admission needs the catalogue anyway, and reading it now tests the token. The cache logs a failure.
     hetzner.cloudCache.catalogue.readWithin(CATALOGUE_MAX_AGE_MS).catch(() => undefined);
   }
   return hetzner;

@@ -10,7 +10,7 @@ function explain(error: NodeJS.ErrnoException, host: string | undefined, port: n
   return `${flag}: cannot listen on port ${port}: ${errorMessage(error)}`;
 }
 
-/** Returns the port, which the system chooses when given 0. */
+/** Starts listening and returns the port, which the system chooses if `port` is 0. An error message names `flag`. */
 export async function listen(server: Server, host: string | undefined, port: number, flag: string): Promise<number> {
   try {
     await once(server.listen({ host, port }), 'listening');

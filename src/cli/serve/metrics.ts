@@ -8,7 +8,7 @@ interface ControllerCounts {
   readonly nodesUnidentified: number;
 }
 
-/** Every label takes its values from a fixed set in our code, never from a request or an object. */
+/** The Prometheus metrics. Every label takes its values from a fixed set, never from a request or an object. */
 export class Metrics {
   readonly registry = new Registry();
 
@@ -51,10 +51,10 @@ export class Metrics {
       'Nodes that match no single server.',
       () => this.#controller?.nodesUnidentified ?? 0,
     );
-    // The default samples the event loop a hundred times a second, which is most of an idle process's CPU.
+    // By default prom-client samples the event loop a hundred times a second, which is most of an idle process's CPU.
     collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 100 });
     for (const result of ['converged', 'changed', 'failed']) this.reconciles.inc({ result }, 0);
-    // No sample until there is a certificate, since a zero would raise an alert.
+    // The expiry has no sample until there is a certificate, since a zero would raise an alert.
     this.certificateExpiry.remove({});
   }
 
@@ -73,7 +73,7 @@ export class Metrics {
     this.#sample('hetzner_rate_limit_remaining', "Requests left in the project's hourly budget.", remaining);
   }
 
-  /** A gauge that is read at each scrape, and has no sample while its value is unknown. */
+  /** Adds a gauge that is read at each scrape and has no sample while its value is unknown. */
   #sample(name: string, help: string, read: () => number | undefined): void {
     new Gauge({
       name: PREFIX + name,

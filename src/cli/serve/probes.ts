@@ -9,7 +9,7 @@ function send(response: ServerResponse, status: number, text: string, type = 'te
   response.writeHead(status, { 'content-type': type }).end(text);
 }
 
-/** Serves the probes and the metrics. `obstacles` lists what stands between this replica and readiness. */
+/** Serves the probes and the metrics. `blockers` returns the reasons why this replica is not ready. */
 export function createHealthServer(registry: Registry, blockers: () => readonly string[]): Server {
   const timeouts = { headersTimeout: TIMEOUT_MS, requestTimeout: TIMEOUT_MS, connectionsCheckingInterval: 1000 };
   const server = createServer(timeouts, (request, response) => {
@@ -31,7 +31,7 @@ export function createHealthServer(registry: Registry, blockers: () => readonly 
         return send(response, 404, 'Try /healthz, /readyz or /metrics.\n');
     }
   });
-  // Silent clients must not be able to fail the liveness probe.
+  // This bounds the open connections, so that idle clients cannot make the liveness probe fail.
   new Connections(server);
   return server;
 }

@@ -25,7 +25,7 @@ interface Replica {
 
 function stopSignal(): AbortSignal {
   const stop = new AbortController();
-  // Once each: a second Ctrl-C ends the process at once.
+  // Each signal is handled only once, so that a second Ctrl-C ends the process immediately.
   for (const name of ['SIGTERM', 'SIGINT']) process.once(name, () => stop.abort());
   return stop.signal;
 }
@@ -57,19 +57,26 @@ async function start(settings: ServeSettings, timings: Timings, metrics: Metrics
     onReview: (report) => metrics.countReview(report),
     log,
   });
-  const present = ({ cert, key, notAfter }: ServingPair): void => {
+  const useCertificate = ({ cert, key, notAfter }: ServingPair): void => {
     webhook.https.setSecureContext({ cert, key });
     metrics.certificateExpiry.set(notAfter.getTime() / 1000);
   };
   const onWatchRestart = (resource: string): void => metrics.watchRestarts.inc({ resource });
-  const certificate = await openCertificate(settings, cluster, timings, { onChange: present, onWatchRestart, log });
+  const certificate = await openCertificate(settings, cluster, timings, {
+    onChange: useCertificate,
+    onWatchRestart,
+    log,
+  });
   const pair = certificate.current();
-  if (pair) present(pair);
+  if (pair) useCertificate(pair);
   const port = await listen(webhook.https, settings.host, settings.port, '--port');
   return { webhook, port, certificate, cluster };
 }
 
-/** A loop that fails rejects this, and so ends the process: a replica that limped on would fail silently. */
+/**
+ * Runs the background loops until the signal aborts, and then drains the webhook server. If a loop fails, this rejects
+ * and the process ends, because a replica that kept running without the loop would fail silently.
+ */
 async function runUntil(
   stop: AbortSignal,
   stopped: Promise<unknown>,
@@ -84,7 +91,7 @@ async function runUntil(
   await Promise.all([drained, Promise.race([loops, sleep(releaseMs)])]);
 }
 
-/** Resolves after a signal, once all is drained. The caller then ends the process. */
+/** Runs one replica. Resolves after SIGTERM or SIGINT, once the replica has drained. The caller then ends the process. */
 export async function serve(settings: ServeSettings, timings: Timings): Promise<void> {
   const log = createLog(settings.logLevel);
   const metrics = new Metrics();
@@ -92,7 +99,7 @@ export async function serve(settings: ServeSettings, timings: Timings): Promise<
   const stopped = once(stop, 'abort').then(() => undefined);
   let replica: Replica | undefined;
 
-  // First, so that the liveness probe passes while the API server is out of reach.
+  // The probes start first, so that the liveness probe passes while the API server is out of reach.
   const health = createHealthServer(metrics.registry, () => readinessBlockers(replica, stop));
   const metricsPort = await listen(health, settings.host, settings.metricsPort, '--metrics-port');
   replica = await Promise.race([start(settings, timings, metrics, log), stopped]);

@@ -2,7 +2,7 @@ import { afterAll, beforeAll, beforeEach } from 'vitest';
 import { CloudClient } from '../../../src/hetzner/client.ts';
 import { RobotClient } from '../../../src/hetzner/robot.ts';
 import { type Hetzner, startHetzner } from '../../sandbox/hetzner/simulator.ts';
-import { recordingLog } from './recording-log.ts';
+import { recordingLog } from '../kube/recording-log.ts';
 
 export const QUICK = {
   retry: { firstMs: 2, longestMs: 32 },

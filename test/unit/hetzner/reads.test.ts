@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { inspect } from 'node:util';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
+import { recordingLog } from '../kube/recording-log.ts';
 import { addServers, cloudClient, hetzner, useSimulator } from './clients.ts';
-import { recordingLog } from './recording-log.ts';
 
 useSimulator();
 const ALWAYS = Number.POSITIVE_INFINITY;
@@ -11,7 +11,7 @@ const secondPage = (request) => request.query.page === '2';
 const ids = (items) => items.map((item) => item.id);
 
 describe('lists', () => {
-  it('reads 50 a page and keeps only what we use', async () => {
+  it('reads 50 a page and keeps only the fields in use', async () => {
     const network = hetzner.addNetwork({ name: 'net' });
     const first = hetzner.addServer({ name: 'private', ipv4: false, ipv6: false, network: 'net' });
     const rest = addServers(100);
@@ -28,7 +28,7 @@ describe('lists', () => {
     expect(hetzner.requests.map((request) => request.userAgent)).toEqual(Array(3).fill('hcloud-warden/1.2.3'));
   });
 
-  it('fails whole when the second page fails', async () => {
+  it('fails completely when the second page fails', async () => {
     addServers(60);
     hetzner.fault({ match: secondPage, status: 503, times: ALWAYS });
     await expect(cloudClient().listServers()).rejects.toMatchObject({ kind: 'transient', status: 503 });
@@ -64,7 +64,7 @@ describe('lists', () => {
     expect(ids(await cloudClient().listServers())).toEqual([...ids(kept), hetzner.server('new').id]);
   });
 
-  it('gives up on a list that never holds still', async () => {
+  it('gives up on a list that keeps changing', async () => {
     const servers = addServers(70);
     hetzner.fault({ method: 'GET', times: ALWAYS, after: () => hetzner.deleteServer(servers.pop().id) });
     await expect(cloudClient().listServers()).rejects.toThrow('kept changing');
@@ -109,7 +109,10 @@ describe('failures', () => {
 
   it('ends a hang at the deadline, or when the caller aborts', async () => {
     hetzner.fault({ hang: true, times: ALWAYS });
-    await expect(cloudClient({ timings: { requestMs: 50 } }).listServers()).rejects.toMatchObject({ code: 'timeout' });
+    await expect(cloudClient({ timings: { requestMs: 50 } }).listServers()).rejects.toMatchObject({
+      code: 'timeout',
+      message: 'Hetzner GET /servers: no reply within 0.05 s',
+    });
     await expect(cloudClient().listServers(AbortSignal.timeout(20))).rejects.toMatchObject({ name: 'TimeoutError' });
   });
 
@@ -158,7 +161,7 @@ describe('failures', () => {
   });
 
   it('keeps the token out of errors and logs, even when the reply echoes it', async () => {
-    const { log, lines } = recordingLog();
+    const { log, lines } = recordingLog('trace');
     hetzner.fault({ status: 500, code: 'server_error', message: `bad\nBearer ${hetzner.token}`, times: ALWAYS });
     const error = await cloudClient({ log })
       .listServers()
@@ -190,6 +193,9 @@ describe('an endpoint that is not the API', () => {
 
   it('is noticed when it stops halfway through a reply', async () => {
     const cloud = await clientOf((_, reply) => reply.write('{"servers":[', () => reply.destroy()));
-    await expect(cloud.listServers()).rejects.toMatchObject({ code: 'network_error' });
+    await expect(cloud.listServers()).rejects.toMatchObject({
+      code: 'network_error',
+      message: 'Hetzner GET /servers: the connection failed: aborted',
+    });
   });
 });

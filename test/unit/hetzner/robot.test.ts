@@ -7,7 +7,7 @@ afterEach(() => vi.useRealTimers());
 const HOUR_MS = 3_600_000;
 
 describe('RobotClient', () => {
-  it('lists servers, and takes Robot’s own 404 for none', async () => {
+  it('lists servers, and reads Robot’s own 404 as an empty list', async () => {
     const robot = robotClient();
     expect(await robot.listServers()).toEqual([]);
     const { server_number, server_ip, server_ipv6_net, dc } = hetzner.addRobotServer({ name: 'metal' });
@@ -17,7 +17,7 @@ describe('RobotClient', () => {
   });
 
   it.each([{ status: 404, body: '<html>' }, { body: '{}' }, { body: '[{}]' }, { status: 503 }])(
-    'does not take %j for none',
+    'does not read %j as an empty list',
     async (fault) => {
       hetzner.fault({ api: 'robot', ...fault });
       await expect(robotClient().listServers()).rejects.toMatchObject({ kind: 'transient' });
@@ -33,7 +33,7 @@ describe('RobotClient', () => {
     expect([hetzner.requests.length, hetzner.robotBlocked()]).toEqual([1, false]);
   });
 
-  it('stays away for the interval of a spent limit', async () => {
+  it('sends nothing for the interval that Robot names when its rate limit is exceeded', async () => {
     const robot = robotClient();
     hetzner.setRobotLimit(0);
     const limited = () => expect(robot.listServers()).rejects.toMatchObject({ code: 'RATE_LIMIT_EXCEEDED' });

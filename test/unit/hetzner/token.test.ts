@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, describe, expect, it } from 'vitest';
 import { tokenFromFile, tokenFromValue } from '../../../src/hetzner/token.ts';
-import { recordingLog } from './recording-log.ts';
+import { recordingLog } from '../kube/recording-log.ts';
 
 const directory = mkdtempSync(join(tmpdir(), 'warden-token-'));
 afterAll(() => rmSync(directory, { recursive: true }));
@@ -28,7 +28,7 @@ describe('a token from a value', () => {
 describe('a token from a file', () => {
   it('is picked up when the file appears or changes, and outlives a bad or missing one', () => {
     const path = join(directory, 'rotated');
-    const { log, lines } = recordingLog();
+    const { log, lines, messages } = recordingLog('trace');
     const source = tokenFromFile(path, log);
     expect(source.current()).toBeUndefined();
     writeFileSync(path, '\ufefffirst\r\n');
@@ -44,8 +44,8 @@ describe('a token from a file', () => {
     writeFileSync(join(directory, 'data'), 'linked');
     symlinkSync('data', path);
     expect(source.current()).toBe('linked');
-    expect(lines).toEqual([expect.stringContaining('HCLOUD_TOKEN_FILE')]);
-    expect(lines[0]).not.toContain('s3cret');
+    expect(messages()).toEqual([expect.stringContaining('HCLOUD_TOKEN_FILE')]);
+    expect(JSON.stringify(lines)).not.toContain('s3cret');
   });
 
   it('stops the start when the path is not a token file', () => {

@@ -44,10 +44,10 @@ async function listen(server) {
   return server.address().port;
 }
 
-/** A server that answers `[status, body]`, or not at all, and a client of it. */
+/** Starts a server and a client of it. `answer` returns `[status, body]`, or nothing to leave the response open. */
 async function serve(answer, { cluster, user, path = '', ...options } = {}) {
   const server = createServer(pair, (request, response) => {
-    const [status, body] = answer(request, new URL(request.url, 'https://api.test').searchParams) ?? [];
+    const [status, body] = answer(request, new URL(request.url, 'https://api.test').searchParams, response) ?? [];
     if (status) response.writeHead(status).end(typeof body === 'string' ? body : JSON.stringify(body));
   });
   const port = await listen(server);
@@ -93,7 +93,7 @@ describe('finding the configuration', () => {
 });
 
 describe('reaching the server', () => {
-  test('a pod rereads its token when it is refused and after a minute, on the same connection', async () => {
+  test('a pod rereads its token when it is rejected and after a minute, on the same connection', async () => {
     let valid = ['first'];
     const { port } = await serve((request) =>
       valid.includes(request.headers.authorization.slice(7)) ? echo(request) : [401, {}],
@@ -114,7 +114,7 @@ describe('reaching the server', () => {
     expect(await client.get('/')).toMatchObject({ authorization: 'Bearer third', from });
   });
 
-  test('an exec plugin runs again when its token is refused', async () => {
+  test('an exec plugin runs again when its token is rejected', async () => {
     const credential = (token) => write('credential', { status: { token, expirationTimestamp: '2999-01-01' } });
     const user = { exec: { command: 'cat', args: [credential('first')] } };
     let valid = 'Bearer first';
@@ -176,11 +176,32 @@ describe('a server that misbehaves', () => {
   });
 
   test('a request that gets no reply ends at its deadline', async () => {
-    const { client } = await serve(() => undefined, { timeoutMs: 100 });
-    await expect(client.get('/')).rejects.toMatchObject({ status: 0, reason: 'Timeout' });
+    const { client, port } = await serve(() => undefined, { timeoutMs: 100 });
+    const message = `GET /: Kubernetes API at https://127.0.0.1:${port}: no reply for 0.1 s`;
+    await expect(client.get('/')).rejects.toMatchObject({ status: 0, reason: 'Timeout', message });
   });
 
-  async function informOf(answer, timings) {
+  test('a reply that stops halfway is an error', async () => {
+    const { client, port } = await serve((_, __, response) => void response.write('{', () => response.destroy()));
+    const message = `GET /: Kubernetes API at https://127.0.0.1:${port}: the reply was cut short`;
+    await expect(client.get('/')).rejects.toMatchObject({ status: 0, reason: 'Unreachable', message });
+  });
+
+  test('a watch event may be split in the middle of a character', async () => {
+    const bytes = Buffer.from('{"type":"ADDED","object":"a"}\n{"type":"ADDED","object":"ü"}\n');
+    const middle = bytes.indexOf('ü') + 1;
+    let sendRest: () => void;
+    const { client } = await serve((_, __, response) => {
+      response.write(bytes.subarray(0, middle));
+      sendRest = () => response.end(bytes.subarray(middle));
+    });
+    const objects = [];
+    const onEvent = ({ object }) => objects.push(object) === 1 && sendRest();
+    await client.watch('/things', onEvent, { resourceVersion: '1', silenceMs: 60_000 });
+    expect(objects).toEqual(['a', 'ü']);
+  });
+
+  async function startInformer(answer, timings) {
     const restarts = [];
     const options = { path: '/things', resource: 'things', transform: ({ metadata }) => metadata.name, timings };
     const { client } = await serve(answer);
@@ -199,17 +220,17 @@ describe('a server that misbehaves', () => {
     const bookmark = `${JSON.stringify({ type: 'BOOKMARK', object: { metadata: { resourceVersion: '7' } } })}\n`;
     const answer = (_, query) =>
       query.has('watch') ? versions.push(query.get('resourceVersion')) && [200, bookmark] : page([]);
-    const { restarts } = await informOf(answer, { retry: { firstMs: 20, longestMs: 10_000 } });
+    const { restarts } = await startInformer(answer, { retry: { firstMs: 20, longestMs: 10_000 } });
     await eventually(() => restarts.length >= 2);
     await new Promise((resolve) => setTimeout(resolve, 500));
     expect(versions.slice(0, 2)).toEqual(['1', '7']);
     expect(versions.length).toBeLessThan(12);
   });
 
-  test('the periodic list finds what the watch never told', async () => {
+  test('the periodic list finds what the watch never reported', async () => {
     let items = [{ metadata: { name: 'a' } }];
     const answer = (_, query) => (query.has('watch') ? [200, ''] : page(items));
-    const { informer } = await informOf(answer, { retry: { firstMs: 50, longestMs: 50 }, relistMs: 100 });
+    const { informer } = await startInformer(answer, { retry: { firstMs: 50, longestMs: 50 }, relistMs: 100 });
     await informer.whenSynced();
     expect(informer.values()).toEqual(['a']);
     items = [];

@@ -1,8 +1,8 @@
 import { pino } from 'pino';
 
-/** A logger, and the lines it has written at `info` and above. */
-export function recordingLog() {
+/** Returns a logger, and the lines that it has written at `level` and above. */
+export function recordingLog(level = 'info') {
   const lines = [];
-  const log = pino({}, { write: (line) => lines.push(JSON.parse(line)) });
+  const log = pino({ level }, { write: (line) => lines.push(JSON.parse(line)) });
   return { log, lines, messages: () => lines.map(({ msg }) => msg) };
 }

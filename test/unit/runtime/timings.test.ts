@@ -68,5 +68,6 @@ test.each([
   ['{"election": {"leaseMs": -1}}', '"election.leaseMs" must be a number from 0 up'],
   ['{"hetzner": {"pollAtMs": 1}}', '"hetzner.pollAtMs" must be a list of numbers from 0 up'],
 ])('%s is a usage error', (text, problem) => {
-  expect(() => read(text)).toThrow(new UsageError(`WARDEN_TEST_TIMINGS: ${problem}`));
+  expect(() => read(text)).toThrow(UsageError);
+  expect(() => read(text)).toThrow(`WARDEN_TEST_TIMINGS: ${problem}`);
 });

@@ -18,7 +18,7 @@ function heldQueue(concurrency) {
   return {
     queue: new WorkQueue({ concurrency, work, signal: stop.signal }),
     stop,
-    /** The keys started so far, once these have finished. */
+    /** Finishes the work on `keys`, and returns all the keys that have been started. */
     async after(...keys) {
       await nextTurn();
       for (const key of keys) releases.get(key)();
@@ -48,7 +48,7 @@ test('a key added during its own work runs once more afterwards, and holds up no
   expect(await after('a', 'b')).toBe('aba');
 });
 
-test('of several delays the earliest wins, and the others lapse', async () => {
+test('of several delays the earliest wins, and the others are dropped', async () => {
   const { queue, after } = heldQueue(1);
   for (const delayMs of [300, 100, 200]) queue.addAfter('a', delayMs);
   vi.advanceTimersByTime(99);

@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, describe, expect, it, vi } from 'vitest';
 import { CachedRead } from '../../../src/state/cached-read.ts';
-import { recordingLog } from '../hetzner/recording-log.ts';
+import { recordingLog } from '../kube/recording-log.ts';
 
 // Vitest's fake clock does not reach timers/promises, so its timer is put on the global one.
 vi.mock('node:timers/promises', () => ({ setTimeout: (ms) => new Promise((resolve) => setTimeout(resolve, ms)) }));
@@ -9,9 +9,9 @@ const READ_MS = 100;
 beforeEach(() => vi.useFakeTimers());
 afterEach(() => vi.useRealTimers());
 
-/** A source whose value is that of the moment at which a read starts. */
+/** Caches a source that answers each read with the value it had when that read started. */
 function setUp() {
-  const { log, lines } = recordingLog();
+  const { log, lines } = recordingLog('trace');
   const source = { value: 'old', failing: false, starts: [] };
   const read = async () => {
     const { value, failing } = source;

@@ -3,22 +3,22 @@ import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { identifyNode } from '../../../src/core/nodes/identify.ts';
 import { CloudCache } from '../../../src/state/cloud-cache.ts';
 import { addServers, cloudClient, hetzner, requestsTo, robotClient, useSimulator } from '../hetzner/clients.ts';
-import { recordingLog } from '../hetzner/recording-log.ts';
+import { recordingLog } from '../kube/recording-log.ts';
 import { node } from '../nodes/servers.ts';
 
 useSimulator();
 const ALWAYS = Number.POSITIVE_INFINITY;
 
-function inventoryOf(options = {}) {
+function newCache(options = {}) {
   const stop = new AbortController();
   onTestFinished(() => stop.abort());
   return new CloudCache({ cloud: cloudClient(), log: recordingLog().log, signal: stop.signal, ...options });
 }
 
-describe('Inventory', () => {
+describe('CloudCache', () => {
   it('identifies 100 Nodes that join together in at most 25 requests', async () => {
     hetzner.addNetwork({ name: 'net' });
-    const cloudCache = inventoryOf({ network: 'net' });
+    const cloudCache = newCache({ network: 'net' });
     const servers = addServers(100);
     const written = await Promise.all(
       servers.map(async ({ name }, at) => {
@@ -32,7 +32,7 @@ describe('Inventory', () => {
   });
 
   it('sees a server that was replaced under its old name', async () => {
-    const cloudCache = inventoryOf();
+    const cloudCache = newCache();
     const old = hetzner.addServer({ name: 'a' });
     await cloudCache.serverIndexAfter(0);
     hetzner.deleteServer(old.id);
@@ -42,7 +42,7 @@ describe('Inventory', () => {
   });
 
   it('keeps the objects that have not changed', async () => {
-    const cloudCache = inventoryOf();
+    const cloudCache = newCache();
     const read = () => cloudCache.balancers.readAfter(performance.now());
     for (const name of ['a', 'b']) hetzner.addBalancer({ name });
     const before = await read();
@@ -59,9 +59,9 @@ describe('Inventory', () => {
   });
 
   it('knows nothing before it is asked', () => {
-    const index = inventoryOf({ network: 'net', robot: robotClient() }).serverIndex();
+    const index = newCache({ network: 'net', robot: robotClient() }).serverIndex();
     expect(index).toMatchObject({ servers: undefined, robot: undefined, networkId: 'unknown' });
-    expect(inventoryOf().serverIndex()).toMatchObject({ robot: 'off', networkId: undefined });
+    expect(newCache().serverIndex()).toMatchObject({ robot: 'off', networkId: undefined });
   });
 
   it.each([
@@ -71,12 +71,12 @@ describe('Inventory', () => {
   ])('marks only the failed part unknown when %s fails', async (path, unknown) => {
     const { id } = hetzner.addNetwork({ name: 'net' });
     for (const api of ['cloud', 'robot']) hetzner.fault({ api, path, status: 503, times: ALWAYS });
-    const index = await inventoryOf({ network: 'net', robot: robotClient() }).serverIndexAfter(0);
+    const index = await newCache({ network: 'net', robot: robotClient() }).serverIndexAfter(0);
     expect(index).toMatchObject({ servers: [], robot: [], networkId: id, ...unknown });
   });
 
   it('does not pass off an old list as new when the caller’s time runs out', async () => {
-    const cloudCache = inventoryOf();
+    const cloudCache = newCache();
     await cloudCache.serverIndexAfter(0);
     hetzner.fault({ hang: true });
     expect((await cloudCache.serverIndexAfter(performance.now(), AbortSignal.timeout(20))).servers).toBeUndefined();
@@ -84,7 +84,7 @@ describe('Inventory', () => {
   });
 
   it('neither waits for Robot nor reads it twice when its cache will do', async () => {
-    const cloudCache = inventoryOf({ robot: robotClient() });
+    const cloudCache = newCache({ robot: robotClient() });
     const cached = () => cloudCache.serverIndexAfter(0, undefined, { robot: 'cached' });
     await cloudCache.servers.readAfter(0);
     expect((await cached()).robot).toBeUndefined();

@@ -40,7 +40,7 @@ test('a leaf never outlives its CA, and is not renewed again to no effect', asyn
 });
 
 test('an expired CA is replaced at once and not kept', async () => {
-  const { keyring } = await nextChange(first, after(11, { remembered: first, published: trustBundle(first) }));
+  const { keyring } = await nextChange(first, after(11, { lastKeyring: first, published: trustBundle(first) }));
   expect(trustBundle(keyring)).toEqual([keyring.authority.cert]);
   expect(expiryOf(keyring.leaf.cert)).toBeGreaterThan(after(11).now);
 });

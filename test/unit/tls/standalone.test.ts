@@ -44,6 +44,12 @@ test('generates a private pair for loopback and the given hosts, and reuses it u
   expect(new X509Certificate(wider).serialNumber).not.toBe(new X509Certificate(cert).serialNumber);
 });
 
+test('a wildcard covers a host only if it is a whole label, as in Go', async () => {
+  const authority = await createAuthority();
+  expect(covers(authority.issue(['*.example.com']), ['api.example.com'])).toBe(true);
+  expect(covers(authority.issue(['a*.example.com']), ['api.example.com'])).toBe(false);
+});
+
 test('renews a generated certificate before it expires, under the same CA', async () => {
   const renewed = [];
   const lifetimes = { ...LIFETIMES, backdateMs: 600_000, leafMs: 301_000 };
