@@ -32,6 +32,12 @@ function withNodeLabels(state, labels) {
   return state;
 }
 
+function doctorsReason(annotations, { isManaged = true, live = held(), labels = {}, endpointNodes } = {}) {
+  const web = service('web', annotations);
+  const state = { ...withNodeLabels(snapshot([web], [live]), labels), endpointNodes: () => endpointNodes };
+  return nodeTargetStates({ input: parseService(web, state), balancer: live, isManaged })[0].reason;
+}
+
 describe('the type', () => {
   test('is the default at creation, and an existing balancer keeps its own', () => {
     const web = service('web', {}, SIX_PORTS);
@@ -149,7 +155,8 @@ test.each([
 ])('delete protection: %s', (_, origin, isLabelled, annotations, expected) => {
   const labels = { ...heldBy('web', origin), ...(isLabelled && { 'hcloud-warden/protected': 'true' }) };
   const live = balancer({ labels, protection: { delete: true } });
-  expect(plannedSteps('change-protection', service('web', annotations), live)).toMatchObject(expected);
+  const record = origin === 'adopted' ? recordWith({}) : undefined;
+  expect(plannedSteps('change-protection', service('web', annotations), live, { record })).toMatchObject(expected);
 });
 
 describe('targets', () => {
@@ -181,12 +188,6 @@ describe('the Node filter', () => {
   const INCLUDING = { 'hcloud-warden/include-excluded-nodes': 'true' };
   const ENDPOINTS = { 'hcloud-warden/targets': 'endpoints' };
 
-  function doctorsReason(annotations, { isManaged = true, live = held(), labels = {}, endpointNodes } = {}) {
-    const web = service('web', annotations);
-    const state = { ...withNodeLabels(snapshot([web], [live]), labels), endpointNodes: () => endpointNodes };
-    return nodeTargetStates({ input: parseService(web, state), balancer: live, isManaged })[0].reason;
-  }
-
   test('has only the selector where HCCM runs the balancer', () => {
     const web = service('web', INCLUDING, { finalizers: [] });
     const under = (hccm) => codes(web, withNodeLabels(snapshot([web], [], { hccm }), EXCLUDED));
@@ -209,10 +210,10 @@ describe('the Node filter', () => {
     expect(planService(web, snapshot([web], [held()], { nodes: 3 }))).toMatchObject({ steps: [], targets: undefined });
     expect(doctorsReason({ ...ENDPOINTS, ...INCLUDING }, { labels: EXCLUDED })).toContain('labelled');
   });
+});
 
-  test('is followed in doctor, where there is no plan, by private targets only if the Service states them', () => {
-    const live = held({ ...PRIVATE_ONLY, private_net: [{ network: 8, ip: '10.1.0.2' }] }, 'retained');
-    expect(doctorsReason({}, { live })).toBe('eligible');
-    expect(doctorsReason({ 'use-private-ip': 'true' }, { live })).toContain("not on the balancer's network");
-  });
+test('without a plan, doctor takes targets to be private only if the Service says so', () => {
+  const live = held({ ...PRIVATE_ONLY, private_net: [{ network: 8, ip: '10.1.0.2' }] }, 'retained');
+  expect(doctorsReason({}, { live })).toBe('eligible');
+  expect(doctorsReason({ 'use-private-ip': 'true' }, { live })).toContain("not on the balancer's network");
 });
