@@ -193,7 +193,7 @@ function checkCondition(service: Service, plan: Plan | undefined, owner: Owner):
     return [problem('not-ready', object, { message: condition.message, remedy, commands })];
   const outcome = plan?.outcome;
   if (owner !== 'hcloud-warden' || outcome?.kind !== 'report' || !outcome.degraded || !plan?.balancer) return [];
-  return [problem('degraded', object, { message: outcome.message, remedy, commands })];
+  return [problem('degraded', object, { message: outcome.conditions[0].message, remedy, commands })];
 }
 
 function checkFinalizers({ install, services }: ClusterRead): Problem[] {

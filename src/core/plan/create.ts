@@ -2,9 +2,9 @@ import { isLocation } from '../api/catalogue.ts';
 import type { Balancer, Location, NewBalancer } from '../api/hetzner.ts';
 import { desiredBalancer } from '../desired/balancer.ts';
 import type { HolderRights } from '../ownership/rights.ts';
-import type { PlanBuilder } from './builder.ts';
+import { PLANNED_BALANCER_ID, type PlanBuilder } from './builder.ts';
 import { writeAheadLabels } from './labels.ts';
-import { describeStep, type Step } from './steps.ts';
+import type { Step } from './steps.ts';
 
 /**
  * Returns the balancer as it would be just after its creation, with no network, listeners or targets. The planner plans
@@ -18,7 +18,7 @@ export function plannedBalancer(rights: HolderRights): Balancer | undefined {
   if (!location || !desired.type || values.name === undefined) return undefined;
   const noAddress = { ip: null, dns_ptr: null };
   const minimal: Balancer = {
-    id: 0,
+    id: PLANNED_BALANCER_ID,
     name: values.name,
     labels: {},
     location,
@@ -48,8 +48,8 @@ export function creationSteps(planned: Balancer, builder: PlanBuilder, rights: H
   if (combined && builder.rejectionOf(combined[0]) === undefined) return combined;
   const rejection = builder.rejectionOf(minimal);
   if (rejection === undefined) return [minimal, ...builder.steps];
-  builder.problems.length = 0;
-  builder.report('HetznerRefused', `Hetzner refused to ${describeStep(minimal)}: ${rejection}`, true);
+  builder.clearProblems();
+  builder.reportRejection(minimal, rejection, true);
   return [];
 }
 

@@ -6,10 +6,10 @@ import { LABEL } from '../api/labels.ts';
 import { isPrivateTarget, targetKey } from '../api/targets.ts';
 import type { HolderRights } from '../ownership/rights.ts';
 import { quote } from '../text.ts';
-import type { PlanBuilder } from './builder.ts';
-import type { BalancerStep } from './steps.ts';
+import { PLANNED_BALANCER_ID, type PlanBuilder } from './builder.ts';
+import type { StepOf } from './steps/step.ts';
 
-type AttachStep = Extract<BalancerStep, { kind: 'attach-network' }>;
+type AttachStep = StepOf<'attach-network'>;
 
 /**
  * Attaches the balancer to the configured network, or moves its private address. `needed` says that the balancer cannot
@@ -22,7 +22,7 @@ export function planNetwork(builder: PlanBuilder, rights: HolderRights, needed: 
   if (!network) {
     if (network === null && !attached) {
       const message = `Hetzner has no network ${quote(snapshot.policy.network ?? '')}; correct HCLOUD_NETWORK`;
-      builder.report('NetworkNotFound', message, needed || builder.balancer.id === 0);
+      builder.report('NetworkNotFound', message, needed || builder.balancer.id === PLANNED_BALANCER_ID);
     }
     return;
   }

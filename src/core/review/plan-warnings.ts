@@ -9,23 +9,12 @@ import { isByAnnotation, type LeftOutGroup, leaveOut, type MutableLeftOut, wordi
 import { exclusionOf, type NodeFilter } from '../nodes/node-index.ts';
 import { NO_HISTORY } from '../plan/builder.ts';
 import { planByOwnership } from '../plan/plan.ts';
-import { describeStep, type Step } from '../plan/steps.ts';
+import { definitionOf, describeStep, type Step } from '../plan/steps.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, plural, quote } from '../text.ts';
 import type { ValidationResult } from '../validation/validate.ts';
 
 const TAKE_FROM_HCCM_REMEDY = `Use loadBalancerClass: ${LOAD_BALANCER_CLASS}, or hand over with --manage all.`;
-
-/** The steps that the warning about an adoption spells out. It only counts added listeners and targets. */
-const SETTING_STEPS: ReadonlySet<Step['kind']> = new Set([
-  'change-type',
-  'change-algorithm',
-  'change-protection',
-  'change-public-interface',
-  'change-rdns',
-  'attach-network',
-  'update-listener',
-]);
 
 /** Warnings about what will happen to an admitted Service, taken from the plan that the reconciler would make. */
 export function planWarnings(validation: ValidationResult): Finding[] {
@@ -109,7 +98,10 @@ function hccmImportWarning({ name }: Balancer): Finding {
 
 function adoptionWarning(balancer: Balancer, steps: readonly Step[]): Finding {
   const count = (kind: Step['kind']): number => steps.filter((step) => step.kind === kind).length;
-  const settings = steps.filter(({ kind }) => SETTING_STEPS.has(kind));
+  const settings = steps.filter(
+    (step) =>
+      definitionOf(step).resource === 'setting' || step.kind === 'attach-network' || step.kind === 'update-listener',
+  );
   const additions = (['listener', 'target'] as const).flatMap((noun) =>
     count(`add-${noun}`) > 0 ? `add ${plural(count(`add-${noun}`), noun)}` : [],
   );

@@ -9,8 +9,6 @@ import { checkUpdate, ratchet } from '../validation/update.ts';
 import { checkService, validateInCluster } from '../validation/validate.ts';
 import { planWarnings } from './plan-warnings.ts';
 
-export { defaultsOffline };
-
 /** What admission asks about a Service: which defaults it gets, and which findings it has. */
 export interface Validator {
   defaults(service: Service): StringMap;
