@@ -1,7 +1,7 @@
 import { type CodeInfo, findingsOf } from './findings.ts';
 
 /** The findings that come from parsing the annotations. */
-export const ANNOTATION_CODES = {
+const ANNOTATION_CODES = {
   'invalid-value': { severity: 'error', summary: 'A value has the wrong type or is out of range.' },
   'unknown-annotation': { severity: 'warning', summary: 'A key is unknown, or its prefix is misspelt.' },
   'unknown-port': { severity: 'warning', summary: 'An override names a TCP port that the Service lacks.' },
@@ -59,14 +59,11 @@ export const ADMISSION_CODES = {
 
 export const finding = findingsOf(ADMISSION_CODES);
 
-/**
- * The findings that need a cluster: other Services, Nodes, or who owns a balancer. A balancer's labels say which Service
- * holds it. While the balancers are unknown, the rules can only assume that the oldest Service with that name does.
- */
+/** The findings that need a cluster: other Services, Nodes, or who owns a balancer. */
 // biome-ignore format: one code to a row
 export const CLUSTER_CODES = {
   'name-held': { severity: 'error', summary: 'Another Service, namespace or cluster holds the balancer of this name.',
-    needs: { balancers: 'downgrade' } },
+    needs: { balancers: 'keepInAdmission' } },
   'name-held-by-leaver': { severity: 'warning', summary: 'The Service that holds this name is still being removed.' },
   'listener-in-use': { severity: 'error', summary: 'A balancer made elsewhere already listens on this port, and its owner has not consented.',
     needs: { balancers: 'keep' } },
@@ -75,9 +72,9 @@ export const CLUSTER_CODES = {
   'adoption-record-unreadable': { severity: 'error', summary: 'The record of what was added to an adopted balancer is damaged or from a later release.',
     needs: { balancers: 'keep' } },
   'sharing-not-allowed': { severity: 'error', summary: "The holder's `share-with` does not list this namespace.",
-    needs: { balancers: 'downgrade' } },
+    needs: { balancers: 'keep' } },
   'shared-port-clash': { severity: 'error', summary: 'Another Service uses this port on the shared balancer.',
-    needs: { balancers: 'downgrade' } },
+    needs: { balancers: 'keep' } },
   'shared-balancer-full': { severity: 'error', summary: 'The shared balancer would have more ports than its type allows.',
     needs: { balancers: 'downgrade', catalogue: 'downgrade' } },
   'guest-setting-differs': { severity: 'error', summary: "A guest states a balancer-wide setting that is not the holder's.",

@@ -19,11 +19,14 @@ export type CloudList = 'balancers' | 'certificates' | 'catalogue' | 'network' |
 /**
  * What becomes of a finding that is raised while a list that it needs is unknown.
  *
- * - `keep`: the finding stays. Its rule reports only what is certain without the list.
+ * - `keep`: the finding stays. Without the list, its rule reports only what the Service or the cluster shows.
  * - `downgrade`: the list might have shown that nothing is wrong, so admission only warns and `doctor` says nothing.
+ * - `keepInAdmission`: admission still denies, but `doctor` says nothing. A Service that already exists may itself be
+ *   the holder of its balancer, and only the list could show that.
  * - `keepIfSet`: `keep` for a Service that sets this annotation, and `downgrade` for any other.
  */
-export type IfUnknown = 'keep' | 'downgrade' | { readonly keepIfSet: 'type' | 'private-subnet-ip-range' };
+export type IfUnknown =
+  'keep' | 'downgrade' | 'keepInAdmission' | { readonly keepIfSet: 'type' | 'private-subnet-ip-range' };
 
 /** One row of a table of finding codes. */
 export interface CodeInfo {

@@ -1,8 +1,8 @@
-/** Reads the `needs` column of the code tables, so that admission and `doctor` treat an unread Hetzner list alike. */
+/** Reads the `needs` column of the code tables, which tells admission and `doctor` what to do about unread lists. */
 
 import { parseAnnotations } from '../annotations/parse.ts';
 import { ADMISSION_CODES, CLUSTER_CODES } from '../api/codes.ts';
-import { type CloudList, type CodeInfo, type Finding, isError } from '../api/findings.ts';
+import { type CloudList, type CodeInfo, type Finding, type IfUnknown, isError } from '../api/findings.ts';
 import type { Service } from '../api/service.ts';
 import type { CloudState } from '../snapshot/snapshot.ts';
 
@@ -13,20 +13,15 @@ export function listsNeededBy(findings: readonly Finding[]): CloudList[] {
   return [...new Set(findings.flatMap(({ code }) => Object.keys(CODES[code]?.needs ?? {}) as CloudList[]))];
 }
 
-/** Whether a list that is unknown in `cloud` might have shown that the finding about `service` is wrong. */
+/** Whether `doctor` leaves out a finding about a stored Service, because an unknown list might show that it is wrong. */
 export function isUnconfirmed(finding: Finding, service: Service, cloud: CloudState): boolean {
-  return listsNeededBy([finding]).some((list) => {
-    if (cloud[fieldOf(list)] !== undefined) return false;
-    const ifUnknown = CODES[finding.code]?.needs?.[list];
-    if (typeof ifUnknown === 'object') return parseAnnotations(service).values[ifUnknown.keepIfSet] === undefined;
-    return ifUnknown === 'downgrade';
-  });
+  return treatmentsOf(finding, service, cloud).some((treatment) => treatment !== 'keep');
 }
 
-/** Turns an unconfirmed error into a warning that says why, since a failed lookup must not deny a Service. */
+/** Turns an error that an unknown list might cure into a warning, because a failed lookup must not deny a Service. */
 export function downgradeIfUnknown(finding: Finding, service: Service, cloud: CloudState): Finding {
-  if (!isError(finding) || !isUnconfirmed(finding, service, cloud)) return finding;
-  // A finding about sharing or ownership already speaks of an existing balancer.
+  if (!isError(finding) || !treatmentsOf(finding, service, cloud).includes('downgrade')) return finding;
+  // A finding about a shared balancer already speaks of the balancer as existing.
   const caveat = finding.code in CLUSTER_CODES ? 'Not confirmed' : 'Unless its balancer exists';
   return { ...finding, severity: 'warning', message: `${caveat} (Hetzner did not answer): ${finding.message}` };
 }
@@ -34,6 +29,17 @@ export function downgradeIfUnknown(finding: Finding, service: Service, cloud: Cl
 /** A copy of `cloud` in which these lists are unknown. */
 export function withoutLists(cloud: CloudState, lists: readonly CloudList[]): CloudState {
   return { ...cloud, ...Object.fromEntries(lists.map((list) => [fieldOf(list), undefined])) };
+}
+
+/** What the code table says to do with the finding, for each list that it needs and that is unknown in `cloud`. */
+function treatmentsOf({ code }: Finding, service: Service, cloud: CloudState): Extract<IfUnknown, string>[] {
+  const needs = Object.entries(CODES[code]?.needs ?? {}) as [CloudList, IfUnknown][];
+  return needs
+    .filter(([list]) => cloud[fieldOf(list)] === undefined)
+    .map(([, ifUnknown]) => {
+      if (typeof ifUnknown === 'string') return ifUnknown;
+      return parseAnnotations(service).values[ifUnknown.keepIfSet] === undefined ? 'downgrade' : 'keep';
+    });
 }
 
 function fieldOf(list: CloudList): keyof CloudState {
