@@ -1,54 +1,53 @@
-import type { Operation } from 'fast-json-patch';
-import type { Finding } from '../core/api/findings.ts';
+/** Decodes an AdmissionReview, and checks the type of every field that the handlers read. */
+
 import { malformed } from './http-error.ts';
 import { flag, integer, integerOrText, listOf, objectShape, type Shape, text, textMap } from './shape.ts';
 
-/** A CREATE or UPDATE whose objects have passed the envelope's checks. Handlers never see anything else. */
+/** A CREATE or UPDATE whose objects have the expected shape. A handler never sees any other request. */
 export interface AdmissionRequest<T> {
   readonly uid: string;
   readonly operation: 'CREATE' | 'UPDATE';
   readonly namespace: string;
-  /** Empty when the API server has yet to generate it. */
+  /** The name is empty when the API server has yet to generate it. */
   readonly name: string;
   readonly dryRun: boolean;
   readonly subResource?: string;
-  /** A null map or list reads as absent, so a patch adds the whole map when it finds none. */
+  /** A map or list that arrived as null is undefined here, so a patch must add the whole map when it is missing. */
   readonly object: T;
-  /** Set on UPDATE only. */
+  /** The old object is set only on an UPDATE. */
   readonly oldObject?: T;
   readonly userInfo: { readonly username?: string };
 }
 
-export interface StatusCause {
-  readonly field: string;
-  readonly message: string;
-}
-
-export interface AdmissionResponse {
-  readonly allowed: boolean;
-  /** Why it is denied. It must stand alone: only kubectl prints the causes, and then it hides this. */
-  readonly message?: string;
-  readonly causes?: readonly StatusCause[];
-  readonly warnings?: readonly string[];
-  readonly patch?: readonly Operation[];
-  /** For metrics and the log. They are not sent. */
-  readonly findings?: readonly Finding[];
-}
-
-/** A handler that can answer from memory returns no promise, and so skips the microtask queue. */
-export type Handler<T> = (request: AdmissionRequest<T>) => AdmissionResponse | Promise<AdmissionResponse>;
-
-export const ALLOWED: AdmissionResponse = { allowed: true };
-
-export const API_VERSION = 'admission.k8s.io/v1';
-const MAX_UID_LENGTH = 128;
-const OPERATIONS = ['CREATE', 'UPDATE', 'DELETE', 'CONNECT'];
-
-/** A kind that we admit, with the shape that its handlers rely on. */
+/** A Kubernetes kind that the webhooks review, with the shape that its handlers rely on. */
 export interface ObjectKind {
   readonly name: string;
   readonly shape: Shape;
 }
+
+interface RawObject {
+  readonly kind?: unknown;
+  metadata?: { name?: string; namespace?: string };
+  spec?: object;
+}
+
+/** The `request` of a well-formed AdmissionReview, before the fields of its objects are checked. */
+interface RawRequest {
+  readonly uid: string;
+  readonly operation: AdmissionRequest<unknown>['operation'] | 'DELETE' | 'CONNECT';
+  readonly kind?: { readonly group?: string; readonly kind?: string };
+  readonly namespace?: string;
+  readonly name?: string;
+  readonly dryRun?: boolean;
+  readonly subResource?: string;
+  readonly userInfo?: { readonly username?: string };
+  readonly object?: RawObject;
+  readonly oldObject?: RawObject;
+}
+
+export const API_VERSION = 'admission.k8s.io/v1';
+const MAX_UID_LENGTH = 128;
+const OPERATIONS = ['CREATE', 'UPDATE', 'DELETE', 'CONNECT'];
 
 const METADATA = objectShape({
   name: text,
@@ -121,53 +120,21 @@ const REVIEW = objectShape(
   ['apiVersion', 'kind', 'request'],
 );
 
-interface WireObject {
-  readonly kind?: unknown;
-  metadata?: { name?: string; namespace?: string };
-  spec?: object;
-}
-
-/** A request that fits `REVIEW`. Its objects are not checked yet. */
-export interface WireRequest {
-  readonly uid: string;
-  readonly operation: AdmissionRequest<unknown>['operation'] | 'DELETE' | 'CONNECT';
-  readonly kind?: { readonly group?: string; readonly kind?: string };
-  readonly namespace?: string;
-  readonly name?: string;
-  readonly dryRun?: boolean;
-  readonly subResource?: string;
-  readonly userInfo?: { readonly username?: string };
-  readonly object?: WireObject;
-  readonly oldObject?: WireObject;
-}
-
-/** Throws a Refusal unless the body is an AdmissionReview. */
-export function parseReview(body: Buffer): WireRequest {
+/** Returns the request in an AdmissionReview. It throws an `HttpError` for any other body. */
+export function parseReview(body: Buffer): RawRequest {
   let review: unknown;
   try {
     review = JSON.parse(body.toString());
   } catch {
     throw malformed('the body is not JSON');
   }
-  const fault = REVIEW(review);
-  if (fault !== undefined) throw malformed(fault.startsWith('.') ? fault.slice(1) : `the body${fault}`);
-  return (review as { request: WireRequest }).request;
+  const mismatch = REVIEW(review);
+  if (mismatch !== undefined) throw malformed(mismatch.startsWith('.') ? mismatch.slice(1) : `the body${mismatch}`);
+  return (review as { request: RawRequest }).request;
 }
 
-function readObject<T>(request: WireRequest, field: 'object' | 'oldObject', kind: ObjectKind): T {
-  const object = request[field];
-  if (object === undefined) throw malformed(`request.${field} is missing`);
-  const fault = kind.shape(object);
-  if (fault !== undefined) throw malformed(`request.${field}${fault}`);
-  object.spec ??= {};
-  object.metadata ??= {};
-  object.metadata.name ||= request.name ?? '';
-  object.metadata.namespace ||= request.namespace ?? '';
-  return object as T;
-}
-
-/** Returns nothing for a request that is none of our business. Throws a Refusal when its objects are malformed. */
-export function requestFor<T>(request: WireRequest, kind: ObjectKind): AdmissionRequest<T> | undefined {
+/** Returns undefined unless the request creates or updates this kind. It throws an `HttpError` for a malformed object. */
+export function requestFor<T>(request: RawRequest, kind: ObjectKind): AdmissionRequest<T> | undefined {
   const { operation } = request;
   if (operation !== 'CREATE' && operation !== 'UPDATE') return undefined;
   if (request.kind?.group || (request.kind?.kind ?? request.object?.kind ?? kind.name) !== kind.name) return undefined;
@@ -183,4 +150,16 @@ export function requestFor<T>(request: WireRequest, kind: ObjectKind): Admission
     oldObject: operation === 'UPDATE' ? readObject<T>(request, 'oldObject', kind) : undefined,
     userInfo: request.userInfo ?? {},
   };
+}
+
+function readObject<T>(request: RawRequest, field: 'object' | 'oldObject', kind: ObjectKind): T {
+  const object = request[field];
+  if (object === undefined) throw malformed(`request.${field} is missing`);
+  const mismatch = kind.shape(object);
+  if (mismatch !== undefined) throw malformed(`request.${field}${mismatch}`);
+  object.spec ??= {};
+  object.metadata ??= {};
+  object.metadata.name ||= request.name ?? '';
+  object.metadata.namespace ||= request.namespace ?? '';
+  return object as T;
 }

@@ -1,42 +1,56 @@
+/** Bounds the memory that reviews take: first as bytes while they arrive, and then as heap once they are parsed. */
+
 import type { IncomingMessage } from 'node:http';
 import { HttpError, overloaded } from './http-error.ts';
 
-const MIB = 1024 * 1024;
+const KIB = 1024;
+const MIB = 1024 * KIB;
+
 /** A review holds two objects of up to 3 MiB each. */
-export const MAX_BODY_BYTES = 7 * MIB;
+const MAX_BODY_BYTES = 7 * MIB;
 const MAX_BUFFERED_BYTES = 32 * MIB;
-/** What a Buffer costs beside its bytes, so that a body sent a byte at a time is counted for what it takes. */
+/** The memory that a Buffer takes beside its bytes. Without it, a body sent a byte at a time would be undercounted. */
 const CHUNK_OVERHEAD_BYTES = 1024;
-/** Many clients read the answer only once they have sent everything, and would otherwise see a reset. */
+/**
+ * How long the rest of a rejected body is read and discarded before the error is sent. Many clients read the answer only
+ * once they have sent everything, and would otherwise see a connection reset.
+ */
 const DISCARD_MS = 500;
-/** An upload that is dropped for lack of room has done nothing wrong, and is slow because we are busy. */
+/** An upload that is rejected for lack of memory gets longer, because it is slow only while the server is busy. */
 const BUSY_DISCARD_MS = 3000;
+
+/** This is more JSON values than the API server can store in two objects, managed fields included. */
+const MAX_VALUES = 300_000;
+/** A body up to this size is cheap to parse, whatever it contains. */
+const SMALL_BODY_BYTES = 64 * KIB;
+const BYTES_PER_VALUE = 64;
+const BYTES_PER_REQUEST = 8 * KIB;
+/** A review that needs more heap than this counts as large. */
+const LARGE_REVIEW_BYTES = 256 * KIB;
+/** Large reviews are rejected at a lower total than the others, which leaves room for ordinary reviews. */
+const MAX_HEAP_BYTES_IF_LARGE = 24 * MIB;
+const MAX_HEAP_BYTES = 56 * MIB;
+
+const QUOTE = 0x22;
+const BACKSLASH = 0x5c;
+const COMMA = 0x2c;
+const OPEN_BRACKET = 0x5b;
+const OPEN_BRACE = 0x7b;
 
 interface Upload {
   cost: number;
-  refuse(httpError: HttpError): void;
+  reject(httpError: HttpError): void;
 }
 
-function tooLarge(): HttpError {
-  return new HttpError(413, `The review is larger than ${MAX_BODY_BYTES / MIB} MiB.`);
-}
-
-function discard(stream: IncomingMessage, atMostMs: number, then: () => void): void {
-  const finish = (): void => {
-    clearTimeout(timer);
-    stream.off('end', finish);
-    then();
-  };
-  const timer = setTimeout(finish, atMostMs);
-  stream.on('end', finish).resume();
-}
-
-/** Reads bodies within one budget. Past it the largest upload is dropped, so ordinary reviews always get through. */
+/**
+ * Reads request bodies, with one limit on the bytes that all of them buffer together. Over that limit the largest upload
+ * is rejected, so ordinary reviews always get through.
+ */
 export class BodyReader {
   readonly #uploads = new Set<Upload>();
   #buffered = 0;
 
-  /** Calls `done` at most once: not when the client goes away. */
+  /** Calls `done` once, or never if the client disconnects. */
   read(stream: IncomingMessage, done: (body: Buffer | HttpError) => void): void {
     if (Number(stream.headers['content-length']) > MAX_BODY_BYTES) {
       discard(stream, DISCARD_MS, () => done(tooLarge()));
@@ -51,7 +65,7 @@ export class BodyReader {
     const onData = (chunk: Buffer): void => {
       size += chunk.length;
       chunks.push(chunk);
-      if (size > MAX_BODY_BYTES) upload.refuse(tooLarge());
+      if (size > MAX_BODY_BYTES) upload.reject(tooLarge());
       else this.#charge(upload, chunk.length + CHUNK_OVERHEAD_BYTES);
     };
     const onEnd = (): void => {
@@ -61,7 +75,7 @@ export class BodyReader {
     };
     const upload: Upload = {
       cost: 0,
-      refuse: (httpError) => {
+      reject: (httpError) => {
         release();
         stream.off('data', onData).off('end', onEnd);
         discard(stream, httpError.status === 429 ? BUSY_DISCARD_MS : DISCARD_MS, () => done(httpError));
@@ -78,31 +92,58 @@ export class BodyReader {
       let largest = upload;
       for (const other of this.#uploads) if (other.cost > largest.cost) largest = other;
       const isOwn = largest === upload;
-      largest.refuse(overloaded());
+      largest.reject(overloaded());
       if (isOwn) return;
     }
   }
 }
 
-const KIB = 1024;
-/** Above what the API server can store in two objects, managed fields included. */
-const MAX_VALUES = 300_000;
-/** Whatever a body of this size holds, parsing it is cheap. */
-const HARMLESS_BYTES = 64 * KIB;
-const BYTES_PER_VALUE = 64;
-const BYTES_PER_REQUEST = 8 * KIB;
-const ORDINARY_WEIGHT = 256 * KIB;
-/** Heavy reviews are turned away first, which leaves room for ordinary ones. */
-const HEAVY_LIMIT = 24 * MIB;
-const TOTAL_LIMIT = 56 * MIB;
+/**
+ * Bounds the heap that parsed reviews take. A limit on bytes is not enough: 7 MiB of `{},` parses to 150 MB, and a
+ * review stays in memory while it waits for Hetzner.
+ */
+export class HeapBudget {
+  #reserved = 0;
 
-const QUOTE = 0x22;
-const BACKSLASH = 0x5c;
-const COMMA = 0x2c;
-const OPEN_BRACKET = 0x5b;
-const OPEN_BRACE = 0x7b;
+  /** Throws an `HttpError` unless there is room to parse this body. */
+  check(json: Buffer): void {
+    if (this.#reserved === 0 && json.length <= SMALL_BODY_BYTES) return;
+    const values = countValues(json);
+    if (values > MAX_VALUES) throw new HttpError(400, `The review holds more than ${MAX_VALUES} JSON values.`);
+    const bytes = estimateHeapBytes(json, values);
+    if (
+      this.#reserved > 0 &&
+      this.#reserved + bytes > (bytes > LARGE_REVIEW_BYTES ? MAX_HEAP_BYTES_IF_LARGE : MAX_HEAP_BYTES)
+    ) {
+      throw overloaded();
+    }
+  }
 
-/** An upper bound on the values that parsing would allocate. It stops counting past the limit. */
+  /** Counts the parsed body against the budget until `answer` settles. */
+  holdUntil<T>(json: Buffer, answer: Promise<T>): Promise<T> {
+    const bytes = estimateHeapBytes(json, countValues(json));
+    this.#reserved += bytes;
+    return answer.finally(() => {
+      this.#reserved -= bytes;
+    });
+  }
+}
+
+function tooLarge(): HttpError {
+  return new HttpError(413, `The review is larger than ${MAX_BODY_BYTES / MIB} MiB.`);
+}
+
+function discard(stream: IncomingMessage, atMostMs: number, then: () => void): void {
+  const finish = (): void => {
+    clearTimeout(timer);
+    stream.off('end', finish);
+    then();
+  };
+  const timer = setTimeout(finish, atMostMs);
+  stream.on('end', finish).resume();
+}
+
+/** Returns an upper bound on the number of values that parsing would allocate. Counting stops past `MAX_VALUES`. */
 function countValues(json: Buffer): number {
   let count = 0;
   let inString = false;
@@ -115,33 +156,6 @@ function countValues(json: Buffer): number {
   return count;
 }
 
-function weigh(json: Buffer, values: number): number {
+function estimateHeapBytes(json: Buffer, values: number): number {
   return BYTES_PER_REQUEST + 2 * json.length + BYTES_PER_VALUE * values;
-}
-
-/**
- * Bounds the heap that parsed reviews take. Bytes alone do not: 7 MiB of `{},` parses to 150 MB, and a review that
- * waits for Hetzner stays in memory meanwhile.
- */
-export class HeapBudget {
-  #held = 0;
-
-  /** Throws a Refusal unless there is room to parse this body. */
-  check(json: Buffer): void {
-    if (this.#held === 0 && json.length <= HARMLESS_BYTES) return;
-    const values = countValues(json);
-    if (values > MAX_VALUES) throw new HttpError(400, `The review holds more than ${MAX_VALUES} JSON values.`);
-    const weight = weigh(json, values);
-    if (this.#held > 0 && this.#held + weight > (weight > ORDINARY_WEIGHT ? HEAVY_LIMIT : TOTAL_LIMIT)) {
-      throw overloaded();
-    }
-  }
-
-  holdUntil<T>(json: Buffer, answer: Promise<T>): Promise<T> {
-    const weight = weigh(json, countValues(json));
-    this.#held += weight;
-    return answer.finally(() => {
-      this.#held -= weight;
-    });
-  }
 }

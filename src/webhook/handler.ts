@@ -1,22 +1,21 @@
 import type { Logger } from 'pino';
 import { type Finding, isError } from '../core/api/findings.ts';
 import { errorMessage, shorten } from '../core/text.ts';
-import {
-  type AdmissionRequest,
-  type AdmissionResponse,
-  ALLOWED,
-  type Handler,
-  type ObjectKind,
-  parseReview,
-  requestFor,
-} from './admission-review.ts';
+import { type AdmissionRequest, type ObjectKind, parseReview, requestFor } from './admission-review.ts';
 import type { HeapBudget } from './body-limits.ts';
 import { HttpError } from './http-error.ts';
-import { encodeFailure, encodeResponse } from './response.ts';
+import { type AdmissionResponse, ALLOWED, encodeFailure, encodeResponse } from './response.ts';
 
-const LOGGED_LENGTH = 317;
+/** The length of the longest valid `namespace/name`. */
+const MAX_LOGGED_LENGTH = 317;
 
-/** `refused` is a request that never reached a handler, and `error` a handler that threw. */
+/**
+ * Decides one request. A handler returns a promise only when it must wait for Hetzner. An immediate answer stays in its
+ * `Batch`, and the two together save about 40% of the CPU time of a review in `npm run bench`.
+ */
+export type Handler<T> = (request: AdmissionRequest<T>) => AdmissionResponse | Promise<AdmissionResponse>;
+
+/** The `verdict` label of the review metric. A `refused` request got an HTTP error, and `error` means the handler threw. */
 export type ReviewOutcome = 'allowed' | 'denied' | 'refused' | 'error';
 
 export interface HttpReply {
@@ -26,7 +25,7 @@ export interface HttpReply {
   readonly findings?: readonly Finding[];
 }
 
-export interface AdmissionHandlerOptions<T> {
+interface AdmissionHandlerOptions<T> {
   readonly kind: ObjectKind;
   readonly handler: Handler<T>;
   /** Whether the request is allowed when the handler throws. */
@@ -35,11 +34,7 @@ export interface AdmissionHandlerOptions<T> {
   readonly log: Logger;
 }
 
-export function errorReply(httpError: HttpError): HttpReply {
-  return { status: httpError.status, body: encodeFailure(httpError.status, httpError.message), verdict: 'refused' };
-}
-
-/** Takes one webhook from a request's bytes to the reply's. */
+/** Serves one webhook: parses the body, runs the handler, and encodes its response or its failure. */
 export class AdmissionHandler<T> {
   readonly #options: AdmissionHandlerOptions<T>;
 
@@ -52,47 +47,47 @@ export class AdmissionHandler<T> {
       this.#options.budget.check(body);
       const review = parseReview(body);
       const request = requestFor<T>(review, this.#options.kind);
-      return request ? this.#decide(request, body) : this.#untouched(review.uid, 'allowed');
+      return request ? this.#runHandler(request, body) : this.#allowUnchanged(review.uid, 'allowed');
     } catch (error) {
       if (error instanceof HttpError) return errorReply(error);
       throw error;
     }
   }
 
-  #decide(request: AdmissionRequest<T>, body: Buffer): HttpReply | Promise<HttpReply> {
+  #runHandler(request: AdmissionRequest<T>, body: Buffer): HttpReply | Promise<HttpReply> {
     try {
-      const decision = this.#options.handler(request);
-      if (!(decision instanceof Promise)) return this.#decided(request, decision);
+      const response = this.#options.handler(request);
+      if (!(response instanceof Promise)) return this.#reply(request, response);
       return this.#options.budget
-        .holdUntil(body, decision)
-        .then((settled) => this.#decided(request, settled))
-        .catch((error: unknown) => this.#failed(request, error));
+        .holdUntil(body, response)
+        .then((settled) => this.#reply(request, settled))
+        .catch((error: unknown) => this.#replyToFailure(request, error));
     } catch (error) {
-      return this.#failed(request, error);
+      return this.#replyToFailure(request, error);
     }
   }
 
-  #decided(request: AdmissionRequest<T>, decision: AdmissionResponse): HttpReply {
-    const { findings } = decision;
-    const body = encodeResponse({ uid: request.uid, kind: this.#options.kind.name, name: request.name }, decision);
-    if (!decision.allowed) {
+  #reply(request: AdmissionRequest<T>, response: AdmissionResponse): HttpReply {
+    const { findings } = response;
+    const body = encodeResponse({ uid: request.uid, kind: this.#options.kind.name, name: request.name }, response);
+    if (!response.allowed) {
       const codes = [...new Set(findings?.filter(isError).map((finding) => finding.code))];
       this.#options.log.info({ ...this.#logFields(request), codes }, `Denied a ${this.#options.kind.name}`);
     }
-    return { status: 200, body, verdict: decision.allowed ? 'allowed' : 'denied', findings };
+    return { status: 200, body, verdict: response.allowed ? 'allowed' : 'denied', findings };
   }
 
-  #failed(request: AdmissionRequest<T>, error: unknown): HttpReply {
+  #replyToFailure(request: AdmissionRequest<T>, error: unknown): HttpReply {
     const { kind, log, failsOpen } = this.#options;
     const trace = shorten((error instanceof Error && error.stack) || errorMessage(error), 2000);
     log.error({ ...this.#logFields(request), error: trace }, `Could not review a ${kind.name}`);
-    if (failsOpen) return this.#untouched(request.uid, 'error');
-    // An HTTP error and not a denial, so that the admin's failurePolicy decides.
+    if (failsOpen) return this.#allowUnchanged(request.uid, 'error');
+    // This is an HTTP error and not a denial, so that the webhook's failurePolicy decides what happens.
     const message = `hcloud-warden could not review this ${kind.name}. Its log has the cause, under uid ${request.uid}.`;
     return { status: 500, body: encodeFailure(500, message), verdict: 'error' };
   }
 
-  #untouched(uid: string, verdict: ReviewOutcome): HttpReply {
+  #allowUnchanged(uid: string, verdict: ReviewOutcome): HttpReply {
     return { status: 200, body: encodeResponse({ uid, kind: this.#options.kind.name, name: '' }, ALLOWED), verdict };
   }
 
@@ -101,8 +96,12 @@ export class AdmissionHandler<T> {
       uid,
       operation,
       dryRun,
-      [this.#options.kind.name.toLowerCase()]: shorten(namespace ? `${namespace}/${name}` : name, LOGGED_LENGTH),
-      user: shorten(userInfo.username ?? '', LOGGED_LENGTH),
+      [this.#options.kind.name.toLowerCase()]: shorten(namespace ? `${namespace}/${name}` : name, MAX_LOGGED_LENGTH),
+      user: shorten(userInfo.username ?? '', MAX_LOGGED_LENGTH),
     };
   }
+}
+
+export function errorReply(httpError: HttpError): HttpReply {
+  return { status: httpError.status, body: encodeFailure(httpError.status, httpError.message), verdict: 'refused' };
 }

@@ -1,6 +1,6 @@
-/** A request that gets an HTTP error in place of a review. Its message never echoes the request. */
+/** The HTTP error that answers a request which cannot be reviewed. The message never repeats the request's content. */
 export class HttpError extends Error {
-  override readonly name = 'Refusal';
+  override readonly name = 'HttpError';
   readonly status: number;
 
   constructor(status: number, message: string) {

@@ -1,3 +1,5 @@
+/** Decides when the Service webhooks read Hetzner again instead of trusting the cache, and limits those reads. */
+
 import { type CloudList, type Finding, isError } from '../core/api/findings.ts';
 import { type Service, tcpPorts } from '../core/api/service.ts';
 import { wantedName } from '../core/snapshot/owner-index.ts';
@@ -6,20 +8,28 @@ import { listsNeededBy, withoutLists } from '../core/validation/unknown-lists.ts
 import { TokenBucket } from '../runtime/token-bucket.ts';
 import { type CloudCache, cachedCloud } from '../state/cloud-cache.ts';
 
-/** Both phases of an apply together must stay well inside the webhooks' timeout. */
+/** The mutating and the validating webhook may each wait this long, which together is well within their timeout. */
 const DEADLINE_MS = 1500;
-/** Whoever may create a Service, even as a dry run, can cause a miss. This is all that they can spend. */
+/** Anyone who may create a Service, even as a dry run, can cause a read. This limits the requests that they can spend. */
 const READ_LIMIT = { burst: 300, refillMs: 15_000 };
-/** A balancer that was listed this recently is taken to be there. */
-const BALANCER_MAX_AGE_MS = 90_000;
-/** A name that was not there is not looked for again within this time. */
-const MISS_MAX_AGE_MS = 1000;
+/** A cached balancer list is trusted up to this age. */
+const BALANCERS_MAX_AGE_MS = 90_000;
+/** A balancer name that was just looked up is not looked up again within this time. */
+const LOOKUP_INTERVAL_MS = 1000;
+/** The validating webhook is called right after the mutating one, and reuses a read that is this recent. */
+const JUST_READ_MS = 1000;
+const ALL_LISTS: readonly CloudList[] = ['balancers', 'catalogue', 'network', 'servers', 'certificates'];
 
-/** Admission's picture of Hetzner: the inventory's cache, renewed on a miss under a deadline and an allowance. */
+/** The lists to read again, and the `performance.now()` time at or after which each read must have begun. */
+interface Refresh {
+  readonly lists: readonly CloudList[];
+  readonly since: number;
+}
+
 export class AdmissionRefresher {
   readonly #cloudCache: CloudCache;
   readonly #tokenBucket = new TokenBucket(READ_LIMIT);
-  #lastMiss = { name: '', at: Number.NEGATIVE_INFINITY };
+  #lastLookup = { name: '', at: Number.NEGATIVE_INFINITY };
 
   constructor(cloudCache: CloudCache) {
     this.#cloudCache = cloudCache;
@@ -29,67 +39,61 @@ export class AdmissionRefresher {
     return cachedCloud(this.#cloudCache);
   }
 
-  /** Those of `parts` whose last read began before `time`. */
-  olderThan(parts: readonly CloudList[], time: number): CloudList[] {
-    return parts.filter((part) => {
-      const read = this.#cloudCache[part];
+  /**
+   * Reads the balancers again, unless a recent list has a balancer of this name or the name was just looked up. The
+   * result is a promise only when there is a read to wait for.
+   */
+  lookUpBalancer(name: string): Promise<unknown> | undefined {
+    const now = performance.now();
+    if (this.#hasRecentBalancers() && this.cached.balancers?.some((balancer) => balancer.name === name))
+      return undefined;
+    if (name === this.#lastLookup.name && now - this.#lastLookup.at < LOOKUP_INTERVAL_MS) return undefined;
+    this.#lastLookup = { name, at: now };
+    const refreshed = this.refresh({ lists: ['balancers'], since: now });
+    return refreshed instanceof Promise ? refreshed : undefined;
+  }
+
+  /** The lists that must be read before the webhook answers with `findings`, which were made from the cache. */
+  listsToRefresh(findings: readonly Finding[], before: Service | undefined, service: Service): Refresh {
+    const needed = listsNeededBy(findings);
+    const since = performance.now() - (needed.length > 0 ? 0 : JUST_READ_MS);
+    // A new name or port may clash with a balancer or a listener that is not in the cache yet.
+    const mayClash = !findings.some(isError) && (!before || nameAndPorts(before) !== nameAndPorts(service));
+    const stale = this.#notReadSince(mayClash ? [...needed, 'balancers'] : needed, since);
+    const neverRead = this.#notReadSince(ALL_LISTS, 0);
+    return { lists: [...new Set([...neverRead, ...stale])], since };
+  }
+
+  /**
+   * Reads the lists again. A list that could not be read is unknown in the result, so that it causes no denial. The
+   * result is not a promise when the token bucket permits no read.
+   */
+  refresh({ lists, since }: Refresh): CloudState | Promise<CloudState> {
+    const permitted = lists.filter(() => this.#tokenBucket.take(performance.now()));
+    const result = (): CloudState => {
+      // A read that the token bucket prevented did not fail, so recently cached balancers still count as known.
+      const trustsBalancers = !permitted.includes('balancers') && this.#hasRecentBalancers();
+      const unknown = this.#notReadSince(lists, since).filter((list) => !(list === 'balancers' && trustsBalancers));
+      return withoutLists(this.cached, unknown);
+    };
+    if (permitted.length === 0) return result();
+    const deadline = AbortSignal.timeout(DEADLINE_MS);
+    return Promise.allSettled(permitted.map((list) => this.#cloudCache[list]?.readAfter(since, deadline))).then(result);
+  }
+
+  #hasRecentBalancers(): boolean {
+    return this.#notReadSince(['balancers'], performance.now() - BALANCERS_MAX_AGE_MS).length === 0;
+  }
+
+  /** The lists with no successful read that began at or after `time`. A network that is not configured needs none. */
+  #notReadSince(lists: readonly CloudList[], time: number): CloudList[] {
+    return lists.filter((list) => {
+      const read = this.#cloudCache[list];
       return read !== undefined && !(read.current && read.current.startedAt >= time);
     });
   }
-
-  /** Whether to ask Hetzner for a balancer of this name, which may be a second old. */
-  misses(name: string): boolean {
-    const now = performance.now();
-    if (this.#knowsBalancers(now) && this.cached.balancers?.some((balancer) => balancer.name === name)) return false;
-    if (name === this.#lastMiss.name && now - this.#lastMiss.at < MISS_MAX_AGE_MS) return false;
-    this.#lastMiss = { name, at: now };
-    return true;
-  }
-
-  /** The picture once the parts are read again. Those that could not be are unknown, so nothing is denied for them. */
-  renewed(parts: readonly CloudList[], time: number): CloudState | Promise<CloudState> {
-    const paid = parts.filter(() => this.#tokenBucket.take());
-    // A recent list of balancers that we could not afford to repeat is no failed lookup.
-    const isTrusted = (part: CloudList): boolean =>
-      part === 'balancers' && !paid.includes(part) && this.#knowsBalancers(performance.now());
-    const picture = (): CloudState =>
-      withoutLists(
-        this.cached,
-        this.olderThan(parts, time).filter((part) => !isTrusted(part)),
-      );
-    if (paid.length === 0) return picture();
-    const deadline = AbortSignal.timeout(DEADLINE_MS);
-    return Promise.allSettled(paid.map((part) => this.#cloudCache[part]?.readAfter(time, deadline))).then(picture);
-  }
-
-  #knowsBalancers(now: number): boolean {
-    return this.olderThan(['balancers'], now - BALANCER_MAX_AGE_MS).length === 0;
-  }
 }
 
-/** The validating phase follows the mutating one at once, and need not repeat its read. */
-const JUST_READ_MS = 1000;
-const ALWAYS_NEEDED: readonly CloudList[] = ['balancers', 'catalogue', 'network', 'servers', 'certificates'];
-
-/** What must be read, and no earlier than when, before findings made from the cache can stand. */
-export function listsToRefresh(
-  findings: readonly Finding[],
-  before: Service | undefined,
-  service: Service,
-  refresher: AdmissionRefresher,
-): { parts: CloudList[]; time: number } {
-  const time = performance.now() - (listsNeededBy(findings).length > 0 ? 0 : JUST_READ_MS);
-  const neverRead = refresher.olderThan(ALWAYS_NEEDED, 0);
-  return {
-    parts: [...new Set([...neverRead, ...refresher.olderThan(doubtedParts(findings, before, service), time)])],
-    time,
-  };
-}
-
-function doubtedParts(findings: readonly Finding[], before: Service | undefined, service: Service): CloudList[] {
-  const parts = listsNeededBy(findings);
-  const claims = (one: Service): string => `${wantedName(one)} ${tcpPorts(one).map(({ port }) => port)}`;
-  // A new name or port may clash with something that we have not seen yet.
-  const claimsMore = !findings.some(isError) && (!before || claims(before) !== claims(service));
-  return claimsMore ? [...parts, 'balancers'] : parts;
+function nameAndPorts(service: Service): string {
+  return `${wantedName(service)} ${tcpPorts(service).map(({ port }) => port)}`;
 }

@@ -4,15 +4,14 @@ import type { Socket } from 'node:net';
 import Fastify, { type FastifyError, type FastifyInstance, type FastifyReply } from 'fastify';
 import type { Logger } from 'pino';
 import type { Finding } from '../core/api/findings.ts';
+import type { RawNode } from '../core/api/node.ts';
 import type { Service } from '../core/api/service.ts';
-import type { Handler } from './admission-review.ts';
 import { NODE, SERVICE } from './admission-review.ts';
 import { Batch } from './batch.ts';
 import { BodyReader, HeapBudget } from './body-limits.ts';
 import { Connections } from './connections.ts';
-import { AdmissionHandler, errorReply, type HttpReply, type ReviewOutcome } from './handler.ts';
+import { AdmissionHandler, errorReply, type Handler, type HttpReply, type ReviewOutcome } from './handler.ts';
 import { HttpError, malformed } from './http-error.ts';
-import type { NodeHandler } from './nodes.ts';
 
 /** The API server keeps an idle connection for 90 s. If we closed first, a request sent at that moment would fail. */
 const KEEP_ALIVE_MS = 120_000;
@@ -21,41 +20,24 @@ const HEADERS_TIMEOUT_MS = 5000;
 const REQUEST_TIMEOUT_MS = 10_000;
 const DRAIN_MS = 5000;
 
-export type WebhookName = 'validate-services' | 'mutate-services' | 'mutate-nodes';
+type WebhookName = 'validate-services' | 'mutate-services' | 'mutate-nodes';
 
 export interface ReviewReport {
   readonly webhook: WebhookName;
   readonly verdict: ReviewOutcome;
   readonly findings: readonly Finding[] | undefined;
-  /** From the body's last byte to the answer. */
+  /** The time from the last byte of the request's body to the answer. */
   readonly seconds: number;
 }
 
-export interface WebhookOptions {
+interface WebhookOptions {
   readonly services: { readonly validate: Handler<Service>; readonly mutate: Handler<Service> };
-  readonly nodes: NodeHandler;
+  readonly nodes: Handler<RawNode>;
   readonly onReview: (report: ReviewReport) => void;
   readonly log: Logger;
 }
 
-/** Given these, fastify does not load its own schema compilers, which the build leaves out. */
-function noSchemas(): never {
-  throw new Error('The webhook routes take no schemas');
-}
-
-function onClientError(error: NodeJS.ErrnoException, socket: Socket): void {
-  const timedOut = error.code === 'ERR_HTTP_REQUEST_TIMEOUT';
-  // Go dials spare connections and keeps them idle without ever having used them.
-  if (timedOut && socket.bytesRead === 0) {
-    socket.setTimeout(KEEP_ALIVE_MS);
-    return;
-  }
-  const status = timedOut ? 408 : 400;
-  if (socket.writable) socket.write(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\nConnection: close\r\n\r\n`);
-  socket.destroy();
-}
-
-/** The HTTPS side of the three webhooks. The caller gives `https` its certificate and makes it listen. */
+/** The HTTPS server of the three webhooks. The caller gives `https` its certificate and makes it listen. */
 export class WebhookServer {
   readonly https: Server = createServer({
     keepAliveTimeout: KEEP_ALIVE_MS,
@@ -79,7 +61,7 @@ export class WebhookServer {
     return server;
   }
 
-  /** Goes on answering, but has each client take its next request elsewhere. */
+  /** Keeps answering, but closes each connection after its reply, so that the client reconnects to another replica. */
   stopKeepAlive(): void {
     this.#keepAlive = false;
   }
@@ -103,7 +85,8 @@ export class WebhookServer {
     });
     const bodyReader = new BodyReader();
     app.removeAllContentTypeParsers();
-    // A refusal travels as the body: on an error fastify hangs up, and a client still sending never reads the answer.
+    // An `HttpError` is passed on in place of the body. Given an error, fastify would close the connection, and a client
+    // that is still sending would never read the answer.
     app.addContentTypeParser('application/json', (request, _payload, done) =>
       bodyReader.read(request.raw, (body) => done(null, body)),
     );
@@ -117,33 +100,31 @@ export class WebhookServer {
 
     const budget = new HeapBudget();
     const forServices = { kind: SERVICE, failsOpen: false, budget, log };
+    const forNodes = { kind: NODE, failsOpen: true, budget, log };
     this.#route(app, 'validate-services', new AdmissionHandler({ ...forServices, handler: services.validate }));
     this.#route(app, 'mutate-services', new AdmissionHandler({ ...forServices, handler: services.mutate }));
-    this.#route(
-      app,
-      'mutate-nodes',
-      new AdmissionHandler({ kind: NODE, failsOpen: true, budget, log, handler: nodes }),
-    );
+    this.#route(app, 'mutate-nodes', new AdmissionHandler({ ...forNodes, handler: nodes }));
     return app;
   }
 
-  #route<T>(app: FastifyInstance, webhook: WebhookName, endpoint: AdmissionHandler<T>): void {
+  /** Each batch first reviews all of its requests, and then sends all of their replies. */
+  #route<T>(app: FastifyInstance, webhook: WebhookName, handler: AdmissionHandler<T>): void {
     app.post<{ Body: Buffer | HttpError | undefined }>(`/${webhook.replace('-', '/')}`, (request, reply) => {
       const start = performance.now();
       const fail = (error: unknown): void => void reply.send(error);
       const finish = (answer: HttpReply): void => {
         const { verdict, findings } = answer;
-        if (verdict !== 'refused') this.#connections.markProven(request.raw.socket);
+        if (verdict !== 'refused') this.#connections.markUsed(request.raw.socket);
         this.#options.onReview({ webhook, verdict, findings, seconds: (performance.now() - start) / 1000 });
         this.#send(reply, answer);
       };
-      const judge = (): void => {
+      const review = (): void => {
         const body = request.body ?? malformed('the body is empty');
-        const answer = body instanceof HttpError ? errorReply(body) : endpoint.answer(body);
+        const answer = body instanceof HttpError ? errorReply(body) : handler.answer(body);
         if (answer instanceof Promise) answer.then(finish).catch(fail);
         else this.#batch.add(() => finish(answer), fail);
       };
-      this.#batch.add(judge, fail);
+      this.#batch.add(review, fail);
     });
   }
 
@@ -151,4 +132,21 @@ export class WebhookServer {
     if (!this.#keepAlive) reply.header('connection', 'close');
     reply.code(answer.status).header('content-type', 'application/json; charset=utf-8').send(answer.body);
   }
+}
+
+/** Stands in for fastify's schema compilers, so that fastify does not load its own. The build leaves those out. */
+function noSchemas(): never {
+  throw new Error('The webhook routes take no schemas');
+}
+
+function onClientError(error: NodeJS.ErrnoException, socket: Socket): void {
+  const timedOut = error.code === 'ERR_HTTP_REQUEST_TIMEOUT';
+  // The API server's HTTP client opens spare connections and keeps them idle, so an unused connection is left open.
+  if (timedOut && socket.bytesRead === 0) {
+    socket.setTimeout(KEEP_ALIVE_MS);
+    return;
+  }
+  const status = timedOut ? 408 : 400;
+  if (socket.writable) socket.write(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\nConnection: close\r\n\r\n`);
+  socket.destroy();
 }

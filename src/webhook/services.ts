@@ -17,22 +17,24 @@ import type { CloudState } from '../core/snapshot/snapshot.ts';
 import { downgradeIfUnknown } from '../core/validation/unknown-lists.ts';
 import type { CloudCache } from '../state/cloud-cache.ts';
 import type { ClusterCache } from '../state/cluster-cache.ts';
-import { type AdmissionRequest, type AdmissionResponse, ALLOWED, type Handler } from './admission-review.ts';
-import { AdmissionRefresher, listsToRefresh } from './refresh.ts';
-import { responseFor } from './response.ts';
+import type { AdmissionRequest } from './admission-review.ts';
+import type { Handler } from './handler.ts';
+import { AdmissionRefresher } from './refresh.ts';
+import { type AdmissionResponse, ALLOWED, responseFor } from './response.ts';
 
-export interface ServiceHandlerOptions {
+interface ServiceHandlerOptions {
   readonly policy: Policy;
-  /** Absent when standalone. */
+  /** There is no cluster cache under `serve --standalone`. */
   readonly clusterCache?: ClusterCache | undefined;
-  /** Absent without a token. */
+  /** There is no Hetzner cache when no token is configured. */
   readonly cloudCache?: CloudCache | undefined;
-  /** False while the token's file has yet to appear. */
+  /** Returns false while the token's file has yet to appear. */
   readonly hasToken?: () => boolean;
 }
 
 const NO_CLOUD: CloudState = {};
 
+/** The two Service webhooks: `mutate` fills in defaults, and `validate` denies or warns. */
 export function serviceHandlers({
   policy,
   clusterCache,
@@ -40,50 +42,53 @@ export function serviceHandlers({
   hasToken = () => true,
 }: ServiceHandlerOptions): Record<'validate' | 'mutate', Handler<Service>> {
   const refresher = cloudCache && new AdmissionRefresher(cloudCache);
-  // Half-filled caches would make a holder look absent, so until they are whole a Service is judged alone.
+  // A half-filled cache would make a holder look absent, so until it has synced a Service is validated offline.
   const validatorFor = (cloud: CloudState): Validator =>
     clusterCache?.synced ? clusterValidator(clusterCache.snapshot(cloud)) : offlineValidator(policy, cloud);
 
-  const validate: Handler<Service> = (request) => {
-    const { object: service, oldObject } = request;
+  const validate: Handler<Service> = ({ object: service, oldObject }) => {
     if (!isReviewed(service)) return ALLOWED;
     const before = oldObject && isInScope(oldObject) ? oldObject : undefined;
-    const find = (cloud: CloudState): Finding[] => validateChange(validatorFor(cloud), before, service);
-    const decide = (findings: Finding[]): AdmissionResponse =>
+    const findingsWith = (cloud: CloudState): Finding[] => validateChange(validatorFor(cloud), before, service);
+    const respond = (findings: Finding[]): AdmissionResponse =>
       findings.length === 0 ? ALLOWED : { ...responseFor(findings, policy.enforcement, service), findings };
-    if (!refresher || !hasToken()) return decide(find(NO_CLOUD));
+    if (!refresher || !hasToken()) return respond(findingsWith(NO_CLOUD));
 
     const { cached } = refresher;
-    const findings = find(cached);
-    const { parts, time } = listsToRefresh(findings, before, service, refresher);
-    if (parts.length === 0) return decide(findings);
-    const decideOn = (cloud: CloudState): AdmissionResponse =>
-      decide(find(cloud).map((found) => downgradeIfUnknown(found, service, cloud)));
-    const renewed = refresher.renewed(parts, time);
-    if (renewed instanceof Promise) return renewed.then(decideOn);
-    const isUnchanged = (Object.keys(cached) as (keyof CloudState)[]).every((part) => cached[part] === renewed[part]);
-    return isUnchanged
-      ? decide(findings.map((found) => downgradeIfUnknown(found, service, renewed)))
-      : decideOn(renewed);
+    const fromCache = findingsWith(cached);
+    const stale = refresher.listsToRefresh(fromCache, before, service);
+    if (stale.lists.length === 0) return respond(fromCache);
+
+    const respondWith = (cloud: CloudState, findings = findingsWith(cloud)): AdmissionResponse =>
+      respond(findings.map((finding) => downgradeIfUnknown(finding, service, cloud)));
+    const refreshed = refresher.refresh(stale);
+    if (refreshed instanceof Promise) return refreshed.then(respondWith);
+    return isSameCloud(cached, refreshed) ? respondWith(refreshed, fromCache) : respondWith(refreshed);
   };
 
   const mutate: Handler<Service> = (request) => {
     const { object: service, oldObject } = request;
     if (!isReviewed(service)) return ALLOWED;
     if (oldObject && isInScope(oldObject)) return patched(request, keptDefaults(oldObject, service));
-    const fill = (cloud: CloudState): AdmissionResponse => patched(request, validatorFor(cloud).defaults(service));
-    if (!refresher || !hasToken()) return fill(NO_CLOUD);
-    // The settings of the balancer that it names come before any default.
-    const { cached } = refresher;
-    const name = wantedName(service) ?? wantedName(withAnnotations(service, validatorFor(cached).defaults(service)));
-    if (name === undefined || !refresher.misses(name)) return fill(cached);
-    const renewed = refresher.renewed(['balancers'], performance.now());
-    return renewed instanceof Promise ? renewed.then(() => fill(refresher.cached)) : fill(cached);
+    const defaultsWith = (cloud: CloudState): StringMap => validatorFor(cloud).defaults(service);
+    if (!refresher || !hasToken()) return patched(request, defaultsWith(NO_CLOUD));
+
+    // If the Service names an existing balancer, that balancer's settings take precedence over the defaults.
+    const name = wantedName(service) ?? wantedName(withAnnotations(service, defaultsWith(refresher.cached)));
+    const lookup = name === undefined ? undefined : refresher.lookUpBalancer(name);
+    const respond = (): AdmissionResponse => patched(request, defaultsWith(refresher.cached));
+    return lookup ? lookup.then(respond) : respond();
   };
 
   return { validate, mutate };
 }
 
+/** Compares by identity, since a cached list stays the same object for as long as its content is unchanged. */
+function isSameCloud(a: CloudState, b: CloudState): boolean {
+  return (Object.keys(a) as (keyof CloudState)[]).every((list) => a[list] === b[list]);
+}
+
+/** Allows the request with a patch that adds the annotations, and restores the finalizer if the update dropped it. */
 function patched({ object: service, oldObject }: AdmissionRequest<Service>, annotations: StringMap): AdmissionResponse {
   const patch: Operation[] = [];
   const entries = Object.entries(annotations);

@@ -1,13 +1,14 @@
-/** Returns nothing when the value fits, else the rest of a sentence that began with its path. */
+/** Checks the types of the fields in parsed JSON. */
+
+/**
+ * Returns undefined if the value has the right type. Otherwise it returns the text to append to the value's path, such
+ * as `.ports[0] must be an object`.
+ */
 export type Shape = (value: unknown) => string | undefined;
 
-export type JsonObject = Record<string, unknown>;
+type JsonObject = Record<string, unknown>;
 
 const NOT_AN_OBJECT = ' must be an object';
-
-function isObject(value: unknown): value is JsonObject {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
 
 export const text: Shape = (value) => (typeof value === 'string' ? undefined : ' must be a string');
 export const integer: Shape = (value) => (Number.isInteger(value) ? undefined : ' must be an integer');
@@ -24,14 +25,14 @@ export function listOf(item: Shape): Shape {
   return (value) => {
     if (!Array.isArray(value)) return ' must be a list';
     for (let at = 0; at < value.length; at++) {
-      const fault = item(value[at]);
-      if (fault !== undefined) return `[${at}]${fault}`;
+      const mismatch = item(value[at]);
+      if (mismatch !== undefined) return `[${at}]${mismatch}`;
     }
     return undefined;
   };
 }
 
-/** Other fields pass unread. Go writes an unset field as null, which this turns into undefined, in place. */
+/** Checks only the listed fields. Go writes an unset field as null, which the check replaces with undefined in place. */
 export function objectShape(fields: Readonly<Record<string, Shape>>, required: readonly string[] = []): Shape {
   const checks = Object.entries(fields).map(([key, shape]) => ({ key, shape, isRequired: required.includes(key) }));
   return (value) => {
@@ -43,9 +44,13 @@ export function objectShape(fields: Readonly<Record<string, Shape>>, required: r
         if (field === null) value[key] = undefined;
         continue;
       }
-      const fault = shape(field);
-      if (fault !== undefined) return `.${key}${fault}`;
+      const mismatch = shape(field);
+      if (mismatch !== undefined) return `.${key}${mismatch}`;
     }
     return undefined;
   };
+}
+
+function isObject(value: unknown): value is JsonObject {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }

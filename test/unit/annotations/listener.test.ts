@@ -8,7 +8,7 @@ const listenersOf = (service) =>
   service.spec.ports.map((port) => desiredListener(service, parseAnnotations(service), port, [7]));
 const checkOf = (annotations) => listenersOf(serviceWith(annotations))[0].health_check;
 
-test('each protocol gets a complete block and nothing more', () => {
+test('each protocol gets a listener with all of its fields and no others', () => {
   const annotations = { 'port.81.protocol': 'http', 'port.443.protocol': 'https', 'http-redirect-http': 'true' };
   const service = serviceWith(annotations, { ports: [22, 81, 443] });
   const block = (protocol, port, nodePort) => ({
@@ -27,7 +27,7 @@ test('each protocol gets a complete block and nothing more', () => {
   expect(occupiedPorts(service, parseAnnotations(service))).toEqual([22, 81, 443, 80]);
 });
 
-test("the check follows the listener only once it is tuned, as HCCM's does", () => {
+test('the check follows the listener only once one of its settings is given, as in HCCM', () => {
   expect(checkOf({ protocol: 'http', 'health-check-http-path': '/up' }).protocol).toBe('tcp');
   expect(checkOf({ protocol: 'http', 'health-check-retries': '2' }).http).toEqual({
     domain: null,

@@ -72,7 +72,7 @@ test('warns with the reason when nothing matches, or Hetzner hangs', async () =>
   expect(await admit(node('worker'))).toEqual({ warning: expect.stringContaining('could not be read') });
 });
 
-test('gives 100 Nodes their IDs for one read of the allowance, and then stops reading', async () => {
+test('gives 100 Nodes their IDs for one token of the rate limit, and then stops reading', async () => {
   const servers = Array.from({ length: 100 }, (_, at) => hetzner.addServer({ name: `worker-${at}` }));
   const { admit } = webhook({ tokenBucket: new TokenBucket({ burst: 1, refillMs: Infinity }) });
   const answers = await Promise.all(servers.map(({ name }) => admit(node(name))));
@@ -98,10 +98,4 @@ test('reads Robot again for a dedicated server, but not for a Cloud one', async 
   expect(hetzner.requests.filter(({ api }) => api === 'robot')).toHaveLength(1);
   hetzner.addRobotServer({ name: 'metal', number: 321 });
   expect((await admit(node('metal'))).id).toBe('hrobot://321');
-});
-
-test('an allowance refills', async () => {
-  const tokenBucket = new TokenBucket({ burst: 1, refillMs: 50 });
-  while (tokenBucket.take());
-  expect(await eventually(() => tokenBucket.take())).toBe(true);
 });

@@ -6,11 +6,11 @@ import { policyWith } from '../admission/context.ts';
 import { full, serviceWith } from '../annotations/services.ts';
 
 const findingsOf = (service) => checkService(service, { policy: policyWith(), managed: true });
-const verdict = (service, enforcement = 'deny') => responseFor(findingsOf(service), enforcement, service);
+const respond = (service, enforcement = 'deny') => responseFor(findingsOf(service), enforcement, service);
 const flawed = serviceWith({ name: 'web', location: 'NBG1', 'use-private-ip': 'yes', 'http-redirect-https': 'true' });
 
 test('a denial stands alone as a message and as causes', () => {
-  const { allowed, message, causes, warnings } = verdict(flawed);
+  const { allowed, message, causes, warnings } = respond(flawed);
   expect(allowed).toBe(false);
   expect(message.split('\n')).toEqual([
     'hcloud-warden found 2 problems with the Hetzner load balancer of the Service shop/web:',
@@ -30,7 +30,7 @@ test('a denial stands alone as a message and as causes', () => {
 
 test('under warn a denial becomes a warning that keeps its fix', () => {
   const service = serviceWith({ id: '5550001', protocol: 'https', 'disable-public-network': 'true' });
-  const { allowed, warnings } = verdict(service, 'warn');
+  const { allowed, warnings } = respond(service, 'warn');
   expect(allowed).toBe(true);
   expect(warnings).toHaveLength(4);
   findingsOf(service).forEach(({ key, remedy }, at) => {
@@ -54,7 +54,7 @@ test.each([
 ])('the reply to a Service full of %s is small and printable', (_, service) => {
   expect(findingsOf(service).length).toBeLessThan(100);
   for (const enforcement of ['deny', 'warn']) {
-    const reply = verdict(service, enforcement);
+    const reply = respond(service, enforcement);
     expect(reply.allowed).toBe(enforcement === 'warn');
     expect(Buffer.byteLength(JSON.stringify(reply))).toBeLessThan(12_000);
     expect(Buffer.byteLength(reply.warnings.join(''))).toBeLessThanOrEqual(4096);

@@ -2,7 +2,8 @@ import { once } from 'node:events';
 import { Agent } from 'node:https';
 import { pino } from 'pino';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
-import type { Handler } from '../../../src/webhook/admission-review.ts';
+import type { Handler } from '../../../src/webhook/handler.ts';
+import { allowWithWarnings, responseFor } from '../../../src/webhook/response.ts';
 import { WebhookServer } from '../../../src/webhook/server.ts';
 import { createAuthority } from '../../sandbox/authority.ts';
 import { eventually } from '../../sandbox/eventually.ts';
@@ -66,23 +67,33 @@ describe('a reply', () => {
 
   test('carries a patch, and warnings on one line', async () => {
     const patch = [{ op: 'add', path: '/metadata/annotations/a', value: 'ü' }];
-    decide = () => ({ allowed: true, patch, warnings: ['two\nlines'] });
+    decide = () => ({ ...allowWithWarnings(['two\nlines']), patch });
     const { response } = await client.post('/mutate/services', review(service()));
     expect(response).toMatchObject({ patchType: 'JSONPatch', warnings: ['two\\u000alines'] });
     expect(JSON.parse(Buffer.from(response.patch, 'base64').toString())).toEqual(patch);
   });
 
-  test('stays under 16 kB whatever the handler says', async () => {
+  test('stays under 16 kB whatever the findings say', async () => {
     const text = '€"'.repeat(10_000);
-    const causes = Array(200).fill({ field: text, message: text });
-    decide = () => ({ allowed: false, message: text, causes, warnings: Array(200).fill(text) });
+    const finding = (severity) => ({ severity, code: 'invalid-value', key: text, message: text, remedy: 'Remove it.' });
+    const findings = [...Array(200).fill(finding('error')), ...Array(200).fill(finding('warning'))];
+    decide = ({ object }) => responseFor(findings, 'deny', object);
     const reply = await client.post(VALIDATE, review({ ...service(), metadata: { name: text } }));
     expect(Buffer.byteLength(reply.text)).toBeLessThan(16_000);
     expect(reply.response.status.details.causes).not.toHaveLength(0);
   });
+
+  test('fails when its patch is too large, since a patch cannot be cut', async () => {
+    decide = () => ({
+      allowed: true,
+      patch: [{ op: 'add', path: '/metadata/annotations/a', value: 'x'.repeat(12_000) }],
+    });
+    expect((await client.post('/mutate/services', review(service()))).status).toBe(500);
+    expect(logged).toMatchObject([{ error: expect.stringContaining('the patch does not fit') }]);
+  });
 });
 
-describe('the envelope', () => {
+describe('an AdmissionReview', () => {
   test('fills in what the API server may leave out', async () => {
     const bare = { kind: 'Service', metadata: { annotations: null, creationTimestamp: null } };
     await client.post(VALIDATE, review(bare, { name: 'web' }));
@@ -116,7 +127,7 @@ describe('the envelope', () => {
     expect(seen).toEqual([]);
   });
 
-  test('refuses other paths and content types without echoing them', async () => {
+  test('rejects other paths and content types without echoing them', async () => {
     for (const path of ['/echo', '/%echo']) {
       expect(await client.post(path, '{}')).toMatchObject({ status: 404, text: expect.not.stringContaining('echo') });
     }

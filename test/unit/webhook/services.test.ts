@@ -35,7 +35,7 @@ test('while the token has yet to appear, the rules hold and Hetzner is not asked
   expect(hetzner.requests).toEqual([]);
 });
 
-test('a denial that owes nothing to Hetzner is answered from memory', async () => {
+test('a denial that needs no Hetzner list is answered from memory', async () => {
   const validate = validator();
   await validate({ name: 'web', location: 'fsn1' });
   hetzner.clearRequests();
@@ -43,7 +43,7 @@ test('a denial that owes nothing to Hetzner is answered from memory', async () =
   expect(hetzner.requests).toEqual([]);
 });
 
-test('the ignore label written as an annotation is sent to the labels', async () => {
+test('the ignore label written as an annotation draws a warning that points to the labels', async () => {
   const { warnings } = await validator()({ name: 'web', location: 'fsn1', 'hcloud-warden/ignore': 'true' });
   expect(warnings).toEqual([expect.stringContaining('metadata.labels')]);
 });
