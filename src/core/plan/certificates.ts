@@ -6,8 +6,6 @@ import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, quote } from '../text.ts';
 import type { PlanBuilder } from './builder.ts';
 
-export const CERTIFICATE_PENDING = 'CertificatePending';
-
 /** With this label, Hetzner has the certificate issued by Let's Encrypt's staging CA. */
 const STAGING_LABEL = 'HC-Use-Staging-CA';
 
@@ -157,7 +155,7 @@ function resolveIds(
     const text = `The certificate for ${domains} could not be issued: ${quote(message, 200)} (${code}). ${remedy}, or at once by "hcloud certificate retry ${certificate.id}"`;
     builder.report('CertificateFailed', text, blocking);
   } else {
-    builder.report(CERTIFICATE_PENDING, `Waiting for Hetzner to issue the certificate for ${domains}`, blocking);
+    builder.report('CertificatePending', `Waiting for Hetzner to issue the certificate for ${domains}`, blocking);
   }
   return undefined;
 }

@@ -41,7 +41,7 @@ export function planTeardown(input: ParsedService, history: RetryHistory): Clean
   const isReleased = balancer.labels[LABEL.cluster] === undefined && !owners.recordOf(balancer);
   let summary = `Left the shared balancer ${quote(balancer.name)}`;
   if (owners.adoptions.get(balancer.id) === 'unreadable') {
-    builder.report('AdoptionRecordUnreadable', `The adoption record of balancer ${balancer.id} cannot be read`, true);
+    builder.report('CleanupFailed', `The adoption record of balancer ${balancer.id} cannot be read`, true);
   } else if (!held && (hasHolder || isReleased || successorOf(balancer, snapshot))) {
     planGuestCleanup(builder, input);
   } else {
@@ -223,7 +223,7 @@ function restoreAdopted(builder: PlanBuilder, rights: HolderRights, { network, o
   }
   const type = findType(rights.snapshot, original.type);
   if (type) changeType(builder, type);
-  builder.problems.length = 0;
+  builder.clearProblems();
   removeOwnership(builder, rights);
 }
 

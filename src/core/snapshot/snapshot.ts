@@ -61,5 +61,9 @@ export function snapshotBuilder(policy: Policy): SnapshotBuilder {
 }
 
 export function findType({ cloud }: Snapshot, nameOrId: string | undefined): BalancerType | undefined {
-  return cloud.catalogue?.types.find(({ name, id }) => name === nameOrId || `${id}` === nameOrId);
+  return findTypeIn(cloud.catalogue, nameOrId);
+}
+
+export function findTypeIn(catalogue: Catalogue | undefined, nameOrId: string | undefined): BalancerType | undefined {
+  return catalogue?.types.find(({ name, id }) => name === nameOrId || `${id}` === nameOrId);
 }

@@ -8,6 +8,7 @@ import {
   heldBy,
   IGNORED,
   listener,
+  node,
   PUBLISHED,
   service,
   snapshot,
@@ -197,11 +198,25 @@ test('a holder whose balancer was relabelled for another cluster stops publishin
   expect(scenario.reconcile()).toMatchObject({ steps: [], reason: 'BalancerHeld', ingress: [] });
 });
 
-test('a Service that HCCM runs needs no consent, and is warned that HCCM will import the balancer', () => {
+test('a Service that HCCM runs needs no consent to take over a port', () => {
   const scenario = new Scenario([], [terraformBalancer(PORT_80)], { hccm: 'on' });
   expect(scenario.review(WEB)).toMatchObject([{ code: 'warning hccm-imports-balancer' }]);
   expect(scenario.review(service('web', {}, { ...UNTAKEN, ...WARDEN_CLASS }))).toMatchObject([
     { code: 'error listener-in-use' },
+  ]);
+});
+
+test('a Service that HCCM runs is warned of the Nodes that HCCM will skip and the balancer that it will strip', () => {
+  const nodes = [node(1), node(2, { providerID: 'k3s://n2' })];
+  expect(new Scenario([], [terraformBalancer()], { hccm: 'on', nodes }).review(WEB)).toMatchObject([
+    {
+      code: 'warning hccm-skips-nodes',
+      text: expect.stringMatching(/will skip n2.*loadBalancerClass: hcloud-warden\/load-balancer/),
+    },
+    {
+      code: 'warning hccm-imports-balancer',
+      text: expect.stringMatching(/will import "web".*delete it with this Service.*--manage all/),
+    },
   ]);
 });
 

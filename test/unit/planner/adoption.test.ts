@@ -74,7 +74,7 @@ describe('adoption', () => {
     expect(scenario.review(service('web', {}, UNTAKEN))).toMatchObject([{ code: 'warning adopts-balancer', text }]);
   });
 
-  test("does not extend to the owner's port without consent", () => {
+  test("mysticaltech/terraform-hcloud-kube-hetzner#493: puts ingress beside the API server's port, and never on it", () => {
     const scenario = adopting({}, {}, { fields: { ports: [80, 443] } });
     expect(scenario.ports).toEqual([80, 443, 6443]);
     expect(scenario.review(service('web', {}, { ports: [6443] }))).toMatchObject([

@@ -43,7 +43,7 @@ describe.each([
     expect(scenario.balancer).toEqual({ ...before, services: [], labels: WITHOUT_HOLDER });
   });
 
-  test('a protected balancer stays protected and loses its listeners', () => {
+  test('hetznercloud/hcloud-cloud-controller-manager#327: a protected balancer stays protected and loses its listeners', () => {
     const scenario = running({ [PROTECT]: 'true' });
     end(scenario);
     expect(scenario.balancer).toMatchObject({ protection: { delete: true }, services: [], labels: WITHOUT_HOLDER });
@@ -71,6 +71,8 @@ describe.each([
     const found = terraformBalancer(fields);
     const scenario = running(annotations, { balancers: [found], network: true });
     expect(scenario.balancer.services).toContainEqual(listener(80));
+    expect(scenario.targets).toEqual(['1 private', '2 private', '50']);
+    expect(scenario.balancer.labels).not.toHaveProperty(['hcloud-ccm/service-uid']);
     expect(scenario.balancer.algorithm.type).toBe(annotations['algorithm-type'] ?? 'least_connections');
     expect(end(scenario)).toMatch(/^Removed what was added/);
     expect([scenario.balancer, scenario.adoptions.size]).toEqual([found, 0]);

@@ -8,8 +8,8 @@ const usesPort80 = ({ listen_port, http }) => listen_port === 80 || http?.redire
 export const targetName = (target) => `${idOf(target)}${target.use_private_ip ? ' private' : ''}`;
 
 /**
- * A Hetzner project in memory. It applies steps without using the planner's own idea of their effect, and fails the test
- * on a step that Hetzner's API would reject, so a plan in the wrong order cannot pass.
+ * A Hetzner project in memory. It applies steps without using the planner's own idea of their effect, and fails the
+ * test on a step that Hetzner's API would reject, so a plan in the wrong order cannot pass.
  */
 export class Project {
   balancers;

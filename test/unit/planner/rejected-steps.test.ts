@@ -61,6 +61,13 @@ describe('a rejected step stops the steps that depend on it', () => {
     expect(scenario.ports).toEqual([80]);
   });
 
+  test("a guest's listener that cannot be deleted keeps its port label", () => {
+    const scenario = rejecting(/delete-listener/, running(SHARED));
+    scenario.create('guest', {}, { ports: [25] });
+    scenario.update({}, { ports: [587] }, 'guest');
+    expect(scenario.balancer.labels).toHaveProperty(['hcloud-warden/guest-port.25']);
+  });
+
   test('one rejected conversion stops the others', () => {
     const scenario = rejecting(/convert-target 1/, running({ 'use-private-ip': 'false' }, { network: true }));
     expect(scenario.update({ 'use-private-ip': 'true' })).toMatchObject({ steps: [], ready: true, message: REASON });

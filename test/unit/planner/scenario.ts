@@ -123,8 +123,9 @@ export class Scenario {
   }
 
   /**
-   * Applies plans as the controller does, and returns the steps that were applied with the final outcome. The test fails
-   * if any step is left after `rounds` plans have been applied in full, so every use also checks that the plan converges.
+   * Applies plans as the controller does, and returns the steps that were applied with the final outcome. The test
+   * fails if any step is left after `rounds` plans have been applied in full, so every use also checks that the plan
+   * converges.
    */
   reconcile(name = 'web', { rounds = 1, retriesCertificates = false } = {}) {
     const history = { rejections: new Map(), retriesCertificates };
@@ -202,10 +203,9 @@ export class Scenario {
     return this.update({}, DELETED, name);
   }
 
-  #writeOutcome(name, { kind, ready, reason, ingress, released, finalizers }) {
+  #writeOutcome(name, { kind, conditions, ingress, released, finalizers }) {
     const { metadata, status } = this.service(name);
     if (kind === 'report') {
-      const conditions = [{ type: 'LoadBalancerReady', status: ready ? 'True' : 'False', reason }];
       this.edit(name, {}, { status: { conditions, loadBalancer: ingress ? { ingress } : status?.loadBalancer } });
     } else if (kind === 'finalize') {
       const left = metadata.finalizers.filter((finalizer) => !finalizers.includes(finalizer));

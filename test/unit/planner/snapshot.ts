@@ -143,7 +143,9 @@ export function snapshot(services, balancers, options = {}) {
 
 /** What a plan does to its Service, as one flat value. Tests read a plan's outcome only through this function. */
 export function outcomeOf({ outcome }) {
-  return outcome;
+  if (outcome.kind !== 'report') return outcome;
+  const [{ status, reason, message }] = outcome.conditions;
+  return { ...outcome, ready: status === 'True', reason, message };
 }
 
 /** The balancer once these steps are done. */
