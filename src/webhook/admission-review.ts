@@ -133,7 +133,9 @@ export function parseReview(body: Buffer): RawRequest {
   return (review as { request: RawRequest }).request;
 }
 
-/** Returns undefined unless the request creates or updates this kind. It throws an `HttpError` for a malformed object. */
+/**
+ * Returns undefined unless the request creates or updates this kind. It throws an `HttpError` for a malformed object.
+ */
 export function requestFor<T>(request: RawRequest, kind: ObjectKind): AdmissionRequest<T> | undefined {
   const { operation } = request;
   if (operation !== 'CREATE' && operation !== 'UPDATE') return undefined;

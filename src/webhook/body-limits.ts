@@ -12,8 +12,8 @@ const MAX_BUFFERED_BYTES = 32 * MIB;
 /** The memory that a Buffer takes beside its bytes. Without it, a body sent a byte at a time would be undercounted. */
 const CHUNK_OVERHEAD_BYTES = 1024;
 /**
- * How long the rest of a rejected body is read and discarded before the error is sent. Many clients read the answer only
- * once they have sent everything, and would otherwise see a connection reset.
+ * How long the rest of a rejected body is read and discarded before the error is sent. Many clients read the answer
+ * only once they have sent everything, and would otherwise see a connection reset.
  */
 const DISCARD_MS = 500;
 /** An upload that is rejected for lack of memory gets longer, because it is slow only while the server is busy. */
@@ -43,8 +43,8 @@ interface Upload {
 }
 
 /**
- * Reads request bodies, with one limit on the bytes that all of them buffer together. Over that limit the largest upload
- * is rejected, so ordinary reviews always get through.
+ * Reads request bodies, with one limit on the bytes that all of them buffer together. Over that limit the largest
+ * upload is rejected, so ordinary reviews always get through.
  */
 export class BodyReader {
   readonly #uploads = new Set<Upload>();

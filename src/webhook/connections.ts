@@ -40,7 +40,8 @@ export class Connections {
   }
 
   #evictOldest(): void {
-    // While the unused connections are few, they are probably new and still in their handshake, so a used one is closed.
+    // While the unused connections are few, they are probably new and still in their handshake, so a used one is
+    // closed.
     const group = this.#unused.size > MAX_CONNECTIONS / 8 ? this.#unused : this.#used;
     const [oldest] = group;
     if (oldest === undefined) return;

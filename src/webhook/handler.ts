@@ -15,7 +15,9 @@ const MAX_LOGGED_LENGTH = 317;
  */
 export type Handler<T> = (request: AdmissionRequest<T>) => AdmissionResponse | Promise<AdmissionResponse>;
 
-/** The `verdict` label of the review metric. A `refused` request got an HTTP error, and `error` means the handler threw. */
+/**
+ * The `verdict` label of the review metric. A `refused` request got an HTTP error, and `error` means the handler threw.
+ */
 export type ReviewOutcome = 'allowed' | 'denied' | 'refused' | 'error';
 
 export interface HttpReply {

@@ -10,7 +10,9 @@ import { type CloudCache, cachedCloud } from '../state/cloud-cache.ts';
 
 /** The mutating and the validating webhook may each wait this long, which together is well within their timeout. */
 const DEADLINE_MS = 1500;
-/** Anyone who may create a Service, even as a dry run, can cause a read. This limits the requests that they can spend. */
+/**
+ * Anyone who may create a Service, even as a dry run, can cause a read. This limits the requests that they can spend.
+ */
 const READ_LIMIT = { burst: 300, refillMs: 15_000 };
 /** A cached balancer list is trusted up to this age. */
 const BALANCERS_MAX_AGE_MS = 90_000;

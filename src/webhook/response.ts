@@ -1,4 +1,6 @@
-/** Turns findings into an admission response of bounded size, and a response into the JSON that the API server reads. */
+/**
+ * Turns findings into an admission response of bounded size, and a response into the JSON that the API server reads.
+ */
 
 import type { Operation } from 'fast-json-patch';
 import { type Finding, isError } from '../core/api/findings.ts';
@@ -65,7 +67,9 @@ export function allowWithWarnings(warnings: readonly string[]): AdmissionRespons
   return { allowed: true, warnings: warnings.map((warning) => shorten(printable(warning), MAX_WARNING_LENGTH)) };
 }
 
-/** Returns the AdmissionReview that answers a request. It throws if the patch is too large, since a patch cannot be cut. */
+/**
+ * Returns the AdmissionReview that answers a request. It throws if the patch is too large, since a patch cannot be cut.
+ */
 export function encodeResponse(
   request: { readonly uid: string; readonly kind: string; readonly name: string },
   { allowed, message = '', causes = [], warnings = [], patch = [] }: AdmissionResponse,

@@ -85,8 +85,8 @@ export class WebhookServer {
     });
     const bodyReader = new BodyReader();
     app.removeAllContentTypeParsers();
-    // An `HttpError` is passed on in place of the body. Given an error, fastify would close the connection, and a client
-    // that is still sending would never read the answer.
+    // An `HttpError` is passed on in place of the body. Given an error, fastify would close the connection, and a
+    // client that is still sending would never read the answer.
     app.addContentTypeParser('application/json', (request, _payload, done) =>
       bodyReader.read(request.raw, (body) => done(null, body)),
     );

@@ -32,7 +32,9 @@ export function listOf(item: Shape): Shape {
   };
 }
 
-/** Checks only the listed fields. Go writes an unset field as null, which the check replaces with undefined in place. */
+/**
+ * Checks only the listed fields. Go writes an unset field as null, which the check replaces with undefined in place.
+ */
 export function objectShape(fields: Readonly<Record<string, Shape>>, required: readonly string[] = []): Shape {
   const checks = Object.entries(fields).map(([key, shape]) => ({ key, shape, isRequired: required.includes(key) }));
   return (value) => {

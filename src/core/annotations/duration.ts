@@ -12,7 +12,9 @@ const NANOSECONDS = new Map([
 const TERM = /(\d*)(?:\.(\d*))?([^\d.]+)/y;
 const LONGEST_TEXT = 64;
 
-/** Parses as Go's `time.ParseDuration` does, and truncates to whole seconds as hcloud-go does before it calls the API. */
+/**
+ * Parses as Go's `time.ParseDuration` does, and truncates to whole seconds as hcloud-go does before it calls the API.
+ */
 export function parseDuration(text: string): number | undefined {
   if (text.length > LONGEST_TEXT) return undefined;
   const terms = text.replace(/^[+-]/, '');

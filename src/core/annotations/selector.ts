@@ -1,6 +1,6 @@
 import type { StringMap } from '../api/service.ts';
 
-export type Requirement =
+type Requirement =
   | { readonly key: string; readonly operator: 'exists' | 'absent' }
   | { readonly key: string; readonly operator: 'in' | 'notin'; readonly values: readonly string[] }
   | { readonly key: string; readonly operator: '>' | '<'; readonly bound: bigint };
@@ -65,7 +65,9 @@ function takeRequirement(tokens: string[]): Requirement | undefined {
   return bound === undefined ? undefined : { key, operator, bound };
 }
 
-/** Parses `(a,b)`. This follows Kubernetes' parser step by step, because no simpler rule matches it on empty members. */
+/**
+ * Parses `(a,b)`. This follows Kubernetes' parser step by step, because no simpler rule matches it on empty members.
+ */
 function takeSet(tokens: string[]): string[] | undefined {
   if (tokens.pop() !== '(') return undefined;
   const values: string[] = tokens.at(-1) === ')' ? [''] : [];

@@ -2,9 +2,9 @@ import type { Listener } from './hetzner.ts';
 import type { StringMap } from './service.ts';
 
 /**
- * The changes that hcloud-warden made to an adopted balancer, kept so that they can be undone. The record is stored in a
- * ConfigMap under the balancer's ID, because `terraform apply` resets a balancer's labels and `kubectl replace` resets a
- * Service's annotations.
+ * The changes that hcloud-warden made to an adopted balancer, kept so that they can be undone. The record is stored in
+ * a ConfigMap under the balancer's ID, because `terraform apply` resets a balancer's labels and `kubectl replace`
+ * resets a Service's annotations.
  */
 export interface AdoptionRecord {
   readonly version: 1;

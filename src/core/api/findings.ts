@@ -37,7 +37,7 @@ export interface CodeInfo {
   readonly needs?: Readonly<Partial<Record<CloudList, IfUnknown>>>;
 }
 
-export type FindingFactory<Code> = (code: Code, key: string, message: string, remedy: string) => Finding;
+type FindingFactory<Code> = (code: Code, key: string, message: string, remedy: string) => Finding;
 
 /** Returns a function that makes findings with the codes of this table only, so every finding is documented. */
 export function findingsOf<Code extends string>(codes: Readonly<Record<Code, CodeInfo>>): FindingFactory<Code> {

@@ -101,13 +101,13 @@ export interface ServerTarget {
   readonly health_status?: readonly TargetHealth[];
 }
 
-export interface IpTarget {
+interface IpTarget {
   readonly type: 'ip';
   readonly ip: { readonly ip: string };
   readonly health_status?: readonly TargetHealth[];
 }
 
-export interface SelectorTarget {
+interface SelectorTarget {
   readonly type: 'label_selector';
   readonly label_selector: { readonly selector: string };
   readonly use_private_ip: boolean;

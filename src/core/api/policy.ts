@@ -1,6 +1,6 @@
 import type { StringMap } from './service.ts';
 
-export type ManageMode = 'auto' | 'all' | 'class';
+type ManageMode = 'auto' | 'all' | 'class';
 export type Enforcement = 'deny' | 'warn';
 
 /** The settings that admission and the planner depend on. Every command reads them in the same way. */

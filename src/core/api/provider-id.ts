@@ -1,4 +1,4 @@
-export type ProviderId =
+type ProviderId =
   | { readonly kind: 'cloud'; readonly id: number }
   | { readonly kind: 'robot'; readonly number: number }
   | { readonly kind: 'empty' }

@@ -13,7 +13,9 @@ export function listsNeededBy(findings: readonly Finding[]): CloudList[] {
   return [...new Set(findings.flatMap(({ code }) => Object.keys(CODES[code]?.needs ?? {}) as CloudList[]))];
 }
 
-/** Whether `doctor` leaves out a finding about a stored Service, because an unknown list might show that it is wrong. */
+/**
+ * Whether `doctor` leaves out a finding about a stored Service, because an unknown list might show that it is wrong.
+ */
 export function isUnconfirmed(finding: Finding, service: Service, cloud: CloudState): boolean {
   return treatmentsOf(finding, service, cloud).some((treatment) => treatment !== 'keep');
 }
