@@ -2,7 +2,7 @@ import http from 'node:http';
 import https from 'node:https';
 import { PRODUCT } from '../core/api/names.ts';
 import { withDeadline } from '../runtime/abort.ts';
-import { ConnectionError, exchange, type HttpReply, ReplyTooLargeError } from '../runtime/http.ts';
+import { ConnectionError, exchange, type HttpResponse, ReplyTooLargeError } from '../runtime/http.ts';
 import { HetznerError, invalidResponse } from './errors.ts';
 
 export interface ResponseEvent {
@@ -122,7 +122,7 @@ export class HetznerTransport {
   }
 }
 
-function toReply({ status, headers, text }: HttpReply, authorization: string): HetznerReply {
+function toReply({ status, headers, text }: HttpResponse, authorization: string): HetznerReply {
   // A proxy may echo the request's headers in its error.
   const secret = authorization.slice(authorization.indexOf(' ') + 1);
   const redact = (value: string): string =>

@@ -1,14 +1,13 @@
-import type { Balancer, Certificate, NewBalancer, NewManagedCertificate } from '../core/api/hetzner.ts';
-import * as writes from '../core/api/hetzner-writes.ts';
+import type { Balancer, NewBalancer } from '../core/api/hetzner.ts';
 import {
-  type ActionBodies,
-  type ActionVerb,
   type CloudWrite,
   createBalancer,
   type NameAndLabels,
+  updateBalancer,
+  updateCertificate,
 } from '../core/api/hetzner-writes.ts';
 import type { ActionPoller } from './actions.ts';
-import { decode, decodeBalancer, decodeCertificate } from './decode.ts';
+import { decode, decodeBalancer } from './decode.ts';
 import { HetznerError, hasCode, invalidResponse } from './errors.ts';
 import type { Body, CloudApi, WriteGuard } from './requests.ts';
 
@@ -45,32 +44,11 @@ export class CloudWriter {
   }
 
   async updateBalancer(id: number, change: NameAndLabels): Promise<void> {
-    await this.send(writes.updateBalancer(id, change));
-  }
-
-  async deleteBalancer(id: number): Promise<void> {
-    await this.send(writes.deleteBalancer(id));
-  }
-
-  async act<Verb extends ActionVerb>(id: number, verb: Verb, body: ActionBodies[Verb]): Promise<void> {
-    await this.send(writes.balancerAction(id, verb, body));
-  }
-
-  async createManagedCertificate(certificate: NewManagedCertificate): Promise<Certificate> {
-    const reply = await this.send(writes.createManagedCertificate(certificate));
-    return decode(this.#api.describe('POST', '/certificates'), reply.certificate, decodeCertificate);
-  }
-
-  async retryCertificate(id: number): Promise<void> {
-    await this.send(writes.retryCertificate(id));
+    await this.send(updateBalancer(id, change));
   }
 
   async updateCertificate(id: number, change: NameAndLabels): Promise<void> {
-    await this.send(writes.updateCertificate(id, change));
-  }
-
-  async deleteCertificate(id: number): Promise<void> {
-    await this.send(writes.deleteCertificate(id));
+    await this.send(updateCertificate(id, change));
   }
 
   async #waitForAction({ method, path }: CloudWrite, { action }: Body): Promise<void> {
@@ -78,8 +56,9 @@ export class CloudWriter {
     const isDeletion = method === 'DELETE';
     if (isDeletion && !action) return;
     const what = this.#api.describe(method, path);
-    const end = await this.#actions.wait(what, action, this.#guard.signal);
-    if (end === 'vanished' && !isDeletion) throw invalidResponse(what, 'its action vanished before it was seen to end');
+    const result = await this.#actions.wait(what, action, this.#guard.signal);
+    if (result === 'vanished' && !isDeletion)
+      throw invalidResponse(what, 'its action vanished before it was seen to end');
   }
 }
 

@@ -1,6 +1,6 @@
 import { STATUS_CODES } from 'node:http';
 import { PRODUCT } from '../core/api/names.ts';
-import type { HttpReply } from '../runtime/http.ts';
+import type { HttpResponse } from '../runtime/http.ts';
 import { TIMINGS } from '../runtime/timings.ts';
 import { hasStatus, KubeError } from './error.ts';
 import { describeCall, type KubeRequest, type KubeTransport } from './transport.ts';
@@ -204,7 +204,7 @@ function undefinedIfAbsent(error: unknown): undefined {
   if (!hasStatus(error, 404)) throw error;
 }
 
-function assertSuccess(call: CallTarget, { status, text }: HttpReply): void {
+function assertSuccess(call: CallTarget, { status, text }: HttpResponse): void {
   if (status >= 200 && status < 300) return;
   let details: Status;
   try {

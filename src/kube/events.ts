@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import type { Logger } from 'pino';
 import { PRODUCT } from '../core/api/names.ts';
 import type { ClusterNode } from '../core/api/node.ts';
+import type { EventReason } from '../core/api/reasons.ts';
 import type { Service } from '../core/api/service.ts';
 import { errorMessage, shorten } from '../core/text.ts';
 import type { KubeClient } from './client.ts';
@@ -15,7 +16,7 @@ export interface InvolvedObject {
 
 export interface EventContent {
   readonly type: 'Normal' | 'Warning';
-  readonly reason: string;
+  readonly reason: EventReason;
   readonly message: string;
 }
 

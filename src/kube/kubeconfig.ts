@@ -1,6 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { isIPv6 } from 'node:net';
 import { delimiter, dirname, join, resolve } from 'node:path';
+import { parse } from 'yaml';
 import { errorMessage, listSome, printable, quote } from '../core/text.ts';
 
 export interface KubeconfigOptions {
@@ -66,8 +67,6 @@ async function readDocument(file: string): Promise<KubeconfigFile | undefined> {
     if ((error as NodeJS.ErrnoException).code === 'ENOENT') return undefined;
     throw invalid(`cannot be read: ${errorMessage(error)}`);
   }
-  // The parser is loaded here because a pod has no kubeconfig. In the bundle, a CommonJS module has only a default export.
-  const { parse } = (await import('yaml')).default;
   let parsed: unknown;
   try {
     parsed = parse(text, { logLevel: 'error', merge: true }) ?? {};

@@ -1,7 +1,7 @@
 import { PRODUCT } from '../core/api/names.ts';
 import { pause, withDeadline } from '../runtime/abort.ts';
 import { jitter } from '../runtime/backoff.ts';
-import { ConnectionError, exchange, type HttpReply } from '../runtime/http.ts';
+import { ConnectionError, exchange, type HttpResponse } from '../runtime/http.ts';
 import { type CredentialSource, type Credentials, closeIdleConnections } from './credentials.ts';
 import { KubeError } from './error.ts';
 
@@ -30,7 +30,7 @@ export class KubeTransport {
     this.#credentials = credentials;
   }
 
-  async send(call: KubeRequest): Promise<HttpReply> {
+  async send(call: KubeRequest): Promise<HttpResponse> {
     call.signal?.throwIfAborted();
     const { timeoutMs, onChunk } = call;
     const timeoutError = (): KubeError => this.#noReply(call, 'Timeout', `no reply for ${timeoutMs / 1000} s`);
@@ -48,7 +48,7 @@ export class KubeTransport {
     this.#credentials.close();
   }
 
-  async #sendWithRetries(call: KubeRequest, signal: AbortSignal): Promise<HttpReply> {
+  async #sendWithRetries(call: KubeRequest, signal: AbortSignal): Promise<HttpResponse> {
     let reauthenticated = false;
     let throttled = 0;
     for (;;) {
@@ -68,7 +68,7 @@ export class KubeTransport {
   }
 
   /** Returns `stale` when the server had closed the pooled connection and the call is safe to repeat. */
-  async #attempt(call: KubeRequest, credentials: Credentials, signal: AbortSignal): Promise<HttpReply | 'stale'> {
+  async #attempt(call: KubeRequest, credentials: Credentials, signal: AbortSignal): Promise<HttpResponse | 'stale'> {
     const { method, body, beforeSend, onChunk } = call;
     const headers = {
       ...credentials.headers,

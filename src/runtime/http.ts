@@ -15,11 +15,11 @@ export interface HttpRequest {
   readonly maxReplyBytes?: number;
   /** Runs once the connection is open, right before the first byte is sent. It stops the request by throwing. */
   readonly beforeSend?: (() => void) | undefined;
-  /** Receives the body of a 200 reply as it arrives, in place of `HttpReply.text`. It ends the exchange by throwing. */
+  /** Receives the body of a 200 reply as it arrives, in place of `HttpResponse.text`. It ends the exchange by throwing. */
   readonly onChunk?: ((chunk: string) => void) | undefined;
 }
 
-export interface HttpReply {
+export interface HttpResponse {
   readonly status: number;
   readonly headers: http.IncomingHttpHeaders;
   readonly text: string;
@@ -50,10 +50,10 @@ export class ReplyTooLargeError extends Error {
  * Sends one request and resolves with the reply, whatever its status. It neither retries nor follows redirects. It
  * rejects with a ConnectionError, a ReplyTooLargeError, the signal's reason, or the error that a callback threw.
  */
-export function exchange(request: HttpRequest): Promise<HttpReply> {
+export function exchange(request: HttpRequest): Promise<HttpResponse> {
   const { url, options, body, signal, beforeSend } = request;
   let unsubscribe: (() => void) | undefined;
-  return new Promise<HttpReply>((resolve, reject) => {
+  return new Promise<HttpResponse>((resolve, reject) => {
     signal.throwIfAborted();
     const outgoing = (url.protocol === 'http:' ? http : https).request(url, options);
     let failed = false;
@@ -96,7 +96,7 @@ export function exchange(request: HttpRequest): Promise<HttpReply> {
 function replyReader(
   { statusCode: status = 0, headers }: http.IncomingMessage,
   { maxReplyBytes = Number.POSITIVE_INFINITY, onChunk }: HttpRequest,
-): { add(chunk: Buffer): void; finish(): HttpReply } {
+): { add(chunk: Buffer): void; finish(): HttpResponse } {
   // A chunk may end in the middle of a character.
   const decoder = new StringDecoder('utf8');
   let text = '';
@@ -108,7 +108,7 @@ function replyReader(
       if (onChunk && status === 200) onChunk(decoder.write(chunk));
       else text += decoder.write(chunk);
     },
-    finish: (): HttpReply => ({ status, headers, text: text + decoder.end() }),
+    finish: (): HttpResponse => ({ status, headers, text: text + decoder.end() }),
   };
 }
 

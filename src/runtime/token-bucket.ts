@@ -17,7 +17,7 @@ export class TokenBucket {
   }
 
   /** Takes a token if there is one, and returns whether there was. */
-  take(now: number = performance.now()): boolean {
+  take(now: number): boolean {
     this.#refill(now);
     if (this.#tokens < 1) return false;
     this.#tokens -= 1;

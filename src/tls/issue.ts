@@ -1,6 +1,7 @@
 import { generateKeyPair, randomBytes } from 'node:crypto';
 import { isIP } from 'node:net';
 import { promisify } from 'node:util';
+import forge from 'node-forge';
 import { PRODUCT } from '../core/api/names.ts';
 import { quote } from '../core/text.ts';
 import { covers, expiryOf, type Pair } from './inspect.ts';
@@ -63,8 +64,7 @@ export async function issueLeaf(
 }
 
 async function issue(template: Template, authority?: Pair): Promise<Pair> {
-  // node-forge is loaded here to save memory, since most processes never issue a certificate.
-  const { pki, md } = (await import('node-forge')).default;
+  const { pki, md } = forge;
   const { publicKey, privateKey } = await promisify(generateKeyPair)('rsa', {
     modulusLength: 2048,
     publicKeyEncoding: { type: 'spki', format: 'pem' },

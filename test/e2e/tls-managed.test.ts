@@ -4,9 +4,9 @@ import { createServer, type Server } from 'node:https';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { readTimings } from '../../src/cli/config/serve.ts';
 import type { KubeClient } from '../../src/kube/client.ts';
 import { connect } from '../../src/kube/connect.ts';
-import { TIMINGS } from '../../src/runtime/timings.ts';
 import { isIssuedBy, splitBundle } from '../../src/tls/inspect.ts';
 import { LIFETIMES } from '../../src/tls/issue.ts';
 import { managedCertificate } from '../../src/tls/managed.ts';
@@ -18,7 +18,10 @@ import { recordingLog } from '../unit/kube/recording-log.ts';
 const SECRET = '/api/v1/namespaces/kube-system/secrets/hcloud-warden-tls';
 const KINDS = ['MutatingWebhookConfiguration', 'ValidatingWebhookConfiguration'];
 const pathOf = (kind) => `/apis/admissionregistration.k8s.io/v1/${kind.toLowerCase()}s/hcloud-warden`;
-const QUICK = { ...TIMINGS.tls, stepMs: 2000, settleMs: 600, resyncMs: 300 };
+// A rollover step takes 2 s. Watches keep their production limit, so that a slow machine cannot make them look dead.
+const TIMINGS = readTimings({
+  WARDEN_TEST_TIMINGS: JSON.stringify({ scale: 0.2, tls: { resyncMs: 300 }, informer: { silenceMs: 60_000 } }),
+});
 
 let cluster: Cluster;
 let admin: KubeClient;
@@ -63,7 +66,7 @@ async function startReplica({ lifetimes, ...overrides } = {}) {
   const { log, lines, messages } = recordingLog();
   const served = [];
   const onChange = (pair) => served.push(pair.cert);
-  const timings = { ...TIMINGS, tls: { ...QUICK, ...overrides } };
+  const timings = { ...TIMINGS, tls: { ...TIMINGS.tls, ...overrides } };
   const source = managedCertificate({ client, namespace: 'kube-system', onChange, log, timings, lifetimes });
   const abort = new AbortController();
   const done = source.run(abort.signal).then(() => client.close());
@@ -148,7 +151,7 @@ async function withoutFailedRequest(change) {
 test('racing replicas wait for the configurations, agree on one certificate, and then write nothing', async () => {
   await Promise.all([startReplica(), startReplica(), startReplica()]);
   await eventually(() => replicas.every(({ lines }) => lines.length > 0));
-  await sleep(3 * QUICK.resyncMs);
+  await sleep(3 * TIMINGS.tls.resyncMs);
   for (const { messages, source } of replicas) {
     expect(messages()).toEqual([expect.stringMatching(/^Waiting for the MutatingWebhookConfiguration/)]);
     expect(source.ready()).toBe(false);
@@ -160,7 +163,7 @@ test('racing replicas wait for the configurations, agree on one certificate, and
   await stopReplicas();
   const writes = cluster.writesBy(SERVICE_ACCOUNT).length;
   expect((await install(1)).leaf).toBe(leaf);
-  await sleep(3 * QUICK.resyncMs);
+  await sleep(3 * TIMINGS.tls.resyncMs);
   expect(cluster.writesBy(SERVICE_ACCOUNT)).toHaveLength(writes);
   expect(replicas[0].messages()).toEqual([]);
 });
@@ -228,7 +231,7 @@ test('a Secret in a newer format is served and left alone', async () => {
   const { metadata } = await admin.mergePatch(SECRET, newer);
   const { messages } = await startReplica();
   expect((await converged()).leaf).toBe(leaf);
-  await sleep(2 * QUICK.settleMs);
+  await sleep(2 * TIMINGS.tls.settleMs);
   expect((await admin.get(SECRET)).metadata.resourceVersion).toBe(metadata.resourceVersion);
   expect(messages()).toEqual([expect.stringContaining('newer release')]);
 });

@@ -1,3 +1,4 @@
+import { balancerAction, deleteBalancer } from '../../src/core/api/hetzner-writes.ts';
 import { isPrivateTarget } from '../../src/core/api/targets.ts';
 import { hasCode } from '../../src/hetzner/errors.ts';
 import { type Check, type Observation, rejectedWith, rejectionOf, unless } from './check.ts';
@@ -53,7 +54,7 @@ async function removeAbsentTarget(rig: Rig): Promise<Observation> {
   const { id } = await rig.balancer();
   const reference = { type: 'server', server: rig.target.server };
   const reply = await rejectionOf(() => rig.startAction(id, 'remove_target', reference).then(rig.finish));
-  const rejection = await rejectionOf(() => rig.writer.act(id, 'remove_target', rig.target));
+  const rejection = await rejectionOf(() => rig.writer.send(balancerAction(id, 'remove_target', rig.target)));
   return unless([rejection?.message], `Hetzner's answer was ${reply?.code ?? 'success'}, which we took for done`);
 }
 
@@ -80,7 +81,7 @@ export const CHECKS: Check[] = [
     name: 'detaching',
     assumption: 'leaving the network is allowed with private targets, and drops them',
     async observe(rig) {
-      await rig.writer.act(await rig.connectTarget(), 'detach_from_network', { network: rig.network });
+      await rig.writer.send(balancerAction(await rig.connectTarget(), 'detach_from_network', { network: rig.network }));
       const { private_net, targets } = await rig.balancer();
       const problems = [private_net.length > 0 && 'it is still attached', targets.length > 0 && 'the target stayed'];
       return unless(problems, 'the network and the target were gone');
@@ -90,7 +91,7 @@ export const CHECKS: Check[] = [
     name: 'absent target',
     assumption: 'we recognise the answer to removing a target that is not there',
     async observe(rig) {
-      await rig.writer.act(await rig.connectTarget(), 'remove_target', rig.target);
+      await rig.writer.send(balancerAction(await rig.connectTarget(), 'remove_target', rig.target));
       return removeAbsentTarget(rig);
     },
   },
@@ -108,9 +109,9 @@ export const CHECKS: Check[] = [
     assumption: 'deleting a protected balancer is refused with protected',
     async observe({ balancer, writer }) {
       const { id } = await balancer();
-      await writer.act(id, 'change_protection', { delete: true });
-      const rejection = await rejectionOf(() => writer.deleteBalancer(id));
-      if (rejection) await writer.act(id, 'change_protection', { delete: false });
+      await writer.send(balancerAction(id, 'change_protection', { delete: true }));
+      const rejection = await rejectionOf(() => writer.send(deleteBalancer(id)));
+      if (rejection) await writer.send(balancerAction(id, 'change_protection', { delete: false }));
       return rejectedWith('protected', rejection);
     },
   },
@@ -120,10 +121,10 @@ export const CHECKS: Check[] = [
     async observe({ balancer, cloud, writer, replies }) {
       const { id } = await balancer();
       const lastStatus = () => replies.findLast(({ method }) => method === 'DELETE')?.status;
-      await writer.deleteBalancer(id);
+      await writer.send(deleteBalancer(id));
       const first = lastStatus();
       const isListed = (await cloud.listBalancers()).some((listed) => listed.id === id);
-      await writer.deleteBalancer(id);
+      await writer.send(deleteBalancer(id));
       return unless([isListed && 'it was still listed'], `HTTP ${first}, then gone, then HTTP ${lastStatus()}`);
     },
   },

@@ -1,4 +1,5 @@
 import type { HealthCheck, Listener } from '../../src/core/api/hetzner.ts';
+import { balancerAction } from '../../src/core/api/hetzner-writes.ts';
 import { type Check, type Observation, rejectedWith, rejectionOf, unless } from './check.ts';
 import { listenerFor, type Rig } from './rig.ts';
 
@@ -95,7 +96,7 @@ export const LISTENER_CHECKS: Check[] = [
     observe: withCertificate(async (rig, https) => {
       const steps = [https, listenerFor(443, { protocol: 'http' }), https, listenerFor(443), listenerFor(80)];
       const seen = await putEach(rig, steps);
-      await rig.writer.act((await rig.balancer()).id, 'delete_service', { listen_port: 80 });
+      await rig.writer.send(balancerAction((await rig.balancer()).id, 'delete_service', { listen_port: 80 }));
       const certificate = (await rig.cloud.listCertificates()).find(({ id }) => id === rig.certificate);
       return certificate?.used_by.length ? { holds: false, happened: 'the certificate is still in use' } : seen;
     }),

@@ -1,6 +1,7 @@
 import { desiredListener } from '../../src/core/annotations/listener.ts';
 import { parseAnnotations } from '../../src/core/annotations/parse.ts';
 import type { Listener, NewBalancer, ServerTarget } from '../../src/core/api/hetzner.ts';
+import { balancerAction } from '../../src/core/api/hetzner-writes.ts';
 import { isSameListener } from '../../src/core/plan/listeners.ts';
 import { createAuthority } from '../sandbox/authority.ts';
 import { serviceWith } from '../unit/annotations/services.ts';
@@ -65,15 +66,15 @@ export async function buildRig(project: Project, { location, zone, serverType, i
   async function put(listener: Listener) {
     const { id, services } = await balancer();
     const exists = services.some(({ listen_port }) => listen_port === listener.listen_port);
-    await project.writer.act(id, exists ? 'update_service' : 'add_service', listener);
+    await project.writer.send(balancerAction(id, exists ? 'update_service' : 'add_service', listener));
     return differenceFrom(listener);
   }
 
   /** Takes the single steps that are still needed for the server to be a private target. */
   async function connectTarget() {
     const { id, private_net, targets } = await balancer();
-    if (private_net.length === 0) await project.writer.act(id, 'attach_to_network', { network });
-    if (targets.length === 0) await project.writer.act(id, 'add_target', target);
+    if (private_net.length === 0) await project.writer.send(balancerAction(id, 'attach_to_network', { network }));
+    if (targets.length === 0) await project.writer.send(balancerAction(id, 'add_target', target));
     return id;
   }
 

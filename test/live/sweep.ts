@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Balancer } from '../../src/core/api/hetzner.ts';
+import { balancerAction, deleteBalancer, deleteCertificate } from '../../src/core/api/hetzner-writes.ts';
 import { errorMessage, quote } from '../../src/core/text.ts';
 import { hasTestLabel, type Project, type Resource } from './project.ts';
 
@@ -22,10 +23,10 @@ export async function listResources(project: Project): Promise<ProjectResource[]
 }
 
 async function remove({ writer, remove }: Project, { kind, id, protection }: ProjectResource & Partial<Balancer>) {
-  if (kind === 'certificate') return writer.deleteCertificate(id);
+  if (kind === 'certificate') return writer.send(deleteCertificate(id));
   if (kind !== 'load_balancer') return remove(kind, id);
-  if (protection?.delete) await writer.act(id, 'change_protection', { delete: false });
-  return writer.deleteBalancer(id);
+  if (protection?.delete) await writer.send(balancerAction(id, 'change_protection', { delete: false }));
+  return writer.send(deleteBalancer(id));
 }
 
 async function sweepKind(project: Project, kind: Kind): Promise<string[]> {

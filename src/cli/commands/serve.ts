@@ -21,12 +21,7 @@ export function registerServe(program: Command): void {
     .description('Runs the admission webhooks, and on the leader the reconciler.')
     .addHelpText('after', ENVIRONMENT)
     .action(async (flags: object) => {
-      const { readServeSettings, readTimings } = await import('../config/serve.ts');
-      const settings = readServeSettings(flags, process.env);
-      const timings = readTimings(process.env);
-      (await import('../serve/heap.ts')).keepHeapSmall();
-      const { serve } = await import('../serve/serve.ts');
-      await serve(settings, timings);
+      await (await import('../serve/serve.ts')).serve(flags, process.env);
       // A read of Hetzner may still be in flight, and nothing waits for it.
       process.exit(0);
     });

@@ -1,6 +1,9 @@
 import { errorMessage } from '../../core/text.ts';
 import type { Timings } from '../../runtime/timings.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
+import { fileCertificate } from '../../tls/file.ts';
+import { generatedCertificate } from '../../tls/generated.ts';
+import { managedCertificate } from '../../tls/managed.ts';
 import type { CertificateSource, SourceOptions } from '../../tls/source.ts';
 import type { ServeSettings } from '../config/serve.ts';
 import type { ClusterRuntime } from './cluster.ts';
@@ -19,16 +22,13 @@ export async function openCertificate(
   options: SourceOptions & { readonly onWatchRestart: (resource: string) => void },
 ): Promise<CertificateSource> {
   if (tlsFiles) {
-    const { fileCertificate } = await import('../../tls/file.ts');
     return fileCertificate({ ...options, ...tlsFiles, pollMs: timings.tls.filePollMs }).catch(
       usageErrorFor('--tls-cert-file, --tls-key-file'),
     );
   }
   if (cluster) {
-    const { managedCertificate } = await import('../../tls/managed.ts');
     return managedCertificate({ ...options, timings, client: cluster.client, namespace: cluster.policy.namespace });
   }
-  const { generatedCertificate } = await import('../../tls/generated.ts');
   const hosts = host === undefined ? [] : [host];
   return generatedCertificate({ ...options, directory: certDir, hosts, pollMs: timings.tls.generatedPollMs }).catch(
     usageErrorFor('--cert-dir'),

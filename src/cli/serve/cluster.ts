@@ -5,15 +5,14 @@ import { PRODUCT } from '../../core/api/names.ts';
 import type { Policy } from '../../core/api/policy.ts';
 import { errorMessage } from '../../core/text.ts';
 import type { KubeClient } from '../../kube/client.ts';
-import { connect } from '../../kube/connect.ts';
 import { electionIdentity, type Leadership, runElection } from '../../kube/leader-election.ts';
 import { pause } from '../../runtime/abort.ts';
 import { LogOnce } from '../../runtime/log.ts';
 import type { Timings } from '../../runtime/timings.ts';
-import { UsageError } from '../../runtime/usage-error.ts';
 import { ClusterCache } from '../../state/cluster-cache.ts';
 import { policyInCluster } from '../../state/cluster-name.ts';
 import type { ServeSettings } from '../config/serve.ts';
+import { connectCluster } from '../connect.ts';
 import type { Hetzner } from '../connect-hetzner.ts';
 import type { Metrics } from './metrics.ts';
 
@@ -35,13 +34,7 @@ export interface ClusterRuntime {
 
 export async function joinCluster(options: ClusterOptions): Promise<ClusterRuntime> {
   const { settings, timings, hetzner, metrics, log } = options;
-  const { client, podNamespace } = await connect({
-    ...settings.cluster,
-    env: process.env,
-    timeoutMs: timings.kube.requestMs,
-  }).catch((error: unknown) => {
-    throw new UsageError(errorMessage(error));
-  });
+  const { client, podNamespace } = await connectCluster(settings.cluster, timings.kube.requestMs);
   const { startRetryMs } = timings.lifecycle;
   const namespace = settings.cluster.namespace ?? podNamespace ?? settings.policy.namespace;
   const policy = await retryUntilReachable(

@@ -1,19 +1,19 @@
 import type { Logger } from 'pino';
 import type { Timings } from '../../runtime/timings.ts';
 import type { HetznerSettings } from '../config/hetzner.ts';
-import type { Hetzner } from '../connect-hetzner.ts';
+import { connectHetzner, type Hetzner } from '../connect-hetzner.ts';
 import type { Metrics } from './metrics.ts';
 
 const WITHOUT_TOKEN = 'provider IDs, balancers and checks against Hetzner are off. Service admission still works';
 const CATALOGUE_MAX_AGE_MS = 60_000;
 
 /** Creates the Hetzner clients with their metrics, and warns about each feature that lacks its credentials. */
-export async function startHetzner(
+export function startHetzner(
   settings: HetznerSettings,
   timings: Timings,
   metrics: Metrics,
   log: Logger,
-): Promise<Hetzner | undefined> {
+): Hetzner | undefined {
   if (settings.token === undefined) {
     log.warn(`HCLOUD_TOKEN is not set, so ${WITHOUT_TOKEN}`);
     return undefined;
@@ -23,7 +23,6 @@ export async function startHetzner(
       'ROBOT_USER and ROBOT_PASSWORD are not set, so a dedicated server is a target only with an hrobot:// ID and an InternalIP',
     );
   }
-  const { connectHetzner } = await import('../connect-hetzner.ts');
   const hetzner = connectHetzner(settings, log, {
     timings,
     onResponse: ({ api, method, status }) => {

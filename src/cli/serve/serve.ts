@@ -8,9 +8,10 @@ import type { CertificateSource, ServingPair } from '../../tls/source.ts';
 import { nodeHandler } from '../../webhook/nodes.ts';
 import { WebhookServer } from '../../webhook/server.ts';
 import { serviceHandlers } from '../../webhook/services.ts';
-import type { ServeSettings } from '../config/serve.ts';
+import { readServeSettings, readTimings, type ServeSettings } from '../config/serve.ts';
+import type { Env, Flags } from '../config/setting.ts';
 import { openCertificate } from './certificate.ts';
-import type { ClusterRuntime } from './cluster.ts';
+import { type ClusterRuntime, joinCluster } from './cluster.ts';
 import { startHetzner } from './hetzner.ts';
 import { listen } from './listen.ts';
 import { Metrics } from './metrics.ts';
@@ -21,6 +22,28 @@ interface Replica {
   readonly port: number;
   readonly certificate: CertificateSource;
   readonly cluster: ClusterRuntime | undefined;
+}
+
+/** Runs one replica. Resolves after SIGTERM or SIGINT, once the replica has drained. The caller then ends the process. */
+export async function serve(flags: Flags, env: Env): Promise<void> {
+  const settings = readServeSettings(flags, env);
+  const timings = readTimings(env);
+  const log = createLog(settings.logLevel);
+  const metrics = new Metrics();
+  const stop = stopSignal();
+  const stopped = once(stop, 'abort').then(() => undefined);
+  let replica: Replica | undefined;
+
+  // The probes start first, so that the liveness probe passes while the API server is out of reach.
+  const health = createHealthServer(metrics.registry, () => readinessBlockers(replica, stop));
+  const metricsPort = await listen(health, settings.host, settings.metricsPort, '--metrics-port');
+  replica = await Promise.race([start(settings, timings, metrics, log), stopped]);
+  if (replica === undefined) return;
+
+  const { host, standalone } = settings;
+  log.info({ version: manifest.version, host, port: replica.port, metricsPort, standalone }, 'Listening');
+  await runUntil(stop, stopped, replica, timings.lifecycle);
+  log.info('Stopped');
 }
 
 function stopSignal(): AbortSignal {
@@ -40,10 +63,8 @@ function readinessBlockers(replica: Replica | undefined, stop: AbortSignal): str
 }
 
 async function start(settings: ServeSettings, timings: Timings, metrics: Metrics, log: Logger): Promise<Replica> {
-  const hetzner = await startHetzner(settings.hetzner, timings, metrics, log);
-  const cluster = settings.standalone
-    ? undefined
-    : await (await import('./cluster.ts')).joinCluster({ settings, timings, hetzner, metrics, log });
+  const hetzner = startHetzner(settings.hetzner, timings, metrics, log);
+  const cluster = settings.standalone ? undefined : await joinCluster({ settings, timings, hetzner, metrics, log });
   const cloudCache = hetzner?.cloudCache;
   const hasToken = (): boolean => hetzner?.token.current() !== undefined;
   const webhook = await WebhookServer.create({
@@ -89,24 +110,4 @@ async function runUntil(
   webhook.stopKeepAlive();
   const drained = sleep(cluster ? graceMs : 0).then(() => webhook.drain());
   await Promise.all([drained, Promise.race([loops, sleep(releaseMs)])]);
-}
-
-/** Runs one replica. Resolves after SIGTERM or SIGINT, once the replica has drained. The caller then ends the process. */
-export async function serve(settings: ServeSettings, timings: Timings): Promise<void> {
-  const log = createLog(settings.logLevel);
-  const metrics = new Metrics();
-  const stop = stopSignal();
-  const stopped = once(stop, 'abort').then(() => undefined);
-  let replica: Replica | undefined;
-
-  // The probes start first, so that the liveness probe passes while the API server is out of reach.
-  const health = createHealthServer(metrics.registry, () => readinessBlockers(replica, stop));
-  const metricsPort = await listen(health, settings.host, settings.metricsPort, '--metrics-port');
-  replica = await Promise.race([start(settings, timings, metrics, log), stopped]);
-  if (replica === undefined) return;
-
-  const { host, standalone } = settings;
-  log.info({ version: manifest.version, host, port: replica.port, metricsPort, standalone }, 'Listening');
-  await runUntil(stop, stopped, replica, timings.lifecycle);
-  log.info('Stopped');
 }

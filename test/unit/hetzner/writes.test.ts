@@ -1,4 +1,13 @@
 import { describe, expect, it, vi } from 'vitest';
+import {
+  balancerAction,
+  createManagedCertificate,
+  deleteBalancer,
+  deleteCertificate,
+  retryCertificate,
+  updateBalancer,
+  updateCertificate,
+} from '../../../src/core/api/hetzner-writes.ts';
 import { cloudClient, hetzner, requestsTo, useSimulator } from './clients.ts';
 
 useSimulator();
@@ -12,7 +21,8 @@ function writerOf(options = {}, guard = {}) {
   return cloudClient(options).writer({ signal: new AbortController().signal, assertMayWrite: () => {}, ...guard });
 }
 const observe = async () => (await cloudClient().listBalancers())[0];
-const change = (writer) => writer.act(hetzner.addBalancer({ name: 'lb' }).id, 'change_algorithm', ALGORITHM);
+const change = (writer) =>
+  writer.send(balancerAction(hetzner.addBalancer({ name: 'lb' }).id, 'change_algorithm', ALGORITHM));
 const target = (server, use_private_ip) => ({ type: 'server', server: { id: server.id }, use_private_ip });
 
 describe('writes', () => {
@@ -35,12 +45,12 @@ describe('writes', () => {
     const plain = { ...tcp, protocol: 'http', http: HTTP, health_check: { ...CHECK, protocol: 'http', http } };
     const secure = { ...plain, protocol: 'https', http: { ...HTTP, certificates, redirect_http: true } };
     const writer = writerOf();
-    await writer.act(id, 'add_service', plain);
+    await writer.send(balancerAction(id, 'add_service', plain));
     for (const listener of [secure, plain, tcp]) {
-      await writer.act(id, 'update_service', listener);
+      await writer.send(balancerAction(id, 'update_service', listener));
       expect((await observe()).services).toStrictEqual([listener]);
     }
-    await writer.act(id, 'delete_service', { listen_port: 443 });
+    await writer.send(balancerAction(id, 'delete_service', { listen_port: 443 }));
     expect((await observe()).services).toEqual([]);
   });
 
@@ -53,11 +63,11 @@ describe('writes', () => {
       { type: 'ip', ip: { ip: hetzner.addRobotServer({ name: 'metal' }).server_ip } },
     ];
     const writer = writerOf();
-    for (const each of targets) await writer.act(id, 'add_target', each);
+    for (const each of targets) await writer.send(balancerAction(id, 'add_target', each));
     const read = (await observe()).targets;
     expect(read).toStrictEqual(targets.map((each) => ({ ...each, health_status: [] })));
     hetzner.deleteServer(v6.id);
-    for (const each of [...read, ...read]) await writer.act(id, 'remove_target', each);
+    for (const each of [...read, ...read]) await writer.send(balancerAction(id, 'remove_target', each));
     expect((await observe()).targets).toEqual([]);
   });
 
@@ -65,15 +75,15 @@ describe('writes', () => {
     const network = hetzner.addNetwork({ name: 'net' }).id;
     const { id, public_net } = hetzner.addBalancer({ name: 'lb' });
     const writer = writerOf();
-    await writer.updateBalancer(id, { name: 'renamed', labels: { a: 'b' } });
-    await writer.act(id, 'change_type', { load_balancer_type: 'lb21' });
-    await writer.act(id, 'change_protection', { delete: true });
-    await writer.act(id, 'change_dns_ptr', { ip: public_net.ipv4.ip, dns_ptr: 'lb.example.com' });
-    await writer.act(id, 'attach_to_network', { network, ip: '10.0.0.77' });
-    await writer.act(id, 'disable_public_interface', undefined);
+    await writer.send(updateBalancer(id, { name: 'renamed', labels: { a: 'b' } }));
+    await writer.send(balancerAction(id, 'change_type', { load_balancer_type: 'lb21' }));
+    await writer.send(balancerAction(id, 'change_protection', { delete: true }));
+    await writer.send(balancerAction(id, 'change_dns_ptr', { ip: public_net.ipv4.ip, dns_ptr: 'lb.example.com' }));
+    await writer.send(balancerAction(id, 'attach_to_network', { network, ip: '10.0.0.77' }));
+    await writer.send(balancerAction(id, 'disable_public_interface', undefined));
     expect(await observe()).toMatchObject({ public_net: { enabled: false }, private_net: [{ ip: '10.0.0.77' }] });
-    await writer.act(id, 'enable_public_interface', {});
-    await writer.act(id, 'detach_from_network', { network });
+    await writer.send(balancerAction(id, 'enable_public_interface', undefined));
+    await writer.send(balancerAction(id, 'detach_from_network', { network }));
     expect(await observe()).toMatchObject({
       name: 'renamed',
       labels: { a: 'b' },
@@ -81,34 +91,38 @@ describe('writes', () => {
       public_net: { enabled: true, ipv4: { dns_ptr: 'lb.example.com' } },
       private_net: [],
     });
-    await expect(writer.deleteBalancer(id)).rejects.toMatchObject({ code: 'protected', kind: 'refused' });
+    await expect(writer.send(deleteBalancer(id))).rejects.toMatchObject({ code: 'protected', kind: 'refused' });
   });
 
   it.each([false, true])('deletes a balancer, and again when it is gone (at once: %s)', async (legacyDelete) => {
     hetzner.legacyDelete = legacyDelete;
     const { id } = hetzner.addBalancer({ name: 'lb' });
-    await writerOf().deleteBalancer(id);
+    await writerOf().send(deleteBalancer(id));
     expect(hetzner.balancers()).toEqual([]);
-    await writerOf().deleteBalancer(id);
+    await writerOf().send(deleteBalancer(id));
   });
 
   it('does not take a proxy’s 404 for a deletion', async () => {
     hetzner.fault({ status: 404, body: '<html>' });
-    await expect(writerOf().deleteBalancer(1)).rejects.toMatchObject({ kind: 'transient' });
+    await expect(writerOf().send(deleteBalancer(1))).rejects.toMatchObject({ kind: 'transient' });
   });
 
   it('manages certificates without waiting for issuance', async () => {
     hetzner.issuance = { hold: true };
     const failed = hetzner.addCertificate({ name: 'old', type: 'managed', issuance: 'failed' });
     const writer = writerOf();
-    const created = await writer.createManagedCertificate({ name: 'new', domain_names: ['a.example'], labels: {} });
-    expect(created.status).toEqual({ issuance: 'pending', error: null });
-    await writer.retryCertificate(failed.id);
+    const { certificate: created } = await writer.send(
+      createManagedCertificate({ name: 'new', domain_names: ['a.example'], labels: {} }),
+    );
+    expect(created.status.issuance).toBe('pending');
+    const listed = (await cloudClient().listCertificates()).find(({ id }) => id === created.id);
+    expect(listed.status).toEqual({ issuance: 'pending', error: null });
+    await writer.send(retryCertificate(failed.id));
     expect(requestsTo('/actions')).toEqual([]);
     await hetzner.releaseCertificates();
-    await writer.updateCertificate(created.id, { labels: { a: 'b' } });
-    await writer.deleteCertificate(failed.id);
-    await writer.deleteCertificate(failed.id);
+    await writer.send(updateCertificate(created.id, { labels: { a: 'b' } }));
+    await writer.send(deleteCertificate(failed.id));
+    await writer.send(deleteCertificate(failed.id));
     expect(await cloudClient().listCertificates()).toMatchObject([{ name: 'new', labels: { a: 'b' } }]);
   });
 });
@@ -169,7 +183,7 @@ describe('actions', () => {
   it('share polls, 25 to a request', async () => {
     const writer = writerOf({ timings: { pollAtMs: [1500] } });
     const balancers = Array.from({ length: 30 }, (_, at) => hetzner.addBalancer({ name: `lb${at}` }));
-    await Promise.all(balancers.map(({ id }) => writer.act(id, 'change_algorithm', ALGORITHM)));
+    await Promise.all(balancers.map(({ id }) => writer.send(balancerAction(id, 'change_algorithm', ALGORITHM))));
     const sizes = requestsTo('/actions').map((request) => [request.query.id].flat().length);
     expect(Math.max(...sizes)).toBe(25);
     expect(sizes.length).toBeLessThanOrEqual(3);
@@ -183,7 +197,8 @@ describe('actions', () => {
 
   it('have an unknown end after the deadline, a revoked token, or vanishing', async () => {
     hetzner.actionMs = ALWAYS;
-    const act = (name, writer) => writer.act(hetzner.addBalancer({ name }).id, 'change_algorithm', ALGORITHM);
+    const act = (name, writer) =>
+      writer.send(balancerAction(hetzner.addBalancer({ name }).id, 'change_algorithm', ALGORITHM));
     const unknown = (code) => ({ kind: 'transient', code });
     await expect(act('a', writerOf({ timings: { actionMs: 50 } }))).rejects.toMatchObject(unknown('timeout'));
     hetzner.fault({ ...VANISHED, times: ALWAYS });
@@ -196,7 +211,7 @@ describe('actions', () => {
   it('may vanish after a deletion, without harm to others in the same poll', async () => {
     hetzner.actionMs = ALWAYS;
     const writer = writerOf();
-    const deleted = writer.deleteBalancer(hetzner.addBalancer({ name: 'doomed' }).id);
+    const deleted = writer.send(deleteBalancer(hetzner.addBalancer({ name: 'doomed' }).id));
     await vi.waitFor(() => expect(requestsTo('/actions')).not.toEqual([]), 10_000);
     const doomed = requestsTo('/actions')[0].query.id;
     const changed = change(writer);
@@ -204,7 +219,7 @@ describe('actions', () => {
     hetzner.fault({ ...VANISHED, times: ALWAYS, match: ({ query }) => [query.id].flat().includes(doomed) });
     await deleted;
     await hetzner.finishActions();
-    await expect(changed).resolves.toBeUndefined();
+    await expect(changed).resolves.toHaveProperty('action');
   });
 
   it('stop being waited for when the signal aborts', async () => {
