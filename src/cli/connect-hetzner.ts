@@ -39,7 +39,9 @@ function readSecret(source: SecretSource): string {
   }
 }
 
-/** Creates the Hetzner clients and their cache without sending a request. Returns undefined if no token variable is set. */
+/**
+ * Creates the Hetzner clients and their cache without sending a request. Returns undefined if no token variable is set.
+ */
 export function connectHetzner(
   settings: HetznerSettings,
   log: Logger,

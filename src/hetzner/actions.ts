@@ -23,10 +23,13 @@ interface Waiter {
 }
 
 const IDS_PER_POLL = 25;
-// Every poll covers all actions. A poll replaces an action's next scheduled poll if this share of the time to it has passed.
+// Every poll covers all actions. A poll replaces an action's next scheduled poll if this share of the time to it has
+// passed.
 const NEARLY_DUE = 0.6;
 
-/** Polls all running actions together, since polling each separately would use up the rate limit faster than it refills. */
+/**
+ * Polls all running actions together, since polling each separately would use up the rate limit faster than it refills.
+ */
 export class ActionPoller {
   readonly #api: CloudApi;
   readonly #waiters = new Set<Waiter>();

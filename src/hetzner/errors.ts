@@ -7,7 +7,10 @@ import { printable, shorten } from '../core/text.ts';
 type ErrorKind = 'transient' | 'credentials' | 'refused';
 
 interface ErrorFields {
-  /** Hetzner's error code, or one that the client gives: timeout, network_error, invalid_response, budget_reserved, no_token. */
+  /**
+   * Hetzner's error code, or one that the client gives: timeout, network_error, invalid_response, budget_reserved,
+   * no_token.
+   */
   readonly code: string;
   readonly kind: ErrorKind;
   readonly status?: number;

@@ -15,7 +15,9 @@ export class Budget {
     return this.#limit;
   }
 
-  /** The number of requests left: Hetzner's last figure plus the refill since then. Undefined before the first reply. */
+  /**
+   * The number of requests left: Hetzner's last figure plus the refill since then. Undefined before the first reply.
+   */
   get remaining(): number | undefined {
     if (!this.#seen) return undefined;
     const refill = ((performance.now() - this.#seen.at) * this.#limit) / HOUR_MS;

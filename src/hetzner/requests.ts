@@ -66,7 +66,10 @@ export class CloudApi {
     return this.#attempt({ method: 'GET', path, signal });
   }
 
-  /** Retries a write only if it was certainly not applied. After a lost reply or a 5xx, the caller must read and plan again. */
+  /**
+   * Retries a write only if it was certainly not applied. After a lost reply or a 5xx, the caller must read and plan
+   * again.
+   */
   write(method: string, path: string, body: object | undefined, guard: WriteGuard): Promise<Body> {
     return this.#withRetries(
       { method, path, body, signal: guard.signal, assertMayWrite: () => guard.assertMayWrite() },
@@ -111,8 +114,8 @@ export class CloudApi {
   }
 
   /**
-   * Holds back all requests after a 429. The RateLimit-Reset header is not used: it tells when the whole budget is back,
-   * up to an hour later, while one request comes back every second.
+   * Holds back all requests after a 429. The RateLimit-Reset header is not used: it tells when the whole budget is
+   * back, up to an hour later, while one request comes back every second.
    */
   #pause(): void {
     const now = performance.now();

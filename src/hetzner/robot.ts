@@ -19,7 +19,10 @@ const PATH = '/server';
 const REQUEST_LIMIT = { burst: 10, refillMs: 60_000 };
 const LONGEST_PAUSE_S = 3600;
 
-/** A client of Robot, the API for dedicated servers. It never retries, and fails a call that would exceed its rate limit. */
+/**
+ * A client of Robot, the API for dedicated servers. It never retries, and fails a call that would exceed its rate
+ * limit.
+ */
 export class RobotClient {
   readonly #transport: HetznerTransport;
   readonly #authorization: string;

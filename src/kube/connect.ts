@@ -17,7 +17,10 @@ export interface Connection {
   podNamespace: string | undefined;
 }
 
-/** Creates a client from the kubeconfig that kubectl would use, or else from the pod's ServiceAccount. It sends no request. */
+/**
+ * Creates a client from the kubeconfig that kubectl would use, or else from the pod's ServiceAccount. It sends no
+ * request.
+ */
 export async function connect(options: ConnectOptions): Promise<Connection> {
   const { document, tokenFile, podNamespace } = await loadKubeconfig(options);
   const config = new KubeConfig();

@@ -69,7 +69,9 @@ export class EventRecorder {
       .catch((error: unknown) => this.#log.debug({ reason, error: errorMessage(error) }, 'Cannot record an Event'));
   }
 
-  /** Records a lasting state once, and again only when its Event is about to expire. Returns whether it recorded one. */
+  /**
+   * Records a lasting state once, and again only when its Event is about to expire. Returns whether it recorded one.
+   */
   recordState(involved: InvolvedObject, content: EventContent): boolean {
     const latest = this.#latest.get(involved.uid);
     if (latest?.text === content.reason + content.message && performance.now() - latest.at < REPEAT_AFTER_MS)

@@ -65,7 +65,9 @@ export class Informer<Raw, Item> {
     return this.#store.values();
   }
 
-  /** Stores the reply to this process's own write before the watch event arrives. The object must match the selectors. */
+  /**
+   * Stores the reply to this process's own write before the watch event arrives. The object must match the selectors.
+   */
   accept(raw: Raw): void {
     this.#notify(this.#store.written(metadataOf(raw), this.#transform(raw)));
   }

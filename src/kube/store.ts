@@ -48,7 +48,9 @@ export class Store<Item> {
     return this.#values;
   }
 
-  /** Reuses the stored item if the new item is equal to it, which also keeps a relist from doubling the memory in use. */
+  /**
+   * Reuses the stored item if the new item is equal to it, which also keeps a relist from doubling the memory in use.
+   */
   entryFor(metadata: ObjectMeta, item: Item | undefined): StoreEntry<Item> | undefined {
     if (item === undefined) return undefined;
     const key = objectKey(metadata);

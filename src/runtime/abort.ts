@@ -8,7 +8,9 @@ interface Deadline {
   readonly signal: AbortSignal | undefined;
 }
 
-/** Calls `listener` when the signal aborts, or at once if it has already aborted. Returns a function that unsubscribes. */
+/**
+ * Calls `listener` when the signal aborts, or at once if it has already aborted. Returns a function that unsubscribes.
+ */
 export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
   if (signal?.aborted) listener();
   if (!signal || signal.aborted) return () => undefined;

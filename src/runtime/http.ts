@@ -15,7 +15,9 @@ export interface HttpRequest {
   readonly maxReplyBytes?: number;
   /** Runs once the connection is open, right before the first byte is sent. It stops the request by throwing. */
   readonly beforeSend?: (() => void) | undefined;
-  /** Receives the body of a 200 reply as it arrives, in place of `HttpResponse.text`. It ends the exchange by throwing. */
+  /**
+   * Receives the body of a 200 reply as it arrives, in place of `HttpResponse.text`. It ends the exchange by throwing.
+   */
   readonly onChunk?: ((chunk: string) => void) | undefined;
 }
 

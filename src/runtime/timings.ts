@@ -1,7 +1,9 @@
 import type { Backoff } from './backoff.ts';
 
 export interface DebounceTimings {
-  /** How long a Node stays a target after its last ready endpoint has gone. Health checks keep traffic off it meanwhile. */
+  /**
+   * How long a Node stays a target after its last ready endpoint has gone. Health checks keep traffic off it meanwhile.
+   */
   readonly lingerMs: number;
   /** How many Nodes may become targets of one Service at once. */
   readonly burst: number;
@@ -14,7 +16,10 @@ export interface ControllerTimings {
   readonly failure: Backoff;
   /** The retries of a step that Hetzner rejected. */
   readonly rejection: Backoff;
-  /** The retries of a target conversion or a change of private address, which interrupt traffic each time that they fail. */
+  /**
+   * The retries of a target conversion or a change of private address, which interrupt traffic each time that they
+   * fail.
+   */
   readonly disruptiveRejection: Backoff;
   /** The polls of a managed certificate that Hetzner is still issuing. */
   readonly certificatePoll: Backoff;

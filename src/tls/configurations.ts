@@ -50,7 +50,10 @@ export function bundlesOf(configurations: readonly Configuration[]): string[][] 
   );
 }
 
-/** Sets every caBundle, and returns whether that needed a write. Throws a 409 if the configuration has changed meanwhile. */
+/**
+ * Sets every caBundle, and returns whether that needed a write. Throws a 409 if the configuration has changed
+ * meanwhile.
+ */
 export async function publishBundle(
   client: KubeClient,
   configuration: Configuration,

@@ -18,7 +18,9 @@ interface GeneratedCertificateOptions extends SourceOptions {
 const LOOPBACK = ['localhost', '127.0.0.1', '::1'];
 const ALL_INTERFACES = ['', '0.0.0.0', '::'];
 
-/** Keeps a CA and a serving pair in a directory. The CA's key stays there too, so a renewal breaks no client's trust. */
+/**
+ * Keeps a CA and a serving pair in a directory. The CA's key stays there too, so a renewal breaks no client's trust.
+ */
 export function generatedCertificate(options: GeneratedCertificateOptions): Promise<CertificateSource> {
   const { directory, log, pollMs, lifetimes = LIFETIMES } = options;
   const hosts = [...new Set([...LOOPBACK, ...options.hosts])].filter((host) => !ALL_INTERFACES.includes(host));

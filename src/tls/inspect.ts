@@ -42,7 +42,10 @@ export function isDue(cert: string, now: number): boolean {
   return now >= end - (end - start) / 3;
 }
 
-/** Returns whether a client written in Go accepts the certificate for all hosts. Go ignores the common name and partial wildcards. */
+/**
+ * Returns whether a client written in Go accepts the certificate for all hosts. Go ignores the common name and partial
+ * wildcards.
+ */
 export function covers(cert: string, hosts: readonly string[]): boolean {
   const parsed = new X509Certificate(cert);
   return hosts.every((host) =>

@@ -55,8 +55,9 @@ class ManagedCertificate implements CertificateSource {
   #servedIsAccepted = false;
   #lastKeyring: Keyring | undefined;
   /**
-   * When this replica first saw each state that is still true. A key is a CA that all webhooks trust, the current signing
-   * CA, or NO_CA. The times are from the local monotonic clock, so that no wait depends on another machine's clock.
+   * When this replica first saw each state that is still true. A key is a CA that all webhooks trust, the current
+   * signing CA, or NO_CA. The times are from the local monotonic clock, so that no wait depends on another machine's
+   * clock.
    */
   #since = new Map<string, number>();
 
@@ -97,7 +98,9 @@ class ManagedCertificate implements CertificateSource {
     await watching;
   }
 
-  /** The watches only trigger a reconcile. A reconcile that read from their caches could undo another replica's step. */
+  /**
+   * The watches only trigger a reconcile. A reconcile that read from their caches could undo another replica's step.
+   */
   async #watch(onChange: () => void, signal: AbortSignal): Promise<void> {
     const { client, namespace, log, onWatchRestart: onRestart } = this.#options;
     const timings = this.#options.timings.informer;

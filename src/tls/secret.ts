@@ -43,7 +43,9 @@ export function readKeyring(secret: Secret | undefined): StoredKeyring {
   };
 }
 
-/** Writes the keyring. If another replica has written the Secret since it was read, it returns false or throws a 409. */
+/**
+ * Writes the keyring. If another replica has written the Secret since it was read, it returns false or throws a 409.
+ */
 export async function writeKeyring(
   { client, namespace }: { client: KubeClient; namespace: string },
   read: Secret | undefined,

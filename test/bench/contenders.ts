@@ -22,7 +22,9 @@ export interface Webhook extends Daemon {
   mutateUrl: string;
 }
 
-/** Starts a contender that logs to /dev/null, since reading the logs would take CPU from the contender that logs most. */
+/**
+ * Starts a contender that logs to /dev/null, since reading the logs would take CPU from the contender that logs most.
+ */
 function startNode(run: Run, args: string[], env: Environment): Daemon {
   const daemon = startDaemon('/bin/sh', ['-c', 'exec "$@" >/dev/null', 'sh', run.node, ...args], {
     env: { NODE_ENV: 'production', ...env },

@@ -21,7 +21,10 @@ const DEFAULTS_PATCH = Object.entries(DEFAULTED).map(([key, value]) => ({
   value,
 }));
 
-/** Adds copies of the chart's two Service webhooks, with their match conditions, pointed at a server that allows everything. */
+/**
+ * Adds copies of the chart's two Service webhooks, with their match conditions, pointed at a server that allows
+ * everything.
+ */
 async function addIdleHooks(run: Run, { driver }: Site, name: string, patch?: object[]): Promise<void> {
   const bare = await startBare(run, { patch });
   const caBundle = Buffer.from(bare.ca).toString('base64');
@@ -84,8 +87,8 @@ export async function dryRun(run: Run): Promise<Result[]> {
   }
   const newName = () => `web-${site.services + serial++}`;
   const creates = run.quick ? 20 : 150;
-  // The warm-up repeats one name, so it uses up none of the allowed reads. The first rounds with new names measure those
-  // reads, and one further round uses up the rest.
+  // The warm-up repeats one name, so it uses up none of the allowed reads. The first rounds with new names measure
+  // those reads, and one further round uses up the rest.
   await added(1, 6 * creates, () => 'warm-up');
   const reading = await added(run.rounds, Math.ceil(ALLOWED_READS / 3 / run.rounds), newName, {
     pauseMs: BETWEEN_READS_MS,

@@ -27,7 +27,9 @@ export async function forEachOf(count: number, act: (at: number) => Promise<unkn
   await Promise.all(Array.from({ length: WRITERS }, writer));
 }
 
-/** Starts a real control plane with this many Nodes and Services, and the simulated project that holds their servers. */
+/**
+ * Starts a real control plane with this many Nodes and Services, and the simulated project that holds their servers.
+ */
 export async function startSite(run: Run, { nodes, services }: { nodes: number; services: number }) {
   const cluster = await startCluster({ onProgress: (message) => console.error(`  ${message}`) });
   run.defer(cluster.stop);

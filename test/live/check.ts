@@ -18,7 +18,10 @@ export interface Check {
 
 export type CheckResult = 'pass' | 'fail' | 'fail (harmless)' | 'skip';
 
-/** Returns the error with which Hetzner rejects a write, if it does. Throws on an outage or a bad token, which prove nothing. */
+/**
+ * Returns the error with which Hetzner rejects a write, if it does. Throws on an outage or a bad token, which prove
+ * nothing.
+ */
 export async function rejectionOf(write: () => Promise<unknown>): Promise<HetznerError | undefined> {
   try {
     await write();

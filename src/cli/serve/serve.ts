@@ -24,7 +24,9 @@ interface Replica {
   readonly cluster: ClusterRuntime | undefined;
 }
 
-/** Runs one replica. Resolves after SIGTERM or SIGINT, once the replica has drained. The caller then ends the process. */
+/**
+ * Runs one replica. Resolves after SIGTERM or SIGINT, once the replica has drained. The caller then ends the process.
+ */
 export async function serve(flags: Flags, env: Env): Promise<void> {
   const settings = readServeSettings(flags, env);
   const timings = readTimings(env);
