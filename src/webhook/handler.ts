@@ -20,7 +20,7 @@ export type Handler<T> = (request: AdmissionRequest<T>) => AdmissionResponse | P
  */
 export type ReviewOutcome = 'allowed' | 'denied' | 'refused' | 'error';
 
-export interface HttpReply {
+export interface AdmissionReply {
   readonly status: number;
   readonly body: string;
   readonly verdict: ReviewOutcome;
@@ -44,7 +44,7 @@ export class AdmissionHandler<T> {
     this.#options = options;
   }
 
-  answer(body: Buffer): HttpReply | Promise<HttpReply> {
+  answer(body: Buffer): AdmissionReply | Promise<AdmissionReply> {
     try {
       this.#options.budget.check(body);
       const review = parseReview(body);
@@ -56,7 +56,7 @@ export class AdmissionHandler<T> {
     }
   }
 
-  #runHandler(request: AdmissionRequest<T>, body: Buffer): HttpReply | Promise<HttpReply> {
+  #runHandler(request: AdmissionRequest<T>, body: Buffer): AdmissionReply | Promise<AdmissionReply> {
     try {
       const response = this.#options.handler(request);
       if (!(response instanceof Promise)) return this.#reply(request, response);
@@ -69,7 +69,7 @@ export class AdmissionHandler<T> {
     }
   }
 
-  #reply(request: AdmissionRequest<T>, response: AdmissionResponse): HttpReply {
+  #reply(request: AdmissionRequest<T>, response: AdmissionResponse): AdmissionReply {
     const { findings } = response;
     const body = encodeResponse({ uid: request.uid, kind: this.#options.kind.name, name: request.name }, response);
     if (!response.allowed) {
@@ -79,7 +79,7 @@ export class AdmissionHandler<T> {
     return { status: 200, body, verdict: response.allowed ? 'allowed' : 'denied', findings };
   }
 
-  #replyToFailure(request: AdmissionRequest<T>, error: unknown): HttpReply {
+  #replyToFailure(request: AdmissionRequest<T>, error: unknown): AdmissionReply {
     const { kind, log, failsOpen } = this.#options;
     const trace = shorten((error instanceof Error && error.stack) || errorMessage(error), 2000);
     log.error({ ...this.#logFields(request), error: trace }, `Could not review a ${kind.name}`);
@@ -89,7 +89,7 @@ export class AdmissionHandler<T> {
     return { status: 500, body: encodeFailure(500, message), verdict: 'error' };
   }
 
-  #allowUnchanged(uid: string, verdict: ReviewOutcome): HttpReply {
+  #allowUnchanged(uid: string, verdict: ReviewOutcome): AdmissionReply {
     return { status: 200, body: encodeResponse({ uid, kind: this.#options.kind.name, name: '' }, ALLOWED), verdict };
   }
 
@@ -104,6 +104,6 @@ export class AdmissionHandler<T> {
   }
 }
 
-export function errorReply(httpError: HttpError): HttpReply {
+export function errorReply(httpError: HttpError): AdmissionReply {
   return { status: httpError.status, body: encodeFailure(httpError.status, httpError.message), verdict: 'refused' };
 }

@@ -10,7 +10,7 @@ import { NODE, SERVICE } from './admission-review.ts';
 import { Batch } from './batch.ts';
 import { BodyReader, HeapBudget } from './body-limits.ts';
 import { Connections } from './connections.ts';
-import { AdmissionHandler, errorReply, type Handler, type HttpReply, type ReviewOutcome } from './handler.ts';
+import { AdmissionHandler, type AdmissionReply, errorReply, type Handler, type ReviewOutcome } from './handler.ts';
 import { HttpError, malformed } from './http-error.ts';
 
 /** The API server keeps an idle connection for 90 s. If we closed first, a request sent at that moment would fail. */
@@ -112,7 +112,7 @@ export class WebhookServer {
     app.post<{ Body: Buffer | HttpError | undefined }>(`/${webhook.replace('-', '/')}`, (request, reply) => {
       const start = performance.now();
       const fail = (error: unknown): void => void reply.send(error);
-      const finish = (answer: HttpReply): void => {
+      const finish = (answer: AdmissionReply): void => {
         const { verdict, findings } = answer;
         if (verdict !== 'refused') this.#connections.markUsed(request.raw.socket);
         this.#options.onReview({ webhook, verdict, findings, seconds: (performance.now() - start) / 1000 });
@@ -128,7 +128,7 @@ export class WebhookServer {
     });
   }
 
-  #send(reply: FastifyReply, answer: HttpReply): void {
+  #send(reply: FastifyReply, answer: AdmissionReply): void {
     if (!this.#keepAlive) reply.header('connection', 'close');
     reply.code(answer.status).header('content-type', 'application/json; charset=utf-8').send(answer.body);
   }
