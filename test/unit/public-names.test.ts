@@ -2,10 +2,9 @@ import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
-import { DOCTOR_CODES } from '../../src/cli/doctor/codes.ts';
-import { LINT_CODES } from '../../src/cli/lint/codes.ts';
-import { ADMISSION_CODES } from '../../src/core/admission/codes.ts';
 import { ANNOTATION_NAMES, isPerPort, keyOf, portKeyOf } from '../../src/core/annotations/table.ts';
+import { ADMISSION_CODES, CLUSTER_CODES } from '../../src/core/api/codes.ts';
+import { LABEL, withGuestPorts } from '../../src/core/api/labels.ts';
 import {
   ADOPTIONS_CONFIG_MAP,
   FINALIZER,
@@ -13,9 +12,11 @@ import {
   LOAD_BALANCER_CLASS,
   READY_CONDITION,
   TLS_SECRET,
-} from '../../src/core/names.ts';
-import { CLUSTER_CODES } from '../../src/core/ownership/codes.ts';
-import { LABEL, withGuestPorts } from '../../src/core/ownership/labels.ts';
+} from '../../src/core/api/names.ts';
+import { CONDITION_REASONS, EVENT_REASONS } from '../../src/core/api/reasons.ts';
+import { STEPS } from '../../src/core/plan/steps.ts';
+import { DOCTOR_CODES } from '../../src/doctor/codes.ts';
+import { LINT_CODES } from '../../src/lint/codes.ts';
 import { renderChart } from '../sandbox/chart.ts';
 import { outputOf, run } from '../sandbox/processes.ts';
 import { CHART, PRODUCT, PROJECT_ROOT } from '../sandbox/product.ts';
@@ -48,9 +49,9 @@ const TODAY = {
   chartValues: () => valuesIn(JSON.parse(readFileSync(join(CHART, 'values.schema.json'), 'utf8'))),
   findingCodes: () => Object.keys({ ...ADMISSION_CODES, ...CLUSTER_CODES, ...LINT_CODES, ...DOCTOR_CODES }),
   conditionTypes: () => [READY_CONDITION],
-  conditionReasons: () => quotedInSource(LISTED.conditionReasons),
-  eventReasons: () => quotedInSource(LISTED.eventReasons),
-  stepKinds: () => quotedInSource(LISTED.stepKinds),
+  conditionReasons: () => Object.keys(CONDITION_REASONS),
+  eventReasons: () => Object.keys(EVENT_REASONS),
+  stepKinds: () => Object.keys(STEPS),
   otherWriteKinds: () => quotedInSource(LISTED.otherWriteKinds),
   metrics: async () => matches((await serve.get('/metrics')).text, /^# TYPE (hcloud_warden_\w+)/gm),
 };
@@ -102,7 +103,8 @@ async function variablesRead() {
   // A flag hides its variable, so this second start has no --standalone. It ends at the missing kubeconfig.
   const args = ['--import', PRINT_VARIABLES, PRODUCT, 'serve', '--kubeconfig', join(folder, 'missing')];
   const { stderr } = await run(process.execPath, args, { env: { ...process.env, ...LOOPBACK } });
-  return matches(serve.logs() + stderr, /"variable":"(\w+)"/g);
+  // WARDEN_TEST_TIMINGS is for the sandbox, and is promised to nobody.
+  return matches(serve.logs() + stderr, /"variable":"(\w+)"/g).filter((name) => name !== 'WARDEN_TEST_TIMINGS');
 }
 
 async function routesServed() {
