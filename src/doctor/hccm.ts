@@ -1,7 +1,6 @@
 import { ANNOTATIONS, DEFAULT_VARIABLES } from '../core/annotations/table.ts';
 import { BOOLEAN } from '../core/annotations/value-types.ts';
-import { type Container, containersOf } from '../core/api/workload.ts';
-import { findHccm } from '../core/snapshot/hccm.ts';
+import { hccmContainerOf } from '../core/snapshot/hccm.ts';
 import { quote, shellWord } from '../core/text.ts';
 import { readVariables } from '../state/container-variables.ts';
 import { SHARED_VARIABLES } from '../state/inherited-settings.ts';
@@ -26,9 +25,7 @@ export async function checkHccm(clusterRead: ClusterRead): Promise<Problem[]> {
 async function checkSettings(hccm: HccmWorkload, clusterRead: ClusterRead): Promise<Problem[]> {
   const { client, readErrors, settings, install } = clusterRead;
   const workload = hccm.raw;
-  const isHccm = (one: Container): boolean =>
-    findHccm({ ...workload, spec: { template: { spec: { containers: [one] } } } }) !== undefined;
-  const container = containersOf(workload).find(isHccm) ?? {};
+  const container = hccmContainerOf(workload) ?? {};
   // HCCM's balancer defaults have no effect once its balancer controller is off.
   const wanted = SHARED_VARIABLES.filter((name) => hccm.runsBalancers || !name.includes('_LOAD_BALANCERS_'));
   const variables = await readVariables(client, { workload, container, source: hccm.workload }, wanted);

@@ -2,7 +2,7 @@ import type { Adoptions } from '../core/api/adoption-record.ts';
 import type { Balancer, Certificate } from '../core/api/hetzner.ts';
 import { guestPortsOf, LABEL, withoutOurLabels } from '../core/api/labels.ts';
 import { FINALIZER } from '../core/api/names.ts';
-import { hasFinalizer, hasOurClass, readyCondition, type Service } from '../core/api/service.ts';
+import { hasFinalizer, hasOurClass, hasOwnConditions, type Service } from '../core/api/service.ts';
 
 /** What `release` has read from the cluster and the Hetzner project. */
 export interface ReleaseInput {
@@ -56,7 +56,7 @@ export function managedResourcesOf({ clusterName, services, adoptions, project }
 
 /** The condition's type has no prefix, so on a Service of another class the condition belongs to another controller. */
 export function hasManagedCondition(service: Service): boolean {
-  return readyCondition(service) !== undefined && (!service.spec.loadBalancerClass || hasOurClass(service));
+  return hasOwnConditions(service) && (!service.spec.loadBalancerClass || hasOurClass(service));
 }
 
 function guestUidsOf(balancer: Balancer): string[] {

@@ -1,7 +1,9 @@
+import { updateBalancer, updateCertificate } from '../core/api/hetzner-writes.ts';
 import { withoutOurLabels } from '../core/api/labels.ts';
-import { ADOPTIONS_CONFIG_MAP, FINALIZER, READY_CONDITION } from '../core/api/names.ts';
+import { ADOPTIONS_CONFIG_MAP, FINALIZER } from '../core/api/names.ts';
 import { adoptionsPath, servicePath } from '../core/api/paths.ts';
 import { hasFinalizer, type Service, serviceKey } from '../core/api/service.ts';
+import { diffStatus, statusPatch } from '../core/plan/status-diff.ts';
 import { errorMessage } from '../core/text.ts';
 import type { CloudWriter } from '../hetzner/writer.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -34,8 +36,8 @@ export async function remove(
   const stillLabelled: LabelledResource[] = [];
   for (const each of resources.labelled) {
     const change = { labels: withoutOurLabels(each.labels) };
-    const write =
-      each.kind === 'balancer' ? cloud?.updateBalancer(each.id, change) : cloud?.updateCertificate(each.id, change);
+    const update = each.kind === 'balancer' ? updateBalancer : updateCertificate;
+    const write = cloud?.send(update(each.id, change));
     if (!(await tryWrite(describeLabelled(each), write))) stillLabelled.push(each);
   }
   if (resources.adoptions) {
@@ -59,10 +61,8 @@ export async function remove(
 async function finalize(client: KubeClient, service: Service): Promise<void> {
   const path = servicePath(service);
   try {
-    if (hasManagedCondition(service)) {
-      const conditions = [{ type: READY_CONDITION, $patch: 'delete' }];
-      await client.strategicPatch(`${path}/status`, { status: { conditions } });
-    }
+    const diff = hasManagedCondition(service) && diffStatus(service, { conditions: [] });
+    if (diff) await client.strategicPatch(`${path}/status`, statusPatch(diff, new Date()));
     if (hasFinalizer(service, FINALIZER)) {
       await client.strategicPatch(path, { metadata: { '$deleteFromPrimitiveList/finalizers': [FINALIZER] } });
     }

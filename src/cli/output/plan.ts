@@ -1,7 +1,8 @@
 import { DEFAULTED_ANNOTATION } from '../../core/api/names.ts';
+import type { FieldChange } from '../../core/plan/steps/field-changes.ts';
 import { listSome, plural, quote } from '../../core/text.ts';
 import type { Preview } from '../../preview/preview.ts';
-import type { FieldChange, Write } from '../../preview/writes.ts';
+import type { Write } from '../../preview/writes.ts';
 import type { ReportHeader } from '../../state/read-once.ts';
 import { describeHeader } from './report-header.ts';
 import type { Page, Tone } from './terminal.ts';
