@@ -7,14 +7,19 @@ import {
   LOAD_BALANCER_CLASS,
 } from '../../src/core/api/names.ts';
 import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventually } from '../sandbox/eventually.ts';
+import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
 import { declareHccm, undeclareHccm } from '../sandbox/hccm.ts';
 import { loadBalancerService } from '../sandbox/objects.ts';
 import { type Sandbox, startSandbox, WARDEN_USER, type Warden } from '../sandbox/sandbox.ts';
 
+/**
+ * One test for each row of the table in docs/ownership.md, and the cases that need a real API server or the simulator.
+ * The other cases are tested on plain data, in test/unit/ownership/ and test/unit/planner/.
+ */
+
 const HCCM = 'hetznercloud/hcloud-cloud-controller-manager';
 const HCCM_LABEL = 'hcloud-ccm/service-uid';
-const OUR_CLASS = { spec: { loadBalancerClass: LOAD_BALANCER_CLASS } };
+const WARDEN_CLASS = { spec: { loadBalancerClass: LOAD_BALANCER_CLASS } };
 const RETAIN = { 'hcloud-warden/retain': 'true' };
 const WORKERS = ['worker-1:private', 'worker-2:private'];
 const API_LISTENER = { listen_port: 6443, destination_port: 6443 };
@@ -52,14 +57,6 @@ async function serve(...args) {
 
 const named = (name, more = {}) => ({ name, location: 'fsn1', ...more });
 const labelsOf = (name) => hetzner.balancer(name).labels;
-const skipped = (name, reason) =>
-  eventually(async () =>
-    expect(await k.events(name)).toContainEqual({
-      type: 'Warning',
-      reason: 'LoadBalancerSkipped',
-      message: expect.stringMatching(`${reason}.*--manage all`),
-    }),
-  );
 /** Admission answers from memory, so it may take a moment to know of a change at Hetzner or in the cluster. */
 const dryRun = (service) =>
   sandbox.cluster.api('POST', `/api/v1/namespaces/${service.metadata.namespace}/services?dryRun=All`, service);
@@ -69,7 +66,7 @@ async function addReady(name, annotations = {}, options = {}) {
   return k.ready(`${options.namespace ?? 'default'}/${name}`);
 }
 
-const finalize = (key) =>
+const waitForCleanup = (key) =>
   eventually(async () => {
     const service = await k.service(key);
     expect([service.metadata.finalizers, k.conditionOf(service)]).toEqual([undefined, undefined]);
@@ -80,13 +77,15 @@ const ENDINGS = {
   'is deleted': (key) => k.deleteService(key),
   async 'becomes a ClusterIP'(key) {
     await k.patchService(key, { spec: { type: 'ClusterIP' } });
-    expect((await finalize(key)).status.loadBalancer).toEqual({});
+    expect((await waitForCleanup(key)).status.loadBalancer).toEqual({});
   },
 };
 
-/** Runs a later Service of our class through its whole life. By then we would have acted on an earlier one. */
+/**
+ * Creates and deletes another Service. By the time that is done, the controller would have acted on any earlier one.
+ */
 async function expectNoOtherWrites() {
-  await addReady('witness', {}, OUR_CLASS);
+  await addReady('witness', {}, WARDEN_CLASS);
   const { id } = hetzner.balancer('witness');
   await k.deleteService('witness');
   const writes = hetzner.writes().map(({ method, path }) => `${method} ${path}`);
@@ -99,40 +98,36 @@ async function expectUntouched(name) {
   expect(writes.map((write) => write.name)).not.toContain(name);
 }
 
-/** Admission warns of our own keys on a Service that is not ours, which shows when a watch has caught up. */
-const classlessAreOurs = (expected) =>
-  eventually(async () => {
+/**
+ * Admission warns of hcloud-warden's keys on a Service that it does not manage, which shows when a watch has caught up.
+ */
+const waitForClasslessManaged = (expected) =>
+  eventuallyPasses(async () => {
     const { status, warnings } = await dryRun(loadBalancerService('probe', named('probe', RETAIN)));
     expect([status, !warnings.join().includes('another controller runs this balancer')]).toEqual([201, expected]);
   });
 
 async function addHccm(options?) {
   await declareHccm(sandbox, options);
-  onTestFinished(() => undeclareHccm(sandbox).then(() => classlessAreOurs(true)));
-  await classlessAreOurs(false);
+  onTestFinished(() => undeclareHccm(sandbox).then(() => waitForClasslessManaged(true)));
+  await waitForClasslessManaged(false);
 }
 
-/** Creates a Service that neither admission nor the reconciler sees until `work` has made its history. */
+/** Creates a Service that neither admission nor the reconciler sees until `work` has prepared it. */
 async function addUnseen(name, annotations, work = async (_service) => {}) {
   const ignore = (value) =>
     k.accepted('PATCH', '/api/v1/namespaces/default', { metadata: { labels: { [IGNORE_LABEL]: value } } });
   await ignore('true');
-  await eventually(async () => {
+  await eventuallyPasses(async () => {
     const { status, warnings } = await dryRun(loadBalancerService('probe', { id: '1' }));
     expect([status, warnings]).toEqual([201, []]);
   });
-  // A whole life in another namespace gives the reconciler's watch the time to catch up too.
-  await addReady('barrier', {}, { ...OUR_CLASS, namespace: 'shop' });
+  // Creating and deleting a Service in another namespace gives the reconciler's watch the time to catch up too.
+  await addReady('barrier', {}, { ...WARDEN_CLASS, namespace: 'shop' });
   await k.deleteService('shop/barrier');
   await work((await k.addService(name, annotations)).body);
   hetzner.clearRequests();
   await ignore(null);
-}
-
-async function markAsOthers(name, { finalizers, ingress }) {
-  if (finalizers) await k.patchService(name, { metadata: { finalizers } });
-  const status = { loadBalancer: { ingress } };
-  if (ingress) await k.accepted('PATCH', `/api/v1/namespaces/default/services/${name}/status`, { status });
 }
 
 /** What HCCM leaves for a Service with no annotations. */
@@ -147,7 +142,10 @@ async function runByHccm({ metadata: { name, uid }, spec }) {
     targets: ['worker-1', 'worker-2'],
   });
   const ingress = [{ ip: public_net.ipv4.ip, ipMode: 'Proxy' }];
-  await markAsOthers(name, { finalizers: [CLOUD_PROVIDER_FINALIZER], ingress });
+  await k.patchService(name, { metadata: { finalizers: [CLOUD_PROVIDER_FINALIZER] } });
+  await k.accepted('PATCH', `/api/v1/namespaces/default/services/${name}/status`, {
+    status: { loadBalancer: { ingress } },
+  });
 }
 
 function addTerraformBalancer(seed = {}) {
@@ -164,41 +162,21 @@ function addTerraformBalancer(seed = {}) {
 
 const INTRUDER = loadBalancerService('intruder', named('edge'), { namespace: 'shop' });
 
-/** Each way in which the balancer "edge" is not for that Service. */
-const REFUSALS = [
+/** Reasons why `INTRUDER` may not have the balancer "edge". */
+const CONFLICTS = [
   {
     title: `another Service holds it (${HCCM}#138)`,
     arrange: () => addReady('edge'),
     message: /belongs to the Service default\/edge/,
   },
   {
-    title: 'another cluster holds it',
-    arrange: () => addTerraformBalancer({ labels: { 'hcloud-warden/cluster': 'staging' } }),
-    message: /belongs to another cluster/,
-  },
-  {
-    title: "another cluster's HCCM holds it",
-    arrange: () => addTerraformBalancer({ labels: { [HCCM_LABEL]: 'elsewhere' } }),
-    message: /for a Service that is not in this cluster/,
-  },
-  {
     title: 'it has no owner, but a listener on the port',
     arrange: () => addTerraformBalancer({ services: [HTTP_LISTENER] }),
     message: /already listens on port 80.*hcloud-warden\/adopt=shop/s,
   },
-  {
-    title: 'its owner consents to another namespace only',
-    arrange: () => addTerraformBalancer({ services: [HTTP_LISTENER], labels: { 'hcloud-warden/adopt': 'default' } }),
-    message: /already listens on port 80/,
-  },
-  {
-    title: 'it is retained for another namespace',
-    arrange: () => addReady('edge', RETAIN).then(() => k.deleteService('edge')),
-    message: /kept for the namespace "default"/,
-  },
 ];
 
-test("a Service from before our install gets HCCM's default name, and the configured place", async () => {
+test("a Service from before the install gets HCCM's default name, and the configured location", async () => {
   const { uid } = (await k.addService('old')).body.metadata;
   warden = await sandbox.startWarden({ env: { HCLOUD_LOAD_BALANCERS_LOCATION: 'nbg1' } });
   const name = `a${uid.replaceAll('-', '')}`.slice(0, 32);
@@ -215,21 +193,21 @@ describe('--manage auto', () => {
   beforeAll(() => serve());
 
   describe('beside HCCM', () => {
-    test.each(['Deployment', 'DaemonSet'])('its %s keeps us off Services with no class', async (kind) => {
+    test.each(['Deployment', 'DaemonSet'])('its %s keeps hcloud-warden off Services with no class', async (kind) => {
       await addHccm({ kind });
       await k.addService('for-hccm', named('for-hccm'));
       await expectUntouched('for-hccm');
     });
 
-    test(`${HCCM}#832: a Service of our class is ours, and one of another class is not even judged`, async () => {
+    test(`${HCCM}#832: a Service of hcloud-warden's class is managed, and one of another class is not validated`, async () => {
       await addHccm();
       const cilium = await k.addService('cilium', { id: '1' }, { spec: { loadBalancerClass: 'io.cilium/node' } });
       expect([cilium.warnings, cilium.body.metadata.annotations]).toEqual([[], { [`${KEY}id`]: '1' }]);
       await expectUntouched('cilium');
-      expect((await addReady('web', {}, OUR_CLASS)).metadata.finalizers).toEqual([FINALIZER]);
+      expect((await addReady('web', {}, WARDEN_CLASS)).metadata.finalizers).toEqual([FINALIZER]);
     });
 
-    test('with its balancer controller off, they are ours', async () => {
+    test('with its balancer controller off, Services with no class are managed', async () => {
       await addHccm();
       await k.addService('web', named('web'));
       await declareHccm(sandbox, { env: { HCLOUD_LOAD_BALANCERS_ENABLED: 'false' } });
@@ -237,57 +215,37 @@ describe('--manage auto', () => {
       expect(k.targetsOf('web')).toEqual(WORKERS);
     });
 
-    test('when it appears, we release the Services with no class and leave their balancers running', async () => {
+    test('when it appears, the Services with no class are released and their balancers keep running', async () => {
       const { metadata, status } = await addReady('web');
-      await addReady('classy', {}, OUR_CLASS);
+      await addReady('classy', {}, WARDEN_CLASS);
       const before = hetzner.balancer('web');
       await addHccm();
-      expect((await finalize('web')).status.loadBalancer).toEqual(status.loadBalancer);
+      expect((await waitForCleanup('web')).status.loadBalancer).toEqual(status.loadBalancer);
       expect(hetzner.balancer('web')).toEqual({ ...before, labels: { [HCCM_LABEL]: metadata.uid } });
       expect((await k.ready('classy')).metadata.finalizers).toEqual([FINALIZER]);
     });
-
-    test('admission warns of the Nodes that it will skip, and of a balancer that it will strip', async () => {
-      await addHccm();
-      await k.addNode({ name: 'edge-1' }, { providerID: 'k3s://edge-1' });
-      addTerraformBalancer();
-      const service = loadBalancerService('edge', named('edge'));
-      await eventually(async () => {
-        const { warnings } = await dryRun(service);
-        expect(warnings).toEqual([
-          expect.stringMatching(/will skip edge-1.*loadBalancerClass: hcloud-warden\/load-balancer/),
-          expect.stringMatching(/will import "edge".*delete it with this Service.*--manage all/),
-        ]);
-      });
-    });
   });
 
-  test.each([
-    [
-      'servicelb',
-      ({ metadata }) => markAsOthers(metadata.name, { finalizers: [CLOUD_PROVIDER_FINALIZER] }),
-      'ServiceLB',
-    ],
-    [
-      'metallb',
-      ({ metadata }) => markAsOthers(metadata.name, { ingress: [{ ip: '192.0.2.7' }] }),
-      'given it an address',
-    ],
-    ['hccm', runByHccm, "Hetzner's controller"],
-  ])('a Service that %s has served is skipped with an Event', async (name, serveIt, reason) => {
-    await addUnseen(name, {}, serveIt);
-    await skipped(name, reason);
-    await expectUntouched(name);
+  test('a Service that HCCM has served is skipped with an Event', async () => {
+    await addUnseen('hccm', {}, runByHccm);
+    await eventually(async () =>
+      expect(await k.events('hccm')).toContainEqual({
+        type: 'Warning',
+        reason: 'LoadBalancerSkipped',
+        message: expect.stringMatching("Hetzner's controller.*--manage all"),
+      }),
+    );
+    await expectUntouched('hccm');
   });
 
-  for (const { title, arrange, message } of REFUSALS)
+  for (const { title, arrange, message } of CONFLICTS)
     test(`a name is denied when ${title}`, async () => {
       await arrange();
       await eventually(async () => expect((await dryRun(INTRUDER)).body.message).toMatch(message));
     });
 
   describe.each(Object.entries(ENDINGS))('when the Service %s', (_, end) => {
-    test('the balancer that we created goes, with its managed certificate', async () => {
+    test('a created balancer is deleted, with its managed certificate', async () => {
       await addReady(
         'web',
         { protocol: 'https', 'certificate-type': 'managed', 'http-managed-certificate-domains': 'example.com' },
@@ -297,7 +255,9 @@ describe('--manage auto', () => {
       await end('web');
       expect([hetzner.balancers(), hetzner.certificates()]).toEqual([[], []]);
     });
+  });
 
+  describe('adoption', () => {
     test(`${HCCM}#249: an adopted balancer keeps its 6443 listener and targets throughout`, async () => {
       const found = addTerraformBalancer({ targets: ['control-1', 'worker-1'] });
       await addReady('edge');
@@ -305,45 +265,19 @@ describe('--manage auto', () => {
       expect(k.targetsOf('edge')).toEqual(['control-1', 'worker-1', 'worker-2:private']);
       expect(hetzner.balancer('edge').algorithm).toEqual(found.algorithm);
       expect(labelsOf('edge')).not.toHaveProperty(HCCM_LABEL);
-      await end('edge');
+      await k.deleteService('edge');
       expect(hetzner.balancer('edge')).toEqual(found);
     });
 
-    test('a listener that we replaced with consent is restored, and so is a setting', async () => {
+    test('a listener that was replaced with consent is restored, and so is a setting', async () => {
       const found = addTerraformBalancer({ services: [HTTP_LISTENER], labels: { 'hcloud-warden/adopt': 'default' } });
       const { spec } = await addReady('edge', { 'algorithm-type': 'round_robin' });
       expect(hetzner.balancer('edge')).toMatchObject({
         algorithm: { type: 'round_robin' },
         services: [{ listen_port: 80, destination_port: spec.ports[0].nodePort }],
       });
-      await end('edge');
+      await k.deleteService('edge');
       expect(hetzner.balancer('edge')).toEqual(found);
-    });
-
-    test('a retained balancer keeps its addresses and loses its listeners', async () => {
-      await addReady('web', RETAIN);
-      const { public_net } = hetzner.balancer('web');
-      expect(labelsOf('web')).not.toHaveProperty(HCCM_LABEL);
-      await end('web');
-      expect(hetzner.balancer('web')).toMatchObject({ public_net, services: [] });
-    });
-
-    test(`${HCCM}#327: a balancer protected from the manifest stays`, async () => {
-      await addReady('web', { 'hcloud-warden/protect': 'true' });
-      await end('web');
-      expect(hetzner.balancer('web')).toMatchObject({ protection: { delete: true }, services: [] });
-    });
-  });
-
-  describe('adoption', () => {
-    test('mysticaltech/terraform-hcloud-kube-hetzner#493: ingress joins the API server on one balancer', async () => {
-      const found = addTerraformBalancer();
-      await k.addService('edge', named('edge'), { ports: [80, 443] });
-      await k.ready('edge');
-      expect(k.portsOf('edge')).toEqual([80, 443, 6443]);
-      const clash = await k.tryPatch('edge', { spec: { ports: [{ port: 6443 }] } });
-      expect(clash.body.message).toMatch(/6443/);
-      expect(hetzner.balancer('edge').services).toContainEqual(found.services[0]);
     });
 
     test(`${HCCM}#428: servers that a label selector covers get no target of their own`, async () => {
@@ -371,27 +305,9 @@ describe('--manage auto', () => {
       await k.deleteService('edge');
       expect(hetzner.balancer('edge')).toEqual(found);
     });
-
-    test('is announced at admission, with what it means for the other listeners', async () => {
-      const { id } = addTerraformBalancer();
-      const warning = await eventually(async () => {
-        const { warnings } = await dryRun(loadBalancerService('edge', named('edge')));
-        return warnings.find((one) => one.includes(`"edge" (${id})`) && one.includes('2 targets')) ?? false;
-      });
-      expect(warning).toMatch(/other listeners/);
-    });
-
-    test('never renames the balancer', async () => {
-      addTerraformBalancer();
-      await addReady('edge');
-      const { warnings } = await k.annotate('edge', { name: 'other', 'uses-proxyprotocol': 'true' });
-      expect(warnings.join()).toContain('not ours to rename');
-      await eventually(() => hetzner.balancer('edge').services.some(({ proxyprotocol }) => proxyprotocol));
-      expect(hetzner.balancers()).toHaveLength(1);
-    });
   });
 
-  test("we lift our own protection, and never someone else's", async () => {
+  test("hcloud-warden lifts its own protection, and never someone else's", async () => {
     const isProtected = () => hetzner.balancer('web').protection.delete;
     await addReady('web', { 'hcloud-warden/protect': 'true' });
     expect(isProtected()).toBe(true);
@@ -407,7 +323,7 @@ describe('--manage auto', () => {
     expect(isProtected()).toBe(true);
   });
 
-  test('a retained balancer is reclaimed from its namespace, and is retained again unasked', async () => {
+  test('a retained balancer is reclaimed from its namespace, and is retained again without the annotation', async () => {
     const { status } = await addReady('web', RETAIN);
     await k.deleteService('web');
     expect((await addReady('successor', { name: 'web' })).status.loadBalancer).toEqual(status.loadBalancer);
@@ -425,30 +341,13 @@ describe('--manage auto', () => {
     ]);
   });
 
-  test('a rebuilt cluster of the same name reclaims its balancer, and then retains it', async () => {
-    const labels = {
-      'hcloud-warden/cluster': 'prod',
-      'hcloud-warden/namespace': 'default',
-      'hcloud-warden/origin': 'created',
-      'hcloud-warden/service-uid': 'of-the-old-cluster',
-      [HCCM_LABEL]: 'of-the-old-cluster',
-    };
-    const { public_net } = addTerraformBalancer({ labels, services: [HTTP_LISTENER, API_LISTENER] });
-    const { spec, status } = await addReady('edge');
-    expect(status.loadBalancer.ingress[0].ip).toBe(public_net.ipv4.ip);
-    expect(hetzner.balancer('edge').services).toMatchObject([{ destination_port: spec.ports[0].nodePort }]);
-    expect(k.targetsOf('edge')).toEqual(WORKERS);
-    await k.deleteService('edge');
-    expect(labelsOf('edge')).not.toHaveProperty(HCCM_LABEL);
-  });
-
   test('a new name renames the balancer, unless another has it', async () => {
     await addReady('web');
     const before = hetzner.balancer('web');
     await k.annotate('web', { name: 'renamed' });
     await eventually(() => expect(hetzner.balancers()).toEqual([{ ...before, name: 'renamed' }]));
     addTerraformBalancer();
-    await eventually(async () => {
+    await eventuallyPasses(async () => {
       const patch = { metadata: { annotations: { [`${KEY}name`]: 'edge' } } };
       const { body } = await k.tryPatch('web?dryRun=All', patch);
       expect(body.message).toContain('another balancer is already called "edge"');
@@ -458,34 +357,29 @@ describe('--manage auto', () => {
   test.each([
     ['Service', '/api/v1/namespaces/shop/services/web'],
     ['namespace', '/api/v1/namespaces/shop'],
-  ])('the ignore label on the %s releases it from us and from admission, until it goes', async (_, path) => {
-    const ignore = (value) => sandbox.cluster.api('PATCH', path, { metadata: { labels: { [IGNORE_LABEL]: value } } });
-    onTestFinished(() => ignore(null));
-    const { metadata } = await addReady('web', {}, { ...OUR_CLASS, namespace: 'shop' });
-    const before = hetzner.balancer('web');
-    await ignore('true');
-    await finalize('shop/web');
-    expect(hetzner.balancer('web')).toEqual({ ...before, labels: { [HCCM_LABEL]: metadata.uid } });
-    await eventually(() => k.annotate('shop/web', { protocol: 'gopher' }));
-    await k.annotate('shop/web', { protocol: null });
+  ])(
+    'the ignore label on the %s releases the Service and stops its validation, until the label is removed',
+    async (_, path) => {
+      const ignore = (value) => sandbox.cluster.api('PATCH', path, { metadata: { labels: { [IGNORE_LABEL]: value } } });
+      onTestFinished(() => ignore(null));
+      const { metadata } = await addReady('web', {}, { ...WARDEN_CLASS, namespace: 'shop' });
+      const before = hetzner.balancer('web');
+      await ignore('true');
+      await waitForCleanup('shop/web');
+      expect(hetzner.balancer('web')).toEqual({ ...before, labels: { [HCCM_LABEL]: metadata.uid } });
+      await eventually(() => k.annotate('shop/web', { protocol: 'gopher' }));
+      await k.annotate('shop/web', { protocol: null });
 
-    await ignore(null);
-    await k.ready('shop/web');
-    expect(hetzner.balancers()).toEqual([before]);
-  });
-
-  test("once released, a Service with no class looks like HCCM's, and is not taken back", async () => {
-    await addReady('released');
-    await k.patchService('released', { metadata: { labels: { [IGNORE_LABEL]: 'true' } } });
-    await finalize('released');
-    await k.patchService('released', { metadata: { labels: null } });
-    await skipped('released', "Hetzner's controller");
-  });
+      await ignore(null);
+      await k.ready('shop/web');
+      expect(hetzner.balancers()).toEqual([before]);
+    },
+  );
 
   test('an update is denied only for a problem that it introduces', async () => {
     await addUnseen('web', named('web', { id: '7', 'health-check-retries': '9' }));
     await k.notReady('web', /health-check-retries/);
-    await eventually(async () => {
+    await eventuallyPasses(async () => {
       const { warnings } = await k.annotate('web', { 'example.com/touched': `${Date.now()}` });
       expect(warnings.join()).toMatch(/health-check-retries: Already so before this update/);
     });
@@ -501,7 +395,7 @@ describe('--manage auto', () => {
 describe('--enforcement warn', () => {
   beforeAll(() => serve('--enforcement', 'warn'));
 
-  for (const { title, arrange, message } of REFUSALS)
+  for (const { title, arrange, message } of CONFLICTS)
     test(`the reconciler reports, and writes nothing, when ${title}`, async () => {
       await arrange();
       const before = hetzner.balancers();
@@ -534,19 +428,12 @@ describe('--enforcement warn', () => {
     const { metadata } = await k.ready('younger');
     expect(hetzner.balancers()).toMatchObject([{ labels: { 'hcloud-warden/service-uid': metadata.uid } }]);
   });
-
-  test('the labelled holder wins over an older Service', async () => {
-    await k.addService('older', named('unborn', { protocol: 'gopher' }));
-    await addReady('web');
-    await k.annotate('older', { name: 'web', protocol: null });
-    await k.notReady('older', /belongs to the Service default\/web/);
-  });
 });
 
 describe('--manage class', () => {
   beforeAll(() => serve('--manage', 'class'));
 
-  test('a Service with no class is judged and given defaults, and no more', async () => {
+  test('a Service with no class is validated and given defaults, and no more', async () => {
     expect((await k.tryService('classless', {})).body.message).toContain(`${KEY}name`);
     const { body } = await k.addService('classless', named('classless'));
     expect(body.metadata.annotations).toMatchObject({ [`${KEY}use-private-ip`]: 'true' });
@@ -557,24 +444,21 @@ describe('--manage class', () => {
 describe('--manage all', () => {
   beforeAll(() => serve('--manage', 'all'));
 
-  test.each(Object.entries(ENDINGS))(
-    "takes HCCM's balancer as it is, and deletes it when the Service %s",
-    async (_, end) => {
-      const before = [];
-      await addUnseen('web', {}, async (service) => {
-        await runByHccm(service);
-        hetzner.addCertificate({ name: 'web', issuance: 'completed', labels: { [HCCM_LABEL]: service.metadata.uid } });
-        before.push(...hetzner.balancers());
-      });
-      const { metadata, status } = await k.ready('web');
-      expect(metadata.finalizers).toEqual([FINALIZER]);
-      expect(status.loadBalancer.ingress).toEqual([{ ip: before[0].public_net.ipv4.ip, ipMode: 'Proxy' }]);
-      const labels = expect.objectContaining({ ...before[0].labels, 'hcloud-warden/cluster': 'prod' });
-      expect(hetzner.balancers()).toEqual([{ ...before[0], labels }]);
-      await end('web');
-      expect([hetzner.balancers(), hetzner.certificates()]).toEqual([[], []]);
-    },
-  );
+  test("takes HCCM's balancer as it is, and deletes it with the Service", async () => {
+    const before = [];
+    await addUnseen('web', {}, async (service) => {
+      await runByHccm(service);
+      hetzner.addCertificate({ name: 'web', issuance: 'completed', labels: { [HCCM_LABEL]: service.metadata.uid } });
+      before.push(...hetzner.balancers());
+    });
+    const { metadata, status } = await k.ready('web');
+    expect(metadata.finalizers).toEqual([FINALIZER]);
+    expect(status.loadBalancer.ingress).toEqual([{ ip: before[0].public_net.ipv4.ip, ipMode: 'Proxy' }]);
+    const labels = expect.objectContaining({ ...before[0].labels, 'hcloud-warden/cluster': 'prod' });
+    expect(hetzner.balancers()).toEqual([{ ...before[0], labels }]);
+    await k.deleteService('web');
+    expect([hetzner.balancers(), hetzner.certificates()]).toEqual([[], []]);
+  });
 
   test('warns loudly while HCCM is still on', async () => {
     await declareHccm(sandbox);

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { ownersListener, running, Scenario, terraformBalancer } from './scenario.ts';
-import { balancer, heldBy, LB21, listener, ON_NETWORK, service, target, UNTAKEN, upTo } from './snapshot.ts';
+import { balancer, DELETED, heldBy, LB21, listener, ON_NETWORK, service, target, UNTAKEN, upTo } from './snapshot.ts';
 
 const CONSENT = { 'hcloud-warden/adopt': 'shop' };
 const WITH_PORT_80 = { services: [ownersListener(80)], labels: CONSENT };
@@ -216,7 +216,9 @@ describe('deleting the Service restores the balancer as it was found', () => {
   test('except for an interface that the owner has since come to use', () => {
     const scenario = adopting({ 'disable-public-network': 'false' }, { ...INTERNAL, labels: CONSENT });
     scenario.project.edit({ targets: [...scenario.balancer.targets, target(51)] });
-    expect(scenario.delete().kind).toBe('finalize');
+    scenario.edit('web', {}, DELETED);
+    expect(scenario.plan().kind).toBe('finalize');
+    scenario.reconcile();
     expect(scenario.balancer.public_net.enabled).toBe(true);
   });
 });
