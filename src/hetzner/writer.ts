@@ -1,11 +1,5 @@
 import type { Balancer, NewBalancer } from '../core/api/hetzner.ts';
-import {
-  type CloudWrite,
-  createBalancer,
-  type NameAndLabels,
-  updateBalancer,
-  updateCertificate,
-} from '../core/api/hetzner-writes.ts';
+import { type CloudWrite, createBalancer } from '../core/api/hetzner-writes.ts';
 import type { ActionPoller } from './actions.ts';
 import { decode, decodeBalancer } from './decode.ts';
 import { HetznerError, hasCode, invalidResponse } from './errors.ts';
@@ -41,14 +35,6 @@ export class CloudWriter {
     const write = createBalancer(balancer);
     const reply = await this.send(write);
     return decode(this.#api.describe(write.method, write.path), reply.load_balancer, decodeBalancer);
-  }
-
-  async updateBalancer(id: number, change: NameAndLabels): Promise<void> {
-    await this.send(updateBalancer(id, change));
-  }
-
-  async updateCertificate(id: number, change: NameAndLabels): Promise<void> {
-    await this.send(updateCertificate(id, change));
   }
 
   async #waitForAction({ method, path }: CloudWrite, { action }: Body): Promise<void> {
