@@ -35,7 +35,7 @@ export interface TargetCandidate extends ResolvedNode {
 /** The cluster's Nodes, sorted by whether they can be targets of one balancer. */
 export interface NodeSelection {
   readonly candidates: readonly TargetCandidate[];
-  /** Nodes that pass the filter, but whose server is ambiguous or unknown. Targets that could be theirs are kept. */
+  /** Nodes that pass the filter, but whose server is ambiguous or unknown. Their possible targets are kept. */
   readonly uncertain: readonly ResolvedNode[];
   readonly leftOut: LeftOut;
   /** How many Nodes the Service asks for: the candidates, the uncertain Nodes and those that have no server. */
