@@ -12,7 +12,7 @@ export interface Change {
 interface Work {
   command: string;
   resource: { id: number; type: string };
-  /** Infinity holds the action until finish(). */
+  /** With Infinity, the action runs until `finish` is called. */
   ms: number;
   failure?: Failure;
   apply(): void;
@@ -42,7 +42,7 @@ export class Actions {
   }
 
   changed(command: string, id: number, request = this.#caller?.request) {
-    // What a hook does in turn is not the caller's doing.
+    // A change that a hook makes is not attributed to the HTTP request that set the hook off.
     const caller = this.#caller;
     this.#caller = undefined;
     this.onChange({ command, id, request });

@@ -46,8 +46,8 @@ const VERBS: Record<string, Verb> = {
     if (balancer.private_net.length > 0) {
       throw refused('load_balancer_already_attached', 'the load balancer is already attached to a network');
     }
-    balancer.claim = chooseAttachment(project, balancer.location, body);
-    return { private_net: [balancer.claim] };
+    balancer.pendingAttachment = chooseAttachment(project, balancer.location, body);
+    return { private_net: [balancer.pendingAttachment] };
   },
   detach_from_network(_, balancer, body: AttachInput) {
     if (!balancer.private_net.some(({ network }) => network === body.network)) throw notAttached();
@@ -91,7 +91,7 @@ const VERBS: Record<string, Verb> = {
 export function runBalancerAction(project: Project, balancer: Balancer, verb: string, body: unknown) {
   if (!Object.hasOwn(VERBS, verb)) throw new ApiError(404, 'not_found', 'no such action');
   checkUnlocked(project, balancer);
-  balancer.claim = undefined;
+  balancer.pendingAttachment = undefined;
   const fields = VERBS[verb](project, balancer, body as never);
   const command = verb === 'change_type' ? 'change_load_balancer_type' : verb;
   return startAction(project, balancer, command, () => Object.assign(balancer, fields));

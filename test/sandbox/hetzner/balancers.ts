@@ -108,7 +108,7 @@ export function startAction(
     ms: project.settings.actionMs,
     apply() {
       apply();
-      balancer.claim = undefined;
+      balancer.pendingAttachment = undefined;
       dropUnreachableTargets(project, balancer);
     },
     undo,
@@ -119,7 +119,7 @@ export function removeBalancer(project: Project, balancer: Balancer) {
   project.balancers = project.balancers.filter((other) => other !== balancer);
 }
 
-/** The balancer is listed at once, bare; its network, services and targets arrive when the action succeeds. */
+/** The balancer is listed at once, but gets its network, services and targets only when the action succeeds. */
 export function createBalancer(project: Project, input: CreateInput) {
   if (project.settings.refuseCombinedCreate) {
     const field = input.targets?.length ? 'targets' : input.services?.length ? 'services' : input.network && 'network';
@@ -127,7 +127,7 @@ export function createBalancer(project: Project, input: CreateInput) {
   }
   const { private_net, services, targets, ...bare } = newBalancer(project, input);
   if (project.balancers.length >= project.settings.maxBalancers) throw limitExceeded('load_balancers');
-  const balancer: Balancer = { ...bare, private_net: [], services: [], targets: [], claim: private_net[0] };
+  const balancer: Balancer = { ...bare, private_net: [], services: [], targets: [], pendingAttachment: private_net[0] };
   project.balancers.push(balancer);
   const finish = () => Object.assign(balancer, { private_net, services, targets });
   const action = startAction(project, balancer, 'create_load_balancer', finish, () =>

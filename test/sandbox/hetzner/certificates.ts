@@ -1,5 +1,6 @@
-import { createPrivateKey, generateKeyPairSync, X509Certificate } from 'node:crypto';
+import { createPrivateKey, generateKeyPairSync, type KeyObject, X509Certificate } from 'node:crypto';
 import forge from 'node-forge';
+import { signCertificate } from '../signing.ts';
 import { checkList, checkName, checkText, invalid, refused } from './errors.ts';
 import { checkedLabels } from './labels.ts';
 import type { Certificate, Labels } from './model.ts';
@@ -9,16 +10,12 @@ import { certificatesOf } from './services.ts';
 const DAY_MS = 86_400_000;
 const DOMAIN = /^(\*\.)?([a-z\d]([a-z\d-]{0,61}[a-z\d])?\.)+[a-z\d-]{2,63}$/i;
 
-// One key serves every generated certificate, since making one is the slow part.
-let sharedKey: string | undefined;
+// One key serves every generated certificate, since generating a key is slow.
+let sharedKey: KeyObject | undefined;
 
 function selfSign({ id, domain_names }: Certificate) {
-  sharedKey ??= generateKeyPairSync('rsa', { modulusLength: 2048 })
-    .privateKey.export({ type: 'pkcs1', format: 'pem' })
-    .toString();
-  const key = forge.pki.privateKeyFromPem(sharedKey);
+  sharedKey ??= generateKeyPairSync('rsa', { modulusLength: 2048 }).privateKey;
   const certificate = forge.pki.createCertificate();
-  certificate.publicKey = forge.pki.setRsaPublicKey(key.n, key.e);
   certificate.serialNumber = `01${id.toString(16).padStart(14, '0')}`;
   certificate.validity.notBefore = new Date(Date.now() - DAY_MS);
   certificate.validity.notAfter = new Date(Date.now() + 89 * DAY_MS);
@@ -26,8 +23,8 @@ function selfSign({ id, domain_names }: Certificate) {
   certificate.setSubject(subject);
   certificate.setIssuer(subject);
   certificate.setExtensions([{ name: 'subjectAltName', altNames: domain_names.map((value) => ({ type: 2, value })) }]);
-  certificate.sign(key, forge.md.sha256.create());
-  return { cert: forge.pki.certificateToPem(certificate), key: sharedKey };
+  const key = sharedKey.export({ type: 'pkcs1', format: 'pem' }).toString();
+  return { cert: signCertificate(certificate, sharedKey, sharedKey), key };
 }
 
 /** Undefined until the certificate is issued. */

@@ -25,8 +25,8 @@ export class CloudAccess {
     this.#refillPerSecond = refillPerSecond ?? this.#refillPerSecond;
   }
 
-  /** Spends one request, or says why it cannot. */
-  refusal({ token, method }: LoggedRequest): Reply | undefined {
+  /** Counts the request against the rate limit. Returns the error reply if the token or the limit does not allow it. */
+  rejectionOf({ token, method }: LoggedRequest): Reply | undefined {
     const grant = this.tokens.get(token);
     if (!grant) return new ApiError(401, 'unauthorized', 'unable to authenticate').reply();
     this.#refill();

@@ -6,14 +6,14 @@ import type { Balancer, Health, HealthCheck } from './model.ts';
 import type { Project } from './project.ts';
 import { allDestinations, type Destination } from './targets.ts';
 
-// Intervals shrink with the scale but timeouts barely do, or a busy machine would look like a dead target.
+// `healthCheckScale` shortens no timeout below this, or a target would look dead whenever the CPU is busy.
 const MIN_TIMEOUT_MS = 2000;
 // Keeps all checks together under 250 a second, however many targets there are.
 const MS_PER_CHECK = 4;
 
 const unhealthy = (detail: string): Health => ({ status: 'unhealthy', detail });
 
-function judge(http: NonNullable<HealthCheck['http']>, status: number, body: string): Health {
+function healthOf(http: NonNullable<HealthCheck['http']>, status: number, body: string): Health {
   const codes = http.status_codes.length > 0 ? http.status_codes : ['2??', '3??'];
   const pattern = new RegExp(`^(${codes.join('|').replaceAll('?', '.').replaceAll('*', '.*')})$`);
   if (!pattern.test(String(status))) return { ...unhealthy('unexpected_http_status'), http_status_code: status };
@@ -37,7 +37,7 @@ function probe(host: string, { port, http }: HealthCheck, timeoutMs: number): Pr
     const headers = { host: encodeURI(servername ?? host), 'user-agent': 'HCLB-HealthCheck' };
     const path = http.path.replace(/[^!-~]+/g, encodeURI);
     get({ createConnection: () => socket, path, headers }, (response) => {
-      text(response).then((body) => end(judge(http, response.statusCode ?? 0, body)), fail);
+      text(response).then((body) => end(healthOf(http, response.statusCode ?? 0, body)), fail);
     }).on('error', fail);
   });
 }
@@ -92,7 +92,7 @@ export class HealthChecks {
   async #run(key: string, monitor: Monitor, host: string | undefined) {
     const ms = (seconds: number) => seconds * 1000 * this.#project.settings.healthCheckScale;
     const timeoutMs = Math.max(ms(monitor.check.timeout), MIN_TIMEOUT_MS);
-    // An address that no simulated machine has is never dialled.
+    // An address that no simulated server has is never dialled.
     const result = host ? await probe(host, monitor.check, timeoutMs) : unhealthy('layer4_timeout');
     if (this.#monitors.get(key) !== monitor) return;
     const { status } = monitor.health;

@@ -114,7 +114,7 @@ export interface Balancer {
   targets: Target[];
   privateHost: string;
   /** The private address that a running action is about to take. */
-  claim?: Attachment;
+  pendingAttachment?: Attachment;
 }
 
 export interface Failure {

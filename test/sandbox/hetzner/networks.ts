@@ -18,8 +18,8 @@ export function inRange(ip: string, range: string) {
 function takenAddresses(project: Project, network: Network) {
   const attachments = [
     ...project.servers.flatMap((server) => server.private_net),
-    ...project.balancers.flatMap(({ id, private_net, claim }) =>
-      claim && project.actions.isLocked(id) ? [claim] : private_net,
+    ...project.balancers.flatMap(({ id, private_net, pendingAttachment }) =>
+      pendingAttachment && project.actions.isLocked(id) ? [pendingAttachment] : private_net,
     ),
   ];
   const taken = attachments.filter((attachment) => attachment.network === network.id).map(({ ip }) => ip);

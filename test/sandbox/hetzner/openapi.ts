@@ -16,7 +16,7 @@ function typed(value: string | string[], schema: Schema): unknown {
   return schema.type === 'integer' && /^-?\d+$/.test(String(value)) ? Number(value) : value;
 }
 
-/** Holds requests and replies against Hetzner's OpenAPI document. Each check returns what is wrong. */
+/** Validates requests and replies against Hetzner's OpenAPI document. Each check returns what is wrong. */
 export function openApiChecks(file: string) {
   const paths: Record<string, Record<string, Operation>> = JSON.parse(readFileSync(file, 'utf8')).paths;
   const templates = Object.entries(paths).map(([template, operations]) => ({
@@ -64,7 +64,7 @@ export function openApiChecks(file: string) {
 
     reply(request: ApiRequest, { status, body }: Reply): string[] {
       const { operation } = find(request);
-      // The document no longer has the 204 that deleting a balancer used to give, which legacyDelete brings back.
+      // With `legacyDelete`, deleting a balancer answers 204 as the older API did. The document does not list that reply.
       if (!operation || (status === 204 && request.method === 'DELETE')) return [];
       const declared = operation.responses[status] ?? operation.responses[`${Math.floor(status / 100)}XX`];
       return declared ? checkBody('reply', declared, body) : [`reply status ${status} is not documented`];

@@ -35,7 +35,7 @@ export class Project {
   primaryIps: PrimaryIp[] = [];
   readonly #prefix: string;
   #hosts = 0;
-  // Beyond int32, as real IDs may be.
+  // The IDs do not fit an int32, and real IDs need not either.
   #lastId = 4_300_000_000;
 
   constructor(prefix: string, settings: Settings) {

@@ -21,7 +21,7 @@ interface ServerSeed {
   name: string;
   id?: number;
   location?: string;
-  /** A string is reported by the API but never dialled. */
+  /** An address that is given as a string is reported by the API, but the simulator never connects to it. */
   ipv4?: boolean | string;
   ipv6?: boolean;
   network?: NameOrId;
@@ -61,7 +61,7 @@ export function existing<T extends { id: number; name: string }>(items: T[], nam
   return item;
 }
 
-/** Changes the project directly: at once, past locks, and with no trace in the request log. */
+/** Changes the project directly: at once, whatever is locked, and with no entry in the request log. */
 export function seeding(project: Project, views: Views) {
   const created = () => new Date().toISOString();
   const networkId = (nameOrId: NameOrId) => existing(project.networks, nameOrId, 'network').id;

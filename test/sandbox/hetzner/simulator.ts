@@ -40,14 +40,14 @@
  *   hang: true   delayMs: 500
  *   failAction: true | code                  counts only requests that start an action
  *   loseReply: true   after(request)         count only accepted writes (reads with method: 'GET'); `after` is awaited
- *   Joined to one of the last three, the other effects strike after the write is applied.      clearFaults()
+ *   Together with one of the last three, the other effects come after the write is applied.      clearFaults()
  *
  * Traffic. Public IPv4 addresses are loopback. Private and IPv6 ones are data only: never dial them.
- *   hostOf(machine)   loopbackFor(anyAddress)      the loopback stand-ins
+ *   hostOf(server)   loopbackFor(anyAddress)      the loopback stand-ins
  *   addressOf(balancer, listenPort, { private? }) -> { host, port }      after seeding, await settle() first
  *   await request(balancer, listenPort, { path?, tls?, headers?, private? }) -> { status, body, headers,
  *       certificateNames (with tls) }      with no healthy target, tcp rejects and http(s) gives 503
- *   await serveBackend(machine, port or 0, { body?, status? }) -> stop(), with stop.port      answers "name:port",
+ *   await serveBackend(server, port or 0, { body?, status? }) -> stop(), with stop.port      answers "name:port",
  *       and echoes a PROXY line in x-proxy-protocol. Start it before the target is added, or poll until it is healthy.
  */
 import type { Change } from './actions.ts';
@@ -55,9 +55,9 @@ import { byNameOrId } from './catalog.ts';
 import { CloudAccess, newToken, type RateLimit } from './cloud-access.ts';
 import { cloudApi } from './cloud-api.ts';
 import { type Fault, Faults, isWrite } from './faults.ts';
-import { openDoor, splitUrl } from './front-door.ts';
 import { HealthChecks } from './health.ts';
-import { claimLoopbackRange } from './loopback.ts';
+import { splitUrl, startHttpServer } from './http-server.ts';
+import { reserveLoopbackRange } from './loopback.ts';
 import type { ApiRequest, LoggedRequest } from './model.ts';
 import { Project, type Settings, type TypeLimits } from './project.ts';
 import { RobotApi } from './robot-api.ts';
@@ -71,7 +71,7 @@ export interface Options extends Partial<Settings> {
   rateLimit?: RateLimit;
   robotLimit?: number;
   typeLimits?: TypeLimits;
-  /** Hetzner's OpenAPI document, by default $HCLOUD_OPENAPI. It judges every reply, and hcloud-warden's requests. */
+  /** Hetzner's OpenAPI document, by default $HCLOUD_OPENAPI. Every reply, and each request of hcloud-warden, must match it. */
   openapi?: string | false;
 }
 
@@ -92,7 +92,7 @@ const settingsFrom = (options: Options): Settings => ({
 export async function startHetzner(options: Options = {}) {
   const { dataPlane: forwards = true, openapi = process.env.HCLOUD_OPENAPI } = options;
   const checks = openapi ? (await import('./openapi.ts')).openApiChecks(openapi) : undefined;
-  const range = await claimLoopbackRange(forwards);
+  const range = await reserveLoopbackRange(forwards);
   const errors: unknown[] = [];
   const onError = (error: unknown) => void errors.push(error);
   const violations: string[] = [];
@@ -148,9 +148,9 @@ export async function startHetzner(options: Options = {}) {
   }
 
   await reset();
-  const door = { actions, faults, onError, signal: () => delays.signal };
-  const cloudDoor = await openDoor({
-    ...door,
+  const common = { actions, faults, onError, signal: () => delays.signal };
+  const cloudServer = await startHttpServer({
+    ...common,
     api: 'cloud',
     headers: () => access.headers(),
     onRequest(request) {
@@ -158,28 +158,28 @@ export async function startHetzner(options: Options = {}) {
       if (request.userAgent.startsWith('hcloud-warden')) report(request, checks?.request(request));
     },
     handle(request) {
-      const reply = access.refusal(request) ?? cloud(request);
+      const reply = access.rejectionOf(request) ?? cloud(request);
       report(request, checks?.reply(request, reply));
       return reply;
     },
   });
-  const robotDoor = await openDoor({
-    ...door,
+  const robotServer = await startHttpServer({
+    ...common,
     api: 'robot',
     onRequest: (request) => requests.push(request),
     handle: (request) => robot.handle(request),
   });
-  const endpoint = `${cloudDoor.origin}/v1`;
+  const endpoint = `${cloudServer.origin}/v1`;
 
   // The settings object itself is returned, so that assigning to hetzner.actionMs takes effect.
   return Object.assign(settings, seeding(project, views), traffic.controls, {
     endpoint,
-    robotEndpoint: robotDoor.origin,
+    robotEndpoint: robotServer.origin,
     token,
     readOnlyToken,
     robotUser: robot.user,
     robotPassword: robot.password,
-    env: { HCLOUD_TOKEN: token, HCLOUD_ENDPOINT: endpoint, ROBOT_ENDPOINT: robotDoor.origin },
+    env: { HCLOUD_TOKEN: token, HCLOUD_ENDPOINT: endpoint, ROBOT_ENDPOINT: robotServer.origin },
     requests,
     violations,
     reset,
@@ -223,7 +223,7 @@ export async function startHetzner(options: Options = {}) {
       if (errors.length > 0) throw errors.splice(0)[0];
     },
     async stop() {
-      await Promise.all([cloudDoor.close(), robotDoor.close(), empty()]);
+      await Promise.all([cloudServer.close(), robotServer.close(), empty()]);
       await range.release();
       if (errors.length > 0) throw errors.splice(0)[0];
       const distinct = [...new Set(violations.splice(0))];

@@ -6,7 +6,7 @@ import type { Balancer, Server, Target } from './model.ts';
 import { inRange } from './networks.ts';
 import type { Project } from './project.ts';
 
-/** Where a target's traffic goes: `ip` as the API reports it, `host` its loopback stand-in if a machine has it. */
+/** Where a target's traffic goes. The API reports `ip`. If a server has that address, `host` stands in for it on loopback. */
 export interface Destination {
   ip: string;
   host?: string;
@@ -44,14 +44,14 @@ export function destinationsOf(project: Project, balancer: Balancer, target: Tar
 export const allDestinations = (project: Project, balancer: Balancer, targets = balancer.targets) =>
   targets.flatMap((target) => destinationsOf(project, balancer, target));
 
-/** A server target goes when its server is deleted or leaves the network that it is reached by. */
+/** A server target is removed when its server is deleted, or leaves the network over which the balancer reaches it. */
 export function dropUnreachableTargets(project: Project, balancer: Balancer) {
   balancer.targets = balancer.targets.filter(
     (target) => target.type !== 'server' || destinationsOf(project, balancer, target).length > 0,
   );
 }
 
-/** Checks a target's shape and returns what makes it the same as another. */
+/** Checks a target's shape and returns the key by which two targets count as the same. */
 export function identityOf(target: Target): string {
   switch (target?.type) {
     case 'server':

@@ -24,7 +24,7 @@ export function dataPlane(project: Project, health: HealthChecks, enabled: boole
   const listeners = new Listeners(project, health, onError);
   const backends = new Set<() => Promise<void>>();
 
-  function machine(nameOrId: NameOrId) {
+  function serverOf(nameOrId: NameOrId) {
     const robots = project.robotServers.map(({ number, name, host }) => ({ id: number, name, host }));
     const found = byNameOrId([...project.servers, ...robots], nameOrId);
     if (!found) throw new Error(`The simulator has no server ${JSON.stringify(nameOrId)}`);
@@ -47,7 +47,7 @@ export function dataPlane(project: Project, health: HealthChecks, enabled: boole
 
   const controls = {
     addressOf,
-    hostOf: (nameOrId: NameOrId) => machine(nameOrId).host,
+    hostOf: (nameOrId: NameOrId) => serverOf(nameOrId).host,
 
     loopbackFor(address: string): string {
       for (const { public_net, private_net, privateHost } of project.balancers) {
@@ -84,7 +84,7 @@ export function dataPlane(project: Project, health: HealthChecks, enabled: boole
     },
 
     async serveBackend(nameOrId: NameOrId, port: number, options: BackendOptions = {}) {
-      const { name, host } = machine(nameOrId);
+      const { name, host } = serverOf(nameOrId);
       const stop = await startBackend(name, host, port, options);
       backends.add(stop);
       return stop;

@@ -1,4 +1,4 @@
-// The stored state in the API's JSON shapes, as copies.
+// Turns the stored state into the API's JSON. Every result is a copy.
 import { X509Certificate } from 'node:crypto';
 import { defaultDnsPtr } from './balancers.ts';
 import { SERVER_TYPE } from './catalog.ts';
@@ -31,7 +31,7 @@ export function viewsOf(project: Project, health: HealthChecks) {
 
   return {
     balancer(balancer: Balancer) {
-      const { privateHost: _host, claim: _claim, ...fields } = balancer;
+      const { privateHost: _host, pendingAttachment: _pending, ...fields } = balancer;
       const targets = balancer.targets.flatMap<object>((stored) => target(balancer, stored));
       return structuredClone({ ...fields, ...TRAFFIC, targets });
     },

@@ -9,7 +9,7 @@ import { closerOf, listen } from './loopback.ts';
 import type { ApiRequest, LoggedRequest, Reply } from './model.ts';
 import { robotError } from './robot-api.ts';
 
-export interface Door {
+export interface HttpServerOptions {
   api: 'cloud' | 'robot';
   actions: Actions;
   faults: Faults;
@@ -47,7 +47,7 @@ function parseBody(raw: string): unknown {
   }
 }
 
-async function read(api: Door['api'], incoming: IncomingMessage): Promise<LoggedRequest> {
+async function read(api: HttpServerOptions['api'], incoming: IncomingMessage): Promise<LoggedRequest> {
   const { method = 'GET', url = '/', headers } = incoming;
   const [, scheme, credentials = ''] = /^(\S+) (.*)$/.exec(headers.authorization ?? '') ?? [];
   const basic = scheme === 'Basic' ? Buffer.from(credentials, 'base64').toString() : '';
@@ -64,7 +64,10 @@ async function read(api: Door['api'], incoming: IncomingMessage): Promise<Logged
   };
 }
 
-function injectedReply(api: Door['api'], { status, code, message = 'injected fault', details, body }: Fault) {
+function injectedReply(
+  api: HttpServerOptions['api'],
+  { status, code, message = 'injected fault', details, body }: Fault,
+) {
   if (body !== undefined) return { status: status ?? 200, body };
   if (status === undefined) return undefined;
   const usual = USUAL_CODES[status] ?? 'server_error';
@@ -72,50 +75,50 @@ function injectedReply(api: Door['api'], { status, code, message = 'injected fau
   return new ApiError(status, code ?? usual, message, details).reply();
 }
 
-async function exchange(door: Door, request: LoggedRequest, response: ServerResponse) {
-  const signal = door.signal();
+async function exchange(options: HttpServerOptions, request: LoggedRequest, response: ServerResponse) {
+  const signal = options.signal();
   const send = ({ status, body }: Reply) => {
     request.status = status;
     const isRaw = typeof body === 'string';
     const type = body === undefined ? {} : { 'Content-Type': isRaw ? 'text/html' : 'application/json' };
-    response.writeHead(status, { ...type, ...door.headers?.() }).end(isRaw ? body : JSON.stringify(body));
+    response.writeHead(status, { ...type, ...options.headers?.() }).end(isRaw ? body : JSON.stringify(body));
   };
-  /** Says whether the fault has dealt with the request. */
-  const suffer = async (fault: Fault) => {
+  /** Applies a fault. Returns true if the request must get no further reply. */
+  const inject = async (fault: Fault) => {
     await fault.after?.(request);
     if (fault.delayMs) await sleep(fault.delayMs, undefined, { signal, ref: false }).catch(() => {});
-    const reply = injectedReply(door.api, fault);
+    const reply = injectedReply(options.api, fault);
     if (fault.loseReply || signal.aborted) response.destroy();
     else if (reply && !fault.hang) send(reply);
     else return fault.hang === true;
     return true;
   };
 
-  door.onRequest(request);
-  const early = door.faults.take('arrival', request);
-  if (early && (await suffer(early))) return;
+  options.onRequest(request);
+  const early = options.faults.take('arrival', request);
+  if (early && (await inject(early))) return;
 
   const late: (Fault | undefined)[] = [];
   const injectedFailure = () => {
-    const fault = door.faults.take('action', request);
+    const fault = options.faults.take('action', request);
     late.push(fault);
     if (!fault) return undefined;
     const code = typeof fault.failAction === 'string' ? fault.failAction : (fault.code ?? 'action_failed');
     return { code, message: fault.message ?? 'Action failed' };
   };
-  const reply = door.actions.onBehalfOf({ request, injectedFailure }, () => door.handle(request));
-  if (reply.status < 400) late.push(door.faults.take('accepted', request));
-  for (const fault of late) if (fault && (await suffer(fault))) return;
+  const reply = options.actions.onBehalfOf({ request, injectedFailure }, () => options.handle(request));
+  if (reply.status < 400) late.push(options.faults.take('accepted', request));
+  for (const fault of late) if (fault && (await inject(fault))) return;
   send(reply);
 }
 
 /** Serves one API over HTTP, with the request log and the faults in front of it. */
-export async function openDoor(door: Door) {
+export async function startHttpServer(options: HttpServerOptions) {
   const server = createServer({ keepAliveTimeout: 120_000 }, async (incoming, response) => {
-    const request = await read(door.api, incoming).catch(() => undefined);
+    const request = await read(options.api, incoming).catch(() => undefined);
     if (!request) return;
-    await exchange(door, request, response).catch((error) => {
-      door.onError(error);
+    await exchange(options, request, response).catch((error) => {
+      options.onError(error);
       response.destroy();
     });
   });
