@@ -2,7 +2,7 @@ import { existsSync, writeFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { eventually } from '../../sandbox/eventually.ts';
+import { eventually, eventuallyPasses } from '../../sandbox/eventually.ts';
 import { freePort } from '../../sandbox/ports.ts';
 import { run, startDaemon } from '../../sandbox/processes.ts';
 import { PROJECT_ROOT } from '../../sandbox/product.ts';
@@ -51,4 +51,16 @@ test('eventually gives the first good result, or the last failure', async () => 
   let calls = 0;
   expect(await eventually(() => ++calls === 3 && 'done')).toBe('done');
   await expect(eventually(() => expect(1).toBe(2), { timeoutMs: 60 })).rejects.toThrow('expected 1 to be 2');
+});
+
+test.each([false, undefined, null, 0, ''])('eventually does not accept the result %j', async (result) => {
+  await expect(eventually(() => result, { timeoutMs: 0 })).rejects.toThrow(/^Still \w+ after 0 ms/);
+});
+
+test('eventuallyPasses accepts a block that returns nothing, once it stops throwing', async () => {
+  let calls = 0;
+  await eventuallyPasses(() => {
+    expect(++calls).toBe(3);
+  });
+  expect(calls).toBe(3);
 });
