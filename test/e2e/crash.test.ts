@@ -1,6 +1,8 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { eventually } from '../sandbox/eventually.ts';
-import { type Sandbox, startSandbox, type Warden } from '../sandbox/sandbox.ts';
+import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
+import { WARDEN_NAME, WARDEN_NAMESPACE } from '../sandbox/warden.ts';
+import { startController } from './model/harness.ts';
 import { type OutcomeDriver, outcomeDriverFor } from './operations/outcome.ts';
 import { expectDenials, LEASE } from './operations/replica.ts';
 
@@ -11,14 +13,55 @@ const MANAGED_CERTIFICATE = {
   'http-managed-certificate-domains': 'example.com',
 };
 
+/** Each story lists the writes to Hetzner that set its balancer up, and the writes that clean up after its Service. */
+const STORIES = [
+  {
+    story: 'a balancer made in one call',
+    annotations: { ...MANAGED_CERTIFICATE, 'ipv4-rdns': 'web.example.com' },
+    ports: [443],
+    setup: ['POST certificates', 'POST load_balancers', 'POST change_dns_ptr', 'POST add_service'],
+    cleanup: ['DELETE load_balancers', 'DELETE certificates'],
+  },
+  {
+    story: 'a balancer made in single steps',
+    refuseCombinedCreate: true,
+    setup: ['POST load_balancers', 'POST attach_to_network', 'POST add_service', ...Array(2).fill('POST add_target')],
+    cleanup: ['DELETE load_balancers'],
+  },
+  {
+    story: 'an adopted balancer',
+    existing: {
+      labels: { made: 'terraform' },
+      services: [{ listen_port: 22, destination_port: 22 }],
+      targets: ['worker-1'],
+    },
+    annotations: { 'algorithm-type': 'least_connections' },
+    setup: [
+      'PUT load_balancers',
+      'POST attach_to_network',
+      'POST change_algorithm',
+      'POST add_service',
+      'POST add_target',
+    ],
+    cleanup: [
+      'POST delete_service',
+      'POST remove_target',
+      'POST change_algorithm',
+      'POST detach_from_network',
+      'PUT load_balancers',
+    ],
+  },
+];
+
 let sandbox: Sandbox;
-let warden: Warden;
 let k: OutcomeDriver;
+/** Starts a controller, in this process or in a replica. Gives the function that ends the controller with no warning. */
+let start: () => Promise<() => Promise<unknown>>;
+let crash: () => Promise<unknown>;
 
 beforeAll(async () => {
   sandbox = await startSandbox({ hetzner: { actionMs: 0, dataPlane: false, rateLimit: { refillPerSecond: 100 } } });
   k = outcomeDriverFor(sandbox);
-  warden = await sandbox.startWarden();
   await k.addWorkers(...WORKERS);
 });
 afterEach(async () => {
@@ -31,24 +74,23 @@ afterEach(async () => {
 });
 afterAll(() => sandbox?.stop());
 
-/** Runs `start`, and kills the process when Hetzner has applied write number `index`, before it hears so. */
-async function killAfterWrite(index, start) {
-  let killed = false;
-  sandbox.hetzner.fault({
-    skip: index,
-    async after() {
-      await warden.kill();
-      killed = true;
-    },
-  });
-  await start();
-  await eventually(() => killed);
+async function restart() {
+  crash = await start();
 }
 
-async function restart() {
-  // Otherwise each round would wait for the dead process's Lease to lapse.
-  await sandbox.cluster.api('DELETE', LEASE);
-  warden = await sandbox.startWarden();
+/** Runs `trigger`, and ends the controller when Hetzner has applied write number `index`, before the reply is sent. */
+async function crashAfterWrite(index, trigger) {
+  let crashed: Promise<unknown> | undefined;
+  sandbox.hetzner.fault({
+    skip: index,
+    hang: true,
+    after() {
+      crashed = crash();
+    },
+  });
+  await trigger();
+  await eventually(() => crashed !== undefined);
+  await crashed;
 }
 
 /** The writes that Hetzner accepted during `work`, by their last word. */
@@ -74,50 +116,13 @@ function settingsOf(name) {
   };
 }
 
-describe.each([
-  {
-    story: 'a balancer made in one call',
-    annotations: { ...MANAGED_CERTIFICATE, 'ipv4-rdns': 'web.example.com' },
-    ports: [443],
-    arrival: ['POST certificates', 'POST load_balancers', 'POST change_dns_ptr', 'POST add_service'],
-    cleanup: ['DELETE load_balancers', 'DELETE certificates'],
-  },
-  {
-    story: 'a balancer made in single steps',
-    refuseCombinedCreate: true,
-    arrival: ['POST load_balancers', 'POST attach_to_network', 'POST add_service', ...Array(2).fill('POST add_target')],
-    cleanup: ['DELETE load_balancers'],
-  },
-  {
-    story: 'an adopted balancer',
-    existing: {
-      labels: { made: 'terraform' },
-      services: [{ listen_port: 22, destination_port: 22 }],
-      targets: ['worker-1'],
-    },
-    annotations: { 'algorithm-type': 'least_connections' },
-    arrival: [
-      'PUT load_balancers',
-      'POST attach_to_network',
-      'POST change_algorithm',
-      'POST add_service',
-      'POST add_target',
-    ],
-    cleanup: [
-      'POST delete_service',
-      'POST remove_target',
-      'POST change_algorithm',
-      'POST detach_from_network',
-      'PUT load_balancers',
-    ],
-  },
-])('$story', ({ annotations, ports, existing, refuseCombinedCreate = false, arrival, cleanup }) => {
-  const arrive = () => k.request('web', annotations, ports);
-  const rounds = (writes) => writes.map((write, index) => ({ write, index, nth: index + 1 }));
+/** Runs a story once with no crash, before the enclosing suite's tests. Gives the ways to run it with a crash. */
+function useStory({ annotations, ports, existing, refuseCombinedCreate = false, setup, cleanup }) {
+  const createService = () => k.request('web', annotations, ports);
   let undisturbed: ReturnType<typeof settingsOf>;
 
-  /** Gives the balancers that are someone else's. */
-  function setStage() {
+  /** Gives the balancers that existed before the Service. */
+  function seedProject() {
     sandbox.hetzner.refuseCombinedCreate = refuseCombinedCreate;
     return existing ? [sandbox.hetzner.addBalancer({ name: 'web', ...existing })] : [];
   }
@@ -129,59 +134,108 @@ describe.each([
     return balancer;
   }
 
-  // The rounds below are complete only if the table names every write.
+  // The tests crash after every write only if the story lists every write.
   beforeAll(async () => {
-    const found = setStage();
-    const arrived = await writesOf(() => arrive().then(() => k.converged('web', WORKERS)));
+    const found = seedProject();
+    const setupWrites = await writesOf(() => createService().then(() => k.converged('web', WORKERS)));
     undisturbed = settingsOf('web');
-    const departed = await writesOf(() => k.deleteService('web'));
+    const cleanupWrites = await writesOf(() => k.deleteService('web'));
     await k.expectNothingLeft(found);
     for (const { id } of found) sandbox.hetzner.deleteBalancer(id);
-    expect([arrived.sort(), departed.sort()]).toEqual([arrival.toSorted(), cleanup.toSorted()]);
+    expect([setupWrites.sort(), cleanupWrites.sort()]).toEqual([setup.toSorted(), cleanup.toSorted()]);
   });
 
-  test.each(rounds(arrival))('is finished after a SIGKILL at write $nth of its arrival', async ({ index }) => {
-    const found = setStage();
-    await killAfterWrite(index, arrive);
-    const atCrash = sandbox.hetzner.balancer('web');
-    await restart();
-    const { id, public_net } = await expectAsUndisturbed();
-    if (atCrash) expect([id, public_net.ipv4.ip]).toEqual([atCrash.id, atCrash.public_net.ipv4.ip]);
-    await k.deleteService('web');
-    await k.expectNothingLeft(found);
-  });
+  return {
+    async expectSetupFinished(index) {
+      const found = seedProject();
+      await crashAfterWrite(index, createService);
+      const atCrash = sandbox.hetzner.balancer('web');
+      await restart();
+      const { id, public_net } = await expectAsUndisturbed();
+      if (atCrash) expect([id, public_net.ipv4.ip]).toEqual([atCrash.id, atCrash.public_net.ipv4.ip]);
+      await k.deleteService('web');
+      await k.expectNothingLeft(found);
+    },
+    async expectSetupUndone(index) {
+      const found = seedProject();
+      await crashAfterWrite(index, createService);
+      await k.requestDeletion('web');
+      await restart();
+      await k.expectNothingLeft(found);
+    },
+    async expectCleanupFinished(index) {
+      const found = seedProject();
+      await createService();
+      await expectAsUndisturbed();
+      await crashAfterWrite(index, () => k.requestDeletion('web'));
+      expect((await k.service('web')).metadata.finalizers).toEqual(['hcloud-warden/cleanup']);
+      await restart();
+      await k.expectNothingLeft(found);
+    },
+  };
+}
 
-  test.each(rounds(arrival))('is undone when the Service goes after a SIGKILL at write $nth', async ({ index }) => {
-    const found = setStage();
-    await killAfterWrite(index, arrive);
-    await k.requestDeletion('web');
-    await restart();
-    await k.expectNothingLeft(found);
-  });
+// A replica is slow to start, so the crash after each write is an abort of a controller that runs
+// in this process. Its successor has new caches, and both run under the chart's ServiceAccount.
+describe('with a controller that is aborted', () => {
+  const rounds = (writes) => writes.map((_write, index) => ({ index, nth: index + 1 }));
 
-  test.each(rounds(cleanup))('is left clean after a SIGKILL at write $nth of its departure', async ({ index }) => {
-    const found = setStage();
-    await arrive();
-    await expectAsUndisturbed();
-    await killAfterWrite(index, () => k.requestDeletion('web'));
-    expect((await k.service('web')).metadata.finalizers).toEqual(['hcloud-warden/cleanup']);
+  beforeAll(async () => {
+    // No replica serves the webhooks.
+    await sandbox.install({ webhook: { services: { failurePolicy: 'Ignore' } } });
+    const kubeconfig = await sandbox.cluster.kubeconfigFor(WARDEN_NAMESPACE, WARDEN_NAME);
+    start = async () => (await startController(sandbox, { kubeconfig })).stop;
     await restart();
-    await k.expectNothingLeft(found);
+  });
+  afterAll(() => crash());
+
+  describe.each(STORIES)('$story', (story) => {
+    const { expectSetupFinished, expectSetupUndone, expectCleanupFinished } = useStory(story);
+
+    test.each(rounds(story.setup))('is finished after a crash at write $nth of its setup', ({ index }) =>
+      expectSetupFinished(index),
+    );
+
+    test.each(rounds(story.setup))('is undone when the Service is deleted after a crash at write $nth', ({ index }) =>
+      expectSetupUndone(index),
+    );
+
+    test.each(rounds(story.cleanup))('is left clean after a crash at write $nth of its cleanup', ({ index }) =>
+      expectCleanupFinished(index),
+    );
   });
 });
 
-test("a successor that finds the dead process's creation still running waits for it", async () => {
-  const { hetzner, cluster } = sandbox;
-  Object.assign(hetzner, { refuseCombinedCreate: false, actionMs: Number.POSITIVE_INFINITY });
-  await expectDenials(cluster);
-  await killAfterWrite(0, () => k.request('web'));
-  const { id } = hetzner.balancer('web');
-  hetzner.clearRequests();
-  await restart();
-  await eventually(() => hetzner.writes().some(({ status }) => status === 423));
-  hetzner.actionMs = 0;
-  hetzner.finishActions();
-  expect((await k.converged('web', WORKERS)).id).toBe(id);
-  await k.deleteService('web');
-  await k.expectNothingLeft();
+describe('with a replica that is killed', () => {
+  beforeAll(async () => {
+    await sandbox.install({ webhook: { services: { failurePolicy: 'Fail' } } });
+    start = async () => {
+      // Otherwise the replica would wait for the dead process's Lease to lapse.
+      await sandbox.cluster.api('DELETE', LEASE);
+      return (await sandbox.startWarden()).kill;
+    };
+    await restart();
+  });
+
+  describe.each(STORIES)('$story', (story) => {
+    const { expectSetupFinished } = useStory(story);
+
+    test('is finished after a SIGKILL at write 2 of its setup', () => expectSetupFinished(1));
+  });
+
+  test("a successor that finds the dead process's creation still running waits for it", async () => {
+    const { hetzner, cluster } = sandbox;
+    Object.assign(hetzner, { refuseCombinedCreate: false, actionMs: Number.POSITIVE_INFINITY });
+    await expectDenials(cluster);
+    await crashAfterWrite(0, () => k.request('web'));
+    const { id } = hetzner.balancer('web');
+    hetzner.clearRequests();
+    await restart();
+    await eventually(() => hetzner.writes().some(({ status }) => status === 423));
+    hetzner.actionMs = 0;
+    hetzner.finishActions();
+    expect((await k.converged('web', WORKERS)).id).toBe(id);
+    await k.deleteService('web');
+    await k.expectNothingLeft();
+  });
 });

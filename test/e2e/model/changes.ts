@@ -95,7 +95,7 @@ export const change = fc.oneof(
   weighted(1, 'fault', { effect: one({ status: 500 }, { loseReply: true }), skip: fc.nat(2) }),
 );
 
-/** What each change does. One that does not fit the present state does nothing. */
+/** What each change does. A change that does not fit the present state does nothing. */
 export function changesFor({ cluster, hetzner, k, controller, state }) {
   const { clusterCache, seen } = controller;
   let servers = 0;

@@ -1,11 +1,9 @@
 import pino from 'pino';
 import { Controller } from '../../../src/controller/controller.ts';
-import { planService } from '../../../src/core/plan/plan.ts';
-import { isSettled } from '../../../src/core/plan/status.ts';
+import { isSettled, planService } from '../../../src/core/plan/plan.ts';
 import { CloudClient } from '../../../src/hetzner/client.ts';
 import { connect } from '../../../src/kube/connect.ts';
 import { TIMINGS } from '../../../src/runtime/timings.ts';
-import { CachedRead } from '../../../src/state/cached-read.ts';
 import { CloudCache, cachedCloud } from '../../../src/state/cloud-cache.ts';
 import { ClusterCache } from '../../../src/state/cluster-cache.ts';
 import { eventually, eventuallyPasses } from '../../sandbox/eventually.ts';
@@ -20,17 +18,25 @@ const POLICY = {
   defaults: {},
 };
 
-/** The real controller in this process, with no webhook before it and none of its waits, so that a change costs little. */
-export async function startController({ cluster, hetzner }, readyNodesOf) {
+interface HarnessOptions {
+  /** By default the administrator's. */
+  kubeconfig?: string;
+  /** Gives the Nodes that have a ready endpoint of a Service, for the plans that `converge` makes. */
+  readyNodesOf?: (service) => Set<string>;
+}
+
+/**
+ * Runs the real controller in this process, with new caches. There is no webhook and no leader election, and most waits
+ * are left out, so that a start or a change costs little.
+ */
+export async function startController({ cluster, hetzner }, options: HarnessOptions = {}) {
+  const { kubeconfig = cluster.kubeconfig, readyNodesOf = () => new Set() } = options;
   const stop = new AbortController();
   const log = pino({ level: process.env.MODEL_LOG ?? 'silent' });
-  const { client } = await connect({ kubeconfig: cluster.kubeconfig, env: {} });
+  const { client } = await connect({ kubeconfig, env: {} });
   const cloud = new CloudClient({ endpoint: hetzner.endpoint, token: () => hetzner.token, version: 'test', log });
-  const cloudCache = new CloudCache({ cloud, network: 'k8s', log });
-  const lists = { balancers: 'listBalancers', servers: 'listServers', certificates: 'listCertificates' };
-  for (const [part, list] of Object.entries(lists)) {
-    cloudCache[part] = new CachedRead({ subject: part, read: () => cloud[list](), spacingMs: 0, log });
-  }
+  const timings = { ...TIMINGS.cloudCache, spacingMs: 0, serverSpacingMs: 0 };
+  const cloudCache = new CloudCache({ cloud, network: 'k8s', log, timings });
   const clusterCache = new ClusterCache({ client, policy: POLICY, log });
   const watching = clusterCache.run(stop.signal);
   await clusterCache.whenSynced(stop.signal);
@@ -42,7 +48,7 @@ export async function startController({ cluster, hetzner }, readyNodesOf) {
     log,
     policy: POLICY,
     resyncMs: 3_600_000,
-    leadership: { signal: stop.signal, assertLeading() {} },
+    leadership: { signal: stop.signal, assertLeading: () => stop.signal.throwIfAborted() },
     timings: {
       ...TIMINGS.controller,
       endpoints: { lingerMs: 0, burst: 1000, refillMs: 1 },
@@ -53,7 +59,8 @@ export async function startController({ cluster, hetzner }, readyNodesOf) {
   const running = controller.run();
 
   async function resync() {
-    await Promise.all(Object.keys(lists).map((part) => cloudCache[part].readAfter(performance.now())));
+    const { balancers, servers, certificates } = cloudCache;
+    await Promise.all([balancers, servers, certificates].map((list) => list.readAfter(performance.now())));
     await controller.resync();
     await controller.drained();
   }
@@ -67,7 +74,7 @@ export async function startController({ cluster, hetzner }, readyNodesOf) {
       .map(([{ metadata }, { steps, outcome }]) => ({ service: metadata.name, steps, outcome }));
   }
 
-  /** Nodes and Services have separate watches, so each is told of a change before the next is made. */
+  /** Waits until a watch has delivered a change. Nodes and Services have separate watches, which keep no common order. */
   const seen = (informer, key, holds) => eventually(() => holds(informer.get(key)), { intervalMs: 2 });
 
   return {
@@ -83,6 +90,7 @@ export async function startController({ cluster, hetzner }, readyNodesOf) {
         },
         { timeoutMs: 30_000, intervalMs: 20 },
       ),
+    /** Ends the leadership at once: the controller sends no further write, and abandons the requests in flight. */
     async stop() {
       stop.abort();
       await Promise.all([running, watching]);

@@ -4,16 +4,16 @@ import { API_SERVICE, CONTROL_PLANE, EXCLUSION } from './changes.ts';
 const KEY = 'load-balancer.hetzner.cloud/';
 const serverIds = (balancer) => balancer.targets.map((target) => target.server.id);
 
-/** Notes each write of ours that leaves a serving balancer without a target, or the API without its listener. */
+/** Records each write by the controller that leaves a serving balancer without a target, or the API without its listener. */
 export function watchWrites(hetzner, clusterCache) {
-  const readErrors = [];
+  const emptied = [];
   const lockouts = [];
   hetzner.onChange(({ command, id, request }) => {
     const balancer = request && hetzner.balancer(id);
     if (!balancer) return;
     if (command === 'remove_target' && balancer.targets.length === 0 && balancer.services.length > 0) {
       const server = hetzner.server(request.body.server.id);
-      readErrors.push({
+      emptied.push({
         id,
         serverId: server.id,
         hadNode: clusterCache.nodes.get(server.name) !== undefined,
@@ -23,13 +23,13 @@ export function watchWrites(hetzner, clusterCache) {
     const wouldCutOff = ['remove_target', 'detach_from_network'].includes(command)
       ? balancer.targets
       : command === 'delete_service' && balancer.services;
-    const isGivenBack = balancer.name === 'terraform';
-    if (balancer.labels['hcloud-warden/api-port'] && wouldCutOff?.length === 0 && !isGivenBack) lockouts.push(command);
+    const isAdopted = balancer.name === 'terraform';
+    if (balancer.labels['hcloud-warden/api-port'] && wouldCutOff?.length === 0 && !isAdopted) lockouts.push(command);
   });
 
-  return function expectNoGap() {
+  return function expectNoOutage() {
     expect(lockouts).toEqual([]);
-    for (const { id, serverId, hadNode, at } of readErrors.splice(0)) {
+    for (const { id, serverId, hadNode, at } of emptied.splice(0)) {
       const next = hetzner.requests.slice(at).find(({ path }) => path === `/load_balancers/${id}/actions/add_target`);
       const wasConversion = next?.body.server.id === serverId;
       const nothingCouldStay = !hadNode && next === undefined;
@@ -38,8 +38,8 @@ export function watchWrites(hetzner, clusterCache) {
   };
 }
 
-export function expectOthersUntouched(hetzner, { strangers, terraform }) {
-  for (const stranger of strangers) expect(hetzner.balancer(stranger.id)).toEqual(stranger);
+export function expectOthersUntouched(hetzner, { unmanaged, terraform }) {
+  for (const balancer of unmanaged) expect(hetzner.balancer(balancer.id)).toEqual(balancer);
   const adopted = hetzner.balancer(terraform.id);
   if (!adopted.labels['hcloud-warden/cluster']) return expect(adopted).toEqual(terraform);
   expect(adopted).toMatchObject({ name: terraform.name, labels: terraform.labels });
@@ -50,7 +50,7 @@ export function expectOthersUntouched(hetzner, { strangers, terraform }) {
   );
 }
 
-/** Judges each ready Service by the manual's rules, without the planner. */
+/** Checks each ready Service by the manual's rules, without the planner. */
 export function expectReadyServicesServed(hetzner, clusterCache, { readyNodes }) {
   for (const service of clusterCache.services.values()) {
     const condition = service.status?.conditions?.find(({ type }) => type === 'LoadBalancerReady');
