@@ -1,7 +1,19 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { basename, join } from 'node:path';
 import { defineConfig } from 'vitest/config';
+import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 // Nothing listens here, so a test that forgets the simulator fails instead of reaching Hetzner.
 const CLOSED_PORT = 'http://127.0.0.1:2';
+
+/** The end-to-end tests that `npm test` leaves to `npm run test:release`, unless its command line names their file. */
+const RELEASE_ONLY = ['demo', 'hccm', 'image', 'package'];
+/** The end-to-end tests that `npm run test:release` runs once more: at production timings, or with further seeds. */
+const REPEATED_FOR_RELEASE = ['endpoints', 'hetzner-faults', 'kube-faults', 'model', 'replicas'];
+const RELEASE_SEEDS = '5-12';
+
+/** These files start first, so that none of them is left to run alone at the end. */
+const LONGEST_FIRST = ['budget', 'control-plane', 'replicas', 'crash', 'model', 'doctor', 'hetzner-faults', 'plan'];
 
 // Workers inherit this environment: keep the developer's own account, cluster and settings out of it.
 const USER_SETTING = /^(HCLOUD_(?!OPENAPI$)|ROBOT_|KUBERNETES_SERVICE_)/;
@@ -10,31 +22,79 @@ for (const name of Object.keys(process.env)) {
 }
 
 const shared = {
-  maxWorkers: 2,
+  // The end-to-end tests wait for much of their time, so two cores keep four workers going.
+  maxWorkers: 4,
+  // A worker runs one file after another, and so loads and compiles the modules that they share only once.
+  isolate: false,
   hookTimeout: 300_000,
   env: {
     HCLOUD_ENDPOINT: `${CLOSED_PORT}/v1`,
     ROBOT_ENDPOINT: CLOSED_PORT,
     // Unset, it would mean ~/.kube/config.
     KUBECONFIG: '/dev/null',
+    // kube-apiserver then takes about a quarter less CPU, and 70 MiB more memory.
+    GOGC: '400',
   },
 };
 
-export default defineConfig({
+class LongestFirst extends BaseSequencer {
+  override async sort(files: TestSpecification[]) {
+    const rankOf = ({ moduleId, project }: TestSpecification): number => {
+      // The unit tests are short, and fill the gaps at the end.
+      if (project.name.startsWith('unit')) return LONGEST_FIRST.length + 1;
+      const rank = LONGEST_FIRST.indexOf(basename(moduleId, '.test.ts'));
+      return rank < 0 ? LONGEST_FIRST.length : rank;
+    };
+    return (await super.sort(files)).sort((a, b) => rankOf(a) - rankOf(b));
+  }
+}
+
+const e2eFiles = (names: string[]): string[] => names.map((name) => `test/e2e/${name}.test.ts`);
+
+function e2eProject(name: string, options: { include: string[]; exclude?: string[]; env?: object }) {
+  const env = { ...shared.env, ...options.env };
+  return {
+    test: { ...shared, ...options, name, env, testTimeout: 180_000, globalSetup: 'test/sandbox/setup-tools.ts' },
+  };
+}
+
+/** A file that fakes timers or mocks a module gets a worker of its own, since the effect would outlast the file. */
+function unitProjects() {
+  const mocking = readdirSync(join(import.meta.dirname, 'test/unit'), { recursive: true, encoding: 'utf8' })
+    .map((path) => `test/unit/${path}`)
+    .filter(
+      (path) => path.endsWith('.test.ts') && /\bvi\./.test(readFileSync(join(import.meta.dirname, path), 'utf8')),
+    );
+  const unit = { ...shared, testTimeout: 60_000 };
+  return [
+    { test: { ...unit, name: 'unit', include: ['test/unit/**/*.test.ts'], exclude: mocking } },
+    { test: { ...unit, name: 'unit-isolated', include: mocking, isolate: true } },
+  ];
+}
+
+function everydayProjects() {
+  const namesFile = process.argv.some((argument) => argument.endsWith('.test.ts'));
+  return [
+    ...unitProjects(),
+    e2eProject('e2e', {
+      include: ['test/e2e/**/*.test.ts'],
+      exclude: e2eFiles(RELEASE_ONLY),
+      env: { SANDBOX_TIMINGS: 'short' },
+    }),
+    ...(namesFile ? [e2eProject('release', { include: e2eFiles(RELEASE_ONLY) })] : []),
+  ];
+}
+
+function releaseProjects() {
+  const include = e2eFiles([...RELEASE_ONLY, ...REPEATED_FOR_RELEASE]);
+  return [e2eProject('release', { include, env: { MODEL_SEEDS: process.env.MODEL_SEEDS ?? RELEASE_SEEDS } })];
+}
+
+export default defineConfig(({ mode }) => ({
   test: {
     maxWorkers: shared.maxWorkers,
     globalSetup: 'test/sandbox/setup-build.ts',
-    projects: [
-      { test: { ...shared, name: 'unit', include: ['test/unit/**/*.test.ts'], testTimeout: 60_000 } },
-      {
-        test: {
-          ...shared,
-          name: 'e2e',
-          include: ['test/e2e/**/*.test.ts'],
-          testTimeout: 180_000,
-          globalSetup: 'test/sandbox/setup-tools.ts',
-        },
-      },
-    ],
+    sequence: { sequencer: LongestFirst },
+    projects: mode === 'release' ? releaseProjects() : everydayProjects(),
   },
-});
+}));

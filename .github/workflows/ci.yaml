@@ -15,7 +15,8 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 40
+    # .ci/run runs both `npm test` and `npm run test:release`.
+    timeout-minutes: 45
     strategy:
       fail-fast: false
       matrix:

@@ -2,7 +2,7 @@ import type { AnnotationName } from '../../src/core/annotations/table.ts';
 
 /** How one key shows on the balancer or the Service. The expected values are written out, not read from the product. */
 export interface Effect {
-  /** The other annotations that it needs. */
+  /** The other annotations that the key needs. */
   given?: Record<string, string | undefined>;
   read(seen): unknown;
   /** Values to write in turn, the first at creation, each with what `read` must then give. Null removes the key. */
@@ -52,7 +52,7 @@ export const EFFECTS: Partial<Record<AnnotationName, Effect>> = {
     steps: [['side=a', ['web-1:private']], ['side notin (a)', ['web-2:private']], [null, ['web-1:private', 'web-2:private']]] },
   targets: { read: ({ targets }) => targets.length, steps: [['endpoints', 0], ['nodes', 2], [null, 2]] },
   'include-excluded-nodes': { read: ({ targets }) => targets.length, steps: [['true', 3], ['false', 2], ['1', 3], [null, 2]] },
-  // HCCM deletes what carries its label.
+  // HCCM deletes a balancer that carries HCCM's label.
   retain: { read: label('hcloud-ccm/service-uid'), steps: [['true', false], [null, true]] },
   protect: { read: ({ balancer }) => balancer.protection.delete, steps: [['true', true], ['false', false], ['true', true], [null, false]] },
   'share-with': { read: ({ admitsGuest }) => admitsGuest(), steps: [['default', true], ['other', false], ['*', true], [null, false]] },

@@ -7,7 +7,7 @@ import { eventually } from '../sandbox/eventually.ts';
 import type { Options } from '../sandbox/hetzner/simulator.ts';
 import { hetznerAnnotations } from '../sandbox/objects.ts';
 import { PROJECT_ROOT } from '../sandbox/product.ts';
-import { startSandbox, WARDEN_USER, type Warden } from '../sandbox/sandbox.ts';
+import { startSandbox, WARDEN_USER, type Warden, type WardenOptions } from '../sandbox/sandbox.ts';
 
 const SUBNETS = [
   { ip_range: '10.0.1.0/24' },
@@ -19,7 +19,7 @@ export const HCCM = 'hetznercloud/hcloud-cloud-controller-manager';
 export const EXCLUSION = 'node.kubernetes.io/exclude-from-external-load-balancers';
 
 /** A sandbox for tests that run side by side: each has a Service, a balancer and a pool of Nodes of its own name. */
-export async function startRig(options: Options = {}) {
+export async function startRig({ timings, ...options }: Options & Pick<WardenOptions, 'timings'> = {}) {
   const rateLimit = { limit: 1_000_000 };
   const sandbox = await startSandbox({ network: false, hetzner: { actionMs: 0, rateLimit, ...options } });
   const { cluster, hetzner } = sandbox;
@@ -43,11 +43,11 @@ export async function startRig(options: Options = {}) {
     history,
     stop: sandbox.stop,
 
-    /** Starts the product, in place of the one that runs. */
+    /** Starts the product, in place of the replica that is running. */
     async serve(resyncPeriod, env = {}) {
       await warden?.stop();
       const args = ['--resync-period', resyncPeriod];
-      warden = await sandbox.startWarden({ args, env: { HCLOUD_NETWORK: 'k8s', ...env } });
+      warden = await sandbox.startWarden({ args, timings, env: { HCLOUD_NETWORK: 'k8s', ...env } });
     },
     /** The sum of a metric's samples. */
     async metric(name) {
@@ -67,7 +67,7 @@ export async function startRig(options: Options = {}) {
     /** A Service with a balancer of the same name. An undefined annotation is left out. */
     expose: (name, annotations = {}, serviceOptions = {}) =>
       driver.addService(name, { name, location: 'fsn1', ...annotations }, serviceOptions),
-    /** Patches a Service as our own ServiceAccount, which admission exempts. */
+    /** Patches a Service as hcloud-warden's ServiceAccount, which admission exempts. */
     bypassAdmission(name, annotations, spec = {}) {
       const patch = { metadata: { annotations: hetznerAnnotations(annotations) }, spec };
       return driver.accepted('PATCH', `/api/v1/namespaces/default/services/${name}`, patch, { as: WARDEN_USER });

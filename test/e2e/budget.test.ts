@@ -8,7 +8,8 @@ let k: Rig;
 let hetzner: Rig['hetzner'];
 
 beforeAll(async () => {
-  k = await startRig({ dataPlane: false, rateLimit: { limit: 3600 } });
+  // The counts of requests depend on the pauses between reads and between polls.
+  k = await startRig({ timings: 'production', dataPlane: false, rateLimit: { limit: 3600 } });
   hetzner = k.hetzner;
   await k.serve('1h');
 });
@@ -97,7 +98,7 @@ describe('50 servers and 20 Services', () => {
     await resyncs(4);
   });
 
-  test('converged passes write nothing, to Hetzner or Kubernetes, even after a restart', () => {
+  test('reconciles of converged Services write nothing, to Hetzner or Kubernetes, even after a restart', () => {
     expect(hetzner.writes()).toEqual([]);
     expect(k.cluster.writesBy(WARDEN_USER).slice(kubernetesWrites)).toEqual([]);
   });

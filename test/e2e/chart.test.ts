@@ -68,7 +68,7 @@ describe.each([
   ['mutating', '/mutate/services', VALIDATING],
   ['validating', '/validate/services', MUTATING],
 ])('the %s Service webhook', (_kind, path, other) => {
-  // Either webhook's refusal would hide the other's, so the other fails open meanwhile.
+  // A failed call to one webhook would hide whether the other matches, so the other fails open meanwhile.
   const setPolicy = (value) =>
     cluster.api('PATCH', other, [{ op: 'replace', path: '/webhooks/0/failurePolicy', value }], {
       contentType: 'application/json-patch+json',
@@ -84,7 +84,7 @@ describe.each([
 
   test.each([
     ['a LoadBalancer', 'is reviewed', {}],
-    ['one of our class', 'is reviewed', { spec: { loadBalancerClass: 'hcloud-warden/load-balancer' } }],
+    ['one of the managed class', 'is reviewed', { spec: { loadBalancerClass: 'hcloud-warden/load-balancer' } }],
     ['one whose ignore label is false', 'is reviewed', { labels: { [IGNORE]: 'false' } }],
     ['one of another class', 'passes', { spec: { loadBalancerClass: 'example.com/other' } }],
     ['one with the ignore label', 'passes', { labels: ignored }],
@@ -120,7 +120,7 @@ describe.each([
     expect(await outcome('DELETE', `${SERVICES}/live`, undefined)).toBe('passes');
   });
 
-  test('our own write passes', async () => {
+  test("hcloud-warden's own write passes", async () => {
     expect(await outcome('PATCH', `${SERVICES}/live`, annotate('other'), { as: WARDEN_USER })).toBe('passes');
   });
 });

@@ -28,7 +28,7 @@ async function doctor(env = {}, args = []) {
   return { ...report, code, codes, problem: (wanted) => report.problems[codes.indexOf(wanted)] };
 }
 
-/** Only a line that is pasted may pass 80 columns. */
+/** Gives the text report, in which only a command to paste may be wider than 80 columns. */
 async function text(env = {}) {
   const { stdout } = await sandbox.cli(['doctor'], { env });
   expect(stdout.split('\n').filter((line) => line.length > 80 && !line.startsWith('    kubectl '))).toEqual([]);
@@ -59,7 +59,7 @@ const addHccm = (env = [{ name: 'HCLOUD_NETWORK', value: 'k8s' }]) =>
 const addSecret = (stringData) =>
   add('/api/v1/namespaces/kube-system/secrets', { metadata: { name: 'hcloud' }, stringData });
 
-/** With no rules, it is never called. */
+/** The webhook has no rules, so the API server never calls it. */
 function addWebhook(resource) {
   const clientConfig = { service: { namespace: 'kube-system', name: 'hcloud-warden' } };
   const webhook = {
@@ -194,7 +194,7 @@ describe('before an install', () => {
     expect((await doctor()).codes).toEqual(['no-controller']);
   });
 
-  test('reports lost servers, failing targets, rivals, leftovers and differing settings', async () => {
+  test('reports lost servers, failing targets, other controllers, leftovers and differing settings', async () => {
     const { hetzner } = sandbox;
     await addSecret({ network: 'other' });
     await addHccm([{ name: 'HCLOUD_NETWORK', valueFrom: { secretKeyRef: { name: 'hcloud', key: 'network' } } }]);
@@ -285,10 +285,10 @@ describe('before an install', () => {
   test('neither doctor nor plan sends a write, though both may', async () => {
     await k.addNode(sandbox.hetzner.addServer({ name: 'worker-1', network: 'k8s' }));
     await k.addService('web', { name: 'web', location: 'fsn1' });
-    const env = await actingAs('almighty', [{ apiGroups: ['*'], resources: ['*'], verbs: ['*'] }]);
+    const env = await actingAs('unrestricted', [{ apiGroups: ['*'], resources: ['*'], verbs: ['*'] }]);
     expect((await doctor(env)).code).toBe(1);
     expect(await sandbox.cli(['plan'], { env })).toMatchObject({ code: 0, stdout: expect.stringContaining('create') });
-    const requests = () => sandbox.cluster.requestsBy('system:serviceaccount:default:almighty');
+    const requests = () => sandbox.cluster.requestsBy('system:serviceaccount:default:unrestricted');
     await eventually(() => expect(requests().filter(({ resource }) => resource === 'services')).toHaveLength(2));
     expect(new Set(requests().map(({ verb }) => verb))).toEqual(new Set(['get', 'list']));
     expect(new Set(sandbox.hetzner.requests.map(({ method }) => method))).toEqual(new Set(['GET']));
@@ -368,7 +368,7 @@ describe('after an install', () => {
     expect((await doctor(NO_TOKEN)).codes).toEqual(['token-missing', 'webhook-certificate']);
   });
 
-  test('uses the installed settings, under its own, and finds a working cluster well', async () => {
+  test('uses the installed settings unless its own flags override them, and finds no problem in a working cluster', async () => {
     await addSecret({ token: sandbox.hetzner.token, network: 'k8s' });
     await serving();
     await k.addWorker({ name: 'worker-1', network: 'k8s' });
@@ -429,10 +429,10 @@ describe('after an install', () => {
     const chain = [atob(secret.body.data['tls.crt'])];
     const faultOf = (url, caBundle, now = Date.now()) =>
       certificateFault([{ webhooks: [{ clientConfig: { url, caBundle } }] }], chain, now);
-    const ours = secret.body.data['ca.crt'];
-    expect(faultOf(sandbox.webhookUrl, ours)).toBeUndefined();
-    expect(faultOf(sandbox.webhookUrl, ours, Date.UTC(2200))).toContain('expired');
-    expect(faultOf('https://other.example.com', ours)).toContain('not valid for other.example.com');
+    const ownCa = secret.body.data['ca.crt'];
+    expect(faultOf(sandbox.webhookUrl, ownCa)).toBeUndefined();
+    expect(faultOf(sandbox.webhookUrl, ownCa, Date.UTC(2200))).toContain('expired');
+    expect(faultOf('https://other.example.com', ownCa)).toContain('not valid for other.example.com');
     expect(faultOf(sandbox.webhookUrl, btoa(sandbox.cluster.ca))).toContain('issuer');
   });
 });

@@ -11,7 +11,8 @@ const NODES = 6;
 let k: Rig;
 
 beforeAll(async () => {
-  k = await startRig({ dataPlane: false });
+  // A Node must linger through the four steps of the rolling update for which it has no endpoint.
+  k = await startRig({ dataPlane: false, timings: { controller: { endpoints: { lingerMs: 5000 } } } });
   await k.addPool('web', Array(NODES).fill({}));
   await k.serve('1h');
 });

@@ -1,12 +1,12 @@
 import { HETZNER_PREFIX } from '../../src/core/api/names.ts';
 import type { Hetzner } from '../sandbox/hetzner/simulator.ts';
 
-/** Stated, because the two controllers' defaults for these keys differ. */
+/** The Services state these keys, because the two controllers' defaults for them differ. */
 const PRIVATE = { 'use-private-ip': 'true', 'disable-private-ingress': 'true' };
 const PUBLIC = { 'use-private-ip': 'false', 'disable-private-ingress': 'false' };
 
 /** Services for which both controllers must give the same result. */
-export const ALIKE = {
+export const SAME_RESULT = {
   public: PUBLIC,
   private: { ...PRIVATE, type: 'lb21', 'algorithm-type': 'least_connections', 'ipv6-disabled': 'true' },
   'proxy-protocol': { ...PRIVATE, 'uses-proxyprotocol': 'true' },
@@ -14,7 +14,7 @@ export const ALIKE = {
     ...PRIVATE,
     protocol: 'http',
     'http-sticky-sessions': 'true',
-    'http-cookie-name': 'SEAT',
+    'http-cookie-name': 'SESSION',
     'http-cookie-lifetime': '10m',
     'http-timeout-idle': '2m',
     'health-check-protocol': 'http',
@@ -49,7 +49,7 @@ export const REFUSED_CHECKS = {
   'https-check': { 'health-check-protocol': 'https' },
 };
 
-export const SPREAD = Object.entries({ ...ALIKE, plain: {} }).map(([name, annotations], at) => ({
+export const VARIED_SERVICES = Object.entries({ ...SAME_RESULT, plain: {} }).map(([name, annotations], at) => ({
   name,
   annotations: { name, location: 'fsn1', ...annotations },
   // A redirect is possible on 443 only.
@@ -61,7 +61,7 @@ export const SPREAD = Object.entries({ ...ALIKE, plain: {} }).map(([name, annota
 }));
 
 /** A Service's balancer and status, with a word in place of each ID or address that Hetzner picks. */
-export function portraitOf(hetzner: Hetzner, service) {
+export function summaryOf(hetzner: Hetzner, service) {
   const { annotations, uid } = service.metadata;
   const balancer = hetzner.balancer(annotations[`${HETZNER_PREFIX}name`]);
   const { public_net, private_net } = balancer;
@@ -74,7 +74,7 @@ export function portraitOf(hetzner: Hetzner, service) {
     const { name, type, domain_names, labels } = hetzner.certificates().find(({ id }) => id === wanted);
     return { name, type, domain_names, hccmLabel: labels['hcloud-ccm/service-uid'] };
   };
-  const portrait = {
+  const summary = {
     name: balancer.name,
     labels: balancer.labels,
     location: balancer.location.name,
@@ -95,10 +95,10 @@ export function portraitOf(hetzner: Hetzner, service) {
       .sort(),
     ingress: service.status.loadBalancer.ingress.map((entry) => ({ ...entry, ip: words.get(entry.ip) ?? entry.ip })),
   };
-  return JSON.parse(JSON.stringify(portrait).replaceAll(uid, 'UID'));
+  return JSON.parse(JSON.stringify(summary).replaceAll(uid, 'UID'));
 }
 
-/** Every balancer, whole but for its labels and its targets' health. */
+/** Every balancer, without its labels and its targets' health. */
 export function trafficSettings(hetzner: Hetzner) {
   return hetzner.balancers().map(({ labels: _, targets, ...balancer }) => ({
     ...balancer,

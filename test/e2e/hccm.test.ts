@@ -15,12 +15,12 @@ import {
 } from '../sandbox/hccm.ts';
 import type { Daemon } from '../sandbox/processes.ts';
 import { type Sandbox, startSandbox, WARDEN_USER } from '../sandbox/sandbox.ts';
-import { ALIKE, portraitOf, REFUSED_CHECKS, SPREAD, trafficSettings } from './hccm-services.ts';
+import { REFUSED_CHECKS, SAME_RESULT, summaryOf, trafficSettings, VARIED_SERVICES } from './hccm-services.ts';
 
 const WORKERS = [1, 2, 3, 4, 5].map((n) => `worker-${n}`);
 const BALANCERS_OFF = { HCLOUD_LOAD_BALANCERS_ENABLED: 'false' };
 const WARDEN_AGENT = 'hcloud-warden';
-const NAMES = SPREAD.map(({ name }) => name);
+const NAMES = VARIED_SERVICES.map(({ name }) => name);
 
 describe("HCCM's environment", () => {
   const sandboxAt = (endpoint) => ({ hetzner: { endpoint, token: 'token' }, network: undefined });
@@ -64,7 +64,7 @@ async function uninstallWarden() {
   await sandbox.uninstall();
 }
 
-/** Back to a cluster with neither controller, and a project with no balancer. */
+/** Returns to a cluster with neither controller, and a project with no balancer. */
 async function startOver() {
   const { cluster, hetzner } = sandbox;
   await Promise.all([hccm?.stop(), uninstallWarden(), undeclareHccm(sandbox)]);
@@ -95,8 +95,8 @@ const ensuredByHccm = (name) =>
     return service;
   });
 
-async function addSpread(forHttps = {}) {
-  for (const { name, annotations, ports } of SPREAD) {
+async function addVariedServices(forHttps = {}) {
+  for (const { name, annotations, ports } of VARIED_SERVICES) {
     await k.addService(name, { ...annotations, ...(annotations.protocol === 'https' && forHttps) }, { ports });
   }
 }
@@ -151,16 +151,16 @@ describe.runIf(hasHccm())('with the real HCCM', () => {
   });
 
   describe('the same Services', () => {
-    const theirs = {};
-    const ours = {};
+    const byHccm = {};
+    const byWarden = {};
     const writes = {};
 
-    async function observe(portraits, agent, finished) {
-      await k.addService('count', { ...ALIKE.private, name: 'count', location: 'fsn1' }, { ports: [80, 443] });
+    async function observe(summaries, agent, finished) {
+      await k.addService('count', { ...SAME_RESULT.private, name: 'count', location: 'fsn1' }, { ports: [80, 443] });
       await finished('count');
       writes[agent] = writesBy(agent).map(({ path }) => path.split('/').at(-1));
-      await addSpread();
-      for (const name of NAMES) portraits[name] = portraitOf(sandbox.hetzner, await finished(name));
+      await addVariedServices();
+      for (const name of NAMES) summaries[name] = summaryOf(sandbox.hetzner, await finished(name));
       for (const [name, annotations] of Object.entries(REFUSED_CHECKS)) {
         await k.addService(name, { name, location: 'fsn1', ...annotations });
       }
@@ -168,50 +168,52 @@ describe.runIf(hasHccm())('with the real HCCM', () => {
 
     beforeAll(async () => {
       await runHccm();
-      await observe(theirs, HCCM_AGENT, ensuredByHccm);
+      await observe(byHccm, HCCM_AGENT, ensuredByHccm);
       for (const name of Object.keys(REFUSED_CHECKS)) {
         const isFailure = ({ reason }) => reason === 'SyncLoadBalancerFailed';
-        theirs[name] = await eventually(async () => (await k.events(name)).find(isFailure)?.message ?? false);
+        byHccm[name] = await eventually(async () => (await k.events(name)).find(isFailure)?.message);
       }
       await startOver();
       await runWarden('auto');
-      await observe(ours, WARDEN_AGENT, k.ready);
-      for (const name of Object.keys(REFUSED_CHECKS)) ours[name] = portraitOf(sandbox.hetzner, await k.ready(name));
+      await observe(byWarden, WARDEN_AGENT, k.ready);
+      for (const name of Object.keys(REFUSED_CHECKS)) byWarden[name] = summaryOf(sandbox.hetzner, await k.ready(name));
     });
     afterAll(startOver);
 
-    /** HCCM's result with our labels, and with `changes`. */
-    const expectOurs = (name, changes = {}) => {
+    /** Expects hcloud-warden's result to be HCCM's, apart from hcloud-warden's labels and `changes`. */
+    const expectSameResult = (name, changes = {}) => {
       const labels = {
-        ...theirs[name].labels,
+        ...byHccm[name].labels,
         'hcloud-warden/cluster': 'prod',
         'hcloud-warden/namespace': 'default',
         'hcloud-warden/service-uid': 'UID',
         'hcloud-warden/origin': 'created',
       };
-      expect(ours[name]).toEqual({ ...theirs[name], labels, ...changes });
+      expect(byWarden[name]).toEqual({ ...byHccm[name], labels, ...changes });
     };
 
-    test.each(Object.keys(ALIKE))('%s: the same balancer and status, but for our labels', (name) => expectOurs(name));
+    test.each(Object.keys(SAME_RESULT))("%s: the same balancer and status, but for hcloud-warden's labels", (name) =>
+      expectSameResult(name),
+    );
 
-    test('with a network, we default to private targets and publish no private address', () => {
+    test('with a network, hcloud-warden defaults to private targets and publishes no private address', () => {
       const publicOnly = ['public IPv4', 'public IPv6'].map((ip) => ({ ip, ipMode: 'VIP' }));
-      expect(theirs.plain).toMatchObject({
+      expect(byHccm.plain).toMatchObject({
         targets: WORKERS,
         ingress: [...publicOnly, { ip: 'private IPv4', ipMode: 'VIP' }],
       });
-      expectOurs('plain', { targets: WORKERS.map((name) => `${name}:private`), ingress: publicOnly });
+      expectSameResult('plain', { targets: WORKERS.map((name) => `${name}:private`), ingress: publicOnly });
     });
 
     test.each([
       ['short-interval', 'health_check.timeout', { interval: 5, timeout: 5 }],
       ['https-check', 'health_check.protocol', { protocol: 'http', http: { tls: true } }],
-    ])("%s: HCCM's %s is refused, and we send one that fits", (name, field, check) => {
-      expect(theirs[name]).toContain(field);
-      expect(ours[name].listeners).toMatchObject([{ health_check: check }]);
+    ])("%s: HCCM's %s is refused, and hcloud-warden sends one that fits", (name, field, check) => {
+      expect(byHccm[name]).toContain(field);
+      expect(byWarden[name].listeners).toMatchObject([{ health_check: check }]);
     });
 
-    test('2 ports and 5 Nodes on a network take HCCM 9 writes, and us 1', () => {
+    test('2 ports and 5 Nodes on a network take HCCM 9 writes, and hcloud-warden 1', () => {
       const added = ['add_service', 'add_service', ...WORKERS.map(() => 'add_target')];
       expect(writes).toEqual({
         [HCCM_AGENT]: ['load_balancers', 'attach_to_network', ...added],
@@ -228,20 +230,20 @@ describe.runIf(hasHccm())('with the real HCCM', () => {
       await runHccm();
       await runWarden('auto');
       const serviceWrites = (user) => cluster.writesBy(user).filter(({ resource }) => resource.startsWith('services'));
-      await k.addService('theirs', { name: 'theirs', location: 'fsn1' });
+      await k.addService('classless', { name: 'classless', location: 'fsn1' });
       await k.addService(
-        'ours',
-        { name: 'ours', location: 'fsn1' },
+        'classed',
+        { name: 'classed', location: 'fsn1' },
         { spec: { loadBalancerClass: LOAD_BALANCER_CLASS } },
       );
-      await Promise.all([ensuredByHccm('theirs'), k.ready('ours')]);
-      const ids = { theirs: hetzner.balancer('theirs').id, ours: hetzner.balancer('ours').id };
+      await Promise.all([ensuredByHccm('classless'), k.ready('classed')]);
+      const ids = { classless: hetzner.balancer('classless').id, classed: hetzner.balancer('classed').id };
 
       const late = await k.addWorker({ name: 'worker-6', network: 'k8s' });
-      for (const name of ['theirs', 'ours']) await k.annotate(name, { 'algorithm-type': 'least_connections' });
+      for (const name of ['classless', 'classed']) await k.annotate(name, { 'algorithm-type': 'least_connections' });
       const bothHave = (targets) =>
         eventuallyPasses(() => {
-          for (const name of ['theirs', 'ours']) {
+          for (const name of ['classless', 'classed']) {
             expect(k.targetsOf(name)).toEqual(targets.map((target) => `${target}:private`));
             expect(hetzner.balancer(name).algorithm.type).toBe('least_connections');
           }
@@ -250,17 +252,17 @@ describe.runIf(hasHccm())('with the real HCCM', () => {
       await k.deleteNode(late.name);
       await bothHave(WORKERS);
       await runHccm();
-      await ensuredByHccm('theirs');
+      await ensuredByHccm('classless');
 
-      expect(await finalizersOf('theirs')).toEqual([CLOUD_PROVIDER_FINALIZER]);
-      expect(await finalizersOf('ours')).toEqual([FINALIZER]);
-      await Promise.all([k.deleteService('theirs'), k.deleteService('ours')]);
+      expect(await finalizersOf('classless')).toEqual([CLOUD_PROVIDER_FINALIZER]);
+      expect(await finalizersOf('classed')).toEqual([FINALIZER]);
+      await Promise.all([k.deleteService('classless'), k.deleteService('classed')]);
       expect(hetzner.balancers()).toEqual([]);
       const touched = (agent) =>
         new Set(writesBy(agent).map(({ path, body }) => ids[body?.name] ?? +path.split('/')[2]));
-      expect([touched(HCCM_AGENT), touched(WARDEN_AGENT)]).toEqual([new Set([ids.theirs]), new Set([ids.ours])]);
-      expect(serviceWrites(WARDEN_USER).map(({ name }) => name)).not.toContain('theirs');
-      expect(serviceWrites(HCCM_USER).map(({ name }) => name)).not.toContain('ours');
+      expect([touched(HCCM_AGENT), touched(WARDEN_AGENT)]).toEqual([new Set([ids.classless]), new Set([ids.classed])]);
+      expect(serviceWrites(WARDEN_USER).map(({ name }) => name)).not.toContain('classless');
+      expect(serviceWrites(HCCM_USER).map(({ name }) => name)).not.toContain('classed');
     });
 
     test('a hand-over, and a hand-back through --manage class, change nothing that carries traffic', async () => {
@@ -278,7 +280,7 @@ describe.runIf(hasHccm())('with the real HCCM', () => {
       };
       await runHccm(env);
       // With check timings set, HCCM would ask for the check protocol "https", which the API does not have.
-      await addSpread({ 'health-check-protocol': 'tcp' });
+      await addVariedServices({ 'health-check-protocol': 'tcp' });
       await k.addService('bare');
       const names = [...NAMES, 'bare'];
       await Promise.all(names.map(ensuredByHccm));
@@ -311,10 +313,10 @@ describe.runIf(hasHccm())('with the real HCCM', () => {
       await expectHccmOwnsAll(names);
     });
 
-    test('after release, HCCM takes the balancers that we created, with their addresses', async () => {
+    test('after release, HCCM takes the balancers that hcloud-warden created, with their addresses', async () => {
       const { hetzner } = sandbox;
       await runWarden('auto');
-      await addSpread();
+      await addVariedServices();
       for (const name of NAMES) await k.ready(name);
       const before = { settings: trafficSettings(hetzner), statuses: await statusesOf(NAMES) };
       const stopRequesting = await keepRequesting('plain');

@@ -3,12 +3,14 @@ import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from 'vitest';
 import { eventually } from '../sandbox/eventually.ts';
 import { type Sandbox, startSandbox, type Warden } from '../sandbox/sandbox.ts';
+import { HAS_SHORT_TIMINGS } from '../sandbox/timings.ts';
 import { type OutcomeDriver, outcomeDriverFor } from './operations/outcome.ts';
 import { expectDenials, metric, probe } from './operations/replica.ts';
 
 const ALWAYS = Number.POSITIVE_INFINITY;
 const HTML = '<html><h1>Bad Gateway</h1></html>';
 const APPLIED = { after() {} };
+const DEADLINE_SECONDS = HAS_SHORT_TIMINGS ? 5 : 15;
 
 let sandbox: Sandbox;
 let warden: Warden;
@@ -18,7 +20,7 @@ const replicas: Warden[] = [];
 
 const tokenFile = () => join(sandbox.cluster.folder, 'token');
 
-/** As the kubelet updates a Secret volume: by a rename. */
+/** Replaces the token file by a rename, as the kubelet does in a Secret volume. */
 function useToken(token) {
   tokens.push(token);
   writeFileSync(`${tokenFile()}.new`, `${token}\n`);
@@ -27,7 +29,8 @@ function useToken(token) {
 
 async function startReplica() {
   const env = { HCLOUD_TOKEN: undefined, HCLOUD_TOKEN_FILE: tokenFile() };
-  replicas.push(await sandbox.startWarden({ args: ['--resync-period=2s', '--log-level=debug'], env }));
+  const timings = { hetzner: { requestMs: DEADLINE_SECONDS * 1000 } };
+  replicas.push(await sandbox.startWarden({ args: ['--resync-period=2s', '--log-level=debug'], env, timings }));
   return replicas.at(-1);
 }
 
@@ -52,13 +55,13 @@ describe('one write that meets', () => {
     await k.clear();
   });
 
-  /** Runs `work` with a fault on the next write to this balancer, and makes sure that the fault struck. */
-  async function struck(name, fault, work) {
+  /** Runs `work` with a fault on the next write to this balancer, and makes sure that the write met the fault. */
+  async function withFault(name, fault, work) {
     const { hetzner } = sandbox;
     const path = `/load_balancers/${hetzner.balancer(name)?.id}`;
     let hits = 0;
-    const isOurs = (request) => request.body?.name === name || `${request.path}/`.startsWith(`${path}/`);
-    hetzner.fault({ ...fault, match: (request) => request.method !== 'GET' && isOurs(request) && ++hits > 0 });
+    const isToBalancer = (request) => request.body?.name === name || `${request.path}/`.startsWith(`${path}/`);
+    hetzner.fault({ ...fault, match: (request) => request.method !== 'GET' && isToBalancer(request) && ++hits > 0 });
     const result = await work();
     expect(hits).toBe(1);
     return result;
@@ -67,13 +70,13 @@ describe('one write that meets', () => {
   const creationsOf = (name) =>
     sandbox.hetzner.writes().filter(({ path, body }) => path === '/load_balancers' && body.name === name);
 
-  // Each waits out the request deadline, while the others run.
+  // These two tests wait for the request deadline, so they run concurrently with the next ones.
   test.concurrent.each([
     ['a hang', 'hang', { hang: true }, 2],
     ['a hang after it was applied', 'late-hang', { ...APPLIED, hang: true }, 1],
-  ])('%s is given up, reported and made good', async (_what, name, fault, creations) => {
-    await struck(name, fault, () => k.request(name).then(() => k.converged(name, ['worker-1'])));
-    expect(await warningsOn(name)).toContain('POST /load_balancers: no reply within 15 s');
+  ])('%s times out, is reported, and is recovered from', async (_what, name, fault, creations) => {
+    await withFault(name, fault, () => k.request(name).then(() => k.converged(name, ['worker-1'])));
+    expect(await warningsOn(name)).toContain(`POST /load_balancers: no reply within ${DEADLINE_SECONDS} s`);
     expect(creationsOf(name)).toHaveLength(creations);
     await k.deleteService(name);
   });
@@ -87,16 +90,16 @@ describe('one write that meets', () => {
     ['a 500', 'broken', { status: 500 }, 2],
     ['a lock', 'locked', { status: 423 }, 2],
     ['a failed action', 'failed', { failAction: true }, 2],
-  ])('%s is made good in a creation, a change and a deletion', async (_what, name, fault, creations) => {
+  ])('%s is recovered from in a creation, a change and a deletion', async (_what, name, fault, creations) => {
     const converged = () => k.converged(name, ['worker-1']);
-    const { id } = await struck(name, fault, () => k.request(name).then(converged));
+    const { id } = await withFault(name, fault, () => k.request(name).then(converged));
     expect(creationsOf(name)).toHaveLength(creations);
 
     const ports = [80, 81].map((port) => ({ name: `tcp-${port}`, port }));
-    const changed = await struck(name, fault, () => k.patchService(name, { spec: { ports } }).then(converged));
+    const changed = await withFault(name, fault, () => k.patchService(name, { spec: { ports } }).then(converged));
     expect([changed.id, k.portsOf(name)]).toEqual([id, [80, 81]]);
 
-    await struck(name, fault, () => k.deleteService(name));
+    await withFault(name, fault, () => k.deleteService(name));
     expect(sandbox.hetzner.balancer(name)).toBeUndefined();
   });
 });
@@ -150,19 +153,22 @@ describe('with a Service that has its balancer', () => {
       'TokenRejected',
       /Read & Write/,
     ],
-  ])('a lasting %s is named on a new Service, spares the old, and heals', async (_what, begin, reason, cause) => {
-    const end = begin();
-    await k.addWorkers('worker-2');
-    await k.request('late');
-    expect(k.conditionOf(await k.notReady('late', cause)).reason).toBe(reason);
-    await expectStillServing();
+  ])(
+    'a lasting %s is reported on a new Service and leaves the old one serving, and both converge after it',
+    async (_what, begin, reason, cause) => {
+      const end = begin();
+      await k.addWorkers('worker-2');
+      await k.request('late');
+      expect(k.conditionOf(await k.notReady('late', cause)).reason).toBe(reason);
+      await expectStillServing();
 
-    end();
-    for (const name of ['late', 'steady']) await k.converged(name, ['worker-1', 'worker-2']);
-    await expectStillServing();
-    await Promise.all(['late', 'steady'].map(k.deleteService));
-    await k.expectNothingLeft();
-  });
+      end();
+      for (const name of ['late', 'steady']) await k.converged(name, ['worker-1', 'worker-2']);
+      await expectStillServing();
+      await Promise.all(['late', 'steady'].map(k.deleteService));
+      await k.expectNothingLeft();
+    },
+  );
 
   test('a deletion keeps its finalizer through an outage, and an echoed token is shown nowhere', async () => {
     const { hetzner, cluster } = sandbox;
@@ -183,7 +189,7 @@ describe('with a Service that has its balancer', () => {
   test.each(['load_balancers', 'servers'])('a list of %s that fails on page 2 causes no write', async (list) => {
     const { hetzner } = sandbox;
     const terraform = hetzner.addBalancer({ name: 'late' });
-    // Lists come newest first, so these push everything that matters onto the second page.
+    // Lists come newest first, so these servers and balancers push the ones that matter onto the second page.
     for (let n = 0; n < 50; n++) {
       hetzner.addServer({ name: `other-${n}` });
       hetzner.addBalancer({ name: `other-${n}` });

@@ -57,18 +57,18 @@ describe('a helm release', () => {
   });
 
   test('logs JSON, and while all is well logs and writes nothing', async () => {
-    const passes = () => metric(warden, 'reconciles_total{result="converged"}');
-    const afterPasses = async (count) => {
-      const before = await passes();
-      await eventually(async () => (await passes()) >= before + count, { intervalMs: 250 });
+    const reconciles = () => metric(warden, 'reconciles_total{result="converged"}');
+    const afterReconciles = async (count) => {
+      const before = await reconciles();
+      await eventually(async () => (await reconciles()) >= before + count, { intervalMs: 250 });
     };
-    await afterPasses(2);
+    await afterReconciles(2);
     const traces = () => [warden.logs(), sandbox.hetzner.writes().length, sandbox.cluster.writesBy(WARDEN_USER).length];
     const before = traces();
     await k.addService('other', { name: 'other', location: 'fsn1' }, { labels: { 'hcloud-warden/ignore': 'true' } });
     await k.annotate('web', { 'example.com/note': 'admitted without a word' });
     await k.deleteService('other');
-    await afterPasses(4);
+    await afterReconciles(4);
     expect(traces()).toEqual(before);
 
     const lines = logLines(warden);
@@ -151,7 +151,7 @@ describe('a helm release', () => {
     expect(await warden.stop()).toEqual({ code: 0, signal: null });
     await eventually(() => k.annotate('web', { 'example.com/note': 'no webhook is in the way' }));
 
-    // Without its RBAC the replica could not give the Lease up, and the next would wait for it to lapse.
+    // Without its RBAC the replica could not give the Lease up, and the next replica would wait for it to lapse.
     await k.accepted('DELETE', LEASE);
     warden = await sandbox.startWarden();
     await eventually(async () => (await metric(warden, 'reconciles_total{result="converged"}')) > 0);
@@ -159,7 +159,7 @@ describe('a helm release', () => {
     expect(hetzner.writes()).toEqual([]);
   });
 
-  test('holds a deletion after its uninstall, until release lets it go and leaves the balancer', async () => {
+  test('holds a deletion after its uninstall, until release removes the finalizer and leaves the balancer', async () => {
     const { hetzner, cluster } = sandbox;
     await warden.stop();
     await sandbox.uninstall();

@@ -8,34 +8,34 @@ import { expectDenials, logLines, metric, probe } from './operations/replica.ts'
 const WORKERS = ['worker-1', 'worker-2'];
 
 /** A sandbox whose replica reaches the API server through a proxy, and has two Services converged for each test. */
-function useProxiedReplica() {
-  const stage = {};
+function useProxiedReplica(timings?) {
+  const fixture = {};
   beforeAll(async () => {
-    stage.sandbox = await startSandbox({ hetzner: { actionMs: 0, dataPlane: false } });
-    const { sandbox } = stage;
-    stage.k = outcomeDriverFor(sandbox);
-    stage.proxy = await startTcpProxy(sandbox.cluster.server);
+    fixture.sandbox = await startSandbox({ hetzner: { actionMs: 0, dataPlane: false } });
+    const { sandbox } = fixture;
+    fixture.k = outcomeDriverFor(sandbox);
+    fixture.proxy = await startTcpProxy(sandbox.cluster.server);
     await sandbox.install();
-    const kubeconfig = await sandbox.cluster.kubeconfigFor('kube-system', 'hcloud-warden', stage.proxy);
-    stage.warden = await sandbox.startWarden({ args: ['--kubeconfig', kubeconfig, '--log-level=debug'] });
+    const kubeconfig = await sandbox.cluster.kubeconfigFor('kube-system', 'hcloud-warden', fixture.proxy);
+    fixture.warden = await sandbox.startWarden({ args: ['--kubeconfig', kubeconfig, '--log-level=debug'], timings });
   });
   beforeEach(async () => {
-    const { k, sandbox } = stage;
+    const { k, sandbox } = fixture;
     await expectDenials(sandbox.cluster);
     await k.addWorkers(...WORKERS);
     await Promise.all([k.request('kept'), k.request('doomed')]);
-    stage.kept = await k.converged('kept', WORKERS);
+    fixture.kept = await k.converged('kept', WORKERS);
     await k.converged('doomed', WORKERS);
   });
   afterEach(async () => {
-    stage.proxy.unblock();
-    await stage.k.clear();
+    fixture.proxy.unblock();
+    await fixture.k.clear();
   });
   afterAll(async () => {
-    await stage.sandbox?.stop();
-    stage.proxy?.close();
+    await fixture.sandbox?.stop();
+    fixture.proxy?.close();
   });
-  return stage;
+  return fixture;
 }
 
 async function deleteUnseen({ k }) {
@@ -51,53 +51,53 @@ async function expectCaughtUp({ k, warden, kept }) {
   await k.expectNothingLeft();
 }
 
-// The silence takes a minute to notice, so it has a cluster of its own and runs beside the rest.
+// At production timings the silence takes a minute to notice, so this test has its own cluster and runs beside the rest.
 describe.concurrent('a watch that goes silent', () => {
-  const stage = useProxiedReplica();
+  const fixture = useProxiedReplica({ informer: { silenceMs: 8000 } });
 
   test('is replaced, and what was deleted meanwhile is noticed', async () => {
-    stage.proxy.silence();
-    await deleteUnseen(stage);
-    await eventually(async () => (await metric(stage.warden, 'watch_restarts_total{resource="services"}')) > 0, {
+    fixture.proxy.silence();
+    await deleteUnseen(fixture);
+    await eventually(async () => (await metric(fixture.warden, 'watch_restarts_total{resource="services"}')) > 0, {
       intervalMs: 1000,
       timeoutMs: 120_000,
     });
-    await expectCaughtUp(stage);
+    await expectCaughtUp(fixture);
   });
 });
 
 describe.concurrent('a replica that loses the API server', () => {
-  const stage = useProxiedReplica();
+  const fixture = useProxiedReplica();
 
   test.sequential('catches up after its watches are reset, and touches nothing meanwhile', async () => {
-    const { proxy, warden, sandbox } = stage;
+    const { proxy, warden, sandbox } = fixture;
     proxy.block();
-    await deleteUnseen(stage);
+    await deleteUnseen(fixture);
     await eventually(async () => (await metric(warden, 'watch_restarts_total{resource="nodes"}')) > 1);
     expect(sandbox.hetzner.balancers().map(({ targets }) => targets.length)).toEqual([2, 2]);
     proxy.unblock();
-    await expectCaughtUp(stage);
+    await expectCaughtUp(fixture);
     expect(await metric(warden, 'watch_restarts_total{resource="secrets"}')).toBeGreaterThan(0);
   });
 
   test.sequential('lists again after a 410, and notices what was deleted meanwhile', async () => {
-    const { proxy, warden, sandbox } = stage;
+    const { proxy, warden, sandbox } = fixture;
     const lists = () =>
       sandbox.cluster.requestsBy(WARDEN_USER).filter(({ verb, resource }) => verb === 'list' && resource === 'nodes');
     const listsBefore = lists().length;
     proxy.block();
-    await deleteUnseen(stage);
+    await deleteUnseen(fixture);
     // A new API server has no history from before its start.
     await sandbox.cluster.restartApiServer();
     proxy.unblock();
-    await expectCaughtUp(stage);
+    await expectCaughtUp(fixture);
     const expired = logLines(warden).filter(({ error }) => error?.includes('410'));
     expect(expired.map(({ resource }) => resource)).toEqual(expect.arrayContaining(['services', 'nodes']));
     expect(lists().length).toBeGreaterThan(listsBefore);
   });
 
   test.sequential('finishes a creation through a restart of the API server', async () => {
-    const { k, warden, sandbox } = stage;
+    const { k, warden, sandbox } = fixture;
     const { hetzner, cluster } = sandbox;
     const requested = k.request('new');
     let isDown = false;
@@ -116,7 +116,7 @@ describe.concurrent('a replica that loses the API server', () => {
     expect((await k.converged('new', WORKERS)).id).toBe(id);
     await expectDenials(cluster);
     await k.requestDeletion('new');
-    await deleteUnseen(stage);
-    await expectCaughtUp(stage);
+    await deleteUnseen(fixture);
+    await expectCaughtUp(fixture);
   });
 });

@@ -13,7 +13,8 @@ let k: Rig;
 let hetzner: Rig['hetzner'];
 
 beforeAll(async () => {
-  k = await startRig();
+  // These tests wait for certificates to be issued, which no other test does at production timings.
+  k = await startRig({ timings: 'production' });
   hetzner = k.hetzner;
   for (const [name, id] of Object.entries(CERTIFICATES)) {
     hetzner.addCertificate({ name, id, domain_names: [`${name}.example.com`] });
@@ -60,7 +61,7 @@ describe.concurrent('each annotation takes effect, and converges when changed or
     const service = `key-${name}`;
     const balancerIds = new Set();
     for (const [at, [value, expected]] of steps.entries()) {
-      // Where nothing should change, a new hostname in the status shows that the pass is over.
+      // Where nothing should change, a new hostname in the status shows that the reconcile is over.
       const isUnchanged = at > 0 && JSON.stringify(expected) === JSON.stringify(steps[at - 1][1]);
       const hostname = isUnchanged ? `step-${at}.example` : undefined;
       if (at === 0) await k.expose(service, { ...given, [keyOf(name)]: value }, { ports: [443] });
@@ -114,7 +115,7 @@ describe.concurrent('traffic', () => {
   });
 
   test('sticky sessions keep a client on one Node', async () => {
-    await running('sticky', { protocol: 'http', 'http-sticky-sessions': 'true', 'http-cookie-name': 'seat' });
+    await running('sticky', { protocol: 'http', 'http-sticky-sessions': 'true', 'http-cookie-name': 'session' });
     await eventually(() => healthyTargets(hetzner.balancer('sticky')) === 2);
     const bodies = async (headers) => {
       const replies = await Promise.all([1, 2, 3, 4].map(() => hetzner.request('sticky', 80, { headers })));
@@ -122,7 +123,7 @@ describe.concurrent('traffic', () => {
     };
     const first = await k.answer('sticky', 80);
     const [cookie] = first.headers['set-cookie'][0].split(';');
-    expect(cookie).toMatch(/^seat=/);
+    expect(cookie).toMatch(/^session=/);
     expect(await bodies({ cookie })).toEqual(new Set([first.body]));
     expect((await bodies({})).size).toBe(2);
   });
@@ -233,8 +234,8 @@ describe.concurrent('traffic', () => {
 
   test('an invalid Service that bypassed admission keeps its balancer, while its targets follow the Nodes', async () => {
     await running('invalid', { 'node-selector': 'side=a' });
-    const wishes = { protocol: 'htp', 'algorithm-type': 'least_connections' };
-    await k.bypassAdmission('invalid', { ...wishes, 'node-selector': 'side=b' });
+    const annotations = { protocol: 'htp', 'algorithm-type': 'least_connections' };
+    await k.bypassAdmission('invalid', { ...annotations, 'node-selector': 'side=b' });
     await k.notReady('invalid', /protocol: "htp".*"http"/);
     await k.hasEvent('invalid', 'Warning', /"htp"/);
     expect((await k.answer('invalid', 80)).body).toBe('web-2 invalid:80');
@@ -304,7 +305,7 @@ describe('with the whole project set to behave otherwise', () => {
 
   afterEach(() => void Object.assign(hetzner, { issuance: {}, refuseCombinedCreate: false }));
 
-  test('a managed certificate holds up no other Service, is replaced with no gap, and goes with its Service', async () => {
+  test('a managed certificate holds up no other Service, is replaced with no outage, and goes with its Service', async () => {
     hetzner.issuance = { hold: true };
     await k.expose('issued', managed('old.example.com'), { ports: [443] });
     await k.runPods('issued', ['web-1']);

@@ -13,10 +13,13 @@ let sandbox: Sandbox;
 let warden: Warden;
 let k: Driver;
 
+/** These tests always run at production timings, against actions that do not finish at once. */
+const startWarden = () => sandbox.startWarden({ timings: 'production' });
+
 beforeAll(async () => {
   sandbox = await startSandbox();
   k = driverFor(sandbox);
-  warden = await sandbox.startWarden();
+  warden = await startWarden();
 });
 afterEach(() => k.clear());
 afterAll(() => sandbox?.stop());
@@ -27,7 +30,7 @@ const providerId = async (name) => (await k.node(name)).spec.providerID;
 async function whileDown(work) {
   await warden.stop();
   await work();
-  warden = await sandbox.startWarden();
+  warden = await startWarden();
 }
 
 async function chartOf(object) {

@@ -16,12 +16,12 @@ beforeAll(async () => {
 afterAll(() => sandbox?.stop());
 
 const release = (args = ['--yes'], env = {}) => sandbox.cli(['release', ...args], { env });
-const ourLabels = ({ labels }) => Object.keys(labels).filter((key) => key.startsWith('hcloud-warden/'));
+const wardenLabels = ({ labels }) => Object.keys(labels).filter((key) => key.startsWith('hcloud-warden/'));
 const finalizersOf = async (name) => (await k.service(name)).metadata.finalizers ?? [];
 const traffic = () =>
   sandbox.hetzner.balancers().map(({ id, services, targets }) => [id, services, targets.map(({ server }) => server)]);
 
-test('after an uninstall, it lets go of all that is ours and of nothing else', async () => {
+test('after an uninstall, it releases every managed resource and nothing else', async () => {
   const { hetzner, cluster } = sandbox;
   const warden = await sandbox.startWarden();
   const foreign = { 'hcloud-warden/cluster': 'staging', 'hcloud-warden/service-uid': 'elsewhere' };
@@ -40,7 +40,7 @@ test('after an uninstall, it lets go of all that is ours and of nothing else', a
   expect(unasked).toMatchObject({ code: 2, stderr: expect.stringContaining('pass --yes') });
   expect(unasked.stdout).toContain('Service default/web: the finalizer');
   expect(unasked.stderr).toMatch(/still running .* take its Services straight back.*helm uninstall/);
-  expect(ourLabels(hetzner.balancer('web'))).not.toEqual([]);
+  expect(wardenLabels(hetzner.balancer('web'))).not.toEqual([]);
 
   await warden.stop();
   await sandbox.uninstall();
@@ -62,7 +62,7 @@ test('after an uninstall, it lets go of all that is ours and of nothing else', a
   expect(hetzner.balancer('theirs').labels).toEqual(foreign);
   expect(hetzner.balancer('edge').labels).toEqual({ made: 'terraform', 'hcloud-warden/adopt': 'default' });
   expect(hetzner.balancer('web').labels).toEqual({ 'hcloud-ccm/service-uid': web.metadata.uid });
-  expect([hetzner.balancer('kept'), ...hetzner.certificates()].flatMap(ourLabels)).toEqual([]);
+  expect([hetzner.balancer('kept'), ...hetzner.certificates()].flatMap(wardenLabels)).toEqual([]);
   expect((await cluster.api('GET', RECORDS)).status).toBe(404);
 
   hetzner.clearRequests();
@@ -114,6 +114,6 @@ describe('with Services that an instance under another cluster name left behind'
     const tokenless = await release(['--yes'], { HCLOUD_TOKEN: undefined });
     expect(tokenless).toMatchObject({ code: 0, stderr: expect.stringContaining('labels at Hetzner stay') });
     expect(await finalizersOf('one')).toEqual([]);
-    expect(ourLabels(sandbox.hetzner.balancer(id))).toHaveLength(2);
+    expect(wardenLabels(sandbox.hetzner.balancer(id))).toHaveLength(2);
   });
 });

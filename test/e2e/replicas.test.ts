@@ -17,15 +17,21 @@ import {
 } from './operations/replica.ts';
 
 const WORKERS = ['worker-1', 'worker-2'];
+const TIMINGS = {
+  election: { leaseMs: 7000, renewDeadlineMs: 6000, retryMs: 500 },
+  tls: { stepMs: 4000, settleMs: 1500 },
+  // A replica that stopped at once would fail the requests on the API server's open connections.
+  lifecycle: { graceMs: 2000 },
+};
 
 let sandbox: Sandbox;
 let k: OutcomeDriver;
 const replicas = new Set<Warden & { token: string }>();
 
-/** Each has a token of its own, which tells Hetzner's log who wrote. */
+/** Each replica has a token of its own, so that the simulator's log shows which replica wrote. */
 async function addReplica() {
   const token = sandbox.hetzner.addToken();
-  const replica = { ...(await sandbox.startWarden({ env: { HCLOUD_TOKEN: token } })), token };
+  const replica = { ...(await sandbox.startWarden({ timings: TIMINGS, env: { HCLOUD_TOKEN: token } })), token };
   replicas.add(replica);
   void replica.exited.then(() => replicas.delete(replica));
 }
@@ -48,13 +54,13 @@ async function handshake({ port }, ca) {
   await once(socket, 'secureConnect').finally(() => socket.destroy());
 }
 
-/** Strikes when the leader has made a bare balancer, and has its network, listener and targets still to add. */
-async function interruptCreation(strike) {
+/** Calls `interrupt` when the leader has created an empty balancer, and has its network, listener and targets still to add. */
+async function interruptCreation(interrupt) {
   const { hetzner } = sandbox;
   hetzner.refuseCombinedCreate = true;
-  const struck = new Promise((resolve) => hetzner.fault({ after: async () => resolve(await strike()) }));
+  const interrupted = new Promise((resolve) => hetzner.fault({ after: async () => resolve(await interrupt()) }));
   await k.request('web');
-  await struck;
+  await interrupted;
   return hetzner.balancer('web');
 }
 
@@ -109,10 +115,10 @@ test('a leader that is paused in mid-creation is replaced, and writes nothing wh
 
   leader.signal('SIGCONT');
   await eventually(() => expect(logLines(leader).map(({ msg }) => msg)).toContain('Lost the Lease; no longer writing'));
-  // A whole renewal by its successor gives it the time for anything that it had queued.
-  const renewal = async () => (await k.accepted('GET', LEASE)).body.spec.renewTime;
-  const renewals = new Set();
-  await eventually(async () => renewals.add(await renewal()).size > 2);
+  // Two seconds of renewals by the new leader give the old one time to send anything that it had queued.
+  const renewedAt = async () => Date.parse((await k.accepted('GET', LEASE)).body.spec.renewTime);
+  const wokeAt = Date.now();
+  await eventually(async () => (await renewedAt()) >= wokeAt + 2000);
   expect(written()).toEqual(whileAsleep);
   expect((await roles()).leader).toBe(follower);
 });

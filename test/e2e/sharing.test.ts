@@ -153,15 +153,15 @@ describe.concurrent('a shared balancer', () => {
   test.each([
     ['public', { 'use-private-ip': 'false' }],
     ['private-only', { 'disable-public-network': 'true' }],
-  ])('stays %s under an heir that states nothing', async (name, annotations) => {
+  ])('stays %s under a successor that states nothing', async (name, annotations) => {
     const holder = await addHolder(name, annotations);
-    const heir = await addGuest(name, `${name}-heir`, 25);
-    expect(heir.status.loadBalancer).toEqual(holder.status.loadBalancer);
+    const successor = await addGuest(name, `${name}-successor`, 25);
+    expect(successor.status.loadBalancer).toEqual(holder.status.loadBalancer);
     await k.deleteService(name);
-    await isHeldBy(name, heir);
-    await k.annotate(`mail/${name}-heir`, { hostname: 'heir.example' });
+    await isHeldBy(name, successor);
+    await k.annotate(`mail/${name}-successor`, { hostname: 'successor.example' });
     await eventually(
-      async () => (await k.service(`mail/${name}-heir`)).status.loadBalancer.ingress[0].hostname !== undefined,
+      async () => (await k.service(`mail/${name}-successor`)).status.loadBalancer.ingress[0].hostname !== undefined,
     );
     expect(k.writesTo(name).filter((write) => write !== 'PUT')).toEqual(['add_service', 'delete_service']);
   });

@@ -6,7 +6,7 @@ import { EXCLUSION, HCCM, healthyTargets, type Rig, startRig } from './balancer-
 const PUBLIC = { 'use-private-ip': 'false' };
 const IGNORED = { 'hcloud-warden/ignore': 'true' };
 const EXCLUDED = { node: { labels: { [EXCLUSION]: '' } } };
-// A documentation address stands in for a machine that is not at Hetzner. Nothing connects to it.
+// A documentation address stands in for a server that is not at Hetzner. Nothing connects to it.
 const ELSEWHERE = ['203.0.113.7'];
 
 let k: Rig;
@@ -120,7 +120,7 @@ describe('which Nodes are targets', () => {
       expect(chosenLocations().sort()).toEqual(['fsn1', 'hel1', 'nbg1']);
     });
 
-    test('a change to a smaller type sheds the surplus first', async () => {
+    test('a change to a smaller type removes the surplus targets first', async () => {
       await k.addPool('shrink', [{}, {}, {}, { location: 'hel1' }]);
       await exposePool('shrink', { type: 'lb31' });
       await k.ready('shrink', /4 targets/);
@@ -134,7 +134,7 @@ describe('which Nodes are targets', () => {
       const servers = await k.addPool('picky', [{ node: { labels: { first: 'yes' } } }, {}, {}]);
       await exposePool('picky', { 'node-selector': 'pool=picky,first' });
       await k.ready('picky');
-      const relent = hetzner.fault({
+      const endFault = hetzner.fault({
         match: addsTarget(servers[1], true),
         status: 422,
         code: 'odd_server',
@@ -144,7 +144,7 @@ describe('which Nodes are targets', () => {
       await namesAsLeftOut('picky', 'picky-2', 'Hetzner refused the target');
       await k.ready('picky', /odd_server/);
       expect(k.targetsOf('picky')).toEqual(privately('picky', 1, 3));
-      relent();
+      endFault();
       await k.hasTargets('picky', privately('picky', 1, 2, 3));
     });
   });
@@ -341,7 +341,7 @@ describe('with Robot and a resync', () => {
     expect(healthy).not.toContain(0);
   });
 
-  test(`${HCCM}#578: a dedicated server of another name is a target, but gets no ID that HCCM would punish`, async () => {
+  test(`${HCCM}#578: a dedicated server of another name is a target, but gets no ID for which HCCM would delete its Node`, async () => {
     const { server, joined } = addDedicated('odd-1', 'odd', { name: 'Server Auction 7' });
     expect((await joined).warnings.join()).toContain('set no provider ID');
     await k.hasEvent('odd-1', 'Warning', /no provider ID until it is named "odd-1" in Robot/);

@@ -25,7 +25,7 @@ export function groupsOf(user: string): string[] {
   return user.startsWith('system:node:') ? ['system:nodes'] : [];
 }
 
-/** Raw JSON over kept-alive connections: milliseconds a call, where kubectl takes a hundred. */
+/** A client that sends raw JSON over kept-alive connections. A call takes a few milliseconds, and kubectl a hundred. */
 export function createApi(server: string, ca: string, adminToken: string): Api {
   const agent = new Agent({ ca, keepAlive: true, timeout: REQUEST_TIMEOUT_MS });
   return (method, path, body, { contentType, token = adminToken, as } = {}) =>

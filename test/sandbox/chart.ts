@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { parseAllDocuments, stringify } from 'yaml';
-import { outputOf, run } from './processes.ts';
+import { GO_SETTINGS, outputOf, run } from './processes.ts';
 import { CHART, PROJECT_ROOT } from './product.ts';
 import { findTool } from './tools.ts';
 
@@ -18,7 +18,7 @@ export async function renderChart(values: object = {}, options: RenderOptions = 
   const { namespace = 'kube-system', kubeVersion = '1.30.0' } = options;
   const helm = await findTool('helm', { onProgress: console.error });
   const args = ['template', 'hcloud-warden', CHART, '--namespace', namespace, '--kube-version', kubeVersion];
-  const output = await run(helm, [...args, '--values', '-'], { input: JSON.stringify(values), env: {} });
+  const output = await run(helm, [...args, '--values', '-'], { input: JSON.stringify(values), env: GO_SETTINGS });
   return parseAllDocuments(outputOf(output)).map((document) => document.toJS());
 }
 

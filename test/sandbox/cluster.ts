@@ -6,7 +6,7 @@ import { stringify } from 'yaml';
 import { type Api, groupsOf } from './api-client.ts';
 import { type AuditedRequest, readAuditLogs, WRITE_VERBS } from './audit.ts';
 import { type ApiServer, type ApiServerOptions, startControlPlane } from './control-plane.ts';
-import { type RunResult, run } from './processes.ts';
+import { GO_SETTINGS, type RunResult, run } from './processes.ts';
 import { temporaryFolder } from './reaper.ts';
 import { type ClusterTools, findClusterTools, type ToolOptions } from './tools.ts';
 
@@ -43,7 +43,7 @@ export interface Cluster {
   addApiServer(options?: ApiServerOptions): Promise<ApiServer>;
   /** A ServiceAccount's requests, or another user's writes, oldest first. */
   requestsBy(user: string): AuditedRequest[];
-  /** A user's attempts to write. Those to Leases are left out, since a leader never stops renewing. */
+  /** A user's attempts to write. Writes to Leases are left out, since a leader never stops renewing. */
   writesBy(user: string): AuditedRequest[];
   stop(): Promise<void>;
 }
@@ -83,7 +83,7 @@ export async function startCluster(options: ClusterOptions = {}): Promise<Cluste
 
   const kubeconfig = writeKubeconfig('admin', adminToken);
   // With a home of their own, the tools neither read the user's settings nor fill their caches. PATH is for `diff`.
-  const env = { PATH: process.env.PATH, HOME: folder, KUBECONFIG: kubeconfig };
+  const env = { ...GO_SETTINGS, PATH: process.env.PATH, HOME: folder, KUBECONFIG: kubeconfig };
 
   const kubectl: Cluster['kubectl'] = (args, { input, as, kubeconfig: config = kubeconfig } = {}) => {
     const identity = as ? [`--as=${as}`, ...groupsOf(as).map((group) => `--as-group=${group}`)] : [];

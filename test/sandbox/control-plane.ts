@@ -5,7 +5,7 @@ import { type Api, createApi } from './api-client.ts';
 import { AUDIT_LOG_SUFFIX, AUDIT_POLICY } from './audit.ts';
 import { createAuthority } from './authority.ts';
 import { freePort } from './ports.ts';
-import { type Daemon, startDaemon } from './processes.ts';
+import { type Daemon, GO_SETTINGS, startDaemon } from './processes.ts';
 import type { ClusterTools } from './tools.ts';
 
 export interface ApiServerOptions {
@@ -26,7 +26,7 @@ export interface ApiServer {
   logs(): string;
   signal(signal: NodeJS.Signals): void;
   kill(): Promise<void>;
-  /** Kills it if it is running and starts it at the same address, with these changes. */
+  /** Kills the API server if it is running, and starts it at the same address, with these changes. */
   restart(changes?: Pick<ApiServerOptions, 'extraSans' | 'args'>): Promise<void>;
 }
 
@@ -61,7 +61,7 @@ export async function startControlPlane(tools: ClusterTools, folder: string): Pr
     '--enable-admission-plugins=NodeRestriction',
     // No controller manager runs, so no namespace gets its default ServiceAccount.
     '--disable-admission-plugins=ServiceAccount',
-    // The reconciler refuses to advertise a loopback address.
+    // kube-apiserver's endpoint reconciler refuses to advertise a loopback address.
     '--endpoint-reconciler-type=none',
     '--enable-priority-and-fairness=false',
     '--profiling=false',
@@ -84,7 +84,10 @@ export async function startControlPlane(tools: ClusterTools, folder: string): Pr
         `--tls-cert-file=${write(`${id}.crt`, authority.issue([address, 'localhost', ...extraSans]))}`,
         `--audit-log-path=${join(folder, id + AUDIT_LOG_SUFFIX)}`,
       ];
-      const launched = startDaemon(tools.apiServer, [...sharedFlags, ...flags, ...args], { env: {}, cwd: folder });
+      const launched = startDaemon(tools.apiServer, [...sharedFlags, ...flags, ...args], {
+        env: GO_SETTINGS,
+        cwd: folder,
+      });
       daemons.push(launched);
       // The system namespaces may appear a moment after the server calls itself ready.
       for (const path of ['/readyz', '/api/v1/namespaces/kube-system', '/api/v1/namespaces/default']) {
@@ -130,12 +133,12 @@ async function startEtcd(program: string, folder: string): Promise<{ url: string
     `--initial-advertise-peer-urls=${peerUrl}`,
     `--initial-cluster=default=${peerUrl}`,
     '--unsafe-no-fsync',
-    // A lone member still sits out an election before it serves.
+    // Even a single member waits for the election timeout before it serves.
     '--heartbeat-interval=50',
     '--election-timeout=250',
   ];
   // etcd 3.4 starts on arm64 only when told to.
-  const env = process.arch === 'arm64' ? { ETCD_UNSUPPORTED_ARCH: 'arm64' } : {};
+  const env = { ...GO_SETTINGS, ETCD_UNSUPPORTED_ARCH: process.arch === 'arm64' ? 'arm64' : undefined };
   const daemon = startDaemon(program, flags, { env, cwd: folder });
   await daemon.until('etcd', async () => (await fetch(`${url}/health`, { signal: AbortSignal.timeout(5000) })).ok);
   return { url, daemon };

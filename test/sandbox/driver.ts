@@ -9,7 +9,7 @@ import {
 } from './objects.ts';
 import type { Sandbox } from './sandbox.ts';
 
-/** The everyday moves of a test. A Service is named `name` or `namespace/name`. */
+/** The common actions and waits of a test. A Service is named `name` or `namespace/name`. */
 export function driverFor({ cluster, hetzner }: Pick<Sandbox, 'cluster' | 'hetzner'>) {
   const split = (key: string) => (key.includes('/') ? key.split('/') : ['default', key]);
   const pathOf = (key: string) => `/api/v1/namespaces/${split(key)[0]}/services/${split(key)[1]}`;
@@ -52,7 +52,7 @@ export function driverFor({ cluster, hetzner }: Pick<Sandbox, 'cluster' | 'hetzn
     ready: (key: string, message?: RegExp) => reports(key, 'True', message),
     notReady: (key: string, message?: RegExp) => reports(key, 'False', message),
     gone,
-    /** These two give the reply, denied or not. */
+    /** `tryService` and `tryPatch` give the reply, even if it is a denial. */
     tryService,
     tryPatch,
 
@@ -88,7 +88,7 @@ export function driverFor({ cluster, hetzner }: Pick<Sandbox, 'cluster' | 'hetzn
       const { body } = await accepted('GET', `/api/v1/events?fieldSelector=involvedObject.name=${name}`);
       return body.items.map(({ type, reason, message }) => ({ type, reason, message }));
     },
-    /** A balancer's targets by server name or address, sorted. Private ones end in `:private`. */
+    /** A balancer's targets by server name or address, sorted. Private targets end in `:private`. */
     targetsOf: (balancer: string | number) =>
       (hetzner.balancer(balancer)?.targets ?? [])
         .filter(({ type }) => type !== 'label_selector')
@@ -101,7 +101,7 @@ export function driverFor({ cluster, hetzner }: Pick<Sandbox, 'cluster' | 'hetzn
     portsOf: (balancer: string | number) =>
       (hetzner.balancer(balancer)?.services ?? []).map(({ listen_port }) => listen_port).sort((a, b) => a - b),
 
-    /** Removes every LoadBalancer Service, Node, balancer and server. A running warden must be able to clean up. */
+    /** Removes every LoadBalancer Service, Node, balancer and server. A replica must be running, to remove the finalizers. */
     async clear() {
       hetzner.clearFaults();
       const { body } = await accepted('GET', '/api/v1/services');

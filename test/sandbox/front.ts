@@ -22,23 +22,23 @@ export async function isReady({ metricsPort }: Replica): Promise<boolean> {
   return response.status === 200;
 }
 
-/** Passes each new connection to a ready replica, and resets it when there is none. Open ones stay where they are. */
+/** Passes each new connection to a ready replica, or resets it if no replica is ready. An open connection keeps its replica. */
 export async function startFront(): Promise<Front> {
   const replicas = new Set<Replica>();
   const sockets = new Set<Socket>();
 
   function track(socket: Socket): Socket {
     sockets.add(socket);
-    // An error is followed by 'close', which is where it is passed on.
+    // Every error is followed by 'close', whose handler closes the other side.
     return socket.on('error', () => {}).once('close', () => sockets.delete(socket));
   }
 
-  /** The first to answer wins, so a paused replica delays nobody. */
+  /** Chooses the first replica that reports ready, so that a paused replica delays no connection. */
   async function connectToReady(candidates: Replica[]): Promise<Socket> {
     const replica = await Promise.any(
       candidates.map(async (candidate) => ((await isReady(candidate)) ? candidate : Promise.reject())),
     );
-    // Asked last next time, so that replicas take turns.
+    // The chosen replica moves to the end of the set, so that replicas take turns.
     if (replicas.delete(replica)) replicas.add(replica);
     const upstream = track(connect({ host: '127.0.0.1', port: replica.port, noDelay: true }));
     return once(upstream, 'connect').then(

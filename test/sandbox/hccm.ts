@@ -4,9 +4,9 @@ import type { Sandbox } from './sandbox.ts';
 
 const NAME = 'hcloud-cloud-controller-manager';
 const NAMESPACE = 'kube-system';
-/** Its ServiceAccount, as `cluster.writesBy` names it. */
+/** HCCM's ServiceAccount, as `cluster.writesBy` names it. */
 export const HCCM_USER = `system:serviceaccount:${NAMESPACE}:${NAME}`;
-/** How its `userAgent` starts in the simulator's request log. */
+/** How HCCM's `userAgent` starts in the simulator's request log. */
 export const HCCM_AGENT = 'hcloud-cloud-controller';
 export const HCCM_MISSING = `HCCM_BIN is not set: it names a build of ${NAME}`;
 
@@ -17,7 +17,7 @@ export interface HccmOptions {
 
 const SETTABLE = /^HCLOUD_(NETWORK|LOAD_BALANCERS_[A-Z0-9_]+)$/;
 
-/** Left to its defaults, it calls the metadata address and listens on every interface. */
+/** Left to its defaults, HCCM calls the metadata address and listens on every interface. */
 const FIXED_ENVIRONMENT = {
   HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK: 'true',
   HCLOUD_NETWORK_ROUTES_ENABLED: 'false',

@@ -8,7 +8,7 @@ import { temporaryFolder } from './reaper.ts';
 const INSTALL_TIMEOUT_MS = 600_000;
 const CONDA_FORGE = ['--yes', '--quiet', '--override-channels', '--channel', 'conda-forge'];
 
-/** Each installs under `folder`, and gives a prefix that holds `bin/node` and any libraries that it needs. */
+/** Each source installs under `folder`, and gives a prefix that holds `bin/node` and any libraries that it needs. */
 function sourcesOf(major: string): ((folder: string) => Promise<string>)[] {
   const install = async (command: string, args: string[]) =>
     outputOf(await run(command, args, { timeoutMs: INSTALL_TIMEOUT_MS }));
@@ -34,14 +34,14 @@ export async function findNodeRuntime(major: string): Promise<string> {
     const staging = temporaryFolder('install', cache);
     try {
       const prefix = await source(staging);
-      const draft = join(staging, 'runtime');
-      await cp(join(prefix, 'bin/node'), join(draft, 'bin/node'));
+      const copy = join(staging, 'runtime');
+      await cp(join(prefix, 'bin/node'), join(copy, 'bin/node'));
       if (existsSync(join(prefix, 'lib'))) {
         const filter = (path: string) => path === join(prefix, 'lib') || /\.(so|dylib)\b/.test(basename(path));
-        await cp(join(prefix, 'lib'), join(draft, 'lib'), { recursive: true, verbatimSymlinks: true, filter });
+        await cp(join(prefix, 'lib'), join(copy, 'lib'), { recursive: true, verbatimSymlinks: true, filter });
       }
-      outputOf(await run(join(draft, 'bin/node'), ['--version']));
-      await rename(draft, runtime);
+      outputOf(await run(join(copy, 'bin/node'), ['--version']));
+      await rename(copy, runtime);
     } catch (error) {
       failures.push(`- ${(error as Error).message}`);
     }

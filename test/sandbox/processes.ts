@@ -6,6 +6,9 @@ import { reapOnExit } from './reaper.ts';
 /** A variable that is `undefined` is left out. */
 export type Environment = Record<string, string | undefined>;
 
+/** The part of this process's environment that the sandbox passes to etcd, kube-apiserver, kubectl and helm. */
+export const GO_SETTINGS: Environment = { GOGC: process.env.GOGC };
+
 export interface RunOptions {
   /** The whole environment; by default, this process's. */
   env?: Environment;
@@ -32,7 +35,7 @@ export function run(command: string, args: string[], options: RunOptions = {}): 
         output[stream] += text;
       });
     }
-    // A program may exit without reading its input; its exit code tells the story.
+    // A program may exit without reading its input; its exit code then says what went wrong.
     child.stdin.on('error', () => {}).end(input);
     child.once('error', reject);
     child.once('close', (code, signal) => {
@@ -60,9 +63,9 @@ export interface Daemon {
   /** Standard output and standard error so far. */
   logs(): string;
   signal(signal: NodeJS.Signals): void;
-  /** SIGKILL. */
+  /** Sends SIGKILL. */
   kill(): Promise<Exit>;
-  /** SIGTERM, then SIGKILL after the grace period, as a kubelet does. */
+  /** Sends SIGTERM, then SIGKILL after the grace period, as a kubelet does. */
   stop(): Promise<Exit>;
   /** Waits for `check`. If the process ends first or time runs out, kills it and fails with the end of its log. */
   until(what: string, check: () => Promise<boolean>): Promise<void>;
@@ -73,7 +76,7 @@ const START_TIMEOUT_MS = 120_000;
 const KEPT_LOG_CHARACTERS = 8_000_000;
 
 export function startDaemon(command: string, args: string[], options: Pick<RunOptions, 'env' | 'cwd'>): Daemon {
-  // In its own process group, so that Ctrl-C reaches only the host program, which can then stop things in order.
+  // The daemon has its own process group, so that Ctrl-C reaches only the host program, which can then stop things in order.
   const child = spawn(command, args, { ...options, detached: true, stdio: ['ignore', 'pipe', 'pipe'] });
   reapOnExit(child);
   let log = '';

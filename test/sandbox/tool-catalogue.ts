@@ -81,7 +81,7 @@ export const TOOLS: Record<ToolName, Tool> = {
   },
 };
 
-/** This machine, in Go's words. */
+/** The host's operating system and architecture, as Go names them. */
 export function currentPlatform(): Platform {
   return { os: process.platform, arch: process.arch === 'x64' ? 'amd64' : process.arch };
 }

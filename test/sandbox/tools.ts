@@ -8,7 +8,7 @@ import { currentPlatform, KUBERNETES_MINOR, TOOLS, type ToolName } from './tool-
 import { downloadRelease } from './tool-download.ts';
 
 export interface ToolOptions {
-  /** Told of each install, since one can take minutes. */
+  /** Is called before each install, since an install can take minutes. */
   onProgress?: (message: string) => void;
   /** Gives KUBEBUILDER_ASSETS, PATH and XDG_CACHE_HOME; by default, this process's environment. */
   env?: Environment;
@@ -118,7 +118,7 @@ function sourcesOf(name: ToolName, { env = process.env, releaseBaseUrl }: ToolOp
   return [...fromConda, { name: baseUrl, fetch: (folder) => downloadRelease({ ...release, baseUrl }, folder) }];
 }
 
-/** One rename publishes a verified program, so an interrupted or concurrent install never leaves half of one. */
+/** The verified program is put in place by one rename, so an interrupted or concurrent install leaves no partial file. */
 async function install(name: ToolName, folder: string, options: ToolOptions): Promise<void> {
   await mkdir(folder, { recursive: true });
   const failures: string[] = [];

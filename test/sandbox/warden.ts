@@ -5,6 +5,7 @@ import { loadBalancerService } from './objects.ts';
 import { freePort } from './ports.ts';
 import { type Daemon, type Environment, startDaemon } from './processes.ts';
 import { PRODUCT } from './product.ts';
+import { type ReplicaTimings, timingsEnvironment } from './timings.ts';
 
 export const WARDEN_NAMESPACE = 'kube-system';
 export const WARDEN_NAME = 'hcloud-warden';
@@ -17,7 +18,9 @@ export interface WardenOptions {
   /** Added to the simulator's variables; `undefined` removes one. */
   env?: Environment;
   nodeArgs?: string[];
-  /** `true`, the default: until it is ready and the API server reaches the webhooks. `'ready'`: only the first. */
+  /** Has an effect only in a run with short timings. */
+  timings?: ReplicaTimings;
+  /** By default, waits until the replica is ready and the API server reaches the webhooks. `'ready'` skips the second. */
   wait?: boolean | 'ready';
 }
 
@@ -32,7 +35,7 @@ export interface Warden extends Daemon {
 const PRE_STOP_MS = 250;
 
 export async function startReplica(cluster: Cluster, front: Front, options: WardenOptions): Promise<Warden> {
-  const { args = [], env, nodeArgs = [], wait = true } = options;
+  const { args = [], env, nodeArgs = [], timings, wait = true } = options;
   const replica = { port: await freePort(), metricsPort: await freePort() };
   const flags = {
     '--host': '127.0.0.1',
@@ -42,7 +45,10 @@ export async function startReplica(cluster: Cluster, front: Front, options: Ward
     '--namespace': WARDEN_NAMESPACE,
   };
   const command = [...nodeArgs, PRODUCT, 'serve', ...Object.entries(flags).flat(), ...args];
-  const daemon = startDaemon(process.execPath, command, { env, cwd: cluster.folder });
+  const daemon = startDaemon(process.execPath, command, {
+    env: { ...timingsEnvironment(timings), ...env },
+    cwd: cluster.folder,
+  });
   front.replicas.add(replica);
   void daemon.exited.then(() => front.replicas.delete(replica));
 
@@ -54,14 +60,14 @@ export async function startReplica(cluster: Cluster, front: Front, options: Ward
     ...replica,
     metrics: async () => (await fetch(`http://127.0.0.1:${replica.metricsPort}/metrics`)).text(),
     async stop() {
-      // As in a pod: the endpoint goes first, and the chart's preStop hook delays SIGTERM.
+      // As with a pod, the endpoint is removed first, and the chart's preStop hook delays SIGTERM.
       if (front.replicas.delete(replica) && front.replicas.size > 0) await sleep(PRE_STOP_MS);
       return daemon.stop();
     },
   };
 }
 
-/** A dry run that draws a denial or a warning under every setting. It counts in the admission metrics. */
+/** Sends a dry run that draws a denial or a warning under every setting. It counts in the admission metrics. */
 async function webhooksAnswer(cluster: Cluster): Promise<true> {
   const probe = loadBalancerService('sandbox-probe', { 'sandbox-probe': 'true' });
   const { status, body, warnings } = await cluster.api('POST', '/api/v1/namespaces/default/services?dryRun=All', probe);

@@ -10,7 +10,7 @@ const PAGES = readdirSync(join(ROOT, 'docs'))
 
 const proseOf = (page) => readFileSync(join(ROOT, page), 'utf8').replace(/^```[\s\S]*?^```/gm, '');
 
-/** As GitHub makes them. */
+/** The anchors of a page's headings, as GitHub makes them. */
 const anchorsOf = (page) =>
   [...proseOf(page).matchAll(/^#+ (.*)/gm)].map(([, heading]) =>
     heading

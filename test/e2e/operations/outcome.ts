@@ -5,7 +5,7 @@ import type { Sandbox } from '../../sandbox/sandbox.ts';
 
 const ADOPTIONS = '/api/v1/namespaces/kube-system/configmaps/hcloud-warden-adoptions';
 
-/** The driver, with the checks that end a story of failure. Each Service is named like its balancer. */
+/** The driver, with the checks that a test makes after a failure. Each Service is named like its balancer. */
 export function outcomeDriverFor(sandbox: Sandbox) {
   const { cluster, hetzner } = sandbox;
   const k = driverFor(sandbox);
@@ -39,7 +39,7 @@ export function outcomeDriverFor(sandbox: Sandbox) {
     requestDeletion: (name: string) => k.accepted('DELETE', `/api/v1/namespaces/default/services/${name}`),
     addWorkers: (...names: string[]) => Promise.all(names.map((name) => k.addWorker({ name, network: 'k8s' }))),
 
-    /** Waits for every LoadBalancer Service to go. Only `found`, someone else's balancers, may then be left. */
+    /** Waits for every LoadBalancer Service to go. Only the unmanaged balancers in `found` may then be left. */
     async expectNothingLeft(found: unknown[] = []) {
       await eventuallyPasses(async () => {
         const { body } = await k.accepted('GET', '/api/v1/services');

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
 import type { Cluster } from '../../sandbox/cluster.ts';
 import { eventually, eventuallyPasses } from '../../sandbox/eventually.ts';
@@ -9,6 +10,8 @@ export const TLS_SECRET = '/api/v1/namespaces/kube-system/secrets/hcloud-warden-
 export const CONFIGURATIONS = ['mutating', 'validating'].map(
   (kind) => `/apis/admissionregistration.k8s.io/v1/${kind}webhookconfigurations/hcloud-warden`,
 );
+
+const APPLY_PAUSE_MS = 75;
 
 /** The value of one series, named without the product's prefix. */
 export async function metric(warden: Warden, series: string) {
@@ -27,7 +30,7 @@ export async function probe({ metricsPort }: Pick<Warden, 'metricsPort'>, path: 
   return `${response.status} ${(await response.text()).trim()}`;
 }
 
-/** The distinct caBundles of all our webhooks, as PEM. */
+/** The distinct caBundles of all the chart's webhooks, as PEM. */
 export async function caBundles(cluster: Cluster) {
   const replies = await Promise.all(CONFIGURATIONS.map((path) => cluster.api('GET', path)));
   const webhooks = replies.flatMap(({ body }) => body.webhooks);
@@ -43,8 +46,9 @@ export function expectDenials(cluster: Cluster) {
   });
 }
 
-/** Does `work` while `kubectl apply` changes a Service without a pause, and expects every apply to succeed. */
+/** Does `work` while server-side applies change a Service about ten times a second, and expects every apply to succeed. */
 export async function underContinuousApply(cluster: Cluster, name: string, work: () => Promise<unknown>) {
+  const path = `/api/v1/namespaces/default/services/${name}?fieldManager=test&force=true`;
   const failures: string[] = [];
   let applied = 0;
   let working = true;
@@ -52,10 +56,11 @@ export async function underContinuousApply(cluster: Cluster, name: string, work:
     // The change is one that both webhooks review, and that costs no write to Hetzner.
     for (; working; applied++) {
       const service = loadBalancerService(name, { name, location: 'fsn1', 'example.com/revision': `${applied}` });
-      const { code, stderr } = await cluster.kubectl(['apply', '--validate=false', '-f', '-'], {
-        input: JSON.stringify(service),
-      });
-      if (code !== 0) failures.push(stderr);
+      const { status, body } = await cluster
+        .api('PATCH', path, service, { contentType: 'application/apply-patch+yaml' })
+        .catch((error) => ({ status: 500, body: error }));
+      if (status >= 300) failures.push(body.message);
+      await sleep(APPLY_PAUSE_MS);
     }
   })();
   try {

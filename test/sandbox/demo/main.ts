@@ -11,7 +11,7 @@ let sandbox: Sandbox | undefined;
 let isEnding = false;
 let isKept = false;
 
-/** What a set-up that was cut short has started is cleared away by the reaper, once this process has gone. */
+/** If the set-up was interrupted there is no sandbox to stop, and the reaper cleans up once this process has exited. */
 async function end(code: number): Promise<void> {
   if (isEnding) return;
   isEnding = true;
@@ -19,7 +19,7 @@ async function end(code: number): Promise<void> {
   process.exit(code);
 }
 
-function invite({ variables, cluster }: Stage): void {
+function printAccess({ variables, cluster }: Stage): void {
   say('The sandbox stays up. To try it from another terminal:\n');
   for (const [name, value] of Object.entries(variables)) console.log(`  export ${name}=${shellWord(value)}`);
   console.log(`  alias kubectl=${shellWord(cluster.tools.kubectl)}`);
@@ -48,7 +48,7 @@ async function demonstrate(keeps: boolean): Promise<void> {
     return end(0);
   }
   isKept = true;
-  invite(stage);
+  printAccess(stage);
 }
 
 const args = process.argv.slice(2);
@@ -60,7 +60,7 @@ for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
   process.on(signal, () => end(isKept ? 0 : 128 + constants.signals[signal]));
 }
 await demonstrate(args.includes('--keep')).catch((error) => {
-  // A step that Ctrl-C pulled the sandbox from under has not failed.
+  // After Ctrl-C a step throws because the sandbox has stopped, which is not a failure of the demo.
   if (!isEnding) console.error(`\nTHE DEMO FAILED: ${errorMessage(error)}`);
   return end(1);
 });

@@ -13,7 +13,7 @@ const COMMAND_WIDTH = 94;
 
 interface Expectation {
   code?: number;
-  /** Each must be in the output. */
+  /** The output must contain each of these texts. */
   shows?: (string | RegExp)[];
   /** Standard output goes to this file, as with `>`. */
   into?: string;
@@ -57,7 +57,7 @@ function printCommand(words: string[]): void {
   console.log(`\n${paint(36, lines.map((line) => `  ${line}`).join(' \\\n'))}`);
 }
 
-/** Runs real commands in the sandbox's folder, shows them with their output, and throws when one disappoints. */
+/** Runs real commands in the sandbox's folder, shows them with their output, and throws when an exit code or an output is not as expected. */
 export function stageFor(sandbox: Sandbox) {
   const { cluster, hetzner, network } = sandbox;
   const variables = { KUBECONFIG: cluster.kubeconfig, ...hetzner.env, HCLOUD_NETWORK: network.name };

@@ -63,7 +63,7 @@ test('a listener that reads back differently fails the run', async () => {
   expect(code).toBe(1);
 });
 
-test('a difference that the product can bear is reported, and the run passes', async () => {
+test('a difference that the product can tolerate is reported, and the run passes', async () => {
   const body = JSON.stringify({ action: { id: 1, status: 'success' } });
   hetzner.fault({ match: (request) => request.body?.health_check?.protocol === 'https', body });
   hetzner.fault({ method: 'POST', path: /^\/certificates$/, status: 422 });

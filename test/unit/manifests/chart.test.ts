@@ -164,7 +164,7 @@ test('alerts use only metrics that the product declares', async () => {
   expect(ofKind(objects, 'ServiceMonitor')).toMatchObject([{ metadata: { labels: enabled.labels } }]);
   const { rules } = ofKind(objects, 'PrometheusRule')[0].spec.groups[0];
   const used = rules.map(({ expr }) => /hcloud_warden_(\w+)/.exec(expr)[1].replace(/_bucket$/, ''));
-  const source = read(PROJECT_ROOT, 'src/cli/metrics.ts');
+  const source = read(PROJECT_ROOT, 'src/cli/serve/metrics.ts');
   expect(used.filter((name) => !source.includes(name))).toEqual([]);
 });
 

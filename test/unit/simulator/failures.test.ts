@@ -33,7 +33,7 @@ test('the rate limit runs out', async () => {
 });
 
 describe('a fault', () => {
-  test('strikes only the chosen requests', async () => {
+  test('affects only the chosen requests', async () => {
     hetzner.fault({ path: /servers/, skip: 1, times: 2, status: 503 });
     for (const send of [list, create, list, list, list]) await send();
     expect(hetzner.requests.map(({ status }) => status)).toEqual([200, 201, 503, 503, 200]);
@@ -107,12 +107,18 @@ describe('Robot', () => {
   });
 });
 
-test.runIf(process.env.HCLOUD_OPENAPI)('our requests are held against the OpenAPI document', async () => {
-  const strict = await startHetzner({ dataPlane: false });
-  const headers = { ...bearer(strict.token), 'user-agent': 'hcloud-warden/test' };
-  await fetch(`${strict.endpoint}/servers?sort=id:asc&page=2`, { headers });
-  await fetch(`${strict.endpoint}/servers?colour=red`, { headers });
-  await fetch(`${strict.endpoint}/load_balancers`, { method: 'POST', headers, body: '{"name":"a"}' });
-  expect(strict.violations).toEqual([expect.stringContaining('colour'), expect.stringContaining('load_balancer_type')]);
-  await expect(strict.stop()).rejects.toThrow('OpenAPI');
-});
+test.runIf(process.env.HCLOUD_OPENAPI)(
+  "hcloud-warden's requests are validated against the OpenAPI document",
+  async () => {
+    const strict = await startHetzner({ dataPlane: false });
+    const headers = { ...bearer(strict.token), 'user-agent': 'hcloud-warden/test' };
+    await fetch(`${strict.endpoint}/servers?sort=id:asc&page=2`, { headers });
+    await fetch(`${strict.endpoint}/servers?colour=red`, { headers });
+    await fetch(`${strict.endpoint}/load_balancers`, { method: 'POST', headers, body: '{"name":"a"}' });
+    expect(strict.violations).toEqual([
+      expect.stringContaining('colour'),
+      expect.stringContaining('load_balancer_type'),
+    ]);
+    await expect(strict.stop()).rejects.toThrow('OpenAPI');
+  },
+);
