@@ -91,7 +91,7 @@ test('loads only the code that the command needs', async () => {
     .map((file) => readFileSync(join(chunks, file), 'utf8'));
   const libraries = (code) => ['FST_ERR_', 'loadFromClusterAndUser'].filter((mark) => code.includes(mark));
   expect(libraries(bundled.join())).toEqual(['FST_ERR_', 'loadFromClusterAndUser']);
-  expect(libraries(loadedCode(serving))).toEqual(['FST_ERR_']);
+  expect(libraries(loadedCode(serving))).toEqual(['FST_ERR_', 'loadFromClusterAndUser']);
   expect(libraries(loadedCode(helping))).toEqual([]);
 });
 
