@@ -34,5 +34,3 @@ export function patchWrite(kind: string, summary: string, path: string, changes:
   const requests = [{ api: 'kubernetes', method: 'PATCH', path }] as const;
   return { kind, summary, requests, changes, costsMoney: false, interruptsTraffic: false };
 }
-
-export type { FieldChange };

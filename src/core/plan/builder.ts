@@ -8,13 +8,7 @@ import { definitionOf, describeStep, type RejectedSteps, rejectionKey, type Step
 export const PLANNED_BALANCER_ID = 0;
 
 /** The problems that never make a Service not ready, and so are no reason of its condition. */
-type MinorReason =
-  | 'NameTaken'
-  | 'PrivateAddressStays'
-  | 'EndpointsUnread'
-  | 'TargetUnchanged'
-  | 'ConversionStopped'
-  | 'AdoptionRecordUnreadable';
+type MinorReason = 'NameTaken' | 'PrivateAddressStays' | 'EndpointsUnread' | 'TargetUnchanged' | 'ConversionStopped';
 
 /** Something that the Service asks for and will not get from this plan. */
 export interface PlanProblem {
@@ -74,6 +68,9 @@ export class PlanBuilder {
     );
   }
 
+  /** Notes a problem. Only a reason of the condition can be blocking. */
+  report(reason: MinorReason, message: string): void;
+  report(reason: ConditionReason, message: string, blocking?: boolean): void;
   report(reason: PlanProblem['reason'], message: string, blocking: boolean = false): void {
     if (this.problems.some((problem) => problem.message === message)) return;
     this.problems.push({ reason, message, blocking });
@@ -90,5 +87,6 @@ export class PlanBuilder {
 
 /** Returns the reason of the first problem that makes the Service not ready. */
 export function blockingReason(problems: readonly PlanProblem[]): ConditionReason | undefined {
+  // `PlanBuilder.report` lets no minor reason be blocking.
   return problems.find(({ blocking }) => blocking)?.reason as ConditionReason | undefined;
 }

@@ -28,7 +28,6 @@ export interface DesiredStatus {
   readonly ingress: readonly Ingress[] | undefined;
   /** Whether someone should look at the Service. A ready Service can be degraded too. */
   readonly degraded: boolean;
-  readonly message: string;
 }
 
 /** Kubernetes allows 32 kB in a condition's message. */
@@ -51,18 +50,11 @@ export function desiredStatusOf(
     conditions: [ready],
     ingress: ingressOf(input, balancer),
     degraded: hasProblem || lacksNodes,
-    message: ready.message,
   };
 }
 
 export function notReady(reason: ConditionReason, message: string, ingress?: readonly Ingress[]): DesiredStatus {
-  return {
-    kind: 'report',
-    conditions: [readyWith(reason, message)],
-    ingress,
-    degraded: true,
-    message: readyWith(reason, message).message,
-  };
+  return { kind: 'report', conditions: [readyWith(reason, message)], ingress, degraded: true };
 }
 
 export function explainFindings(findings: readonly Finding[]): string {
@@ -128,5 +120,3 @@ function ingressOf({ service, parsed }: ParsedService, { public_net, private_net
   ];
   return addresses.flatMap((ip) => (ip ? { ip, ipMode: isProxied ? 'Proxy' : 'VIP' } : []));
 }
-
-export { isSettled } from './plan.ts';

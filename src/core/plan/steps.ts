@@ -43,4 +43,3 @@ export function isKubernetesStep(step: Step): boolean {
 export function rejectionKey(step: Step): string {
   return step.kind === 'convert-target' ? CONVERSIONS : JSON.stringify(step);
 }
-export type BalancerStep = Step;
