@@ -11,7 +11,7 @@ import { UsageError } from '../runtime/usage-error.ts';
 import { CloudCache } from '../state/cloud-cache.ts';
 import type { HetznerSettings, SecretSource } from './config/hetzner.ts';
 
-export interface Hetzner {
+export interface HetznerClients {
   readonly cloud: CloudClient;
   readonly cloudCache: CloudCache;
   /** With a token file, `current()` is undefined until the file appears. */
@@ -46,7 +46,7 @@ export function connectHetzner(
   settings: HetznerSettings,
   log: Logger,
   { onResponse, timings = TIMINGS }: HetznerOptions = {},
-): Hetzner | undefined {
+): HetznerClients | undefined {
   if (settings.token === undefined) return undefined;
   const token = openToken(settings.token, log);
   const common = { version: manifest.version, log, onResponse, timings: timings.hetzner };

@@ -1,5 +1,5 @@
 import { errorMessage } from '../core/text.ts';
-import { type Connection, connect } from '../kube/connect.ts';
+import { connect, type KubeConnection } from '../kube/connect.ts';
 import { UsageError } from '../runtime/usage-error.ts';
 import type { ClusterSettings } from './config/cluster.ts';
 
@@ -7,7 +7,7 @@ import type { ClusterSettings } from './config/cluster.ts';
 export async function connectCluster(
   { kubeconfig, context }: ClusterSettings,
   timeoutMs?: number,
-): Promise<Connection> {
+): Promise<KubeConnection> {
   try {
     return await connect({ kubeconfig, context, env: process.env, timeoutMs });
   } catch (error) {

@@ -1,6 +1,6 @@
 import { readFile, writeFile } from 'node:fs/promises';
 import { errorMessage, quote } from '../core/text.ts';
-import type { Connection } from '../kube/connect.ts';
+import type { KubeConnection } from '../kube/connect.ts';
 import type { Kubeconfig } from '../kube/kubeconfig.ts';
 import { writeAtomically } from '../runtime/atomic-write.ts';
 import { UsageError } from '../runtime/usage-error.ts';
@@ -39,7 +39,7 @@ export async function writePrivately(file: string, text: string, replaces: boole
 }
 
 /** Returns the CA of the kubeconfig's current cluster in PEM, if the kubeconfig gives one. */
-export async function readCa({ config }: Connection): Promise<string | undefined> {
+export async function readCa({ config }: KubeConnection): Promise<string | undefined> {
   const { caData, caFile } = config.getCurrentCluster() ?? {};
   if (caData) return Buffer.from(caData, 'base64').toString();
   if (!caFile) return undefined;

@@ -1,7 +1,7 @@
 // Finds the control-plane Service in the cluster.
 import { isControlPlane } from '../core/annotations/control-plane.ts';
 import { parseAnnotations } from '../core/annotations/parse.ts';
-import { hasOurClass, type Service, serviceKey } from '../core/api/service.ts';
+import { hasWardenClass, type Service, serviceKey } from '../core/api/service.ts';
 import { wantedName } from '../core/snapshot/owner-index.ts';
 import { errorMessage, listSome, printable, quote } from '../core/text.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -39,7 +39,7 @@ export async function findService(
 /** Lists the control-plane Services, and then closes the client. */
 async function listServices(client: KubeClient, namespaces: readonly string[]): Promise<Service[]> {
   const keep = (service: Service): Service | undefined =>
-    hasOurClass(service) && isControlPlane(parseAnnotations(service)) ? service : undefined;
+    hasWardenClass(service) && isControlPlane(parseAnnotations(service)) ? service : undefined;
   const signal = AbortSignal.timeout(LOOKUP_MS);
   try {
     const lists = namespaces.map((name) => client.list(`/api/v1/namespaces/${name}/services`, keep, { signal }));

@@ -172,7 +172,7 @@ export class Controller {
     }
     for (const service of [before, after]) {
       if (service?.spec.type !== 'LoadBalancer') continue;
-      for (const other of this.#context.snapshot().owners.neighboursOf(service))
+      for (const other of this.#context.snapshot().owners.relatedServicesOf(service))
         this.#serviceQueue.add(serviceKey(other));
     }
   }

@@ -3,7 +3,7 @@ import type { Logger } from 'pino';
 import { type ClusterNode, hasHetznerId, isOptedOut, type RawNode } from '../core/api/node.ts';
 import { parseProviderId } from '../core/api/provider-id.ts';
 import type { EventReason } from '../core/api/reasons.ts';
-import { type Identity, identifyNode, providerIdDue } from '../core/nodes/identify.ts';
+import { type Identity, identifyNode, providerIdToWrite } from '../core/nodes/identify.ts';
 import { errorMessage } from '../core/text.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { aboutNode, type EventRecorder } from '../kube/events.ts';
@@ -98,7 +98,7 @@ export class ProviderIdReconciler {
         );
       return identity.outcome !== 'unknown';
     }
-    const providerId = providerIdDue(node, identity);
+    const providerId = providerIdToWrite(node, identity);
     if (providerId !== undefined) return this.#write(node, providerId, identity.evidence);
     if (node.providerId === '') this.#warn(node, 'ProviderIDNotSet', `The ${identity.note}.`);
     return true;

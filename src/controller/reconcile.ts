@@ -1,9 +1,10 @@
 import { parseAnnotations } from '../core/annotations/parse.ts';
 import { type Service, serviceKey, tcpPorts } from '../core/api/service.ts';
-import { isTaken, scopeOf } from '../core/ownership/scope.ts';
+import { isAlreadyManaged, scopeOf } from '../core/ownership/scope.ts';
 import { managedCertificatesOf } from '../core/plan/certificates.ts';
 import { type Finalization, isSettled, needsReconcile, type Plan, planService } from '../core/plan/plan.ts';
-import { definitionOf, describeStep, isKubernetesStep, type Step } from '../core/plan/steps.ts';
+import type { Step } from '../core/plan/steps/step.ts';
+import { definitionOf, describeStep, isKubernetesStep } from '../core/plan/steps/table.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { errorMessage } from '../core/text.ts';
 import { type ApplyContext, applySteps } from './apply.ts';
@@ -67,8 +68,8 @@ export async function reconcile(key: string, context: ReconcileContext): Promise
   if (progress.applied.length === 0) return result;
 
   // A Service that has just left a shared balancer is linked to the other Services there only in the old snapshot.
-  const neighbours = [before, context.snapshot()].flatMap(({ owners }) => owners.neighboursOf(service));
-  return { ...result, alsoEnqueue: neighbours.map(serviceKey) };
+  const related = [before, context.snapshot()].flatMap(({ owners }) => owners.relatedServicesOf(service));
+  return { ...result, alsoEnqueue: related.map(serviceKey) };
 }
 
 /** Plans and applies in rounds, until a plan that was made on a fresh read has no steps. Then it writes the status. */
@@ -184,7 +185,7 @@ async function fail(
   const requeueAfterMs = retries.fail();
   const snapshot = context.snapshot();
   // Nothing is written on a Service that another controller runs, not even a failure.
-  if (scopeOf(service, snapshot).kind === 'managed' || isTaken(service, snapshot)) {
+  if (scopeOf(service, snapshot).kind === 'managed' || isAlreadyManaged(service, snapshot)) {
     await statusWriter
       .failed(service, error, plan, applied)
       .catch((cause: unknown) => log.debug({ service: key, error: errorMessage(cause) }, 'Cannot report a failure'));

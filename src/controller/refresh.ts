@@ -1,5 +1,5 @@
 import type { Plan } from '../core/plan/plan.ts';
-import { definitionOf, isKubernetesStep } from '../core/plan/steps.ts';
+import { definitionOf, isKubernetesStep } from '../core/plan/steps/table.ts';
 import { PAGE_SIZE } from '../hetzner/paging.ts';
 import { type CloudCache, ROBOT_MAX_AGE_MS } from '../state/cloud-cache.ts';
 

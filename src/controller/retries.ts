@@ -1,5 +1,6 @@
 import type { RetryHistory } from '../core/plan/builder.ts';
-import { CONVERSIONS, rejectionKey, type Step } from '../core/plan/steps.ts';
+import type { Step } from '../core/plan/steps/step.ts';
+import { CONVERSIONS, rejectionKey } from '../core/plan/steps/table.ts';
 import { nextDelay } from '../runtime/backoff.ts';
 import type { ControllerTimings } from '../runtime/timings.ts';
 

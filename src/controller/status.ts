@@ -4,7 +4,8 @@ import { readyCondition, type Service, serviceKey } from '../core/api/service.ts
 import type { Finalization, Plan, PlanOutcome } from '../core/plan/plan.ts';
 import { type DesiredStatus, notReady } from '../core/plan/status.ts';
 import { diffStatus, finalizerPatchOf, isFinalized } from '../core/plan/status-diff.ts';
-import { describeStep, isKubernetesStep, type Step } from '../core/plan/steps.ts';
+import type { Step } from '../core/plan/steps/step.ts';
+import { describeStep, isKubernetesStep } from '../core/plan/steps/table.ts';
 import { errorMessage, listSome } from '../core/text.ts';
 import { HetznerError } from '../hetzner/errors.ts';
 import { aboutService, type EventRecorder } from '../kube/events.ts';

@@ -15,7 +15,7 @@ export const DOCTOR_CODES = {
   'balancer-empty': { severity: 'error', summary: 'A balancer has no targets.' },
   'port-down': { severity: 'error', summary: 'Every target fails the health check of a port.' },
   'not-ready': { severity: 'error', summary: 'hcloud-warden reports that a balancer does not work.' },
-  'finalizer-left': { severity: 'error', summary: 'A Service has our finalizer, and hcloud-warden is gone.' },
+  'finalizer-left': { severity: 'error', summary: "A Service has hcloud-warden's finalizer, and hcloud-warden is gone." },
   'hccm-still-on': { severity: 'error', summary: '`--manage all` is set while HCCM runs its balancer controller.' },
   'webhook-missing': { severity: 'error', summary: 'hcloud-warden is installed, and a webhook configuration is not.' },
   'webhook-down': { severity: 'error', summary: 'The webhooks are registered, and no replica is available.' },
@@ -28,10 +28,10 @@ export const DOCTOR_CODES = {
   'targets-unhealthy': { severity: 'warning', summary: 'Some targets fail the health check of a port.' },
   'degraded': { severity: 'warning', summary: 'A balancer falls short of what its Service asks for.' },
   'service-skipped': { severity: 'warning', summary: 'Another controller has had a Service, so hcloud-warden leaves it alone.' },
-  'hccm-setting-differs': { severity: 'warning', summary: "A setting of HCCM's differs from ours." },
+  'hccm-setting-differs': { severity: 'warning', summary: "A setting of HCCM's differs from hcloud-warden's." },
   'other-controller': { severity: 'warning', summary: 'MetalLB, ServiceLB, Cilium or kube-vip also answers Services with no class.' },
   'budget-low': { severity: 'warning', summary: "Less than a quarter of the project's hourly API budget is left." },
-  'balancer-unclaimed': { severity: 'warning', summary: 'A balancer is labelled by us or by HCCM, and has no Service here.' },
+  'balancer-unclaimed': { severity: 'warning', summary: 'A balancer is labelled by hcloud-warden or by HCCM, and has no Service here.' },
 } as const;
 
 export interface Problem extends Finding {

@@ -31,8 +31,8 @@ export async function diagnose(clusterRead: ClusterRead): Promise<DoctorReport> 
   const services = examineServices(clusterRead);
   const unclaimedBalancers = findUnclaimed(clusterRead);
   const { network } = snapshot.cloud;
-  const hasNoNetwork = snapshot.policy.network === undefined && readErrors.sees('settings');
-  const noHccm = readErrors.sees('scope') ? null : undefined;
+  const hasNoNetwork = snapshot.policy.network === undefined && readErrors.hasRead('settings');
+  const noHccm = readErrors.hasRead('scope') ? null : undefined;
   return {
     ...headerOf(clusterRead),
     hccm: hccm ? { workload: hccm.workload, runsBalancers: hccm.runsBalancers } : noHccm,
@@ -40,8 +40,8 @@ export async function diagnose(clusterRead: ClusterRead): Promise<DoctorReport> 
     webhooks: admission.webhooks,
     network: hasNoNetwork ? null : network && { id: network.id, name: network.name },
     budget,
-    nodes: readErrors.sees('nodes') ? nodes.nodes : undefined,
-    services: readErrors.sees('services') ? services.services : undefined,
+    nodes: readErrors.hasRead('nodes') ? nodes.nodes : undefined,
+    services: readErrors.hasRead('services') ? services.services : undefined,
     unclaimedBalancers,
     unseen: readErrors.all.map(({ what, why }) => ({ what, why })),
     problems: groupProblems([

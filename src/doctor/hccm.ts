@@ -12,7 +12,7 @@ import { kubectl } from './kubectl.ts';
 export async function checkHccm(clusterRead: ClusterRead): Promise<Problem[]> {
   const { hccm, snapshot, readErrors } = clusterRead;
   if (!hccm) return [];
-  const differences = readErrors.sees('settings') ? await checkSettings(hccm, clusterRead) : [];
+  const differences = readErrors.hasRead('settings') ? await checkSettings(hccm, clusterRead) : [];
   if (!hccm.runsBalancers || snapshot.policy.manage !== 'all') return differences;
   const conflict = problem('hccm-still-on', undefined, {
     message: 'Under --manage all, HCCM and hcloud-warden both write to the same balancers.',

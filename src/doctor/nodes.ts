@@ -62,7 +62,7 @@ function checkIdentity(resolvedNode: ResolvedNode, { snapshot, readErrors }: Clu
   const { node, identity } = resolvedNode;
   const object = `Node/${node.name}`;
   // If a setting such as the network could not be read, a failed match proves nothing.
-  const isConclusive = identity.outcome !== 'unknown' && (hasHetznerId(node) || readErrors.sees('settings'));
+  const isConclusive = identity.outcome !== 'unknown' && (hasHetznerId(node) || readErrors.hasRead('settings'));
   if (identity.outcome !== 'found' && isConclusive) {
     const code = hasHetznerId(node) ? 'server-gone' : 'node-unidentified';
     const message = `No server is known, so it can be no target: ${identity.reason}.`;
@@ -112,7 +112,7 @@ function checkTaint(resolvedNode: ResolvedNode, { hccm, readErrors }: ClusterRea
     const prefix = commands ? 'With a provider ID, HCCM finds the server and lifts the taint. ' : '';
     problems.push(problem('node-stuck', object, { message, remedy: prefix + remedy, commands }));
   }
-  if (!hccm && readErrors.sees('scope')) {
+  if (!hccm && readErrors.hasRead('scope')) {
     const message = `${effect}, and no HCCM was found to lift it. hcloud-warden never does.`;
     const remedy = 'Install HCCM. Or start the kubelet without --cloud-provider=external, and run:';
     const commands = [`kubectl taint node ${shellWord(node.name)} ${UNINITIALIZED_TAINT}-`];

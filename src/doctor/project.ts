@@ -50,7 +50,7 @@ export function checkProject({ snapshot, install, inherited, tokenRejection, bud
  * all Services, all balancers and the cluster's name could be read.
  */
 export function findUnclaimed({ snapshot, readErrors, services }: ClusterRead): UnclaimedBalancer[] | undefined {
-  if (!readErrors.sees('services', 'settings', 'records')) return undefined;
+  if (!readErrors.hasRead('services', 'settings', 'records')) return undefined;
   const ownerships = services
     .filter((service) => snapshot.owners.isActive(service))
     .map((service) => resolveOwnership(service, snapshot));

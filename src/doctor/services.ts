@@ -3,8 +3,8 @@ import { type Finding, isError } from '../core/api/findings.ts';
 import type { Balancer } from '../core/api/hetzner.ts';
 import { FINALIZER } from '../core/api/names.ts';
 import { hasFinalizer, readyCondition, type Service, serviceKey, withAnnotations } from '../core/api/service.ts';
-import { firstDefaults } from '../core/desired/takeover-defaults.ts';
-import { isTaken, TAKE_OVER_REMEDY } from '../core/ownership/scope.ts';
+import { takeoverDefaults } from '../core/desired/takeover-defaults.ts';
+import { isAlreadyManaged, TAKE_OVER_REMEDY } from '../core/ownership/scope.ts';
 import { type Plan, planService } from '../core/plan/plan.ts';
 import { planWarnings } from '../core/review/plan-warnings.ts';
 import { validateOffline } from '../core/review/review.ts';
@@ -19,11 +19,11 @@ import { kubectl } from './kubectl.ts';
 import { checkEmpty, checkSelector, type NodeTargetState, nodeTargetStates, type ServiceContext } from './targets.ts';
 
 /** Which controller runs a Service's balancer. */
-export type Owner = 'hcloud-warden' | 'hccm' | 'other' | 'nobody' | 'out-of-scope' | 'unknown';
+export type ServiceController = 'hcloud-warden' | 'hccm' | 'other' | 'nobody' | 'out-of-scope' | 'unknown';
 
 export interface ServiceReport {
   readonly service: string;
-  readonly owner: Owner;
+  readonly owner: ServiceController;
   /** Null when the Service has no balancer, and undefined when that is unknown. */
   readonly balancer: { id: number; name: string; type: string; location: string } | null | undefined;
   readonly addresses: readonly string[];
@@ -46,7 +46,7 @@ export function examineServices(clusterRead: ClusterRead): { services: ServiceRe
 function examine(live: Service, clusterRead: ClusterRead): { report: ServiceReport; problems: Problem[] } {
   const { snapshot, readErrors } = clusterRead;
   // The reconciler's defaults are added, so that a key which the reconciler would fill is not reported as missing.
-  const service = isTaken(live, snapshot) ? live : withAnnotations(live, firstDefaults(live, snapshot));
+  const service = isAlreadyManaged(live, snapshot) ? live : withAnnotations(live, takeoverDefaults(live, snapshot));
   const validation = validateInCluster(service, snapshot);
   const { input, ownership, scope, context } = validation;
   const owner = ownerOf(validation, clusterRead);
@@ -97,9 +97,9 @@ function summaryOf({ id, name, load_balancer_type, location }: Balancer): Servic
   return { id, name, type: load_balancer_type.name, location: location.name };
 }
 
-function ownerOf({ scope }: ValidationResult, { readErrors, install, snapshot }: ClusterRead): Owner {
+function ownerOf({ scope }: ValidationResult, { readErrors, install, snapshot }: ClusterRead): ServiceController {
   if (scope.kind === 'out-of-scope') return scope.kind;
-  if (!readErrors.sees('scope', 'settings')) return 'unknown';
+  if (!readErrors.hasRead('scope', 'settings')) return 'unknown';
   if (scope.kind === 'skipped') return 'other';
   if (scope.kind === 'left-to-hccm') return snapshot.hccm === 'on' ? 'hccm' : 'nobody';
   return install === 'absent' ? 'nobody' : 'hcloud-warden';
@@ -114,12 +114,12 @@ function admissionProblems(
   const { input, scope, context } = validation;
   // MetalLB and its like need none of Hetzner's annotations.
   const isForeign = scope.kind === 'skipped' && !context.balancer;
-  const seesCluster = readErrors.sees('settings', 'scope', 'nodes', 'records');
+  const seesCluster = readErrors.hasRead('settings', 'scope', 'nodes', 'records');
   const findings = seesCluster
     ? [...validation.findings, ...planWarnings(validation)]
     : validateOffline(input.service, snapshot.policy, snapshot.cloud);
   // Settings that could not be read may supply a location, network or type, as an unread balancer may.
-  const known = readErrors.sees('settings') ? snapshot.cloud : withoutLists(snapshot.cloud, ['balancers']);
+  const known = readErrors.hasRead('settings') ? snapshot.cloud : withoutLists(snapshot.cloud, ['balancers']);
   return findings
     .filter((finding) => !isUnconfirmed(finding, live, known) && !(hasSelectorProblem && finding.code === 'no-targets'))
     .map((finding) => (finding.code === 'read-only-annotation' ? forExistingService(finding, validation) : finding))
@@ -184,7 +184,7 @@ function checkOwner(
 /**
  * The Service's condition is preferred to the plan, because only the controller knows which writes Hetzner rejected.
  */
-function checkCondition(service: Service, plan: Plan | undefined, owner: Owner): Problem[] {
+function checkCondition(service: Service, plan: Plan | undefined, owner: ServiceController): Problem[] {
   const condition = readyCondition(service);
   const object = objectOf(service);
   const remedy = 'Follow that message. The Events have the history:';

@@ -4,9 +4,9 @@ import type { ClusterRead } from '../state/read-once.ts';
 import {
   bundlesOf,
   CONFIGURATION_RESOURCES,
-  type Configuration,
   hostsOf,
   readConfigurations,
+  type WebhookConfiguration,
 } from '../tls/configurations.ts';
 import { covers, expiryOf, isIssuedBy, splitBundle } from '../tls/inspect.ts';
 import { type Problem, problem } from './codes.ts';
@@ -45,7 +45,7 @@ export async function examineWebhooks(
   return { webhooks: { registered: true, certificateExpires }, problems };
 }
 
-function checkRegistration(configurations: readonly Configuration[], { install }: ClusterRead): Problem[] {
+function checkRegistration(configurations: readonly WebhookConfiguration[], { install }: ClusterRead): Problem[] {
   if (install === 'unknown') return [];
   const present = configurations.map(({ resource }) => resource);
   const callsPods = configurations.some(({ webhooks }) => webhooks.some(({ clientConfig }) => clientConfig.service));
@@ -76,7 +76,7 @@ function checkRegistration(configurations: readonly Configuration[], { install }
  * empty when the certificate is not in hcloud-warden's Secret, or cannot be read.
  */
 export function certificateFault(
-  configurations: readonly Configuration[],
+  configurations: readonly WebhookConfiguration[],
   chain: readonly string[],
   now: number,
 ): string | undefined {

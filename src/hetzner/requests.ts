@@ -20,7 +20,7 @@ export interface WriteGuard {
 }
 
 /** A reply's top-level object. */
-export type Body = Readonly<Record<string, unknown>>;
+export type ReplyBody = Readonly<Record<string, unknown>>;
 
 interface Call {
   readonly method: string;
@@ -52,7 +52,7 @@ export class CloudApi {
     return this.#transport.describe(method, path);
   }
 
-  read(path: string, signal: AbortSignal | undefined): Promise<Body> {
+  read(path: string, signal: AbortSignal | undefined): Promise<ReplyBody> {
     const giveUpAt = performance.now() + 2 * this.timings.requestMs;
     return this.#withRetries(
       { method: 'GET', path, signal },
@@ -62,7 +62,7 @@ export class CloudApi {
   }
 
   /** Reads without retrying, for a caller that has its own schedule. */
-  readOnce(path: string, signal: AbortSignal): Promise<Body> {
+  readOnce(path: string, signal: AbortSignal): Promise<ReplyBody> {
     return this.#attempt({ method: 'GET', path, signal });
   }
 
@@ -70,7 +70,7 @@ export class CloudApi {
    * Retries a write only if it was certainly not applied. After a lost reply or a 5xx, the caller must read and plan
    * again.
    */
-  write(method: string, path: string, body: object | undefined, guard: WriteGuard): Promise<Body> {
+  write(method: string, path: string, body: object | undefined, guard: WriteGuard): Promise<ReplyBody> {
     return this.#withRetries(
       { method, path, body, signal: guard.signal, assertMayWrite: () => guard.assertMayWrite() },
       WRITE_ATTEMPTS,
@@ -78,7 +78,7 @@ export class CloudApi {
     );
   }
 
-  async #withRetries(call: Call, attempts: number, mayRetry: (error: HetznerError) => boolean): Promise<Body> {
+  async #withRetries(call: Call, attempts: number, mayRetry: (error: HetznerError) => boolean): Promise<ReplyBody> {
     let delayMs: number | undefined;
     for (let attempt = 1; ; attempt++) {
       try {
@@ -92,7 +92,7 @@ export class CloudApi {
     }
   }
 
-  async #attempt({ assertMayWrite, ...request }: Call): Promise<Body> {
+  async #attempt({ assertMayWrite, ...request }: Call): Promise<ReplyBody> {
     const what = this.describe(request.method, request.path);
     await sleepUntil(this.#pausedUntil, request.signal);
     const token = this.#options.token();
@@ -108,7 +108,7 @@ export class CloudApi {
     if (status < 200 || status >= 300) throw errorFromReply(what, reply);
     this.#pauseMs = undefined;
     if (status === 204) return {};
-    if (typeof json === 'object' && json !== null) return json as Body;
+    if (typeof json === 'object' && json !== null) return json as ReplyBody;
     const message = `${what}: HTTP ${status}, but the reply is not a JSON object`;
     throw new HetznerError(message, { code: 'invalid_response', kind: 'transient', status, correlationId });
   }

@@ -3,7 +3,7 @@ import { type CloudWrite, createBalancer } from '../core/api/hetzner-writes.ts';
 import type { ActionPoller } from './actions.ts';
 import { decode, decodeBalancer } from './decode.ts';
 import { HetznerError, hasCode, invalidResponse } from './errors.ts';
-import type { Body, CloudApi, WriteGuard } from './requests.ts';
+import type { CloudApi, ReplyBody, WriteGuard } from './requests.ts';
 
 /** Sends writes to the Cloud API. A write that rejects with a transient error may still have been applied. */
 export class CloudWriter {
@@ -18,7 +18,7 @@ export class CloudWriter {
   }
 
   /** Resolves with the reply once the write is done. Deleting or removing what is already gone succeeds. */
-  async send(write: CloudWrite): Promise<Body> {
+  async send(write: CloudWrite): Promise<ReplyBody> {
     try {
       const reply = await this.#api.write(write.method, write.path, write.body, this.#guard);
       if (write.waitsForAction) await this.#waitForAction(write, reply);
@@ -37,7 +37,7 @@ export class CloudWriter {
     return decode(this.#api.describe(write.method, write.path), reply.load_balancer, decodeBalancer);
   }
 
-  async #waitForAction({ method, path }: CloudWrite, { action }: Body): Promise<void> {
+  async #waitForAction({ method, path }: CloudWrite, { action }: ReplyBody): Promise<void> {
     // A deletion may have no action, and Hetzner may forget its action together with the deleted object.
     const isDeletion = method === 'DELETE';
     if (isDeletion && !action) return;

@@ -10,7 +10,7 @@ import { KubeTransport } from './transport.ts';
 
 type ConnectOptions = KubeconfigOptions & Pick<ClientOptions, 'timeoutMs' | 'pageSize'>;
 
-export interface Connection {
+export interface KubeConnection {
   client: KubeClient;
   config: KubeConfig;
   /** The pod's namespace. It is set only when the pod's own ServiceAccount is in use. */
@@ -21,7 +21,7 @@ export interface Connection {
  * Creates a client from the kubeconfig that kubectl would use, or else from the pod's ServiceAccount. It sends no
  * request.
  */
-export async function connect(options: ConnectOptions): Promise<Connection> {
+export async function connect(options: ConnectOptions): Promise<KubeConnection> {
   const { document, tokenFile, podNamespace } = await loadKubeconfig(options);
   const config = new KubeConfig();
   // Like kubectl, ignore broken entries that are not in use. `loadKubeconfig` has checked the entries that are.

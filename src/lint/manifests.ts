@@ -1,6 +1,6 @@
 // Picks the Services and Gateways out of parsed documents, and decodes each as the Service that admission would see.
 import { nameOf } from '../core/annotations/table.ts';
-import { looksLikeOurs } from '../core/annotations/unknown-keys.ts';
+import { looksLikeKnownKey } from '../core/annotations/unknown-keys.ts';
 import type { Service, ServicePort } from '../core/api/service.ts';
 import type { PlacedFinding } from './codes.ts';
 import { Field, resembles } from './fields.ts';
@@ -105,7 +105,7 @@ function readGateway(tree: Tree): Manifest | undefined {
   const spec = root('spec').fields();
   const infrastructure = spec('infrastructure').fields();
   const annotations = infrastructure('annotations').textMap();
-  if (!Object.keys(annotations).some((key) => nameOf(key) || looksLikeOurs(key))) return undefined;
+  if (!Object.keys(annotations).some((key) => nameOf(key) || looksLikeKnownKey(key))) return undefined;
 
   // Listeners for several host names share one port.
   const ports = new Map<string, ServicePort>();

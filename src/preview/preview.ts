@@ -1,6 +1,6 @@
 import { parseAnnotations } from '../core/annotations/parse.ts';
 import { type Service, serviceKey, tcpPorts } from '../core/api/service.ts';
-import { providerIdDue } from '../core/nodes/identify.ts';
+import { providerIdToWrite } from '../core/nodes/identify.ts';
 import { explainLeftOut } from '../core/nodes/left-out.ts';
 import { scopeOf } from '../core/ownership/scope.ts';
 import { type Plan, planService } from '../core/plan/plan.ts';
@@ -34,7 +34,7 @@ export function previewOf(services: readonly Service[], snapshot: Snapshot): Pre
   return {
     warnings: snapshot.policy.manage === 'all' && snapshot.hccm === 'on' ? [HCCM_STILL_ON] : [],
     nodes: snapshot.nodeIndex.resolved.flatMap(({ node, identity }) => {
-      const providerId = providerIdDue(node, identity);
+      const providerId = providerIdToWrite(node, identity);
       if (providerId === undefined) return [];
       const summary = `set the provider ID to ${providerId}`;
       return { node: node.name, writes: [patchWrite('set-provider-id', summary, `/api/v1/nodes/${node.name}`, [])] };
@@ -80,7 +80,7 @@ function laterWrites(service: Service, plan: Plan, plans: ReadonlyMap<Service, P
   const { owners } = snapshot;
   const balancer = owners.sharedBalancerOf(service) ?? owners.balancerNamed(parseAnnotations(service).values.name);
   const holder = balancer && owners.serviceWithUid(owners.holderUidOf(balancer));
-  const leaving = [...new Set([holder ?? [], owners.neighboursOf(service)].flat())].filter(
+  const leaving = [...new Set([holder ?? [], owners.relatedServicesOf(service)].flat())].filter(
     (other) => plans.get(other)?.outcome.kind === 'finalize',
   );
   if (leaving.length === 0) return [];

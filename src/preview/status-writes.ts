@@ -5,7 +5,7 @@ import type { Finalization, Plan } from '../core/plan/plan.ts';
 import type { DesiredCondition, DesiredStatus } from '../core/plan/status.ts';
 import { diffStatus, finalizerPatchOf } from '../core/plan/status-diff.ts';
 import { type FieldChange, finalizerChanges } from '../core/plan/steps/field-changes.ts';
-import type { Step } from '../core/plan/steps.ts';
+import type { Step } from '../core/plan/steps/step.ts';
 import { patchWrite, type Write } from './writes.ts';
 
 /** Returns the writes to the Service that follow its plan's steps: the status, and the removal of finalizers. */

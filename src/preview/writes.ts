@@ -1,6 +1,7 @@
 import type { StepContext } from '../core/plan/steps/definition.ts';
 import type { FieldChange } from '../core/plan/steps/field-changes.ts';
-import { definitionOf, type Step } from '../core/plan/steps.ts';
+import type { Step } from '../core/plan/steps/step.ts';
+import { definitionOf } from '../core/plan/steps/table.ts';
 
 /** One write as `plan` shows it. The fields are public, since `plan --format json` prints them. */
 export interface Write {

@@ -2,7 +2,7 @@
 import { parseAnnotations } from '../core/annotations/parse.ts';
 import { LABEL } from '../core/api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP, FINALIZER, LOAD_BALANCER_CLASS } from '../core/api/names.ts';
-import { hasFinalizer, ownConditions, type Service, serviceKey } from '../core/api/service.ts';
+import { hasFinalizer, type Service, serviceKey, wardenConditions } from '../core/api/service.ts';
 import { wantedName } from '../core/snapshot/owner-index.ts';
 import { listSome, plural, quote, shellWord } from '../core/text.ts';
 import {
@@ -24,7 +24,7 @@ export function listRemovals({ labelled, adoptions, services }: ManagedResources
     ...services.map((service) => {
       const parts = [
         hasFinalizer(service, FINALIZER) && `the finalizer ${FINALIZER}`,
-        ...(hasManagedCondition(service) ? ownConditions(service) : []).map(({ type }) => `the condition ${type}`),
+        ...(hasManagedCondition(service) ? wardenConditions(service) : []).map(({ type }) => `the condition ${type}`),
       ];
       return `Service ${serviceKey(service)}: ${parts.filter(Boolean).join(' and ')}`;
     }),

@@ -1,8 +1,8 @@
 import type { Adoptions } from '../core/api/adoption-record.ts';
 import type { Balancer, Certificate } from '../core/api/hetzner.ts';
-import { guestPortsOf, LABEL, withoutOurLabels } from '../core/api/labels.ts';
+import { guestPortsOf, LABEL, withoutWardenLabels } from '../core/api/labels.ts';
 import { FINALIZER } from '../core/api/names.ts';
-import { hasFinalizer, hasOurClass, hasOwnConditions, type Service } from '../core/api/service.ts';
+import { hasFinalizer, hasWardenClass, hasWardenConditions, type Service } from '../core/api/service.ts';
 
 /** What `release` has read from the cluster and the Hetzner project. */
 export interface ReleaseInput {
@@ -37,7 +37,7 @@ export function managedResourcesOf({ clusterName, services, adoptions, project }
   const labelled = [
     ...(project?.balancers ?? []).map((balancer) => asLabelled('balancer', balancer, guestUidsOf(balancer))),
     ...(project?.certificates ?? []).map((certificate) => asLabelled('certificate', certificate, [])),
-  ].filter(({ labels }) => Object.keys(withoutOurLabels(labels)).length < Object.keys(labels).length);
+  ].filter(({ labels }) => Object.keys(withoutWardenLabels(labels)).length < Object.keys(labels).length);
   const belongsToCluster = ({ labels, serviceUids }: LabelledResource): boolean => {
     const cluster = labels[LABEL.cluster];
     if (cluster === undefined) return serviceUids.some((uid) => uids.has(uid));
@@ -56,7 +56,7 @@ export function managedResourcesOf({ clusterName, services, adoptions, project }
 
 /** The condition's type has no prefix, so on a Service of another class the condition belongs to another controller. */
 export function hasManagedCondition(service: Service): boolean {
-  return hasOwnConditions(service) && (!service.spec.loadBalancerClass || hasOurClass(service));
+  return hasWardenConditions(service) && (!service.spec.loadBalancerClass || hasWardenClass(service));
 }
 
 function guestUidsOf(balancer: Balancer): string[] {

@@ -1,5 +1,5 @@
 import { updateBalancer, updateCertificate } from '../core/api/hetzner-writes.ts';
-import { withoutOurLabels } from '../core/api/labels.ts';
+import { withoutWardenLabels } from '../core/api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP, FINALIZER } from '../core/api/names.ts';
 import { adoptionsPath, servicePath } from '../core/api/paths.ts';
 import { hasFinalizer, type Service, serviceKey } from '../core/api/service.ts';
@@ -35,7 +35,7 @@ export async function remove(
   // The labels go first. If that fails, the Service and the record are kept, so that a second run finds the labels.
   const stillLabelled: LabelledResource[] = [];
   for (const each of resources.labelled) {
-    const change = { labels: withoutOurLabels(each.labels) };
+    const change = { labels: withoutWardenLabels(each.labels) };
     const update = each.kind === 'balancer' ? updateBalancer : updateCertificate;
     const write = cloud?.send(update(each.id, change));
     if (!(await tryWrite(describeLabelled(each), write))) stillLabelled.push(each);

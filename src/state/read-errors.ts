@@ -26,7 +26,7 @@ export class ReadErrors {
   }
 
   /** Whether every read of these categories succeeded. */
-  sees(...categories: readonly ReadCategory[]): boolean {
+  hasRead(...categories: readonly ReadCategory[]): boolean {
     return !this.all.some(({ category }) => categories.includes(category));
   }
 

@@ -1,6 +1,6 @@
 // What hcloud-warden reads from Kubernetes. cluster-cache.ts watches these resources, and read-once.ts lists them once.
 import { nameOf } from '../core/annotations/table.ts';
-import { looksLikeOurs } from '../core/annotations/unknown-keys.ts';
+import { looksLikeKnownKey } from '../core/annotations/unknown-keys.ts';
 import { type Adoptions, parseAdoptions } from '../core/api/adoption-record.ts';
 import { ADOPTIONS_CONFIG_MAP, IGNORE_LABEL } from '../core/api/names.ts';
 import { type ClusterNode, type RawNode, transformNode } from '../core/api/node.ts';
@@ -157,7 +157,9 @@ function hccmWorkloads(wardenNamespace: string): Resource<Workload, HccmInstall>
 
 function transformService({ metadata, spec, status }: Service): Service {
   const { name, namespace, uid, resourceVersion, creationTimestamp, deletionTimestamp, finalizers } = metadata;
-  const annotations = Object.entries(metadata.annotations ?? {}).filter(([key]) => nameOf(key) || looksLikeOurs(key));
+  const annotations = Object.entries(metadata.annotations ?? {}).filter(
+    ([key]) => nameOf(key) || looksLikeKnownKey(key),
+  );
   const ignore = metadata.labels?.[IGNORE_LABEL];
   return {
     metadata: {

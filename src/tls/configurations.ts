@@ -12,7 +12,7 @@ interface RawConfiguration {
   webhooks?: Webhook[];
 }
 
-export interface Configuration {
+export interface WebhookConfiguration {
   resource: string;
   resourceVersion: string;
   webhooks: readonly Webhook[];
@@ -25,8 +25,8 @@ export function configurationsPath(resource: string): string {
 }
 
 /** Reads hcloud-warden's mutating and validating webhook configurations, and leaves out any that does not exist. */
-export async function readConfigurations(client: KubeClient, signal: AbortSignal): Promise<Configuration[]> {
-  const configurations: Configuration[] = [];
+export async function readConfigurations(client: KubeClient, signal: AbortSignal): Promise<WebhookConfiguration[]> {
+  const configurations: WebhookConfiguration[] = [];
   for (const resource of CONFIGURATION_RESOURCES) {
     const raw = await client.get<RawConfiguration>(`${configurationsPath(resource)}/${PRODUCT}`, signal);
     if (raw)
@@ -36,7 +36,7 @@ export async function readConfigurations(client: KubeClient, signal: AbortSignal
 }
 
 /** Returns the host names against which the API server checks the serving certificate. */
-export function hostsOf(configurations: readonly Configuration[]): string[] {
+export function hostsOf(configurations: readonly WebhookConfiguration[]): string[] {
   const hosts = webhooksOf(configurations).map(({ clientConfig: { service, url = '' } }) =>
     service ? `${service.name}.${service.namespace}.svc` : new URL(url).hostname.replace(/^\[|\]$|\.$/g, ''),
   );
@@ -44,7 +44,7 @@ export function hostsOf(configurations: readonly Configuration[]): string[] {
 }
 
 /** Returns the CAs in each webhook's caBundle. */
-export function bundlesOf(configurations: readonly Configuration[]): string[][] {
+export function bundlesOf(configurations: readonly WebhookConfiguration[]): string[][] {
   return webhooksOf(configurations).map(({ clientConfig }) =>
     splitBundle(Buffer.from(clientConfig.caBundle ?? '', 'base64').toString()),
   );
@@ -56,7 +56,7 @@ export function bundlesOf(configurations: readonly Configuration[]): string[][] 
  */
 export async function publishBundle(
   client: KubeClient,
-  configuration: Configuration,
+  configuration: WebhookConfiguration,
   authorities: readonly string[],
   signal: AbortSignal,
 ): Promise<boolean> {
@@ -71,6 +71,6 @@ export async function publishBundle(
   return true;
 }
 
-function webhooksOf(configurations: readonly Configuration[]): Webhook[] {
+function webhooksOf(configurations: readonly WebhookConfiguration[]): Webhook[] {
   return configurations.flatMap(({ webhooks }) => webhooks);
 }

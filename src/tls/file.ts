@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { createSecureContext } from 'node:tls';
 import { errorMessage, printable } from '../core/text.ts';
-import { expiryOf, matchingPair, type Pair, parseCertificate } from './inspect.ts';
+import { expiryOf, type KeyPair, matchingPair, parseCertificate } from './inspect.ts';
 import { pollingSource } from './polling.ts';
 import type { CertificateSource, SourceOptions } from './source.ts';
 
@@ -16,8 +16,8 @@ interface FileCertificateOptions extends SourceOptions {
  * updates a mounted Secret by swapping a symlink, which file watches miss.
  */
 export function fileCertificate(options: FileCertificateOptions): Promise<CertificateSource> {
-  let known: Pair | undefined;
-  const load = async (): Promise<Pair> => {
+  let known: KeyPair | undefined;
+  const load = async (): Promise<KeyPair> => {
     const cert = await read('certificate', options.certFile);
     const key = await read('key', options.keyFile);
     if (known?.cert !== cert || known.key !== key) known = verified({ cert, key }, options);
@@ -34,7 +34,7 @@ async function read(kind: string, file: string): Promise<string> {
   }
 }
 
-function verified(pair: Pair, options: FileCertificateOptions): Pair {
+function verified(pair: KeyPair, options: FileCertificateOptions): KeyPair {
   const [certFile, keyFile] = [printable(options.certFile), printable(options.keyFile)];
   if (!parseCertificate(pair.cert)) throw new Error(`${certFile} holds no PEM certificate`);
   if (!matchingPair(pair.cert, pair.key)) {

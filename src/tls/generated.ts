@@ -2,7 +2,7 @@ import { mkdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { errorMessage, printable } from '../core/text.ts';
 import { writeAtomically } from '../runtime/atomic-write.ts';
-import { covers, isDue, isIssuedBy, matchingPair, type Pair, parseCertificate } from './inspect.ts';
+import { covers, isDue, isIssuedBy, type KeyPair, matchingPair, parseCertificate } from './inspect.ts';
 import { AUTHORITY_NAME, issueAuthority, issueLeaf, LIFETIMES, type Lifetimes } from './issue.ts';
 import { pollingSource } from './polling.ts';
 import type { CertificateSource, SourceOptions } from './source.ts';
@@ -25,7 +25,7 @@ export function generatedCertificate(options: GeneratedCertificateOptions): Prom
   const { directory, log, pollMs, lifetimes = LIFETIMES } = options;
   const hosts = [...new Set([...LOOPBACK, ...options.hosts])].filter((host) => !ALL_INTERFACES.includes(host));
 
-  async function load(): Promise<Pair> {
+  async function load(): Promise<KeyPair> {
     const now = Date.now();
     let authority = await readPair(directory, 'ca');
     const leaf = await readPair(directory, 'tls');
@@ -41,7 +41,7 @@ export function generatedCertificate(options: GeneratedCertificateOptions): Prom
   return pollingSource(load, pollMs, options);
 }
 
-async function readPair(directory: string, name: string): Promise<Pair | undefined> {
+async function readPair(directory: string, name: string): Promise<KeyPair | undefined> {
   const certFile = join(directory, `${name}.crt`);
   const cert = await readIfPresent(certFile);
   if (parseCertificate(cert)?.issuer.includes(AUTHORITY_NAME) === false) {
@@ -60,7 +60,7 @@ async function readIfPresent(file: string): Promise<string | undefined> {
   }
 }
 
-async function writePair(directory: string, name: string, pair: Pair): Promise<Pair> {
+async function writePair(directory: string, name: string, pair: KeyPair): Promise<KeyPair> {
   await write(directory, `${name}.key`, pair.key, 0o600);
   await write(directory, `${name}.crt`, pair.cert, 0o644);
   return pair;

@@ -3,7 +3,7 @@ import { isIP } from 'node:net';
 import type { ServingPair } from './source.ts';
 
 /** A certificate and its private key, in PEM. */
-export interface Pair {
+export interface KeyPair {
   cert: string;
   key: string;
 }
@@ -23,7 +23,7 @@ export function splitBundle(bundle: string): string[] {
 }
 
 /** Returns the pair if both parts parse and the key belongs to the certificate. */
-export function matchingPair(cert: string | undefined, key: string | undefined): Pair | undefined {
+export function matchingPair(cert: string | undefined, key: string | undefined): KeyPair | undefined {
   try {
     return cert && key && parseCertificate(cert)?.checkPrivateKey(createPrivateKey(key)) ? { cert, key } : undefined;
   } catch {
@@ -58,6 +58,6 @@ export function isIssuedBy(cert: string, authority: string): boolean {
   return leaf.checkIssued(issuer) && leaf.verify(issuer.publicKey);
 }
 
-export function servingPair({ cert, key }: Pair): ServingPair {
+export function servingPair({ cert, key }: KeyPair): ServingPair {
   return { cert, key, notAfter: new Date(expiryOf(cert)) };
 }

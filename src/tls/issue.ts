@@ -4,7 +4,7 @@ import { promisify } from 'node:util';
 import forge from 'node-forge';
 import { PRODUCT } from '../core/api/names.ts';
 import { quote } from '../core/text.ts';
-import { covers, expiryOf, type Pair } from './inspect.ts';
+import { covers, expiryOf, type KeyPair } from './inspect.ts';
 
 export interface Lifetimes {
   authorityMs: number;
@@ -25,7 +25,7 @@ interface Template {
   extensions: object[];
 }
 
-export function issueAuthority(now: number, lifetimes: Lifetimes): Promise<Pair> {
+export function issueAuthority(now: number, lifetimes: Lifetimes): Promise<KeyPair> {
   return issue({
     // Two CAs share a bundle during a rollover, and some clients pick the issuer by name alone.
     commonName: `${AUTHORITY_NAME} ${randomBytes(4).toString('hex')}`,
@@ -39,11 +39,11 @@ export function issueAuthority(now: number, lifetimes: Lifetimes): Promise<Pair>
 }
 
 export async function issueLeaf(
-  authority: Pair,
+  authority: KeyPair,
   hosts: readonly string[],
   now: number,
   lifetimes: Lifetimes,
-): Promise<Pair> {
+): Promise<KeyPair> {
   const altNames = hosts.map((host) => (isIP(host) ? { type: 7, ip: host } : { type: 2, value: host }));
   const template = {
     commonName: PRODUCT,
@@ -63,7 +63,7 @@ export async function issueLeaf(
   return leaf;
 }
 
-async function issue(template: Template, authority?: Pair): Promise<Pair> {
+async function issue(template: Template, authority?: KeyPair): Promise<KeyPair> {
   const { pki, md } = forge;
   const { publicKey, privateKey } = await promisify(generateKeyPair)('rsa', {
     modulusLength: 2048,

@@ -1,4 +1,4 @@
-import { covers, expiryOf, isDue, isIssuedBy, type Pair } from './inspect.ts';
+import { covers, expiryOf, isDue, isIssuedBy, type KeyPair } from './inspect.ts';
 import { issueAuthority, issueLeaf, type Lifetimes } from './issue.ts';
 
 /**
@@ -6,10 +6,10 @@ import { issueAuthority, issueLeaf, type Lifetimes } from './issue.ts';
  * `retiring` for a while.
  */
 export interface Keyring {
-  authority: Pair;
-  leaf: Pair;
+  authority: KeyPair;
+  leaf: KeyPair;
   /** The new CA, which is published but signs nothing yet. */
-  next: Pair | undefined;
+  next: KeyPair | undefined;
   /** CAs that stay trusted while a replica may still serve their leaf. */
   retiring: readonly string[];
   /** An admin asked for a rollover that has not begun. */
@@ -20,8 +20,8 @@ export interface Keyring {
 
 /** The readable parts of a Secret that may be empty or damaged. */
 export type StoredKeyring = Omit<Keyring, 'authority' | 'leaf'> & {
-  authority: Pair | undefined;
-  leaf: Pair | undefined;
+  authority: KeyPair | undefined;
+  leaf: KeyPair | undefined;
 };
 
 export interface KeyringContext {
@@ -48,7 +48,7 @@ export function trustBundle({ authority, next, retiring }: Keyring): string[] {
   return [authority.cert, ...(next ? [next.cert] : []), ...retiring];
 }
 
-export function isUsable(pair: Pair | undefined, now: number): pair is Pair {
+export function isUsable(pair: KeyPair | undefined, now: number): pair is KeyPair {
   return pair !== undefined && now < expiryOf(pair.cert);
 }
 
@@ -85,7 +85,7 @@ export async function nextChange(stored: StoredKeyring, context: KeyringContext)
 }
 
 /** A leaf cannot outlive its CA, so a leaf that expires together with its CA gains nothing from a renewal. */
-function isRenewable(leaf: Pair, authority: Pair, now: number): boolean {
+function isRenewable(leaf: KeyPair, authority: KeyPair, now: number): boolean {
   return isDue(leaf.cert, now) && expiryOf(leaf.cert) < expiryOf(authority.cert);
 }
 

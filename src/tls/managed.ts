@@ -10,13 +10,13 @@ import type { Timings } from '../runtime/timings.ts';
 import {
   bundlesOf,
   CONFIGURATION_RESOURCES,
-  type Configuration,
   configurationsPath,
   hostsOf,
   publishBundle,
   readConfigurations,
+  type WebhookConfiguration,
 } from './configurations.ts';
-import { covers, isIssuedBy, type Pair, servingPair } from './inspect.ts';
+import { covers, isIssuedBy, type KeyPair, servingPair } from './inspect.ts';
 import { LIFETIMES, type Lifetimes } from './issue.ts';
 import { isUsable, type Keyring, type KeyringContext, nextChange, type StoredKeyring, trustBundle } from './keyring.ts';
 import { hasNewerFormat, readKeyring, type Secret, secretsPath, writeKeyring } from './secret.ts';
@@ -146,7 +146,7 @@ class ManagedCertificate implements CertificateSource {
     return underWay || this.#served?.cert !== keyring.leaf.cert ? 'waiting' : 'converged';
   }
 
-  #observe(configurations: readonly Configuration[], stored: StoredKeyring): KeyringContext {
+  #observe(configurations: readonly WebhookConfiguration[], stored: StoredKeyring): KeyringContext {
     const { stepMs, overlapMs } = this.#timings;
     const now = Date.now();
     const bundles = bundlesOf(configurations);
@@ -181,11 +181,11 @@ class ManagedCertificate implements CertificateSource {
   }
 
   /** Switches to the Secret's leaf, unless the current leaf works and an API server may not trust the new leaf yet. */
-  #serve(leaf: Pair | undefined, configurations: readonly Configuration[]): void {
+  #serve(leaf: KeyPair | undefined, configurations: readonly WebhookConfiguration[]): void {
     const hosts = hostsOf(configurations);
     const trusted = trustedByAll(bundlesOf(configurations));
     const settled = trusted.filter((cert) => this.#hasLasted(cert, this.#timings.settleMs));
-    const works = (pair: Pair | undefined, authorities: readonly string[]): boolean =>
+    const works = (pair: KeyPair | undefined, authorities: readonly string[]): boolean =>
       isUsable(pair, Date.now()) && covers(pair.cert, hosts) && authorities.some((ca) => isIssuedBy(pair.cert, ca));
     if (leaf && leaf.cert !== this.#served?.cert && (works(leaf, settled) || !works(this.#served, trusted))) {
       this.#served = servingPair(leaf);
@@ -195,7 +195,11 @@ class ManagedCertificate implements CertificateSource {
     this.#servedIsAccepted = configurations.length > 0 && works(this.#served, trusted);
   }
 
-  async #publish(configurations: readonly Configuration[], keyring: Keyring, signal: AbortSignal): Promise<boolean> {
+  async #publish(
+    configurations: readonly WebhookConfiguration[],
+    keyring: Keyring,
+    signal: AbortSignal,
+  ): Promise<boolean> {
     const { client, log } = this.#options;
     let wrote = false;
     for (const configuration of configurations) {
@@ -215,7 +219,7 @@ function trustedByAll(bundles: readonly string[][]): string[] {
   return (bundles[0] ?? []).filter((cert) => bundles.every((bundle) => bundle.includes(cert)));
 }
 
-function blockerIn(configurations: readonly Configuration[], secret: Secret | undefined): string | undefined {
+function blockerIn(configurations: readonly WebhookConfiguration[], secret: Secret | undefined): string | undefined {
   if (hasNewerFormat(secret)) return `The Secret ${TLS_SECRET} is from a newer release; serving it without renewing it`;
   if (configurations.length === CONFIGURATION_RESOURCES.length && hostsOf(configurations).length > 0) return undefined;
   return `Waiting for the MutatingWebhookConfiguration and the ValidatingWebhookConfiguration named ${PRODUCT}`;

@@ -1,7 +1,7 @@
 import { setTimeout } from 'node:timers/promises';
 import { errorMessage } from '../core/text.ts';
 import { LogOnce } from '../runtime/log.ts';
-import { type Pair, servingPair } from './inspect.ts';
+import { type KeyPair, servingPair } from './inspect.ts';
 import type { CertificateSource, ServingPair, SourceOptions } from './source.ts';
 
 /**
@@ -9,7 +9,7 @@ import type { CertificateSource, ServingPair, SourceOptions } from './source.ts'
  * a later call fails, the source keeps the last good pair.
  */
 export async function pollingSource(
-  load: () => Promise<Pair>,
+  load: () => Promise<KeyPair>,
   intervalMs: number,
   { onChange, log }: SourceOptions,
 ): Promise<CertificateSource> {

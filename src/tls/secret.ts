@@ -1,6 +1,6 @@
 import { PRODUCT, TLS_SECRET, WARDEN_PREFIX } from '../core/api/names.ts';
 import type { KubeClient } from '../kube/client.ts';
-import { matchingPair, type Pair, parseCertificate, splitBundle } from './inspect.ts';
+import { type KeyPair, matchingPair, parseCertificate, splitBundle } from './inspect.ts';
 import type { Keyring, StoredKeyring } from './keyring.ts';
 
 export interface Secret {
@@ -29,7 +29,7 @@ export function hasNewerFormat(secret: Secret | undefined): boolean {
 export function readKeyring(secret: Secret | undefined): StoredKeyring {
   const annotations = secret?.metadata.annotations ?? {};
   const text = (key: string): string => Buffer.from(secret?.data?.[key] ?? '', 'base64').toString();
-  const authority = (name: string): Pair | undefined => {
+  const authority = (name: string): KeyPair | undefined => {
     const cert = parseCertificate(text(`${name}.crt`));
     return cert?.ca ? matchingPair(cert.toString(), text(`${name}.key`)) : undefined;
   };

@@ -4,7 +4,7 @@ import { ActionPoller } from '../../src/hetzner/actions.ts';
 import { CloudClient } from '../../src/hetzner/client.ts';
 import { errorFromReply, hasCode } from '../../src/hetzner/errors.ts';
 import { listAll } from '../../src/hetzner/paging.ts';
-import { type Body, CloudApi } from '../../src/hetzner/requests.ts';
+import { CloudApi, type ReplyBody } from '../../src/hetzner/requests.ts';
 import { HetznerTransport, type ResponseEvent } from '../../src/hetzner/transport.ts';
 import { TIMINGS } from '../../src/runtime/timings.ts';
 
@@ -41,7 +41,7 @@ export function openProject(endpoint: string, token: string, stop?: AbortSignal)
   const transport = new HetznerTransport('cloud', options, TIMINGS.hetzner.requestMs);
   const actions = new ActionPoller(api);
 
-  async function finish(reply: Body) {
+  async function finish(reply: ReplyBody) {
     const started = [reply.action ?? [], reply.next_actions ?? []].flat();
     for (const action of started) await actions.wait('Hetzner', action, guard.signal);
     return reply;
@@ -75,7 +75,7 @@ export function openProject(endpoint: string, token: string, stop?: AbortSignal)
       const path = `/load_balancers/${id}/actions/${verb}`;
       const reply = await transport.send({ method: 'POST', path, body, authorization: `Bearer ${token}` });
       if (reply.status >= 300) throw errorFromReply(transport.describe('POST', path), reply);
-      return reply.json as Body;
+      return reply.json as ReplyBody;
     },
   };
 }

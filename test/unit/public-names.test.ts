@@ -14,7 +14,7 @@ import {
   TLS_SECRET,
 } from '../../src/core/api/names.ts';
 import { CONDITION_REASONS, EVENT_REASONS } from '../../src/core/api/reasons.ts';
-import { STEPS } from '../../src/core/plan/steps.ts';
+import { STEPS } from '../../src/core/plan/steps/table.ts';
 import { DOCTOR_CODES } from '../../src/doctor/codes.ts';
 import { LINT_CODES } from '../../src/lint/codes.ts';
 import { renderChart } from '../sandbox/chart.ts';

@@ -3,7 +3,7 @@ import { listSome, plural, quote } from '../../core/text.ts';
 import type { Problem } from '../../doctor/codes.ts';
 import type { DoctorReport } from '../../doctor/diagnose.ts';
 import type { NodeReport } from '../../doctor/nodes.ts';
-import type { Owner, ServiceReport } from '../../doctor/services.ts';
+import type { ServiceController, ServiceReport } from '../../doctor/services.ts';
 import { describeHeader } from './report-header.ts';
 import { columns, type Page } from './terminal.ts';
 
@@ -12,7 +12,7 @@ const UNKNOWN = 'unknown';
 const MOST_NAMES = 12;
 const WIDEST_COLUMN = 24;
 
-const OWNERS: Readonly<Record<Owner, string>> = {
+const OWNERS: Readonly<Record<ServiceController, string>> = {
   'hcloud-warden': 'hcloud-warden',
   hccm: 'HCCM',
   other: 'another controller',

@@ -13,13 +13,13 @@ import { ClusterCache } from '../../state/cluster-cache.ts';
 import { policyInCluster } from '../../state/cluster-name.ts';
 import type { ServeSettings } from '../config/serve.ts';
 import { connectCluster } from '../connect.ts';
-import type { Hetzner } from '../connect-hetzner.ts';
+import type { HetznerClients } from '../connect-hetzner.ts';
 import type { Metrics } from './metrics.ts';
 
 interface ClusterOptions {
   readonly settings: ServeSettings;
   readonly timings: Timings;
-  readonly hetzner: Hetzner | undefined;
+  readonly hetzner: HetznerClients | undefined;
   readonly metrics: Metrics;
   readonly log: Logger;
 }
@@ -50,7 +50,7 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
     onRestart: (resource) => metrics.watchRestarts.inc({ resource }),
   });
 
-  const lead = async ({ cloud, cloudCache }: Hetzner, leadership: Leadership): Promise<void> => {
+  const lead = async ({ cloud, cloudCache }: HetznerClients, leadership: Leadership): Promise<void> => {
     const onReconcile = (result: string): void => metrics.reconciles.inc({ result });
     const controller = new Controller({
       client,

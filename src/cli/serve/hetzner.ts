@@ -1,7 +1,7 @@
 import type { Logger } from 'pino';
 import type { Timings } from '../../runtime/timings.ts';
 import type { HetznerSettings } from '../config/hetzner.ts';
-import { connectHetzner, type Hetzner } from '../connect-hetzner.ts';
+import { connectHetzner, type HetznerClients } from '../connect-hetzner.ts';
 import type { Metrics } from './metrics.ts';
 
 const WITHOUT_TOKEN = 'provider IDs, balancers and checks against Hetzner are off. Service admission still works';
@@ -13,7 +13,7 @@ export function startHetzner(
   timings: Timings,
   metrics: Metrics,
   log: Logger,
-): Hetzner | undefined {
+): HetznerClients | undefined {
   if (settings.token === undefined) {
     log.warn(`HCLOUD_TOKEN is not set, so ${WITHOUT_TOKEN}`);
     return undefined;

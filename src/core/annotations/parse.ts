@@ -3,7 +3,7 @@ import type { Finding } from '../api/findings.ts';
 import { type Service, tcpPorts } from '../api/service.ts';
 import { listSome, plural, quote } from '../text.ts';
 import { ANNOTATIONS, type AnnotationName, keyOf, nameOf, parsePortKey, type Values } from './table.ts';
-import { looksLikeOurs, unknownKey } from './unknown-keys.ts';
+import { looksLikeKnownKey, unknownKey } from './unknown-keys.ts';
 import { correction } from './value-types.ts';
 
 export interface ParsedAnnotations {
@@ -49,7 +49,7 @@ export function parseAnnotations(service: Service): ParsedAnnotations {
   for (const key in annotations) {
     const name = nameOf(key);
     if (name) read(serviceWide, name, key);
-    else if (looksLikeOurs(key)) {
+    else if (looksLikeKnownKey(key)) {
       const override = parsePortKey(key);
       ports ??= new Set(tcpPorts(service).map(({ port }) => port));
       if (override && ports.has(override.port)) {

@@ -43,10 +43,10 @@ export interface Annotation<T = unknown> {
   readonly default?: string;
   /** The environment variable that gives the key a default, without its prefix `HCLOUD_LOAD_BALANCERS_`. */
   readonly variable?: string;
-  readonly needs?: Precondition;
+  readonly precondition?: Precondition;
 }
 
-type Details = Pick<Annotation, 'default' | 'variable' | 'needs'>;
+type Details = Pick<Annotation, 'default' | 'variable' | 'precondition'>;
 
 function hetzner<T>(group: Group, type: ValueType<T>, doc: string, details: Details = {}): Annotation<T> {
   return { prefix: HETZNER_PREFIX, group, type, doc, ...details };
@@ -126,25 +126,25 @@ export const ANNOTATIONS = {
   'uses-proxyprotocol': hetzner('listener', BOOLEAN, "Sends the client's address in a PROXY protocol header.",
     { default: OFF, variable: 'USES_PROXYPROTOCOL' }),
   'http-sticky-sessions': hetzner('listener', BOOLEAN, 'Keeps a client on one target by a cookie.',
-    { default: OFF, needs: 'http' }),
+    { default: OFF, precondition: 'http' }),
   'http-cookie-name': hetzner('listener', text('1 to 100 characters', 'session', /^.{1,100}$/u), "That cookie's name.",
-    { default: `\`${API_DEFAULTS.cookieName}\``, needs: 'http' }),
+    { default: `\`${API_DEFAULTS.cookieName}\``, precondition: 'http' }),
   'http-cookie-lifetime': hetzner('listener', duration(30, 86400, '300s'), "That cookie's lifetime.",
-    { default: `\`${API_DEFAULTS.cookieLifetime}s\``, needs: 'http' }),
+    { default: `\`${API_DEFAULTS.cookieLifetime}s\``, precondition: 'http' }),
   'http-timeout-idle': hetzner('listener', duration(30, 300, '50s'), 'How long an idle connection is kept.',
-    { default: `\`${API_DEFAULTS.timeoutIdle}s\``, needs: 'http' }),
+    { default: `\`${API_DEFAULTS.timeoutIdle}s\``, precondition: 'http' }),
   'http-redirect-http': hetzner('listener', BOOLEAN, 'Redirects HTTP to HTTPS. Needs `https`, and occupies port 80.',
     { default: OFF }),
   'certificate-type': hetzner('listener', oneOf(['uploaded', 'managed'], ['managed']),
-    "`managed` has Hetzner obtain a Let's Encrypt certificate.", { default: '`uploaded`', needs: 'https' }),
+    "`managed` has Hetzner obtain a Let's Encrypt certificate.", { default: '`uploaded`', precondition: 'https' }),
   'http-certificates': hetzner('listener', list('certificate IDs or names', 'example-com', /^\S(.{0,253}\S)?$/, 100),
-    'Certificates that exist in the Hetzner project.', { needs: 'uploaded' }),
+    'Certificates that exist in the Hetzner project.', { precondition: 'uploaded' }),
   'http-managed-certificate-name': hetzner('listener', ANY_TEXT, "The managed certificate's name.",
-    { default: '`ccm-managed-certificate-<Service UID>`', needs: 'managed' }),
+    { default: '`ccm-managed-certificate-<Service UID>`', precondition: 'managed' }),
   'http-managed-certificate-domains': hetzner('listener', DOMAINS,
-    "The managed certificate's domains, which must be on Hetzner DNS. Required when managed.", { needs: 'managed' }),
+    "The managed certificate's domains, which must be on Hetzner DNS. Required when managed.", { precondition: 'managed' }),
   'http-managed-certificate-acme-staging': hetzner('listener', BOOLEAN, "Uses Let's Encrypt's staging CA.",
-    { default: OFF, needs: 'managed' }),
+    { default: OFF, precondition: 'managed' }),
 
   'health-check-protocol': hetzner('health-check', PROTOCOL, '`https` is an HTTP check over TLS.',
     { default: "`tcp`; the listener's protocol once the check's port, interval, timeout or retries is set" }),
@@ -158,13 +158,13 @@ export const ANNOTATIONS = {
     { default: `\`${API_DEFAULTS.retries}\``, variable: 'HEALTH_CHECK_RETRIES' }),
   'health-check-http-domain': hetzner('health-check',
     text('a host name of at most 128 characters with no spaces', 'example.com', /^[^\s%\\]{0,128}$/),
-    "The check's Host header.", { needs: 'http-check' }),
+    "The check's Host header.", { precondition: 'http-check' }),
   'health-check-http-path': hetzner('health-check', PATH, 'The path that is requested.',
-    { default: `\`${API_DEFAULTS.path}\``, needs: 'http-check' }),
+    { default: `\`${API_DEFAULTS.path}\``, precondition: 'http-check' }),
   'health-check-http-validate-certificate': hetzner('health-check', BOOLEAN,
-    'Despite its name, turns TLS on for the check.', { default: OFF, needs: 'http-check' }),
+    'Despite its name, turns TLS on for the check.', { default: OFF, precondition: 'http-check' }),
   'http-status-codes': hetzner('health-check', STATUS_CODES, 'The answers that count as healthy.',
-    { default: `\`${API_DEFAULTS.statusCodes.join(',')}\``, needs: 'http-check' }),
+    { default: `\`${API_DEFAULTS.statusCodes.join(',')}\``, precondition: 'http-check' }),
 
   id: hetzner('read-only', ID, 'Does not choose a balancer: `name` does.'),
   ipv4: hetzner('read-only', ANY_TEXT, 'Does not choose an address: `public-net-ipv4` does.'),

@@ -15,7 +15,7 @@ const LABEL_REMEDIES: ReadonlyMap<string, string> = new Map([
 ]);
 
 /** Whether a key that is not in the annotation table was probably meant for hcloud-warden or for HCCM. */
-export function looksLikeOurs(key: string): boolean {
+export function looksLikeKnownKey(key: string): boolean {
   if (key.startsWith(HETZNER_PREFIX) || key.startsWith(WARDEN_PREFIX)) return true;
   if (!FAMILIAR_WORD.test(key)) return false;
   const prefix = key.slice(0, key.indexOf('/') + 1).toLowerCase();

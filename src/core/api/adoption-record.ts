@@ -9,17 +9,17 @@ import type { StringMap } from './service.ts';
 export interface AdoptionRecord {
   readonly version: 1;
   readonly serviceUid: string;
-  /** The listen ports of the listeners that we manage. */
+  /** The listen ports of the listeners that hcloud-warden manages. */
   readonly listeners: readonly number[];
-  /** Keys of the targets that we added. */
+  /** Keys of the targets that hcloud-warden added. */
   readonly targets: readonly string[];
-  /** The original form of each listener that we overwrote with the consent of the balancer's owner. */
+  /** The original form of each listener that was overwritten with the consent of the balancer's owner. */
   readonly replaced: readonly Listener[];
-  /** The ID of the network, if we attached the balancer to it. */
+  /** The ID of the network, if hcloud-warden attached the balancer to it. */
   readonly network?: number;
   /** A backup of the labels whose content is stored nowhere else, such as guests' ports and who set the protection. */
   readonly labels?: StringMap;
-  /** The earlier value of each setting that we changed. */
+  /** The earlier value of each setting that hcloud-warden changed. */
   readonly original: {
     readonly algorithm?: string;
     readonly type?: string;

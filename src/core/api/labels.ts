@@ -81,14 +81,14 @@ export function changeLabels(labels: StringMap, changes: Readonly<Record<string,
   return changed;
 }
 
-export function withoutOurLabels(labels: StringMap): StringMap {
+export function withoutWardenLabels(labels: StringMap): StringMap {
   return Object.fromEntries(
     Object.entries(labels).filter(([key]) => key === LABEL.adopt || !key.startsWith(WARDEN_PREFIX)),
   );
 }
 
 /** The labels that an adoption record backs up: protection, inheritance, the API port and guests' ports. */
-export function stateLabels(labels: StringMap): StringMap {
+export function backedUpLabels(labels: StringMap): StringMap {
   const state: readonly string[] = [LABEL.protected, LABEL.inherited, LABEL.apiPort];
   return Object.fromEntries(
     Object.entries(labels).filter(([key]) => state.includes(key) || key.startsWith(GUEST_PORT_PREFIX)),

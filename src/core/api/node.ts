@@ -3,7 +3,7 @@ import { AUTOSCALER_TAINT, IGNORE_LABEL, UNINITIALIZED_TAINT } from './names.ts'
 import { parseHetznerId, parseProviderId } from './provider-id.ts';
 import type { StringMap } from './service.ts';
 
-/** The parts of a Node's JSON that we read. */
+/** The parts of a Node's JSON that hcloud-warden reads. */
 export interface RawNode {
   readonly metadata?: {
     readonly name?: string;

@@ -60,7 +60,7 @@ export function serviceKey(service: Service): string {
   return `${service.metadata.namespace}/${service.metadata.name}`;
 }
 
-export function hasOurClass(service: Service): boolean {
+export function hasWardenClass(service: Service): boolean {
   return service.spec.loadBalancerClass === LOAD_BALANCER_CLASS;
 }
 
@@ -68,7 +68,7 @@ export function hasOurClass(service: Service): boolean {
 export function isInScope(service: Service): boolean {
   return (
     service.spec.type === 'LoadBalancer' &&
-    (!service.spec.loadBalancerClass || hasOurClass(service)) &&
+    (!service.spec.loadBalancerClass || hasWardenClass(service)) &&
     service.metadata.labels?.[IGNORE_LABEL] !== 'true'
   );
 }
@@ -95,12 +95,12 @@ export function readyCondition(service: Service): Condition | undefined {
 }
 
 /** Returns the Service's conditions of the types that hcloud-warden writes. */
-export function ownConditions(service: Service): Condition[] {
+export function wardenConditions(service: Service): Condition[] {
   return service.status?.conditions?.filter(({ type }) => CONDITION_TYPES.includes(type)) ?? [];
 }
 
-export function hasOwnConditions(service: Service): boolean {
-  return ownConditions(service).length > 0;
+export function hasWardenConditions(service: Service): boolean {
+  return wardenConditions(service).length > 0;
 }
 
 /** Whether admission reviews the Service. A Service that is being deleted always passes. */

@@ -44,7 +44,7 @@ export function desiredBalancer(
 ): DesiredBalancer {
   const { values } = parsed;
   const original = rights?.record?.original;
-  const kept = (rights?.keepsUnstated ?? true) ? balancer : undefined;
+  const kept = (rights?.keepsLiveSettings ?? true) ? balancer : undefined;
   const liveType = balancer?.load_balancer_type;
   const typeName = values.type ?? original?.type ?? liveType?.name ?? API_DEFAULTS.type;
   const publicInterface = !isPrivateOnly(values, original?.publicInterface ?? kept?.public_net.enabled);

@@ -42,7 +42,7 @@ const LISTENER_READERS: readonly (readonly [AnnotationName, ListenerReader])[] =
  * Returns the default annotations that the reconciler writes when it starts to manage a Service. The Service may be
  * older than the installation of hcloud-warden, and so may never have passed admission.
  */
-export function firstDefaults(service: Service, snapshot: Snapshot): StringMap {
+export function takeoverDefaults(service: Service, snapshot: Snapshot): StringMap {
   const hccmBalancer = snapshot.owners.hccmBalancerOf(service);
   if (hccmBalancer) return liveDefaults(service, hccmBalancer, snapshot.policy);
   const defaults = defaultsWithName(service, snapshot);

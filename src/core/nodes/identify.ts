@@ -130,7 +130,7 @@ export function identifyNode(node: ClusterNode, index: ServerIndex): Identity {
 }
 
 /** The provider ID that the reconciler writes on this Node, if any. */
-export function providerIdDue(node: ClusterNode, identity: Identity): string | undefined {
+export function providerIdToWrite(node: ClusterNode, identity: Identity): string | undefined {
   const isDue = node.providerId === '' && !node.deleting && !isOptedOut(node);
   return isDue && identity.outcome === 'found' ? identity.providerId : undefined;
 }

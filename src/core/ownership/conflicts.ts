@@ -80,7 +80,7 @@ export function listenerInUse(balancer: Balancer, ports: readonly number[], name
   );
 }
 
-export function interfaceNotOurs(balancer: Balancer, namespace: string): Finding {
+export function interfaceNeedsConsent(balancer: Balancer, namespace: string): Finding {
   return clusterFinding(
     'interface-not-ours',
     keyOf('disable-public-network'),

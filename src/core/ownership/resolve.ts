@@ -8,7 +8,7 @@ import { type Service, serviceKey } from '../api/service.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import * as conflicts from './conflicts.ts';
-import { isTaken, scopeOf } from './scope.ts';
+import { isAlreadyManaged, scopeOf } from './scope.ts';
 
 /** How a Service becomes the holder of its balancer. */
 type Acquisition =
@@ -235,7 +235,7 @@ function guestOrConflict(
     balancer?.labels[LABEL.inherited] !== undefined || balancer?.labels[LABEL.serviceUid] !== holder.metadata.uid;
   if (isGuestAlready && (inherited || invalid.has(keyOf('share-with')))) return { role: 'guest', balancer, holder };
   return conflict(
-    isTaken(service, snapshot)
+    isAlreadyManaged(service, snapshot)
       ? conflicts.notSharedWith(name, holder, namespace)
       : conflicts.heldByService(name, holder, namespace),
   );

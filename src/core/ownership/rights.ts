@@ -19,7 +19,7 @@ export interface HolderRights extends ParsedService {
    * Settings that the Service does not state keep their live values instead of returning to the defaults. This holds
    * for an adopted, reclaimed or inherited balancer, whose settings someone else chose.
    */
-  readonly keepsUnstated: boolean;
+  readonly keepsLiveSettings: boolean;
   /** False for a guest's port, and on an adopted balancer for any port that the record does not list. */
   ownsListener(port: number): boolean;
   /** Takes a `targetKey`. On an adopted balancer it is false for any target that the record does not list. */
@@ -28,7 +28,9 @@ export interface HolderRights extends ParsedService {
 
 export function holderRightsOf(input: ParsedService, { balancer, origin, acquisition }: HolderOwnership): HolderRights {
   const guestPorts = balancer ? guestPortsOf(balancer) : [];
-  const reservedPorts = new Set(guestPorts.filter((guestPort) => isHonoured(guestPort, input)).map(({ port }) => port));
+  const reservedPorts = new Set(
+    guestPorts.filter((guestPort) => isReservedForGuest(guestPort, input)).map(({ port }) => port),
+  );
   // The other guest ports become the holder's, to keep or delete: the ports that the holder had as a guest before it
   // inherited the balancer, and the ports of guests that are gone or may no longer share it.
   const unreservedPorts = guestPorts.map(({ port }) => port).filter((port) => !reservedPorts.has(port));
@@ -42,7 +44,7 @@ export function holderRightsOf(input: ParsedService, { balancer, origin, acquisi
     record,
     inherited,
     isHandOver: acquisition === 'hand-over',
-    keepsUnstated: inherited || origin !== 'created',
+    keepsLiveSettings: inherited || origin !== 'created',
     ownsListener: (port) => !reservedPorts.has(port) && (record?.listeners.includes(port) ?? true),
     ownsTarget: (key) => record === undefined || targets.has(key),
   };
@@ -53,7 +55,7 @@ export function holderRightsOf(input: ParsedService, { balancer, origin, acquisi
  * always left alone. An unmanaged guest keeps its ports only while it is a LoadBalancer and the holder's `share-with`
  * allows its namespace or does not parse.
  */
-export function isHonoured({ serviceUid }: GuestPort, { uid, parsed, snapshot }: ParsedService): boolean {
+export function isReservedForGuest({ serviceUid }: GuestPort, { uid, parsed, snapshot }: ParsedService): boolean {
   const guest = serviceUid === uid ? undefined : snapshot.owners.serviceWithUid(serviceUid);
   if (!guest) return false;
   if (scopeOf(guest, snapshot).kind === 'managed') return true;

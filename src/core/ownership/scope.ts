@@ -1,5 +1,5 @@
 import { CLOUD_PROVIDER_FINALIZER, FINALIZER, LOAD_BALANCER_CLASS } from '../api/names.ts';
-import { hasFinalizer, hasOurClass, type Service } from '../api/service.ts';
+import { hasFinalizer, hasWardenClass, type Service } from '../api/service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 
 /**
@@ -21,9 +21,9 @@ const AWAITS_ROLLOUT =
 export function scopeOf(service: Service, snapshot: Snapshot): Scope {
   const { policy, owners } = snapshot;
   if (!owners.isInScope(service)) return { kind: 'out-of-scope' };
-  if (hasOurClass(service) || policy.manage === 'all') return { kind: 'managed' };
+  if (hasWardenClass(service) || policy.manage === 'all') return { kind: 'managed' };
   if (policy.manage === 'class' || snapshot.hccm === 'on') return { kind: 'left-to-hccm' };
-  if (isTaken(service, snapshot)) return { kind: 'managed' };
+  if (isAlreadyManaged(service, snapshot)) return { kind: 'managed' };
   if (snapshot.hccm === 'stopping') return { kind: 'skipped', cause: AWAITS_ROLLOUT, message: AWAITS_ROLLOUT };
   const sign = signOfOtherController(service, snapshot);
   if (sign === undefined) return { kind: 'managed' };
@@ -35,7 +35,7 @@ export function scopeOf(service: Service, snapshot: Snapshot): Scope {
  * Whether hcloud-warden has begun to manage the Service. The balancer's labels count as well as the finalizer, because
  * `kubectl replace` drops the finalizer.
  */
-export function isTaken(service: Service, { owners }: Snapshot): boolean {
+export function isAlreadyManaged(service: Service, { owners }: Snapshot): boolean {
   return (
     hasFinalizer(service, FINALIZER) ||
     owners.balancerHeldBy(service) !== undefined ||

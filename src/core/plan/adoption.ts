@@ -1,13 +1,14 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { AdoptionRecord } from '../api/adoption-record.ts';
 import type { Balancer } from '../api/hetzner.ts';
-import { stateLabels } from '../api/labels.ts';
+import { backedUpLabels } from '../api/labels.ts';
 import { tcpPorts } from '../api/service.ts';
 import { directTargets, targetKey } from '../api/targets.ts';
 import type { HolderRights } from '../ownership/rights.ts';
 import type { PlanBuilder } from './builder.ts';
 import { isSameListener } from './listeners.ts';
-import { definitionOf, type Step } from './steps.ts';
+import type { Step } from './steps/step.ts';
+import { definitionOf } from './steps/table.ts';
 
 /**
  * Returns the builder's steps. On an adopted balancer they stand between two writes of the adoption record: the record
@@ -28,7 +29,7 @@ export function recordedSteps(builder: PlanBuilder, { record, service, snapshot 
 /** Drops each entry whose change `balancer` no longer has, and renews the record's copy of the balancer's labels. */
 function dropUndone(record: AdoptionRecord, balancer: Balancer, ports: ReadonlySet<number>): AdoptionRecord {
   const { network, labels: _, ...rest } = record;
-  const labels = stateLabels(balancer.labels);
+  const labels = backedUpLabels(balancer.labels);
   const isListenerChanged = (port: number): boolean => {
     const live = balancer.services.find(({ listen_port }) => listen_port === port);
     const original = record.replaced.find(({ listen_port }) => listen_port === port);

@@ -2,7 +2,8 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Balancer } from '../api/hetzner.ts';
 import type { ConditionReason } from '../api/reasons.ts';
 import type { StringMap } from '../api/service.ts';
-import { definitionOf, describeStep, type RejectedSteps, rejectionKey, type Step } from './steps.ts';
+import type { Step } from './steps/step.ts';
+import { definitionOf, describeStep, type RejectedSteps, rejectionKey } from './steps/table.ts';
 
 /** The ID of a balancer that is planned and does not exist yet. Hetzner's own IDs start at 1. */
 export const PLANNED_BALANCER_ID = 0;

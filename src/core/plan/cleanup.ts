@@ -1,8 +1,15 @@
 import type { AdoptionRecord } from '../api/adoption-record.ts';
 import type { Balancer } from '../api/hetzner.ts';
-import { changeLabels, type GuestPort, guestPortsOf, LABEL, withGuestPorts, withoutOurLabels } from '../api/labels.ts';
+import {
+  changeLabels,
+  type GuestPort,
+  guestPortsOf,
+  LABEL,
+  withGuestPorts,
+  withoutWardenLabels,
+} from '../api/labels.ts';
 import { FINALIZER } from '../api/names.ts';
-import { hasFinalizer, hasOurClass } from '../api/service.ts';
+import { hasFinalizer, hasWardenClass } from '../api/service.ts';
 import { bareTarget, directTargets, isPrivateTarget, targetKey } from '../api/targets.ts';
 import { wantsRetained } from '../desired/balancer.ts';
 import { heldOrigin, successorOf } from '../ownership/resolve.ts';
@@ -17,7 +24,8 @@ import { labelGuestPorts, planGuestCleanup } from './guest.ts';
 import { removeListeners } from './listeners.ts';
 import { disablePublicInterface, enablePublicInterface } from './network.ts';
 import { changeAlgorithm, changeReverseDns, changeType } from './settings.ts';
-import { rejectionKey, type Step } from './steps.ts';
+import type { Step } from './steps/step.ts';
+import { rejectionKey } from './steps/table.ts';
 
 /** The steps to take before a Service's finalizer is removed. */
 export interface CleanupPlan {
@@ -71,11 +79,11 @@ export function planRelease(input: ParsedService, history: RetryHistory): Cleanu
             kind: 'update-certificate',
             id,
             before: { name, labels },
-            after: { name, labels: withoutOurLabels(labels) },
+            after: { name, labels: withoutWardenLabels(labels) },
           },
         ],
   );
-  const hccmCouldImport = held !== undefined && held.labels[LABEL.hccm] === undefined && !hasOurClass(input.service);
+  const hccmCouldImport = held !== undefined && held.labels[LABEL.hccm] === undefined && !hasWardenClass(input.service);
   const caution = '. If HCCM takes this Service, it will strip that balancer and delete it with the Service';
   const summary = `hcloud-warden no longer manages this Service, and leaves its balancer running${hccmCouldImport ? caution : ''}`;
   if (!balancer) return { balancer, steps: withoutRejected(steps, history), problems: [], summary };
@@ -237,7 +245,7 @@ function removeOwnership(
   guestPorts: readonly GuestPort[] = [],
 ): void {
   const { id, labels } = builder.balancer;
-  if (builder.relabel(withGuestPorts(withoutOurLabels(labels), guestPorts)) && snapshot.owners.adoptions.has(id)) {
+  if (builder.relabel(withGuestPorts(withoutWardenLabels(labels), guestPorts)) && snapshot.owners.adoptions.has(id)) {
     builder.add({ kind: 'record-adoption', balancerId: id, record: undefined });
   }
 }

@@ -4,7 +4,7 @@ import { desiredBalancer } from '../desired/balancer.ts';
 import type { HolderRights } from '../ownership/rights.ts';
 import { PLANNED_BALANCER_ID, type PlanBuilder } from './builder.ts';
 import { writeAheadLabels } from './labels.ts';
-import type { Step } from './steps.ts';
+import type { Step } from './steps/step.ts';
 
 /**
  * Returns the balancer as it would be just after its creation, with no network, listeners or targets. The planner plans

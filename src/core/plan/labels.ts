@@ -4,12 +4,12 @@ import type { Balancer } from '../api/hetzner.ts';
 import { changeLabels, digest, guestPortsOf, LABEL, withGuestPorts } from '../api/labels.ts';
 import type { StringMap } from '../api/service.ts';
 import { type DesiredBalancer, wantsRetained } from '../desired/balancer.ts';
-import { type HolderRights, isHonoured } from '../ownership/rights.ts';
+import { type HolderRights, isReservedForGuest } from '../ownership/rights.ts';
 
 /** Returns the balancer's labels with those that name its holder and guests brought up to date. Other labels stay. */
 export function ownerLabels(balancer: Balancer, rights: HolderRights): StringMap {
   const { service, uid, origin, snapshot } = rights;
-  const guestPorts = guestPortsOf(balancer).filter((held) => isHonoured(held, rights));
+  const guestPorts = guestPortsOf(balancer).filter((held) => isReservedForGuest(held, rights));
   return changeLabels(withGuestPorts(balancer.labels, guestPorts), {
     [LABEL.cluster]: snapshot.policy.clusterName,
     [LABEL.namespace]: service.metadata.namespace,

@@ -116,10 +116,10 @@ function attachBlocker(
     return `The network ${quote(network.name)} has no subnet in ${zone}; choose a location in its zone, or write use-private-ip: "false"`;
   }
   if (ip === undefined) return undefined;
-  const isTaken =
+  const isInUse =
     snapshot.cloud.serverIndex?.byPrivateAddress.has(ip) ||
     snapshot.cloud.balancers?.some(({ private_net }) =>
       private_net.some((net) => net.network === network.id && net.ip === ip),
     );
-  return isTaken ? `${ip} is in use on the network; choose another private-ipv4` : undefined;
+  return isInUse ? `${ip} is in use on the network; choose another private-ipv4` : undefined;
 }

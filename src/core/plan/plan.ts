@@ -5,18 +5,18 @@ import { LABEL } from '../api/labels.ts';
 import { CLOUD_PROVIDER_FINALIZER, DEFAULTED_ANNOTATION, FINALIZER, IGNORE_LABEL } from '../api/names.ts';
 import {
   hasFinalizer,
-  hasOurClass,
-  hasOwnConditions,
+  hasWardenClass,
+  hasWardenConditions,
   type Service,
   type StringMap,
   serviceKey,
   withAnnotations,
 } from '../api/service.ts';
-import { firstDefaults } from '../desired/takeover-defaults.ts';
+import { takeoverDefaults } from '../desired/takeover-defaults.ts';
 import { explainLeftOut } from '../nodes/left-out.ts';
 import type { GuestOwnership, HolderOwnership, Ownership } from '../ownership/resolve.ts';
 import { holderRightsOf } from '../ownership/rights.ts';
-import { isTaken, scopeOf } from '../ownership/scope.ts';
+import { isAlreadyManaged, scopeOf } from '../ownership/scope.ts';
 import { type ParsedService, parseService } from '../snapshot/parsed-service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { type ValidationResult, validateInCluster } from '../validation/validate.ts';
@@ -28,7 +28,7 @@ import { creationSteps, plannedBalancer } from './create.ts';
 import { planGuest, planGuestCleanup } from './guest.ts';
 import { type DesiredStatus, desiredStatusOf, explainFindings, explainProblems, notReady } from './status.ts';
 import { diffStatus, isFinalized } from './status-diff.ts';
-import type { Step } from './steps.ts';
+import type { Step } from './steps/step.ts';
 import type { TargetReport } from './targets.ts';
 
 /** Everything that one reconcile does for one Service, as plain data. */
@@ -81,7 +81,7 @@ export function planService(service: Service, snapshot: Snapshot, history: Retry
     const cleanup = planTeardown(parseService(service, snapshot), history);
     return withFinalization(cleanup, { released: false, finalizers: [FINALIZER, CLOUD_PROVIDER_FINALIZER] });
   }
-  if (isTaken(service, snapshot) || hasOwnConditions(service)) {
+  if (isAlreadyManaged(service, snapshot) || hasWardenConditions(service)) {
     const cleanup = planRelease(parseService(service, snapshot), history);
     return withFinalization(cleanup, { released: true, finalizers: [FINALIZER] });
   }
@@ -92,7 +92,7 @@ export function planService(service: Service, snapshot: Snapshot, history: Retry
 export function needsReconcile(service: Service, snapshot: Snapshot): boolean {
   const { kind } = scopeOf(service, snapshot);
   if (kind === 'managed' || kind === 'skipped') return true;
-  return hasOwnConditions(service) || isTaken(service, snapshot) || needsTeardown(service, snapshot);
+  return hasWardenConditions(service) || isAlreadyManaged(service, snapshot) || needsTeardown(service, snapshot);
 }
 
 /** Whether carrying out the plan would write nothing, at Hetzner or on the Service. */
@@ -115,7 +115,7 @@ export function planByOwnership({ input, ownership, findings }: ValidationResult
     return planLeavingGuest(input, ownership, shared, history);
   }
   if (ownership.role === 'conflict') {
-    const hasLostBalancer = isTaken(service, snapshot) && owners.balancerHeldBy(service) === undefined;
+    const hasLostBalancer = isAlreadyManaged(service, snapshot) && owners.balancerHeldBy(service) === undefined;
     return withoutSteps(
       notReady('BalancerHeld', explainFindings([ownership.finding]), hasLostBalancer ? [] : undefined),
     );
@@ -128,11 +128,11 @@ export function planByOwnership({ input, ownership, findings }: ValidationResult
 }
 
 function planManaged(service: Service, snapshot: Snapshot, history: RetryHistory): Plan {
-  const wasTaken = isTaken(service, snapshot);
-  const defaults = wasTaken ? {} : firstDefaults(service, snapshot);
+  const wasManaged = isAlreadyManaged(service, snapshot);
+  const defaults = wasManaged ? {} : takeoverDefaults(service, snapshot);
   const plan = planByOwnership(validateForPlan(withAnnotations(service, defaults), snapshot), history);
   // A Service for which nothing is written at Hetzner needs no finalizer.
-  if (plan.steps.length === 0 && !wasTaken) return plan;
+  if (plan.steps.length === 0 && !wasManaged) return plan;
   return { ...plan, steps: [...takeService(service, defaults, snapshot), ...plan.steps] };
 }
 
@@ -238,10 +238,10 @@ function needsTeardown(service: Service, snapshot: Snapshot): boolean {
   if (metadata.labels?.[IGNORE_LABEL] === 'true' || snapshot.owners.ignoresNamespace(service)) return false;
   const hasHccmFinalizer = hasFinalizer(service, CLOUD_PROVIDER_FINALIZER);
   const { manage } = snapshot.policy;
-  if (hasOurClass(service) || (manage === 'all' && !spec.loadBalancerClass)) {
-    return hasHccmFinalizer || isTaken(service, snapshot);
+  if (hasWardenClass(service) || (manage === 'all' && !spec.loadBalancerClass)) {
+    return hasHccmFinalizer || isAlreadyManaged(service, snapshot);
   }
-  return isTaken(service, snapshot) && !(hasHccmFinalizer && (manage === 'class' || snapshot.hccm === 'on'));
+  return isAlreadyManaged(service, snapshot) && !(hasHccmFinalizer && (manage === 'class' || snapshot.hccm === 'on'));
 }
 
 /** The finalizers go only after a cleanup that had no problem. */

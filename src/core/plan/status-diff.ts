@@ -1,4 +1,4 @@
-import { hasOwnConditions, type Ingress, ownConditions, type Service } from '../api/service.ts';
+import { hasWardenConditions, type Ingress, type Service, wardenConditions } from '../api/service.ts';
 import type { Finalization } from './plan.ts';
 import type { DesiredCondition } from './status.ts';
 
@@ -24,7 +24,7 @@ export function diffStatus(
   service: Service,
   desired: { readonly conditions: readonly DesiredCondition[]; readonly ingress?: readonly Ingress[] | undefined },
 ): StatusDiff | undefined {
-  const live = ownConditions(service);
+  const live = wardenConditions(service);
   const set = desired.conditions.flatMap((condition) => {
     const old = live.find(({ type, status }) => type === condition.type && status === condition.status);
     if (old?.reason === condition.reason && old.message === condition.message) return [];
@@ -52,7 +52,7 @@ export function finalizerPatchOf(service: Service, { released, finalizers }: Fin
   const kept = live.filter((finalizer) => !finalizers.includes(finalizer));
   // The API server deletes such a Service as soon as the finalizers go, so its status needs no write.
   const isDeletedAtOnce = service.metadata.deletionTimestamp !== undefined && kept.length === 0;
-  const needsStatus = !isDeletedAtOnce && hasOwnConditions(service);
+  const needsStatus = !isDeletedAtOnce && hasWardenConditions(service);
   return {
     status: needsStatus ? diffStatus(service, { conditions: [], ingress: released ? undefined : [] }) : undefined,
     finalizers: kept.length < live.length ? kept : undefined,
@@ -61,7 +61,7 @@ export function finalizerPatchOf(service: Service, { released, finalizers }: Fin
 
 /** Whether the Service already lacks hcloud-warden's conditions and the finalizers that must go. */
 export function isFinalized(service: Service, { finalizers }: Finalization): boolean {
-  return !hasOwnConditions(service) && !service.metadata.finalizers?.some((name) => finalizers.includes(name));
+  return !hasWardenConditions(service) && !service.metadata.finalizers?.some((name) => finalizers.includes(name));
 }
 
 function isSameIngress(a: readonly Ingress[], b: readonly Ingress[]): boolean {

@@ -4,7 +4,7 @@ import { type LeftOut, type LeftOutReason, leaveOut, type MutableLeftOut, wordin
 import type { NodeFilter, NodeIndex, TargetCandidate } from '../nodes/node-index.ts';
 import type { Connectivity } from '../nodes/target.ts';
 import type { PlanBuilder } from './builder.ts';
-import { CONVERSIONS } from './steps.ts';
+import { CONVERSIONS } from './steps/table.ts';
 
 export interface DesiredTargets {
   readonly nodeFilter: NodeFilter;

@@ -9,7 +9,8 @@ import { isByAnnotation, type LeftOutGroup, leaveOut, type MutableLeftOut, wordi
 import { exclusionOf, type NodeFilter } from '../nodes/node-index.ts';
 import { NO_HISTORY } from '../plan/builder.ts';
 import { planByOwnership } from '../plan/plan.ts';
-import { definitionOf, describeStep, type Step } from '../plan/steps.ts';
+import type { Step } from '../plan/steps/step.ts';
+import { definitionOf, describeStep } from '../plan/steps/table.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, plural, quote } from '../text.ts';
 import type { ValidationResult } from '../validation/validate.ts';

@@ -1,6 +1,6 @@
 import { type Finding, isError } from '../api/findings.ts';
 import type { Policy } from '../api/policy.ts';
-import { hasOurClass, type Service, type StringMap } from '../api/service.ts';
+import { hasWardenClass, type Service, type StringMap } from '../api/service.ts';
 import { defaultsInCluster, defaultsOffline } from '../desired/defaults.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import type { CloudState, Snapshot } from '../snapshot/snapshot.ts';
@@ -67,6 +67,6 @@ function offlineContext(service: Service, policy: Policy, cloud: CloudState): Ru
 
 /** Returns undefined under `--manage auto`, where the answer depends on whether HCCM runs in the cluster. */
 function isManaged(service: Service, { manage }: Policy): boolean | undefined {
-  if (hasOurClass(service) || manage === 'all') return true;
+  if (hasWardenClass(service) || manage === 'all') return true;
   return manage === 'class' ? false : undefined;
 }

@@ -107,7 +107,7 @@ export class OwnerIndex {
   }
 
   /** The other Services that name or share this Service's balancer. A change to either may change their plans. */
-  neighboursOf(service: Service): Service[] {
+  relatedServicesOf(service: Service): Service[] {
     const balancer = this.balancerHeldBy(service) ?? this.sharedBalancerOf(service);
     const neighbours = new Set([
       ...this.activeServicesNaming(wantedName(service)),

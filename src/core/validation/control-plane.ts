@@ -12,7 +12,7 @@ import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { LABEL } from '../api/labels.ts';
 import { LOAD_BALANCER_CLASS } from '../api/names.ts';
-import { hasOurClass, type Service } from '../api/service.ts';
+import { hasWardenClass, type Service } from '../api/service.ts';
 import { desiredBalancer } from '../desired/balancer.ts';
 import { exclusionOf } from '../nodes/node-index.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
@@ -40,7 +40,7 @@ export function checkApiListenerUpdate(
   now: ParsedAnnotations,
   { policy }: RuleContext,
 ): Finding[] {
-  const wasAllowed = hasOurClass(before) && controlPlaneNamespaces(policy).includes(before.metadata.namespace);
+  const wasAllowed = hasWardenClass(before) && controlPlaneNamespaces(policy).includes(before.metadata.namespace);
   if (!isControlPlane(old) || !wasAllowed) return [];
   if (!isControlPlane(now)) {
     if (now.invalid.has(keyOf('targets'))) return [];
@@ -75,7 +75,7 @@ function checkAllowed({ service, context }: RuleInput): Finding[] {
       `Create the Service in ${namespaces.join(' or ')}.`,
     );
   }
-  if (!hasOurClass(service)) {
+  if (!hasWardenClass(service)) {
     deny(
       'spec.loadBalancerClass',
       'Without the class, another controller could take this control-plane Service and point it at NodePorts.',

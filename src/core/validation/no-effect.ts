@@ -26,8 +26,8 @@ interface Blocker {
 }
 
 const CONDITIONAL = ANNOTATION_NAMES.flatMap((name) => {
-  const { needs } = ANNOTATIONS[name];
-  return needs ? [{ name, needs }] : [];
+  const { precondition } = ANNOTATIONS[name];
+  return precondition ? [{ name, precondition }] : [];
 });
 const MAX_IGNORED_KEYS = 8;
 
@@ -49,12 +49,17 @@ export function checkEffects(input: RuleInput): Finding[] {
   const { service, parsed, values } = input;
   const api = new Set(isControlPlane(parsed) ? apiPorts(service).map(({ port }) => port) : []);
   const findings: Finding[] = [];
-  for (const { name, needs } of CONDITIONAL) {
+  for (const { name, precondition } of CONDITIONAL) {
     if (values[name] === undefined && parsed.overrides.size === 0) continue;
     const blockerOn = (port: number): Blocker | undefined =>
-      isUnreadable(input, port, 'protocol', needs === 'http-check' ? 'health-check-protocol' : 'certificate-type')
+      isUnreadable(
+        input,
+        port,
+        'protocol',
+        precondition === 'http-check' ? 'health-check-protocol' : 'certificate-type',
+      )
         ? undefined
-        : blockerFor(needs, parsed.forPort(port), api.has(port));
+        : blockerFor(precondition, parsed.forPort(port), api.has(port));
     for (const [key, [first = 0, ...rest]] of portsByKey(input, name)) {
       const blocker = blockerOn(first);
       if (!blocker || !rest.every(blockerOn)) continue;
@@ -118,16 +123,16 @@ export function checkEndpointTargets({ service, values, context }: RuleInput): F
   ];
 }
 
-function blockerFor(needs: Precondition, values: Values, isApi: boolean): Blocker | undefined {
+function blockerFor(precondition: Precondition, values: Values, isApi: boolean): Blocker | undefined {
   const protocol = values.protocol ?? 'tcp';
-  if (needs === 'http-check') {
+  if (precondition === 'http-check') {
     if (checkProtocol(values, isApi) !== 'tcp') return undefined;
     return { reason: 'the health check is TCP', fix: ['health-check-protocol', 'http'] };
   }
-  if (needs === 'http')
+  if (precondition === 'http')
     return protocol === 'tcp' ? { reason: 'the protocol is tcp', fix: ['protocol', 'http'] } : undefined;
   if (protocol !== 'https') return { reason: `the protocol is ${protocol}`, fix: ['protocol', 'https'] };
   const kind = values['certificate-type'] ?? 'uploaded';
-  if (needs === 'https' || needs === kind) return undefined;
-  return { reason: `the certificate type is ${kind}`, fix: ['certificate-type', needs] };
+  if (precondition === 'https' || precondition === kind) return undefined;
+  return { reason: `the certificate type is ${kind}`, fix: ['certificate-type', precondition] };
 }

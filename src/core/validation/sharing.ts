@@ -8,7 +8,7 @@ import type { Balancer } from '../api/hetzner.ts';
 import { guestPortsOf, LABEL, portsOfGuest } from '../api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { desiredBalancer } from '../desired/balancer.ts';
-import { interfaceNotOurs, listenerInUse } from '../ownership/conflicts.ts';
+import { interfaceNeedsConsent, listenerInUse } from '../ownership/conflicts.ts';
 import {
   byAge,
   type GuestOwnership,
@@ -68,7 +68,7 @@ export function checkHolder(input: ParsedService, ownership: HolderOwnership): F
   const findings = checkSharedPorts(input, balancer, occupants, input.parsed, replaces);
   const flipsInterface = input.parsed.values['disable-public-network'] === balancer.public_net.enabled;
   if (flipsInterface && !hasConsent && [...occupants.values()].includes(undefined)) {
-    findings.push(interfaceNotOurs(balancer, input.service.metadata.namespace));
+    findings.push(interfaceNeedsConsent(balancer, input.service.metadata.namespace));
   }
   return findings;
 }

@@ -2,7 +2,7 @@ import pino from 'pino';
 import { beforeEach, expect, onTestFinished, test } from 'vitest';
 import { applySteps } from '../../../src/controller/apply.ts';
 import { balancerAction } from '../../../src/core/api/hetzner-writes.ts';
-import { definitionOf, isKubernetesStep, STEPS } from '../../../src/core/plan/steps.ts';
+import { definitionOf, isKubernetesStep, STEPS } from '../../../src/core/plan/steps/table.ts';
 import { CloudCache } from '../../../src/state/cloud-cache.ts';
 import { cloudClient, hetzner, useSimulator } from '../hetzner/clients.ts';
 import { LB11, LB21, listener, service, target } from '../planner/snapshot.ts';

@@ -8,13 +8,13 @@ import { dirname, join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { connect } from '../../../src/kube/connect.ts';
 import { Informer } from '../../../src/kube/informer.ts';
-import type { Pair } from '../../../src/tls/inspect.ts';
+import type { KeyPair } from '../../../src/tls/inspect.ts';
 import { issueAuthority, issueLeaf, LIFETIMES } from '../../../src/tls/issue.ts';
 import { eventually } from '../../sandbox/eventually.ts';
 import { recordingLog } from './recording-log.ts';
 
 const folder = mkdtempSync(join(tmpdir(), 'warden-connect-'));
-let pair: Pair;
+let pair: KeyPair;
 
 function write(name, content) {
   const file = join(folder, name);

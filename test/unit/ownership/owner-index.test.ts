@@ -89,6 +89,6 @@ describe('on a shared balancer', () => {
     ['waiting', ['web']],
     ['unrelated', []],
   ])('a change to %s may affect %j', (uid, names) => {
-    expect(namesOf(owners.neighboursOf(owners.serviceWithUid(uid)))).toEqual(names);
+    expect(namesOf(owners.relatedServicesOf(owners.serviceWithUid(uid)))).toEqual(names);
   });
 });

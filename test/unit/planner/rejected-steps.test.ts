@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { rejectionKey } from '../../../src/core/plan/steps.ts';
+import { rejectionKey } from '../../../src/core/plan/steps/table.ts';
 import { running, Scenario, terraformBalancer } from './scenario.ts';
 import { IGNORED, service } from './snapshot.ts';
 

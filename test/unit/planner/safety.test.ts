@@ -3,7 +3,7 @@ import { emptyRecord, parseAdoptions } from '../../../src/core/api/adoption-reco
 import { digest } from '../../../src/core/api/labels.ts';
 import { withAnnotations } from '../../../src/core/api/service.ts';
 import { planService } from '../../../src/core/plan/plan.ts';
-import { rejectionKey } from '../../../src/core/plan/steps.ts';
+import { rejectionKey } from '../../../src/core/plan/steps/table.ts';
 import { clusterValidator, validateChange } from '../../../src/core/review/review.ts';
 import { findHccm, hccmStateOf } from '../../../src/core/snapshot/hccm.ts';
 import {

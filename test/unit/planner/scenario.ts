@@ -1,7 +1,7 @@
 import { expect } from 'vitest';
 import { withAnnotations } from '../../../src/core/api/service.ts';
 import { planService } from '../../../src/core/plan/plan.ts';
-import { rejectionKey } from '../../../src/core/plan/steps.ts';
+import { rejectionKey } from '../../../src/core/plan/steps/table.ts';
 import { clusterValidator, validateChange } from '../../../src/core/review/review.ts';
 import { hetznerAnnotations } from '../../sandbox/objects.ts';
 import { Project, targetName } from './project.ts';

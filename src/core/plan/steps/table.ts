@@ -1,13 +1,11 @@
-import { BALANCER_STEPS } from './steps/balancer.ts';
-import { CERTIFICATE_STEPS } from './steps/certificates.ts';
-import type { StepDefinition, StepDefinitions } from './steps/definition.ts';
-import { KUBERNETES_STEPS } from './steps/kubernetes.ts';
-import { LISTENER_STEPS } from './steps/listeners.ts';
-import { NETWORK_STEPS, SETTING_STEPS } from './steps/settings.ts';
-import type { Step } from './steps/step.ts';
-import { TARGET_STEPS } from './steps/targets.ts';
-
-export type { Step };
+import { BALANCER_STEPS } from './balancer.ts';
+import { CERTIFICATE_STEPS } from './certificates.ts';
+import type { StepDefinition, StepDefinitions } from './definition.ts';
+import { KUBERNETES_STEPS } from './kubernetes.ts';
+import { LISTENER_STEPS } from './listeners.ts';
+import { NETWORK_STEPS, SETTING_STEPS } from './settings.ts';
+import type { Step } from './step.ts';
+import { TARGET_STEPS } from './targets.ts';
 
 /** The table of steps: the one place that says what each kind of step sends, changes, records and costs. */
 export const STEPS: StepDefinitions<Step['kind']> = {
