@@ -6,14 +6,27 @@ import { BaseSequencer, type TestSpecification } from 'vitest/node';
 // Nothing listens here, so a test that forgets the simulator fails instead of reaching Hetzner.
 const CLOSED_PORT = 'http://127.0.0.1:2';
 
-/** The end-to-end tests that `npm test` leaves to `npm run test:release`, unless its command line names their file. */
-const RELEASE_ONLY = ['demo', 'hccm', 'image', 'package'];
+const e2eFiles = (names: string[]): string[] => names.map((name) => `test/e2e/${name}.test.ts`);
+
+/** The tests that `npm test` leaves to `npm run test:release`, unless its command line names their file. */
+const RELEASE_ONLY = [...e2eFiles(['demo', 'hccm', 'image', 'package']), 'test/unit/live/live-test.test.ts'];
 /** The end-to-end tests that `npm run test:release` runs once more: at production timings, or with further seeds. */
-const REPEATED_FOR_RELEASE = ['endpoints', 'hetzner-faults', 'kube-faults', 'model', 'replicas'];
+const REPEATED_FOR_RELEASE = e2eFiles(['endpoints', 'hetzner-faults', 'kube-faults', 'model', 'replicas']);
 const RELEASE_SEEDS = '5-12';
 
 /** These files start first, so that none of them is left to run alone at the end. */
-const LONGEST_FIRST = ['budget', 'control-plane', 'replicas', 'crash', 'model', 'doctor', 'hetzner-faults', 'plan'];
+const LONGEST_FIRST = [
+  'budget',
+  'control-plane',
+  'replicas',
+  'crash',
+  'model',
+  'doctor',
+  'tls-managed',
+  'hetzner-faults',
+  'kube-faults',
+  'hccm',
+];
 
 // Workers inherit this environment: keep the developer's own account, cluster and settings out of it.
 const USER_SETTING = /^(HCLOUD_(?!OPENAPI$)|ROBOT_|KUBERNETES_SERVICE_)/;
@@ -49,8 +62,6 @@ class LongestFirst extends BaseSequencer {
   }
 }
 
-const e2eFiles = (names: string[]): string[] => names.map((name) => `test/e2e/${name}.test.ts`);
-
 function e2eProject(name: string, options: { include: string[]; exclude?: string[]; env?: object }) {
   const env = { ...shared.env, ...options.env };
   return {
@@ -67,7 +78,7 @@ function unitProjects() {
     );
   const unit = { ...shared, testTimeout: 60_000 };
   return [
-    { test: { ...unit, name: 'unit', include: ['test/unit/**/*.test.ts'], exclude: mocking } },
+    { test: { ...unit, name: 'unit', include: ['test/unit/**/*.test.ts'], exclude: [...mocking, ...RELEASE_ONLY] } },
     { test: { ...unit, name: 'unit-isolated', include: mocking, isolate: true } },
   ];
 }
@@ -78,15 +89,15 @@ function everydayProjects() {
     ...unitProjects(),
     e2eProject('e2e', {
       include: ['test/e2e/**/*.test.ts'],
-      exclude: e2eFiles(RELEASE_ONLY),
+      exclude: RELEASE_ONLY,
       env: { SANDBOX_TIMINGS: 'short' },
     }),
-    ...(namesFile ? [e2eProject('release', { include: e2eFiles(RELEASE_ONLY) })] : []),
+    ...(namesFile ? [e2eProject('release', { include: RELEASE_ONLY })] : []),
   ];
 }
 
 function releaseProjects() {
-  const include = e2eFiles([...RELEASE_ONLY, ...REPEATED_FOR_RELEASE]);
+  const include = [...RELEASE_ONLY, ...REPEATED_FOR_RELEASE];
   return [e2eProject('release', { include, env: { MODEL_SEEDS: process.env.MODEL_SEEDS ?? RELEASE_SEEDS } })];
 }
 
