@@ -23,7 +23,7 @@ export interface ApplyContext {
   readonly log: Logger;
 }
 
-export interface ApplyResult {
+interface ApplyResult {
   /** The steps that succeeded. */
   readonly applied: readonly Step[];
   /** The steps that failed and that the next plans must leave out for a while. */
@@ -43,7 +43,8 @@ export async function applySteps(
   const applied: Step[] = [];
   const rejected: Rejection[] = [];
   for (const step of plan.steps) {
-    // A rejected target does not hold up the other new targets. Every later step may depend on it, and so waits.
+    // After Hetzner rejects a new target, the new targets that follow it are still added. A step of any other kind may
+    // depend on the rejected target, so the loop stops there.
     if (rejected.length > 0 && step.kind !== 'add-target') break;
     try {
       await sender.perform(step);
@@ -55,7 +56,8 @@ export async function applySteps(
       const isRejected = error.kind === 'refused' || (step.kind === 'add-target' && error.status >= 500 && isRetry);
       const interruptedTraffic =
         step.kind === 'convert-target' || (step.kind === 'attach-network' && sender.hasDetached);
-      // A failure that cost traffic is held back like a rejection whatever its cause, since each retry costs more.
+      // A step whose failure interrupted traffic is postponed like a rejected step, whatever the cause of the failure,
+      // because each retry would interrupt traffic again.
       if (isRejected || interruptedTraffic) rejected.push({ step, message: error.message, interruptedTraffic });
       if (!isRejected) return { applied, rejected, failure: { step, error } };
       const { code, correlationId, message } = error;
@@ -123,7 +125,10 @@ class StepSender {
     }
   }
 
-  /** If the rollback fails too, the step's own error is still the one thrown. The next plan starts from what is there. */
+  /**
+   * Sends the step, and sends `rollback` if the step fails. If the rollback fails too, the step's own error is still
+   * the one thrown, and the next plan starts from the balancer as it was left.
+   */
   async #sendOrRollBack(step: Step, rollback: Step | undefined): Promise<void> {
     try {
       await this.#send(step);

@@ -1,9 +1,15 @@
-/** Lets one reconcile at a time write to a balancer. The locks are by name, so they cover one that is not created yet. */
+/**
+ * Lets one reconcile at a time write to a balancer. The locks are keyed by the balancer's name, so they also cover a
+ * balancer that has not been created yet.
+ */
 export class BalancerLocks {
   /** The key of the Service whose reconcile has the lock, by the balancer's name. */
   readonly #owners = new Map<string, string>();
 
-  /** Takes all the names or none. `held` means that the Service had them all already, and `busy` that another has one. */
+  /**
+   * Locks either all of the balancer names for the Service `key`, or none. Returns `held` if that Service already had
+   * every lock, and `busy` if another Service has one of them.
+   */
   acquire(key: string, names: readonly string[]): 'acquired' | 'held' | 'busy' {
     const missing = names.filter((name) => this.#owners.get(name) !== key);
     if (missing.some((name) => this.#owners.has(name))) return 'busy';

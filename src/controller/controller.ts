@@ -25,7 +25,7 @@ import { CacheRefresher } from './refresh.ts';
 import { RetryState } from './retries.ts';
 import { StatusWriter } from './status.ts';
 
-export interface ControllerOptions {
+interface ControllerOptions {
   readonly client: KubeClient;
   readonly clusterCache: ClusterCache;
   readonly cloud: CloudClient;
@@ -223,7 +223,10 @@ export class Controller {
   }
 }
 
-/** A change to these is reconciled at once: what the user asks for, and the finalizer that keeps the balancer tracked. */
+/**
+ * Returns the fields whose change is reconciled at once: those that say what the user asks for, and the finalizer,
+ * without which a deletion would skip the cleanup.
+ */
 function urgentFieldsOf(service: Service): unknown[] {
   const { uid, deletionTimestamp, labels, annotations } = service.metadata;
   return [uid, deletionTimestamp, labels, annotations, service.spec, hasFinalizer(service, FINALIZER)];

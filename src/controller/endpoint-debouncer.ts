@@ -1,7 +1,10 @@
 import type { DebounceTimings } from '../runtime/timings.ts';
 import { TokenBucket } from '../runtime/token-bucket.ts';
 
-/** Slows the changes to a Service's Nodes with a ready endpoint, so that restless pods cannot use up Hetzner's rate limit. */
+/**
+ * Tracks the Nodes on which a Service has a ready endpoint, and delays changes to that set, so that pods which often
+ * move or change readiness cannot use up Hetzner's rate limit.
+ */
 export class EndpointDebouncer {
   /** The Nodes to target. It stays the same object while its content does. */
   nodes: ReadonlySet<string>;

@@ -5,7 +5,7 @@ import type { ClusterCache } from '../state/cluster-cache.ts';
 import { endpointSlicesOf } from '../state/resources.ts';
 import { EndpointDebouncer } from './endpoint-debouncer.ts';
 
-export interface EndpointWatcherOptions {
+interface EndpointWatcherOptions {
   readonly clusterCache: ClusterCache;
   /** Called with a Service's key when the Nodes that it should target have changed. */
   readonly onChange: (key: string) => void;

@@ -80,7 +80,8 @@ export class KubeWriter {
   async #patchAdoptions(path: string, body: object): Promise<void> {
     const written = await this.#client.mergePatch<RawConfigMap>(path, body).catch(async (error: unknown) => {
       if (!hasStatus(error, 404)) throw error;
-      // The ConfigMap is created by server-side apply, which RBAC can limit to one name. It cannot so limit a POST.
+      // The ConfigMap is created by server-side apply, because RBAC can limit that to one name and cannot do so for a
+      // POST.
       const metadata = { name: ADOPTIONS_CONFIG_MAP, labels: { 'app.kubernetes.io/managed-by': PRODUCT } };
       await this.#client.apply(path, { apiVersion: 'v1', kind: 'ConfigMap', metadata });
       return this.#client.mergePatch<RawConfigMap>(path, body);

@@ -10,7 +10,7 @@ import { aboutNode, type EventRecorder } from '../kube/events.ts';
 import type { CloudCache } from '../state/cloud-cache.ts';
 import type { ClusterCache } from '../state/cluster-cache.ts';
 
-export interface ProviderIdReconcilerOptions {
+interface ProviderIdReconcilerOptions {
   readonly client: KubeClient;
   readonly clusterCache: ClusterCache;
   readonly cloudCache: CloudCache;
@@ -24,7 +24,10 @@ export class ProviderIdReconciler {
   /** The number of Nodes for which the last run found no server. */
   unidentified = 0;
   readonly #options: ProviderIdReconcilerOptions;
-  /** When each Node that needs a lookup last changed. Its ID is never taken from a server list that is older. */
+  /**
+   * The time at which each Node that needs a lookup last changed. A Node's provider ID is never taken from a server
+   * list that was read before that time.
+   */
   readonly #changedAt = new Map<string, number>();
   readonly #startedAt = performance.now();
 
@@ -32,7 +35,10 @@ export class ProviderIdReconciler {
     this.#options = options;
   }
 
-  /** Returns true when the servers must be read again: the Node's server may be new, or replaced under its old name. */
+  /**
+   * Notes a change to a Node. Returns true when the server list must be read again, because the Node's server may be
+   * new, or may have been replaced by another of the same name.
+   */
   noteChange(before: ClusterNode | undefined, after: ClusterNode): boolean {
     if (before && isDeepStrictEqual(evidenceOf(before), evidenceOf(after))) return false;
     if (!this.#needsLookup(after)) return false;

@@ -26,7 +26,7 @@ export interface ReconcileContext extends ApplyContext {
   snapshot(): Snapshot;
 }
 
-export interface ReconcileResult {
+interface ReconcileResult {
   /** The label of `reconciles_total`. It is absent when the Service needed no reconcile, or could not have one yet. */
   readonly outcome?: 'converged' | 'changed' | 'failed';
   readonly requeueAfterMs?: number | undefined;
@@ -40,11 +40,17 @@ interface Progress {
   readonly applied: Step[];
   /** The latest plan. */
   plan?: Plan;
-  /** The outcome of the first plan that cleaned up. Later plans find the balancer gone, and cannot say what became of it. */
+  /**
+   * The outcome of the first plan that cleaned up. It is kept for the Event, because later plans no longer find the
+   * balancer and cannot say whether it was deleted or kept.
+   */
   finalization?: Finalization;
 }
 
-/** Apart from the first few, a round follows only a rejection or a change to the Service. Needing more is a loop. */
+/**
+ * A reconcile needs a few rounds to lock, apply and check the result, and one more after each rejected step or change
+ * to the Service. One that reaches this limit is taken to be in a loop, and fails.
+ */
 const MOST_ROUNDS = 16;
 const LOCKED_RETRY_MS = 200;
 
@@ -143,7 +149,8 @@ async function applyPlan(
     return;
   }
 
-  // No balancer is changed for a stale Service. The take-service patch fails on a stale one, so it needs no extra GET.
+  // No balancer may be changed for a cached Service that is out of date. The take-service patch carries the
+  // resourceVersion and fails on such a Service, so a plan that starts with it needs no extra GET.
   if (plan.steps[0]?.kind !== 'take-service') await kube.assertCurrent(service);
   if (progress.applied.length === 0) statusWriter.starting(service, plan);
   if (plan.outcome.kind === 'finalize') progress.finalization ??= plan.outcome;

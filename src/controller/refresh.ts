@@ -5,7 +5,7 @@ import { type CloudCache, ROBOT_MAX_AGE_MS } from '../state/cloud-cache.ts';
 
 /** Before a target is written, the server list may be this old for each page that it has. */
 const TARGET_WRITE_MAX_AGE_MS = 10_000;
-/** A time before any read, so that any cached value will do. */
+/** This time is before any read, so `readAfter` accepts a cached value of any age. */
 const ANY_TIME = Number.NEGATIVE_INFINITY;
 
 /** Decides when the cached Hetzner lists are too old to act on. Reconciles that wait for a list share one read of it. */
@@ -13,7 +13,8 @@ export class CacheRefresher {
   readonly #cloudCache: CloudCache;
   readonly #resyncMs: number;
   readonly #signal: AbortSignal;
-  // A list is stale if its read began before its time here. They start at now, since the last leader may just have written.
+  // Each list is stale if its last read began before the time in its field. The fields start at the current time,
+  // because the previous leader may just have written to Hetzner.
   #balancersAfter = performance.now();
   #certificatesAfter = this.#balancersAfter;
   #serversAfter = this.#balancersAfter;
@@ -29,7 +30,10 @@ export class CacheRefresher {
     return Math.max(1, Math.ceil((this.#cloudCache.servers.current?.value.length ?? 0) / PAGE_SIZE));
   }
 
-  /** Rejects unless every list that a plan needs could be read, since a plan takes what it does not find as absent. */
+  /**
+   * Reads each list that is stale or was never read. It rejects if a list that the plan needs cannot be read, because
+   * the planner would take the items of a missing list as absent.
+   */
   async readStaleLists(needsCertificates: boolean): Promise<void> {
     const { balancers, servers, catalogue, network, certificates, robotServers } = this.#cloudCache;
     const signal = this.#signal;
@@ -81,7 +85,8 @@ export class CacheRefresher {
    */
   async resync(needs: { readonly balancers: boolean; readonly urgentServers: boolean }): Promise<void> {
     const { balancers, servers, catalogue, network, certificates, robotServers } = this.#cloudCache;
-    // Half a period less, so that a list which was read at a resync is due after exactly `count` more of them.
+    // The maximum age is half a period short of `count` periods, so that a list which was read at one resync is due
+    // exactly `count` resyncs later.
     const periods = (count: number): number => (count - 0.5) * this.#resyncMs;
     const pages = this.#serverPages;
     const signal = this.#signal;

@@ -13,7 +13,10 @@ export interface Rejection {
   readonly interruptedTraffic: boolean;
 }
 
-/** What went wrong recently for one Service, and when to try again. A restart loses it, which only brings a retry forward. */
+/**
+ * Records what recently failed for one Service, or for the reconcile of the Nodes, and when to try again. It is kept in
+ * memory only. Losing it in a restart only makes a retry come sooner.
+ */
 export class RetryState {
   /** Whether the Service needed attention after its last successful reconcile. */
   isDegraded = false;
@@ -44,7 +47,10 @@ export class RetryState {
     return last && performance.now() - last.at < 2 * longestMs ? last.delayMs : firstMs;
   }
 
-  /** A reconcile passes its own start as `time`, so that a step which it saw rejected does not come due before it ends. */
+  /**
+   * Returns what the planner needs to know about earlier failures, as of `time`. A reconcile passes its own start time,
+   * so that a step which is rejected during that reconcile stays left out until the reconcile ends.
+   */
   historyAt(time: number): RetryHistory {
     const { rejection, certificateRetryMs } = this.#timings;
     const rejections = new Map<string, string>();

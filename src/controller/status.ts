@@ -11,7 +11,7 @@ import { HetznerError } from '../hetzner/errors.ts';
 import { aboutService, type EventRecorder } from '../kube/events.ts';
 import type { KubeWriter } from './kube-writer.ts';
 
-/** While one of these steps is undone, a port of the Service has no listener or a wrong one. */
+/** As long as one of these steps has not been applied, a port of the Service has no listener or a wrong one. */
 const LISTENER_WRITES: readonly Step['kind'][] = ['create-balancer', 'add-listener', 'update-listener'];
 
 /** Reports a reconcile on its Service: in the status, in Events and in the log. It also removes the finalizers. */
@@ -39,7 +39,7 @@ export class StatusWriter {
 
   /** Called when no step is left. `applied` are all the steps that the reconcile carried out. */
   async finished(service: Service, outcome: PlanOutcome, applied: readonly Step[]): Promise<void> {
-    if (outcome.kind === 'report') await this.#report(service, outcome, applied);
+    if (outcome.kind === 'report') await this.#writeStatus(service, outcome, applied);
     else if (outcome.kind === 'finalize') await this.#finalize(service, outcome, applied);
     else if (outcome.notice) this.#warn(service, 'LoadBalancerSkipped', outcome.notice);
   }
@@ -56,7 +56,7 @@ export class StatusWriter {
     if (diff) await this.#kube.writeStatus(service, diff);
   }
 
-  async #report(service: Service, desired: DesiredStatus, applied: readonly Step[]): Promise<void> {
+  async #writeStatus(service: Service, desired: DesiredStatus, applied: readonly Step[]): Promise<void> {
     const diff = diffStatus(service, desired);
     if (diff) await this.#kube.writeStatus(service, diff);
 

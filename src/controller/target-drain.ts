@@ -3,10 +3,10 @@ import type { Balancer, NodeTarget } from '../core/api/hetzner.ts';
 import { targetKey } from '../core/api/targets.ts';
 import { replacementsFor } from '../core/plan/target-health.ts';
 
-export interface TargetDrainOptions {
+interface TargetDrainOptions {
   /** Reads the balancer from Hetzner again. */
   readonly reread: () => Promise<Balancer | undefined>;
-  /** The wait before each read. When they are used up, the removal goes ahead. */
+  /** The delay before each read of the balancer. After the last read, the target is removed without further waiting. */
   readonly pollsMs: readonly number[];
   readonly signal: AbortSignal;
 }
@@ -30,7 +30,10 @@ export class TargetDrain {
     this.#written.add(targetKey(target));
   }
 
-  /** Waits for the other targets' health checks. Returns those that fail on a port which only `leaving` serves. */
+  /**
+   * Waits for the other targets' health checks. Returns the targets that are unhealthy on a port where `leaving` is the
+   * only healthy target.
+   */
   async waitBeforeRemoving(leaving: NodeTarget): Promise<NodeTarget[]> {
     const { reread, pollsMs, signal } = this.#options;
     for (const delayMs of pollsMs) {

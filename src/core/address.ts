@@ -1,12 +1,12 @@
 import ipaddr from 'ipaddr.js';
 
-const LONGEST_ADDRESS = 45;
+const MAX_ADDRESS_LENGTH = 45;
 const NOT_PUBLIC: ReadonlySet<string> = new Set(['private', 'carrierGradeNat', 'linkLocal', 'uniqueLocal']);
 
 /** The canonical form of an IP address, or undefined if the text is not one or is the unspecified address. */
 export function normaliseAddress(text: string): string | undefined {
   const trimmed = text.trim();
-  if (trimmed.length > LONGEST_ADDRESS || trimmed.includes('%')) return undefined;
+  if (trimmed.length > MAX_ADDRESS_LENGTH || trimmed.includes('%')) return undefined;
   // ipaddr.js also reads "10" and "0x7f.1" as IPv4 addresses, which Kubernetes does not.
   const valid = trimmed.includes(':') ? ipaddr.IPv6.isValid(trimmed) : ipaddr.IPv4.isValidFourPartDecimal(trimmed);
   if (!valid) return undefined;

@@ -14,7 +14,7 @@ export interface NodeReport {
   readonly match: 'found' | 'absent' | 'ambiguous' | 'unknown' | 'ignored';
   readonly server: { readonly kind: string; readonly id: number; readonly name: string | undefined } | undefined;
   readonly evidence: readonly string[];
-  /** The evidence for the text report, which shows the provider ID and the server in columns of their nodeProblems. */
+  /** The evidence for the text report. It leaves out the provider ID and the server, which have their own columns. */
   readonly briefEvidence: readonly string[];
   /** The codes of the Node's problems. */
   readonly problems: readonly string[];

@@ -23,8 +23,8 @@ interface Waiter {
 }
 
 const IDS_PER_POLL = 25;
-// Every poll covers all actions. A poll replaces an action's next scheduled poll if this share of the time to it has
-// passed.
+// Every poll asks about all running actions, so an action may be polled before it is due. An early poll counts as the
+// action's next scheduled poll if this share of the time from the action's start to that poll has passed.
 const NEARLY_DUE = 0.6;
 
 /**

@@ -26,8 +26,8 @@ interface Page<T> {
 }
 
 /**
- * With the oldest first, a deletion and a creation between two pages would hide an item and leave the total as it was.
- * With the newest first they can only repeat one.
+ * Lists are read newest first. In the opposite order, a deletion and a creation between the reads of two pages would
+ * hide an item and leave the total unchanged. In this order they can only repeat an item.
  */
 export const NEWEST_FIRST = { sort: 'id:desc' };
 

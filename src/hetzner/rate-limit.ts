@@ -1,14 +1,14 @@
 import type { IncomingHttpHeaders } from 'node:http';
 
 const HOUR_MS = 3_600_000;
-const USUAL_LIMIT = 3600;
+const DEFAULT_LIMIT = 3600;
 
 /** Drift repair runs five times less often below the `slow` share of the hourly budget, and stops below `stop`. */
 export const BUDGET_SHARES = { slow: 0.25, stop: 0.1 };
 
 /** The project's hourly request budget, which HCCM, the CSI driver and the autoscaler spend too. */
 export class Budget {
-  #limit = USUAL_LIMIT;
+  #limit = DEFAULT_LIMIT;
   #seen: { readonly remaining: number; readonly at: number } | undefined;
 
   get limit(): number {

@@ -17,7 +17,7 @@ interface RobotOptions extends TransportOptions {
 const PATH = '/server';
 // This allows at most 70 requests in any hour, so that two replicas and HCCM together stay under Robot's 200.
 const REQUEST_LIMIT = { burst: 10, refillMs: 60_000 };
-const LONGEST_PAUSE_S = 3600;
+const MAX_PAUSE_S = 3600;
 
 /**
  * A client of Robot, the API for dedicated servers. It never retries, and fails a call that would exceed its rate
@@ -83,7 +83,7 @@ export class RobotClient {
     const error = errorFromReply(this.#what, reply);
     if (error.code === 'RATE_LIMIT_EXCEEDED') {
       const interval = Number((reply.json as { error: { interval?: unknown } }).error.interval);
-      const seconds = interval > 0 ? Math.min(interval, LONGEST_PAUSE_S) : LONGEST_PAUSE_S;
+      const seconds = interval > 0 ? Math.min(interval, MAX_PAUSE_S) : MAX_PAUSE_S;
       this.#blocked = { error, until: performance.now() + seconds * 1000 };
       this.#log.warn({ seconds }, "Robot's request limit is spent; its server list is not read until it returns");
     }

@@ -8,10 +8,10 @@ export interface TokenSource {
   current(): string | undefined;
 }
 
-const LONGEST_TOKEN = 4096;
+const MAX_TOKEN_LENGTH = 4096;
 
 export function isSendableToken(token: string): boolean {
-  return token.length <= LONGEST_TOKEN && /^[\x21-\x7e]+$/.test(token);
+  return token.length <= MAX_TOKEN_LENGTH && /^[\x21-\x7e]+$/.test(token);
 }
 
 /** Throws when the text cannot be a token. */
@@ -48,13 +48,13 @@ function readToken(path: string): string | undefined {
   let text: string | undefined;
   try {
     const stats = statSync(path);
-    if (stats.isFile() && stats.size <= LONGEST_TOKEN) text = readFileSync(path, 'utf8');
+    if (stats.isFile() && stats.size <= MAX_TOKEN_LENGTH) text = readFileSync(path, 'utf8');
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
     if (code === 'ENOENT') return undefined;
     throw new Error(`${source} cannot be read (${code})`);
   }
-  if (text === undefined) throw new Error(`${source} must be a file of at most ${LONGEST_TOKEN} bytes`);
+  if (text === undefined) throw new Error(`${source} must be a file of at most ${MAX_TOKEN_LENGTH} bytes`);
   return parseToken(text, source);
 }
 
@@ -64,6 +64,6 @@ function parseToken(text: string, source: string): string | undefined {
   if (token === '') return undefined;
   if (isSendableToken(token)) return token;
   const problem =
-    token.length > LONGEST_TOKEN ? 'it is too long' : 'it has a space, a line break or a non-ASCII character';
+    token.length > MAX_TOKEN_LENGTH ? 'it is too long' : 'it has a space, a line break or a non-ASCII character';
   throw new Error(`${source} does not hold an API token: ${problem}`);
 }

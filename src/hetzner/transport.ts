@@ -41,7 +41,7 @@ const CONNECT_ATTEMPT_MS = 2500;
 // closes the connection cannot be told from a write whose reply was lost.
 const IDLE_SOCKET_MS = 20_000;
 // A shorter secret is not a real credential, and redacting it would garble ordinary words.
-const SHORTEST_SECRET = 12;
+const MIN_SECRET_LENGTH = 12;
 
 /**
  * Sends single JSON requests to the Cloud API or to Robot, each with a deadline. It does not retry, and it does not
@@ -126,7 +126,7 @@ function toReply({ status, headers, text }: HttpResponse, authorization: string)
   // A proxy may echo the request's headers in its error.
   const secret = authorization.slice(authorization.indexOf(' ') + 1);
   const redact = (value: string): string =>
-    secret.length < SHORTEST_SECRET ? value : value.replaceAll(secret, '[redacted]');
+    secret.length < MIN_SECRET_LENGTH ? value : value.replaceAll(secret, '[redacted]');
   const correlationId = headers['x-correlation-id'];
   return {
     status,

@@ -38,8 +38,8 @@ function credentialLoader(
   user: User | null,
   tokenFile: string | undefined,
 ): (afterRejection: boolean) => Promise<Credentials> {
-  // A plain HTTP server is usually `kubectl proxy`. Like kubectl, we send it no credentials. The library accepts such a
-  // server only with skipTLSVerify.
+  // A plain HTTP server is usually `kubectl proxy`. Like kubectl, this client sends it no credentials.
+  // @kubernetes/client-node accepts such a server only with skipTLSVerify.
   const plain = cluster.server.startsWith('http:');
   let session: KubeConfig | undefined;
   return async (afterRejection) => {

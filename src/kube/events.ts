@@ -7,14 +7,14 @@ import type { Service } from '../core/api/service.ts';
 import { errorMessage, shorten } from '../core/text.ts';
 import type { KubeClient } from './client.ts';
 
-export interface InvolvedObject {
+interface InvolvedObject {
   readonly kind: 'Service' | 'Node';
   readonly name: string;
   readonly namespace?: string;
   readonly uid: string;
 }
 
-export interface EventContent {
+interface EventContent {
   readonly type: 'Normal' | 'Warning';
   readonly reason: EventReason;
   readonly message: string;

@@ -127,8 +127,8 @@ export class Informer<Raw, Item> {
 
   #onFailure(error: unknown): void {
     const { log, resource } = this.#options;
-    // Both need a new list. 410 means that the resourceVersion has been compacted away, and 504 that it is ahead of the
-    // server, as after a restore of etcd.
+    // After a 410 or a 504 the watch cannot resume, so the resource is listed again. 410 means that the resourceVersion
+    // has been compacted away, and 504 that it is ahead of the server, as after a restore of etcd.
     if (hasStatus(error, 410, 504)) this.#relistAt = 0;
     const level = !hasStatus(error, 410) && this.#logOnce.shouldLog() ? 'warn' : 'debug';
     log[level]({ resource, error: errorMessage(error) }, 'Cannot watch the Kubernetes API; retrying');

@@ -32,7 +32,7 @@ function revision(resourceVersion: string | undefined): bigint {
  * event or reply never replaces a newer state.
  */
 export class Store<Item> {
-  /** Everything up to this version has been seen. */
+  /** The store has seen every change up to this resourceVersion, and the next watch starts from it. */
   resourceVersion = '';
   readonly #entries = new Map<string, StoreEntry<Item>>();
   /** For each object that this process has written, the revision of that write, until the watch reaches it. */

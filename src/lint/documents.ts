@@ -3,9 +3,9 @@ import { shorten } from '../core/text.ts';
 import { FileFault } from './codes.ts';
 import { type Tree, TreeBuilder } from './tree.ts';
 
-const DEEPEST_NESTING = 200;
+const MAX_DEPTH = 200;
 /** The parser holds a whole document in memory, at a few hundred bytes for each token. */
-const MOST_TOKENS = 3_000_000;
+const MAX_TOKENS = 3_000_000;
 
 /** Scalars stay text, and tree.ts resolves them. tree.ts also finds duplicate keys, for which the library is quadratic. */
 const OPTIONS = { schema: 'failsafe', resolveKnownTags: false, merge: false, uniqueKeys: false, strict: false };
@@ -43,13 +43,13 @@ function* tokensIn(text: string): Generator<CST.Token> {
     if (lexeme === '{' && previous === '{') throw templateFault(parser.offset - 1);
     if (lexeme === '{' && hasClosedRoot(parser.stack)) yield* [...parser.end(), ...parser.next(CST.DOCUMENT)];
     yield* parser.next(lexeme);
-    if (parser.stack.length > DEEPEST_NESTING) {
-      const message = `The nesting is deeper than the limit of ${DEEPEST_NESTING} levels.`;
+    if (parser.stack.length > MAX_DEPTH) {
+      const message = `The nesting is deeper than the limit of ${MAX_DEPTH} levels.`;
       throw new FileFault(message, 'Look for brackets that are never closed.', parser.offset - lexeme.length);
     }
     if (parser.stack[0] !== document) [document, tokens] = [parser.stack[0], 0];
-    if (++tokens > MOST_TOKENS) {
-      const message = `This document has more than the limit of ${MOST_TOKENS} tokens.`;
+    if (++tokens > MAX_TOKENS) {
+      const message = `This document has more than the limit of ${MAX_TOKENS} tokens.`;
       throw new FileFault(message, 'Split it into several documents.', parser.offset);
     }
     previous = lexeme;

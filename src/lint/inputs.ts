@@ -8,7 +8,7 @@ import { FileFault } from './codes.ts';
 
 export const STDIN = '<stdin>';
 
-const LARGEST_MIB = 16;
+const MAX_FILE_MIB = 16;
 const MANIFEST_NAME = /\.(ya?ml|json)$/i;
 const SKIPPED_FOLDERS = ['.git', 'node_modules'];
 
@@ -51,7 +51,7 @@ function* walk(path: string, isNamed: boolean, seen: Set<string>): Generator<Lin
 
 async function readText(stream: Readable): Promise<string> {
   const chunks: Buffer[] = [];
-  let bytesLeft = LARGEST_MIB * 2 ** 20;
+  let bytesLeft = MAX_FILE_MIB * 2 ** 20;
   try {
     for await (const chunk of stream) {
       bytesLeft -= chunk.length;
@@ -62,7 +62,7 @@ async function readText(stream: Readable): Promise<string> {
     throw unreadable(error);
   }
   if (bytesLeft < 0)
-    throw new FileFault(`It is larger than the limit of ${LARGEST_MIB} MiB.`, 'Split it into smaller files.');
+    throw new FileFault(`It is larger than the limit of ${MAX_FILE_MIB} MiB.`, 'Split it into smaller files.');
   const bytes = Buffer.concat(chunks);
   const text = new TextDecoder(encodingOf(bytes)).decode(bytes);
   if (text.includes('\0')) throw new FileFault('It is not UTF-8 or UTF-16 text.', 'Pass YAML or JSON, saved as UTF-8.');

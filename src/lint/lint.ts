@@ -38,7 +38,7 @@ interface ObjectResult {
 /** Adds the file's name to a finding, and turns its offset into a line and a column. */
 type Locator = (found: PlacedFinding, object?: string) => FileFinding;
 
-const LONGEST_KEY = 320;
+const MAX_KEY_LENGTH = 320;
 
 export async function lintFiles(inputs: Iterable<LintInput>, policy: Policy): Promise<LintReport> {
   const ignoredNamespaces = new Set<string | undefined>();
@@ -91,7 +91,7 @@ function lintObject(object: KubeObject, policy: Policy, locate: Locator): Object
   }
   const { kind, service } = manifest;
   const { name, namespace } = service.metadata;
-  const title = shorten(`${kind} ${[namespace, name].filter(Boolean).join('/')}`.trim(), LONGEST_KEY);
+  const title = shorten(`${kind} ${[namespace, name].filter(Boolean).join('/')}`.trim(), MAX_KEY_LENGTH);
   const { inScope, findings } = reviewManifest(manifest, policy);
   const inOrder = [...findings].sort((a, b) => (a.at ?? 0) - (b.at ?? 0));
   return { kind, namespace, inScope, findings: inOrder.map((found) => locate(found, title)) };
@@ -104,7 +104,7 @@ function locatorFor(file: string, text: string): Locator {
   const lastVisible = text.trimEnd().length;
 
   return ({ at, ...found }, object) => {
-    const located = { ...found, key: shorten(found.key, LONGEST_KEY), file, object };
+    const located = { ...found, key: shorten(found.key, MAX_KEY_LENGTH), file, object };
     if (at === undefined) return { ...located, position: undefined };
     const { line, col } = lines.linePos(Math.min(at, lastVisible));
     const source = text.slice(lines.lineStarts[line - 1], (lines.lineStarts[line] ?? text.length + 1) - 1);

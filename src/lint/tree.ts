@@ -17,7 +17,7 @@ export interface MapEntry {
   readonly repeats?: MapEntry;
 }
 
-const MOST_ALIASED_VALUES = 1_000_000;
+const MAX_ALIASED_VALUES = 1_000_000;
 /** Towards the limit on aliases, a long string counts as one more value for each run of this many characters. */
 const CHARACTERS_PER_VALUE = 32;
 const CORE_TAG = 'tag:yaml.org,2002:';
@@ -72,8 +72,8 @@ export class TreeBuilder {
     }
     this.#values += anchored.size;
     this.#aliasedValues += anchored.size;
-    if (this.#aliasedValues > MOST_ALIASED_VALUES) {
-      const message = `The aliases expand to more than the limit of ${MOST_ALIASED_VALUES} values.`;
+    if (this.#aliasedValues > MAX_ALIASED_VALUES) {
+      const message = `The aliases expand to more than the limit of ${MAX_ALIASED_VALUES} values.`;
       throw new FileFault(message, 'Use fewer aliases inside anchored values.', at);
     }
     return anchored.tree;

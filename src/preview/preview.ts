@@ -9,7 +9,7 @@ import { listSome } from '../core/text.ts';
 import { statusWrites } from './status-writes.ts';
 import { patchWrite, stepWrite, type Write } from './writes.ts';
 
-export interface ServicePreview {
+interface ServicePreview {
   readonly service: string;
   readonly balancer: { readonly id: number; readonly name: string } | undefined;
   readonly writes: readonly Write[];

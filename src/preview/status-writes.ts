@@ -11,10 +11,14 @@ import { patchWrite, type Write } from './writes.ts';
 /** Returns the writes to the Service that follow its plan's steps: the status, and the removal of finalizers. */
 export function statusWrites(service: Service, { outcome, steps }: Plan): Write[] {
   if (outcome.kind === 'untouched') return [];
-  return outcome.kind === 'finalize' ? finalizerWrites(service, outcome) : reportWrites(service, outcome, steps);
+  return outcome.kind === 'finalize' ? finalizerWrites(service, outcome) : desiredStatusWrites(service, outcome, steps);
 }
 
-function reportWrites(service: Service, { conditions, ingress }: DesiredStatus, steps: readonly Step[]): Write[] {
+function desiredStatusWrites(
+  service: Service,
+  { conditions, ingress }: DesiredStatus,
+  steps: readonly Step[],
+): Write[] {
   // An entry with no address stands for the one that Hetzner has yet to assign.
   const expected = ingress && gainsAddress(service, steps) ? [...ingress, {}] : ingress;
   const diff = diffStatus(service, { conditions, ingress: expected });

@@ -1,4 +1,4 @@
-// Words what `release` is about to remove, and what the user should know before agreeing to it.
+// Describes what `release` is about to remove, and what the user should know before agreeing to it.
 import { parseAnnotations } from '../core/annotations/parse.ts';
 import { LABEL } from '../core/api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP, FINALIZER, LOAD_BALANCER_CLASS } from '../core/api/names.ts';

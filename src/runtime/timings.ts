@@ -74,7 +74,7 @@ export interface ElectionTimings {
   readonly retryMs: number;
 }
 
-export interface TlsTimings {
+interface TlsTimings {
   /** How long a new CA is published before it signs, and how long a forced rollover then keeps the old CA. */
   readonly stepMs: number;
   /** How long a routine rollover keeps the old CA. A replica whose watch has died needs this time to notice. */

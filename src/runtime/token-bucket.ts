@@ -1,4 +1,4 @@
-export interface TokenBucketOptions {
+interface TokenBucketOptions {
   /** How many tokens the bucket holds. It starts full. */
   readonly burst: number;
   /** The time in which one token comes back. */

@@ -1,6 +1,6 @@
 import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 
-export interface QueueOptions {
+interface QueueOptions {
   readonly concurrency: number;
   /** Handles one key. It must not reject. */
   readonly work: (key: string) => Promise<void>;

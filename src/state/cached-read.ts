@@ -18,7 +18,7 @@ export interface CachedReadOptions<T> {
   /** Returns the changed value, reusing each part of the old value that is still equal. */
   readonly reuse?: (old: T, fresh: T) => T;
   readonly log: Logger;
-  /** Cancels the reads in flight, at shutdown. */
+  /** Cancels the reads in flight. Without it, a read always runs to its end. */
   readonly signal?: AbortSignal;
 }
 

@@ -15,7 +15,7 @@ interface CloudCacheOptions {
   readonly network?: string;
   readonly log: Logger;
   readonly timings?: CloudCacheTimings;
-  /** Cancels the reads in flight, at shutdown. */
+  /** Cancels the reads in flight. Without it, a read always runs to its end. */
   readonly signal?: AbortSignal;
 }
 

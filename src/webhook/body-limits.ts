@@ -16,7 +16,10 @@ const CHUNK_OVERHEAD_BYTES = 1024;
  * only once they have sent everything, and would otherwise see a connection reset.
  */
 const DISCARD_MS = 500;
-/** An upload that is rejected for lack of memory gets longer, because it is slow only while the server is busy. */
+/**
+ * An upload that is rejected for lack of memory is discarded for this longer time, because it is slow only while the
+ * server is busy.
+ */
 const BUSY_DISCARD_MS = 3000;
 
 /** This is more JSON values than the API server can store in two objects, managed fields included. */

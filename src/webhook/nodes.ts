@@ -16,7 +16,10 @@ import { type AdmissionResponse, ALLOWED, allowWithWarnings } from './response.t
 const DEADLINE_MS = 2500;
 /** No Node is looked up once the project has fewer than this many Hetzner requests left. */
 const RESERVED_REQUESTS = 10;
-/** The cache reads the server list at most once a second, so Nodes that arrive within a second share one token. */
+/**
+ * The cache reads the server list at most once a second, so Nodes that arrive within a second share one read, and take
+ * only one token from the token bucket.
+ */
 const SHARED_READ_MS = 1000;
 /** This lets Nodes join for two minutes without a pause, and after that spends a tenth of the hourly request budget. */
 const READ_LIMIT = { burst: 120, refillMs: 10_000 };
@@ -43,7 +46,7 @@ export function nodeHandler({
   if (cloudCache === undefined) return () => ALLOWED;
   let sharedReadUntil = Number.NEGATIVE_INFINITY;
 
-  function whyNotRead(): string | undefined {
+  function lookupBlocker(): string | undefined {
     if ((budget?.remaining ?? RESERVED_REQUESTS) < RESERVED_REQUESTS) {
       return "the project's budget of Hetzner requests is nearly spent.";
     }
@@ -65,7 +68,7 @@ export function nodeHandler({
   return (request) => {
     if (!needsId(request) || !hasToken()) return ALLOWED;
     const node = transformNode(request.object);
-    const blocker = whyNotRead();
+    const blocker = lookupBlocker();
     if (blocker !== undefined) return allowWithoutId(node, blocker);
     return identifyNow(node, cloudCache).then((identity) => decide(request, node, identity));
   };

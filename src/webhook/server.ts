@@ -13,7 +13,10 @@ import { Connections } from './connections.ts';
 import { AdmissionHandler, type AdmissionReply, errorReply, type Handler, type ReviewOutcome } from './handler.ts';
 import { HttpError, malformed } from './http-error.ts';
 
-/** The API server keeps an idle connection for 90 s. If we closed first, a request sent at that moment would fail. */
+/**
+ * The API server keeps an idle connection for 90 s. If this server closed the connection first, a request sent at that
+ * moment would fail.
+ */
 const KEEP_ALIVE_MS = 120_000;
 const HEADERS_TIMEOUT_MS = 5000;
 /** The API server's own default deadline for a webhook. */

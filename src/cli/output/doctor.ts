@@ -9,8 +9,8 @@ import { columns, type Page } from './terminal.ts';
 
 const UNKNOWN = 'unknown';
 /** The text shows at most this many names in a list. The JSON has all of them. */
-const MOST_NAMES = 12;
-const WIDEST_COLUMN = 24;
+const MAX_LISTED_NAMES = 12;
+const MAX_COLUMN_WIDTH = 24;
 
 const OWNERS: Readonly<Record<ServiceController, string>> = {
   'hcloud-warden': 'hcloud-warden',
@@ -83,7 +83,7 @@ function describeNodes(nodes: readonly NodeReport[], page: Page): void {
     providerId || '(empty)',
     server ? `${server.name ?? 'Robot server'} (${server.id})` : NO_SERVER[match],
   ]);
-  const [head, ...lines] = columns([['NAME', 'PROVIDER ID', 'SERVER'], ...rows], WIDEST_COLUMN);
+  const [head, ...lines] = columns([['NAME', 'PROVIDER ID', 'SERVER'], ...rows], MAX_COLUMN_WIDTH);
   page.verbatim(`  ${head}`, 'dim');
   for (const [at, { briefEvidence, problems }] of nodes.entries()) {
     page.verbatim(`  ${lines[at]}`);
@@ -103,18 +103,18 @@ function describeService({ service, owner, balancer, addresses, nodes, unhealthy
     const states = nodes?.filter((state) => state.isTarget === isTarget) ?? [];
     for (const reason of new Set(states.map((state) => state.reason))) {
       const names = states.filter((state) => state.reason === reason).map(({ node }) => node);
-      describeField(page, isTarget ? 'Targets' : 'Left out', `${listSome(names, MOST_NAMES)}: ${reason}`);
+      describeField(page, isTarget ? 'Targets' : 'Left out', `${listSome(names, MAX_LISTED_NAMES)}: ${reason}`);
     }
   }
   const failures = unhealthy.map(({ target, port, detail }) => `${target} on port ${port} (${detail})`);
-  if (failures.length > 0) describeField(page, 'Unhealthy', listSome(failures, MOST_NAMES));
+  if (failures.length > 0) describeField(page, 'Unhealthy', listSome(failures, MAX_LISTED_NAMES));
 }
 
 function describeProblem(problem: Problem, page: Page): void {
   const { severity, code, objects, key, message, remedy, commands } = problem;
   const kind = objects[0]?.split('/')[0];
   const names = objects.map((object) => object.slice(object.indexOf('/') + 1));
-  const subject = kind ? `: ${kind}${names.length > 1 ? 's' : ''} ${listSome(names, MOST_NAMES)}` : '';
+  const subject = kind ? `: ${kind}${names.length > 1 ? 's' : ''} ${listSome(names, MAX_LISTED_NAMES)}` : '';
   page.heading(`${severity} ${code}${subject}`, isError(problem) ? 'red' : 'yellow');
   page.prose('  ', key ? `${key}: ${message}` : message);
   page.prose('  Fix: ', remedy);

@@ -5,7 +5,7 @@ import type { FileFinding, LintReport } from '../../lint/lint.ts';
 import { type Paint, WIDTH, wrap } from './terminal.ts';
 
 /** This is wider than the terminal so that an annotation is shown whole, but it cuts a JSON file that is one line. */
-const LONGEST_SOURCE = 120;
+const MAX_SOURCE_LENGTH = 120;
 
 export function locationOf({ file, position }: FileFinding): string {
   return printable(position ? `${file}:${position.line}:${position.column}` : file);
@@ -54,7 +54,7 @@ export function summaryOf({ findings, files, services, gateways, outOfScope }: L
 /** Returns the part of a source line before and after the offset, without the line's indentation. */
 function excerpt(source: string, offset: number): { before: string; after: string } {
   const start = offset > WIDTH - 10 ? offset - WIDTH / 2 : 0;
-  const end = start + (start > 0 || source.length > LONGEST_SOURCE ? WIDTH - 14 : LONGEST_SOURCE);
+  const end = start + (start > 0 || source.length > MAX_SOURCE_LENGTH ? WIDTH - 14 : MAX_SOURCE_LENGTH);
   const stop = Math.max(end, offset + 8);
   const shown = (text: string): string => printable(text.replaceAll('\t', ' '));
   return {

@@ -11,7 +11,7 @@ const SIGNS: readonly (readonly [RegExp, string, Tone])[] = [
   [/^(create|add|attach)-/, '+', 'green'],
   [/^(delete|remove|detach)-/, '-', 'red'],
 ];
-const LONGEST_LIST = 20;
+const MAX_LISTED_ITEMS = 20;
 
 export function describePlan(report: ReportHeader & Preview, page: Page): void {
   const { nodes, services, warnings } = report;
@@ -47,7 +47,7 @@ function describeChange({ field, before, after }: FieldChange, page: Page): void
 }
 
 function format(value: unknown): string {
-  const text = Array.isArray(value) ? listSome(value.map(String), LONGEST_LIST) : String(value);
+  const text = Array.isArray(value) ? listSome(value.map(String), MAX_LISTED_ITEMS) : String(value);
   return text.replace(/,(?=\S)/g, ', ') || '(empty)';
 }
 

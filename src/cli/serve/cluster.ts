@@ -68,8 +68,8 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
     await controller.run().finally(() => metrics.trackController(undefined));
   };
   const campaign = async (signal: AbortSignal): Promise<void> => {
-    // A replica without synced caches or a token does not campaign, so that it cannot keep the Lease from a working
-    // one.
+    // A replica without synced caches or a Hetzner token stays out of the leader election, so that it cannot hold the
+    // Lease while another replica could do the work.
     await clusterCache.whenSynced(signal).catch(() => undefined);
     while (!signal.aborted && !hetzner?.token.current()) await pause(startRetryMs, signal);
     if (signal.aborted || !hetzner) return;

@@ -5,7 +5,7 @@ import { type Service, type ServicePort, tcpPorts } from '../api/service.ts';
 import type { ParsedAnnotations } from './parse.ts';
 
 const API_PORT_NAME = /^(api|https|apiserver|api-.*)$/;
-const USUAL_API_PORT = 6443;
+const DEFAULT_API_PORT = 6443;
 /** Ports that are never taken for the API: RKE2's supervisor, Talos's apid and trustd, Konnectivity, etcd and SSH. */
 const OTHER_HOST_PORTS: ReadonlySet<number | string> = new Set([9345, 50000, 50001, 8132, 2379, 2380, 22]);
 
@@ -30,7 +30,7 @@ export function apiPorts(service: Service): ServicePort[] {
   const ports = tcpPorts(service);
   const api =
     ports.find((port) => API_PORT_NAME.test(port.name ?? '')) ??
-    ports.find((port) => targetOf(port) === USUAL_API_PORT) ??
+    ports.find((port) => targetOf(port) === DEFAULT_API_PORT) ??
     ports.find((port) => !OTHER_HOST_PORTS.has(targetOf(port)));
   return api ? ports.filter((port) => targetOf(port) === targetOf(api)) : [];
 }

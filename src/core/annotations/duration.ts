@@ -10,13 +10,13 @@ const NANOSECONDS = new Map([
   ['h', 3600n * SECOND],
 ]);
 const TERM = /(\d*)(?:\.(\d*))?([^\d.]+)/y;
-const LONGEST_TEXT = 64;
+const MAX_TEXT_LENGTH = 64;
 
 /**
  * Parses as Go's `time.ParseDuration` does, and truncates to whole seconds as hcloud-go does before it calls the API.
  */
 export function parseDuration(text: string): number | undefined {
-  if (text.length > LONGEST_TEXT) return undefined;
+  if (text.length > MAX_TEXT_LENGTH) return undefined;
   const terms = text.replace(/^[+-]/, '');
   if (terms === '0') return 0;
   let total = 0n;

@@ -22,7 +22,7 @@ export interface ParsedAnnotations {
 
 type MutableValues = Partial<Record<AnnotationName, unknown>>;
 
-/** These two limit how many invalid and ignored keys get a finding each. */
+/** Only this many invalid keys, and this many ignored keys, get a finding of their own. */
 const MAX_INVALID = 64;
 const MAX_IGNORED = 16;
 

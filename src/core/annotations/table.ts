@@ -33,7 +33,7 @@ export type Group = 'balancer' | 'status' | 'listener' | 'health-check' | 'shari
 /** The protocol, certificate type or kind of health check that a port must have for a key to affect that port. */
 export type Precondition = 'http' | 'https' | 'uploaded' | 'managed' | 'http-check';
 
-export interface Annotation<T = unknown> {
+interface Annotation<T = unknown> {
   readonly prefix: string;
   readonly group: Group;
   readonly type: ValueType<T>;
@@ -56,7 +56,10 @@ function warden<T>(group: Group, type: ValueType<T>, doc: string, details: Detai
   return { prefix: WARDEN_PREFIX, group, type, doc, ...details };
 }
 
-/** The values that Hetzner's API uses for fields that a request leaves out. For listeners we send them explicitly. */
+/**
+ * The values that Hetzner's API uses for fields that a request leaves out. Those of a listener are always sent
+ * explicitly.
+ */
 export const API_DEFAULTS = {
   algorithm: 'round_robin',
   type: 'lb11',

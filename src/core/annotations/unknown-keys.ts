@@ -5,7 +5,7 @@ import { HETZNER_PREFIX, IGNORE_LABEL, WARDEN_PREFIX } from '../api/names.ts';
 import { ANNOTATION_NAMES, type AnnotationName, isPerPort, keyOf, portKeyOf } from './table.ts';
 import { nearest } from './value-types.ts';
 
-const FAMILIAR_WORD = /hetzner|load-?balancer|warden|hcloud/i;
+const RELATED_WORD = /hetzner|load-?balancer|warden|hcloud/i;
 const OTHER_HETZNER_PREFIX = /^(lb|load-?balancers?)\.(hetzner|hcloud)[a-z.-]*\/$/;
 const PORT_OVERRIDE = /^ports?[.-](\d{1,5})[.-](.+)$/;
 
@@ -17,7 +17,7 @@ const LABEL_REMEDIES: ReadonlyMap<string, string> = new Map([
 /** Whether a key that is not in the annotation table was probably meant for hcloud-warden or for HCCM. */
 export function looksLikeKnownKey(key: string): boolean {
   if (key.startsWith(HETZNER_PREFIX) || key.startsWith(WARDEN_PREFIX)) return true;
-  if (!FAMILIAR_WORD.test(key)) return false;
+  if (!RELATED_WORD.test(key)) return false;
   const prefix = key.slice(0, key.indexOf('/') + 1).toLowerCase();
   return OTHER_HETZNER_PREFIX.test(prefix) || nearest(prefix, [HETZNER_PREFIX, WARDEN_PREFIX], 3) !== undefined;
 }

@@ -16,11 +16,11 @@ export interface ValueType<T> {
   readonly repair?: (text: string) => string | undefined;
 }
 
-const LONGEST_CORRECTION = 200;
+const MAX_CORRECTION_LENGTH = 200;
 
 /** The valid text that an invalid `text` was probably meant to be, if there is one. */
 export function correction(type: ValueType<unknown>, text: string): string | undefined {
-  if (text.length > LONGEST_CORRECTION) return undefined;
+  if (text.length > MAX_CORRECTION_LENGTH) return undefined;
   const bare = text.trim().replace(/^(["'])(.*)\1$/, '$2');
   if (bare === '') return undefined;
   return [bare, type.repair?.(bare)].find((guess) => guess !== undefined && type.parse(guess) !== undefined);

@@ -16,13 +16,13 @@ export interface CloudWrite {
 /** `{id}` stands for the ID of a balancer that does not exist yet. */
 export type BalancerId = number | '{id}';
 
-export interface NameAndLabels {
+interface NameAndLabels {
   readonly name?: string;
   /** Hetzner replaces the whole set of labels with this one. */
   readonly labels?: StringMap;
 }
 
-export interface ActionBodies {
+interface ActionBodies {
   readonly add_service: Listener;
   readonly update_service: Listener;
   readonly delete_service: { readonly listen_port: number };
@@ -38,7 +38,7 @@ export interface ActionBodies {
   readonly disable_public_interface: undefined;
 }
 
-export type ActionVerb = keyof ActionBodies;
+type ActionVerb = keyof ActionBodies;
 
 /** The actions whose body Hetzner takes in another shape than `ActionBodies` has. */
 const ENCODERS: { readonly [Verb in ActionVerb]?: (body: ActionBodies[Verb]) => object } = {
@@ -76,7 +76,7 @@ export function createManagedCertificate({ name, domain_names, labels }: NewMana
   return { api: 'hetzner', method: 'POST', path: '/certificates', body, waitsForAction: false };
 }
 
-/** This write does not wait for the certificate to be issued either. */
+/** This write starts another attempt to issue a managed certificate, and does not wait for the result. */
 export function retryCertificate(id: number): CloudWrite {
   return { api: 'hetzner', method: 'POST', path: `/certificates/${id}/actions/retry`, waitsForAction: false };
 }

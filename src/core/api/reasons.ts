@@ -1,12 +1,12 @@
 /** The reasons of the conditions and Events that hcloud-warden writes. They are public names: users filter on them. */
 
-export interface ConditionReasonInfo {
+interface ConditionReasonInfo {
   readonly status: 'True' | 'False';
   /** One line for the reference page. */
   readonly summary: string;
 }
 
-export interface EventReasonInfo {
+interface EventReasonInfo {
   readonly object: 'Service' | 'Node';
   readonly type: 'Normal' | 'Warning';
   /** One line for the reference page. */

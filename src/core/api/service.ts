@@ -16,7 +16,7 @@ export interface Ingress {
   readonly ipMode?: string;
 }
 
-export interface Condition {
+interface Condition {
   readonly type: string;
   readonly status: string;
   readonly reason: string;
@@ -64,7 +64,10 @@ export function hasWardenClass(service: Service): boolean {
   return service.spec.loadBalancerClass === LOAD_BALANCER_CLASS;
 }
 
-/** Looks at the Service alone. The ignore label may also be on its namespace, which `OwnerIndex.isInScope` checks. */
+/**
+ * Whether the Service is a LoadBalancer with no other controller's class and no ignore label. The ignore label may also
+ * be on the Service's namespace, which only `OwnerIndex.isInScope` checks.
+ */
 export function isInScope(service: Service): boolean {
   return (
     service.spec.type === 'LoadBalancer' &&

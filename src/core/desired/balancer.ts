@@ -32,9 +32,12 @@ export interface DesiredBalancer extends TargetSettings {
 /**
  * Works out the settings of `balancer`, which is undefined before its creation. A setting that the Service states wins.
  *
- * The holder's `rights` decide a setting that is not stated. An adopted balancer goes back to the value in its adoption
- * record. A balancer that someone else set up keeps its value, and any other gets Hetzner's default, except that it
- * keeps its type. The rules also run without a cluster, so they pass no rights and take every such setting to stay.
+ * For a setting that is not stated, the holder's `rights` decide. An adopted balancer goes back to the value in its
+ * adoption record. A balancer that someone else set up keeps its live value. Any other balancer gets Hetzner's default,
+ * except that it keeps its type.
+ *
+ * The validation rules pass no rights, because they also run without a cluster, and every setting that is not stated
+ * then keeps its live value.
  */
 export function desiredBalancer(
   parsed: ParsedAnnotations,
@@ -93,7 +96,10 @@ export function nodeFilterWithEndpoints(
   return endpointNodes && { ...nodeFilter, endpointNodes };
 }
 
-/** An invalid `retain` value counts as true, because a typing error must not cost the balancer's addresses. */
+/**
+ * Whether the balancer should outlive its Service. An invalid `retain` value counts as true, so that a typing error
+ * cannot get the balancer deleted and its addresses lost.
+ */
 export function wantsRetained({ parsed }: ParsedService): boolean {
   return parsed.values.retain ?? (isControlPlane(parsed) || parsed.invalid.has(keyOf('retain')));
 }

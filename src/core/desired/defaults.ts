@@ -18,7 +18,7 @@ import type { CloudState, Snapshot } from '../snapshot/snapshot.ts';
 import { isPrivateOnly } from './balancer.ts';
 import { templatedName } from './name-template.ts';
 
-export interface DefaultsContext {
+interface DefaultsContext {
   readonly policy: Policy;
   /** The existing balancer that the Service names. */
   readonly balancer?: Balancer;

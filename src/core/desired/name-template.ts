@@ -4,7 +4,7 @@ import type { Service } from '../api/service.ts';
 import { printable, quote } from '../text.ts';
 
 const PLACEHOLDER = /\{(cluster|namespace|name)\}/g;
-const LONGEST_NAME = 128;
+const MAX_NAME_LENGTH = 128;
 const HASH_LENGTH = 8;
 
 /** Returns why `text` cannot be a name template, if it cannot. The wording follows the setting's name and a colon. */
@@ -32,10 +32,10 @@ export function templatedName(service: Service, policy: Policy): string | undefi
     return parts[part] ?? '';
   });
   if (name === undefined || !complete) return undefined;
-  if (name.length <= LONGEST_NAME) return name;
+  if (name.length <= MAX_NAME_LENGTH) return name;
   // The hash keeps apart names that differ only in the part that is cut.
   const hash = createHash('sha256').update(name).digest('hex').slice(0, HASH_LENGTH);
-  return `${[...name].slice(0, LONGEST_NAME - HASH_LENGTH - 1).join('')}-${hash}`;
+  return `${[...name].slice(0, MAX_NAME_LENGTH - HASH_LENGTH - 1).join('')}-${hash}`;
 }
 
 /** What HCCM calls the balancer of a Service that gives no name. */

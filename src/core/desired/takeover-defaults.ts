@@ -87,7 +87,7 @@ function correctedDefaults(service: Service, balancer: Balancer): StringMap {
 function liveDefaults(service: Service, balancer: Balancer, policy: Policy): Record<string, string> {
   const filled: Record<string, string> = {};
   const isAbsent = (key: string): boolean => service.metadata.annotations?.[key] === undefined;
-  const texts = { ...balancerTexts(service, balancer, policy), ...statusTexts(service, balancer) };
+  const texts = { ...balancerAnnotations(service, balancer, policy), ...statusAnnotations(service, balancer) };
   for (const [name, text] of Object.entries(texts) as [AnnotationName, string | undefined][]) {
     if (text !== undefined && isAbsent(keyOf(name))) filled[keyOf(name)] = text;
   }
@@ -104,25 +104,25 @@ function liveDefaults(service: Service, balancer: Balancer, policy: Policy): Rec
   return markDefaulted(service, filled);
 }
 
-function balancerTexts(service: Service, balancer: Balancer, policy: Policy): AnnotationTexts {
+function balancerAnnotations(service: Service, balancer: Balancer, policy: Policy): AnnotationTexts {
   const targets = directTargets(balancer);
   const isConfigured = (name: AnnotationName): boolean => policy.defaults[keyOf(name)] !== undefined;
-  const unlessUsual = (name: AnnotationName, text: string, usual: string): string | undefined =>
-    text !== usual || isConfigured(name) ? text : undefined;
+  const unlessDefault = (name: AnnotationName, text: string, apiDefault: string): string | undefined =>
+    text !== apiDefault || isConfigured(name) ? text : undefined;
   const isPublic = balancer.public_net.enabled;
   const usesPrivate = targets.length > 0 ? targets.some(isPrivateTarget) : balancer.private_net.length > 0;
   return {
     name: balancer.name,
     location: parseAnnotations(service).values['network-zone'] ? undefined : balancer.location.name,
     type: isConfigured('type') ? balancer.load_balancer_type.name : undefined,
-    'algorithm-type': unlessUsual('algorithm-type', balancer.algorithm.type, API_DEFAULTS.algorithm),
-    'disable-public-network': unlessUsual('disable-public-network', `${!isPublic}`, 'false'),
+    'algorithm-type': unlessDefault('algorithm-type', balancer.algorithm.type, API_DEFAULTS.algorithm),
+    'disable-public-network': unlessDefault('disable-public-network', `${!isPublic}`, 'false'),
     'use-private-ip': `${usesPrivate || !isPublic}`,
   };
 }
 
 /** The annotations that keep the Service's status showing the addresses that it shows today. */
-function statusTexts(service: Service, { public_net, private_net }: Balancer): AnnotationTexts {
+function statusAnnotations(service: Service, { public_net, private_net }: Balancer): AnnotationTexts {
   if (!public_net.enabled) return {};
   const published = addressesOf(service);
   return {

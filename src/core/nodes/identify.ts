@@ -18,7 +18,7 @@ export interface Identified {
   readonly note?: string;
 }
 
-export interface Unidentified extends Explanation {
+interface Unidentified extends Explanation {
   readonly problem: IdentityProblem;
   /** The details of this Node's case, in words. */
   readonly evidence: string[];

@@ -33,7 +33,7 @@ export interface TargetCandidate extends ResolvedNode {
 }
 
 /** The cluster's Nodes, sorted by whether they can be targets of one balancer. */
-export interface NodeSelection {
+interface NodeSelection {
   readonly candidates: readonly TargetCandidate[];
   /** Nodes that pass the filter, but whose server is ambiguous or unknown. Their possible targets are kept. */
   readonly uncertain: readonly ResolvedNode[];
@@ -47,7 +47,10 @@ const CONTROL_PLANE_LABELS = ['control-plane', 'master', 'controlplane'].map(
 );
 const MAX_CACHED_SELECTIONS = 16;
 
-/** The cluster's Nodes with their servers. Most Services share a filter, so the first few selections are cached. */
+/**
+ * The cluster's Nodes with their servers. Most Services use the same Node filter, so the results of `select` are
+ * cached, up to a limit.
+ */
 export class NodeIndex {
   readonly nodes: readonly ClusterNode[];
   private readonly serverIndex: ServerIndex | undefined;

@@ -8,7 +8,7 @@ import { definitionOf, describeStep, type RejectedSteps, rejectionKey } from './
 /** The ID of a balancer that is planned and does not exist yet. Hetzner's own IDs start at 1. */
 export const PLANNED_BALANCER_ID = 0;
 
-/** The problems that never make a Service not ready, and so are no reason of its condition. */
+/** The reasons of problems that never make a Service not ready. They never appear as the reason of a condition. */
 type MinorReason = 'NameTaken' | 'PrivateAddressStays' | 'EndpointsUnread' | 'TargetUnchanged' | 'ConversionStopped';
 
 /** Something that the Service asks for and will not get from this plan. */
@@ -19,7 +19,10 @@ export interface PlanProblem {
   readonly blocking: boolean;
 }
 
-/** What earlier reconciles have learnt. The planner has no clock, so the controller says what is due to be tried again. */
+/**
+ * The failures of earlier reconciles that a plan must take into account. The planner has no clock, so the controller
+ * decides what is due to be tried again.
+ */
 export interface RetryHistory {
   readonly rejections: RejectedSteps;
   /** Whether a certificate that failed is due for another attempt at issuing it. */
@@ -69,7 +72,7 @@ export class PlanBuilder {
     );
   }
 
-  /** Notes a problem. Only a reason of the condition can be blocking. */
+  /** Records a problem. A problem can be blocking only if its reason is one that the ready condition may have. */
   report(reason: MinorReason, message: string): void;
   report(reason: ConditionReason, message: string, blocking?: boolean): void;
   report(reason: PlanProblem['reason'], message: string, blocking: boolean = false): void {

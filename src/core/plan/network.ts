@@ -61,7 +61,7 @@ export function disablePublicInterface(builder: PlanBuilder): void {
 
 /**
  * Moves the balancer to the private address or subnet that the Service asks for. The balancer has to leave the network
- * for that, which drops its private targets, so the move is planned only when nothing speaks against it.
+ * for that, which drops its private targets. If the move is known to be unsafe or to fail, this reports why instead.
  */
 function planMove(
   builder: PlanBuilder,

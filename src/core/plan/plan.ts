@@ -71,7 +71,10 @@ const WRONG_PROJECT = notReady(
   "Neither this Service's balancer nor any Node's server is in this Hetzner project, so nothing is created or adopted. Check that the token is the right project's.",
 );
 
-/** The snapshot must have Hetzner's balancers, servers and catalogue, since a plan takes what it lacks as absent. */
+/**
+ * Returns the plan for one Service. The snapshot must have Hetzner's balancers, servers and catalogue, because the
+ * planner takes anything that is missing from them as absent.
+ */
 export function planService(service: Service, snapshot: Snapshot, history: RetryHistory = NO_HISTORY): Plan {
   const scope = scopeOf(service, snapshot);
   if (scope.kind === 'managed' && service.metadata.deletionTimestamp === undefined) {
@@ -149,7 +152,8 @@ function validateForPlan(service: Service, snapshot: Snapshot): ValidationResult
 
 /** Returns the step that puts the finalizer and the default annotations on the Service, if it lacks them. */
 function takeService(service: Service, annotations: StringMap, snapshot: Snapshot): Step[] {
-  // HCCM's finalizer alone is worth a write only when HCCM is off. A running HCCM would put it straight back.
+  // A write only to remove the finalizer of Hetzner's controller (HCCM) is made only when HCCM is off, because a
+  // running HCCM would add the finalizer again at once.
   const hasStaleFinalizer = hasFinalizer(service, CLOUD_PROVIDER_FINALIZER) && snapshot.hccm === 'off';
   const hasDefaults = annotations[DEFAULTED_ANNOTATION] !== undefined;
   if (hasFinalizer(service, FINALIZER) && !hasStaleFinalizer && !hasDefaults) return [];
@@ -205,7 +209,10 @@ function planLeavingGuest(input: ParsedService, ownership: Ownership, shared: Ba
   return { balancer: shared, steps: builder.steps, outcome };
 }
 
-/** The balancer of an invalid Service stays as it is. Only its targets change, or they would go stale with the Nodes. */
+/**
+ * The balancer of an invalid Service stays as it is, apart from its owner labels and its targets. The targets still
+ * follow the Nodes, because they would otherwise go out of date as Nodes join and leave.
+ */
 function planInvalid(
   input: ParsedService,
   ownership: HolderOwnership | GuestOwnership,
@@ -244,7 +251,7 @@ function needsTeardown(service: Service, snapshot: Snapshot): boolean {
   return isAlreadyManaged(service, snapshot) && !(hasHccmFinalizer && (manage === 'class' || snapshot.hccm === 'on'));
 }
 
-/** The finalizers go only after a cleanup that had no problem. */
+/** Turns a cleanup into a plan. The plan removes the finalizers only if the cleanup has no problem. */
 function withFinalization(
   { balancer, steps, problems, summary }: CleanupPlan,
   finalization: Pick<Finalization, 'released' | 'finalizers'>,

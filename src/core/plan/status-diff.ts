@@ -13,7 +13,7 @@ export interface StatusDiff {
 }
 
 /** The last writes to a Service that hcloud-warden stops managing. Each is undefined when it is not needed. */
-export interface FinalizerPatch {
+interface FinalizerPatch {
   readonly status: StatusDiff | undefined;
   /** The finalizers that stay on the Service. */
   readonly finalizers: readonly string[] | undefined;

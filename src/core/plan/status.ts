@@ -61,7 +61,10 @@ export function explainFindings(findings: readonly Finding[]): string {
   return findings.map(({ key, message, remedy }) => `${key}: ${message} ${remedy}`).join(' ');
 }
 
-/** A problem's message may end in Hetzner's own words, with or without a full stop. */
+/**
+ * Joins the problems' messages into sentences. A message may end in Hetzner's own words, so it may already have a full
+ * stop.
+ */
 export function explainProblems(problems: readonly PlanProblem[]): string {
   return problems.map(({ message }) => (/[.!?]$/.test(message) ? message : `${message}.`)).join(' ');
 }
@@ -109,8 +112,9 @@ function countNodes(targets: readonly NodeTarget[], nodeIndex: NodeIndex): numbe
 function ingressOf({ service, parsed }: ParsedService, { public_net, private_net }: Balancer): Ingress[] {
   const { values } = parsed;
   if (values.hostname) return [{ hostname: values.hostname }];
-  // With ipMode VIP, kube-proxy takes traffic from pods to the address past the balancer. That traffic would then lack
-  // the PROXY header, and for a control-plane Service, which has no endpoints, it would go nowhere.
+  // With ipMode VIP, kube-proxy sends traffic from pods straight to the Service's endpoints, bypassing the balancer.
+  // That traffic would lack the PROXY header, and for a control-plane Service, which has no endpoints, it would go
+  // nowhere.
   const isProxied =
     isControlPlane(parsed) || tcpPorts(service).some(({ port }) => parsed.forPort(port)['uses-proxyprotocol']);
   const addresses = [

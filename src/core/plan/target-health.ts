@@ -2,7 +2,7 @@ import type { Balancer, NodeTarget, TargetHealth } from '../api/hetzner.ts';
 import { allTargets, targetKey } from '../api/targets.ts';
 
 /** The state of the other targets on the ports where a target that is about to be removed is the only healthy one. */
-export interface Replacements {
+interface Replacements {
   /** The targets that fail their health check on such a port. */
   readonly unhealthy: NodeTarget[];
   /** Whether a target may still turn healthy on such a port, because its first health check has not ended. */
@@ -15,7 +15,10 @@ export function healthOn(target: NodeTarget | undefined, port: number): TargetHe
   return health ?? { listen_port: port, status: 'unknown' };
 }
 
-/** `written` holds the keys of the targets that were added or removed after `balancer` was read. */
+/**
+ * Returns the state of the targets that would take over from `leaving`. `written` holds the keys of the targets that
+ * were added or removed after `balancer` was read.
+ */
 export function replacementsFor(leaving: NodeTarget, balancer: Balancer, written: ReadonlySet<string>): Replacements {
   const targets = allTargets(balancer);
   const live = targets.find((target) => targetKey(target) === targetKey(leaving));

@@ -109,11 +109,11 @@ export class OwnerIndex {
   /** The other Services that name or share this Service's balancer. A change to either may change their plans. */
   relatedServicesOf(service: Service): Service[] {
     const balancer = this.balancerHeldBy(service) ?? this.sharedBalancerOf(service);
-    const neighbours = new Set([
+    const related = new Set([
       ...this.activeServicesNaming(wantedName(service)),
       ...(balancer ? [...this.activeServicesNaming(balancer.name), ...this.activeGuestsOf(balancer)] : []),
     ]);
-    return [...neighbours].filter(({ metadata }) => metadata.uid !== service.metadata.uid);
+    return [...related].filter(({ metadata }) => metadata.uid !== service.metadata.uid);
   }
 
   private addService(service: Service): void {

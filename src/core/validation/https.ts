@@ -3,7 +3,7 @@ import { keyOf, parsePortKey, portKeyOf } from '../annotations/table.ts';
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import { listSome, quote } from '../text.ts';
-import { isUnreadable, type RuleInput, siblingKey, sourceKey, yamlLine } from './input.ts';
+import { hasInvalidValue, type RuleInput, siblingKey, sourceKey, yamlLine } from './input.ts';
 import { portsByKey } from './no-effect.ts';
 import { overLimit } from './ports.ts';
 
@@ -19,7 +19,8 @@ export function checkRedirects(input: RuleInput): Finding[] {
   const findings: Finding[] = [];
   for (const [key, affectedPorts] of portsByKey(input, REDIRECT)) {
     const [first] = affectedPorts;
-    const mayWork = (port: number): boolean => redirects(parsed.forPort(port)) || isUnreadable(input, port, 'protocol');
+    const mayWork = (port: number): boolean =>
+      redirects(parsed.forPort(port)) || hasInvalidValue(input, port, 'protocol');
     if (first === undefined || affectedPorts.some(mayWork)) continue;
     findings.push(
       finding(
@@ -62,9 +63,9 @@ export function checkCertificates(input: RuleInput): Finding[] {
   for (const servicePort of input.ports) {
     const { port } = servicePort;
     const request = certificateRequest(input.service, input.parsed, servicePort);
-    if (!request || isUnreadable(input, port, 'protocol', 'certificate-type')) continue;
+    if (!request || hasInvalidValue(input, port, 'protocol', 'certificate-type')) continue;
     if (request.kind === 'managed') {
-      if (isUnreadable(input, port, DOMAINS)) continue;
+      if (hasInvalidValue(input, port, DOMAINS)) continue;
       if (request.domains.length === 0) findings.push(missingDomains(input, port));
       else if (!managed) managed = { port, request };
       else if (!isSameRequest(managed.request, request)) findings.push(managedDiffer(input, managed.port, port));
@@ -72,7 +73,7 @@ export function checkCertificates(input: RuleInput): Finding[] {
       const key = sourceKey(input, port, 'http-certificates');
       if (!seenKeys.has(key)) for (const reference of request.references) uploaded.set(reference, key);
       seenKeys.add(key);
-    } else if (!isUnreadable(input, port, 'http-certificates')) findings.push(missingCertificate(input, port));
+    } else if (!hasInvalidValue(input, port, 'http-certificates')) findings.push(missingCertificate(input, port));
   }
 
   const count = uploaded.size + (managed ? 1 : 0);

@@ -55,7 +55,7 @@ export function sourceKey({ parsed }: RuleInput, port: number, name: AnnotationN
  * Whether any of these annotations has an invalid value for the port. Such a value has its own finding and is missing
  * from the parsed values, so a rule must not conclude that the key is unset.
  */
-export function isUnreadable({ parsed }: RuleInput, port: number, ...names: AnnotationName[]): boolean {
+export function hasInvalidValue({ parsed }: RuleInput, port: number, ...names: AnnotationName[]): boolean {
   const { invalid } = parsed;
   return invalid.size > 0 && names.some((name) => invalid.has(keyOf(name)) || invalid.has(portKeyOf(port, name)));
 }

@@ -14,7 +14,7 @@ import {
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import { DEFAULTED_ANNOTATION, LOAD_BALANCER_CLASS, WARDEN_PREFIX } from '../api/names.ts';
-import { isUnreadable, type RuleInput, siblingKey, sourceKey, yamlLine } from './input.ts';
+import { hasInvalidValue, type RuleInput, siblingKey, sourceKey, yamlLine } from './input.ts';
 
 /** Warnings about annotations that are valid, but would be ignored or would not do what they say. */
 
@@ -44,7 +44,10 @@ export function portsByKey(input: RuleInput, name: AnnotationName): Map<string, 
   return byKey;
 }
 
-/** A key is reported only when it has an effect on no port at all. */
+/**
+ * Warns about each annotation whose precondition, such as the protocol `https`, is met on none of the ports that it
+ * applies to.
+ */
 export function checkEffects(input: RuleInput): Finding[] {
   const { service, parsed, values } = input;
   const api = new Set(isControlPlane(parsed) ? apiPorts(service).map(({ port }) => port) : []);
@@ -52,7 +55,7 @@ export function checkEffects(input: RuleInput): Finding[] {
   for (const { name, precondition } of CONDITIONAL) {
     if (values[name] === undefined && parsed.overrides.size === 0) continue;
     const blockerOn = (port: number): Blocker | undefined =>
-      isUnreadable(
+      hasInvalidValue(
         input,
         port,
         'protocol',
@@ -79,7 +82,7 @@ export function checkTimeouts(input: RuleInput): Finding[] {
     for (const port of affectedPorts) {
       const { 'health-check-timeout': timeout = 0, 'health-check-interval': interval = API_DEFAULTS.interval } =
         parsed.forPort(port);
-      if (timeout <= interval || isUnreadable(input, port, 'health-check-interval')) continue;
+      if (timeout <= interval || hasInvalidValue(input, port, 'health-check-interval')) continue;
       const outcome = input.context.managed ? `${interval}s is used` : 'Hetzner may refuse the check';
       const message = `${timeout}s is longer than the interval of ${interval}s, so ${outcome}.`;
       findings.push(

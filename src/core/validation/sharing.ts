@@ -35,12 +35,12 @@ export function checkGuest(input: ParsedService, ownership: GuestOwnership): Fin
   const own = new Set(balancer && portsOfGuest(balancer, uid));
   const occupants = liveOccupants(input, balancer, (port) => own.has(port));
   const sameName = snapshot.owners.activeServicesNaming(input.parsed.values.name);
-  const isNewcomer = !sameName.some(({ metadata }) => metadata.uid === uid);
-  // Guests that were admitted earlier have first call on their ports, even before the reconciler has added them.
+  const isNewToName = !sameName.some(({ metadata }) => metadata.uid === uid);
+  // A guest that was admitted earlier keeps its ports, even if the reconciler has not added its listeners yet.
   const waiting = sameName.filter(
     (other) =>
       other.metadata.uid !== uid &&
-      (isNewcomer || byAge(other, service) < 0) &&
+      (isNewToName || byAge(other, service) < 0) &&
       snapshot.owners.sharedBalancerOf(other) === undefined &&
       resolveOwnership(other, snapshot).role === 'guest',
   );

@@ -14,7 +14,7 @@ export interface KubeWrite {
   readonly object: 'service' | 'adoptions';
 }
 
-export type StepRequest = CloudWrite | KubeWrite;
+type StepRequest = CloudWrite | KubeWrite;
 
 /** The objects that a plan's steps act on. */
 export interface StepContext {

@@ -31,7 +31,8 @@ export const LISTENER_STEPS: StepDefinitions<'add-listener' | 'update-listener' 
       if (record.listeners.includes(port) || !ports.has(port)) return record;
       return { ...record, listeners: [...record.listeners, port], replaced: [...record.replaced, before] };
     },
-    // Hetzner keeps blocks that the protocol no longer uses, so only the fields that are sent count as changes.
+    // Hetzner keeps the HTTP settings of a listener whose protocol no longer uses them, so only the fields that are
+    // sent count as changes.
     changes: ({ before, after }) => {
       const sent = flatten(after);
       return fieldChanges(flatten(before), sent).filter(({ field }) => field in sent);

@@ -37,7 +37,10 @@ export function isKubernetesStep(step: Step): boolean {
   return resource === 'service' || resource === 'record';
 }
 
-/** The key holds the step's whole content, so the step of a corrected Service is not taken for the rejected one. */
+/**
+ * Returns the key under which a rejection of this step is remembered. Except for a conversion, the key is the step's
+ * whole content, so the step of a corrected Service is not mistaken for the rejected one.
+ */
 export function rejectionKey(step: Step): string {
   return step.kind === 'convert-target' ? CONVERSIONS : JSON.stringify(step);
 }
