@@ -76,7 +76,7 @@ export const CLUSTER_CODES = {
   'shared-port-clash': { severity: 'error', summary: 'Another Service uses this port on the shared balancer.',
     needs: { balancers: 'keep' } },
   'shared-balancer-full': { severity: 'error', summary: 'The shared balancer would have more ports than its type allows.',
-    needs: { balancers: 'downgrade', catalogue: 'downgrade' } },
+    needs: { balancers: 'downgrade' } },
   'guest-setting-differs': { severity: 'error', summary: "A guest states a balancer-wide setting that is not the holder's.",
     needs: { balancers: 'downgrade' } },
   'control-plane-no-target': { severity: 'error', summary: 'No control-plane Node would be a target.' },

@@ -67,8 +67,6 @@ describe.each([
     balancers: [{ name: 'web', network: 'other' }], path: /load_balancers/ },
   { code: 'shared-balancer-full', object: web({}, { ports: upTo(5) }), services: [older(SHARED)],
     balancers: [{ name: 'web', type: 'lb21', labels: heldBy('older') }], path: /load_balancers/ },
-  { code: 'shared-balancer-full', when: ' after the holder chose a larger type', object: web({}, { ports: upTo(5) }),
-    services: [older({ ...SHARED, type: 'lb21' })], balancers: [{ name: 'web', labels: heldBy('older') }], path: /load_balancer_types/ },
   { code: 'guest-setting-differs', object: web({ type: 'lb21' }, { ports: [81] }), services: [older(SHARED)],
     balancers: [{ name: 'web', type: 'lb21', labels: heldBy('older') }] },
 ].map((row) => [row.code + (row.when ?? ''), row]))('%s', (_, { code, object, balancers, path, ...cluster }) => {
@@ -115,6 +113,15 @@ test.each([
   const { allowed, findings } = await validate(web());
   expect({ allowed, errors: errorsOf(findings) }).toEqual({ allowed: false, errors: [code] });
   expect(diagnose(web()).includes(code)).toBe(isInDoctor);
+});
+
+test('a shared balancer that is known to be full is denied although the catalogue cannot be read again', async () => {
+  hetzner.addBalancer({ name: 'web', labels: heldBy('older') });
+  const { validate } = clusterWith({ services: [older(SHARED)] });
+  const guest = web({}, { ports: upTo(5) });
+  expect(errorsOf((await validate(guest)).findings)).toEqual(['shared-balancer-full']);
+  hetzner.fault({ path: /load_balancer_types/, status: 503, times: Infinity });
+  expect(errorsOf((await validate(guest)).findings)).toEqual(['shared-balancer-full']);
 });
 
 test('doctor does not hold a Service to a default type that its unread balancer would replace', () => {
