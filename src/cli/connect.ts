@@ -1,15 +1,19 @@
 import { errorMessage } from '../core/text.ts';
 import { connect, type KubeConnection } from '../kube/connect.ts';
 import { UsageError } from '../runtime/usage-error.ts';
-import type { ClusterSettings } from './config/cluster.ts';
+import { type ClusterSettings, DEFAULT_NAMESPACE } from './config/cluster.ts';
 
-/** Creates a client from the kubeconfig or the pod's ServiceAccount. It sends no request. */
+/**
+ * Creates a client from the kubeconfig or the pod's ServiceAccount, and sends no request. `namespace` is where
+ * hcloud-warden runs: the one that the settings give, else the pod's, else the default.
+ */
 export async function connectCluster(
-  { kubeconfig, context }: ClusterSettings,
+  { kubeconfig, context, namespace }: ClusterSettings,
   timeoutMs?: number,
-): Promise<KubeConnection> {
+): Promise<KubeConnection & { readonly namespace: string }> {
   try {
-    return await connect({ kubeconfig, context, env: process.env, timeoutMs });
+    const connection = await connect({ kubeconfig, context, env: process.env, timeoutMs });
+    return { ...connection, namespace: namespace ?? connection.podNamespace ?? DEFAULT_NAMESPACE };
   } catch (error) {
     throw new UsageError(errorMessage(error));
   }

@@ -1,5 +1,6 @@
 import type { Logger } from 'pino';
 import type { Balancer } from '../core/api/hetzner.ts';
+import { UNKNOWN_ID } from '../core/api/hetzner-writes.ts';
 import type { Service } from '../core/api/service.ts';
 import { isPrivateTarget } from '../core/api/targets.ts';
 import type { Plan } from '../core/plan/plan.ts';
@@ -121,6 +122,7 @@ class StepSender {
     const service = this.#service;
     for (const request of definitionOf(step).requests(step, { service, balancer: this.balancer, namespace })) {
       if (request.api === 'kubernetes') await kube.send(service, request);
+      else if (request.path.includes(UNKNOWN_ID)) throw noBalancerFor(step);
       else await cloud.send(request);
     }
   }
@@ -178,7 +180,7 @@ class StepSender {
   }
 
   #balancerFor(step: Step): Balancer {
-    if (!this.balancer) throw new Error(`The plan has no balancer on which to ${describeStep(step)}`);
+    if (!this.balancer) throw noBalancerFor(step);
     return this.balancer;
   }
 
@@ -187,4 +189,8 @@ class StepSender {
     const balancers = await cloudCache.balancers.readAfter(performance.now(), signal);
     return balancers.find((balancer) => balancer.id === id);
   }
+}
+
+function noBalancerFor(step: Step): Error {
+  return new Error(`The plan has no balancer on which to ${describeStep(step)}`);
 }

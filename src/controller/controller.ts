@@ -6,6 +6,7 @@ import type { ClusterNode } from '../core/api/node.ts';
 import type { Policy } from '../core/api/policy.ts';
 import { hasFinalizer, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
 import { needsReconcile } from '../core/plan/plan.ts';
+import { competesWithHccm, hccmStateOf } from '../core/snapshot/hccm.ts';
 import type { CloudClient } from '../hetzner/client.ts';
 import { BUDGET_SHARES } from '../hetzner/rate-limit.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -186,10 +187,10 @@ export class Controller {
   /** Called when HCCM or a namespace's ignore label changes, which may change who manages any Service. */
   #onScope(): void {
     const { clusterCache, policy, log } = this.#options;
-    const hccm = clusterCache.hccmInstalls.find(({ runsBalancers }) => runsBalancers);
-    if (policy.manage === 'all' && hccm) {
+    const installs = clusterCache.hccmInstalls;
+    if (competesWithHccm(policy, hccmStateOf(installs))) {
       log.error(
-        { hccm: hccm.workload },
+        { hccm: installs.find(({ runsBalancers }) => runsBalancers)?.workload },
         '--manage all is on while HCCM still runs its balancer controller: both will write to the same balancers. Set HCLOUD_LOAD_BALANCERS_ENABLED=false on it now',
       );
     }

@@ -1,5 +1,6 @@
 import { type Service, serviceKey } from '../core/api/service.ts';
 import type { Informer } from '../kube/informer.ts';
+import { raceAbort } from '../runtime/abort.ts';
 import type { DebounceTimings } from '../runtime/timings.ts';
 import type { ClusterCache } from '../state/cluster-cache.ts';
 import { endpointSlicesOf } from '../state/resources.ts';
@@ -49,7 +50,7 @@ export class EndpointWatcher {
       () => this.#update(key),
       () => undefined,
     );
-    await Promise.race([listed, new Promise((resolve) => setTimeout(resolve, FIRST_LIST_MS).unref())]);
+    await raceAbort(listed, AbortSignal.timeout(FIRST_LIST_MS)).catch(() => undefined);
   }
 
   unwatch(key: string): void {

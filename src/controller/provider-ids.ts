@@ -121,15 +121,14 @@ export class ProviderIdReconciler {
       return false;
     }
     const message = `Set the provider ID to ${providerID}: ${evidence.join('; ')}`;
-    events.record(aboutNode(node), { type: 'Normal', reason: 'ProviderIDSet', message });
+    events.record(aboutNode(node), 'ProviderIDSet', message);
     log.info({ node: node.name }, message);
     return true;
   }
 
   #warn(node: ClusterNode, reason: EventReason, message: string): void {
     const { events, log } = this.#options;
-    if (events.recordState(aboutNode(node), { type: 'Warning', reason, message }))
-      log.warn({ node: node.name }, message);
+    if (events.recordState(aboutNode(node), reason, message)) log.warn({ node: node.name }, message);
   }
 }
 

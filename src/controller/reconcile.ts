@@ -1,5 +1,6 @@
 import { parseAnnotations } from '../core/annotations/parse.ts';
 import { type Service, serviceKey, tcpPorts } from '../core/api/service.ts';
+import { wantsEndpointTargets } from '../core/desired/balancer.ts';
 import { isAlreadyManaged, scopeOf } from '../core/ownership/scope.ts';
 import { managedCertificatesOf } from '../core/plan/certificates.ts';
 import { type Finalization, isSettled, needsReconcile, type Plan, planService } from '../core/plan/plan.ts';
@@ -120,7 +121,7 @@ async function converge(
         continue;
       }
       // 4. No step is left, so write the status or remove the finalizers.
-      const outcome = plan.outcome.kind === 'report' ? plan.outcome : (progress.finalization ?? plan.outcome);
+      const outcome = plan.outcome.kind === 'status' ? plan.outcome : (progress.finalization ?? plan.outcome);
       await statusWriter.finished(service, outcome, progress.applied);
       return hasWork || progress.applied.length > 0 ? 'changed' : 'converged';
     } catch (error) {
@@ -175,7 +176,7 @@ function succeed(
   { startedAt, plan, applied }: Progress,
 ): ReconcileResult {
   if (outcome === 'changed' && applied.length === 0) retries.noteStatusOnlyWrite();
-  retries.isDegraded = plan?.outcome.kind === 'report' && plan.outcome.degraded;
+  retries.isDegraded = plan?.outcome.kind === 'status' && plan.outcome.degraded;
   return { outcome, requeueAfterMs: retries.succeed(startedAt, plan?.awaitsCertificate === true) };
 }
 
@@ -201,7 +202,7 @@ async function fail(
 }
 
 function followsEndpoints(service: Service, snapshot: Snapshot): boolean {
-  return parseAnnotations(service).values.targets === 'endpoints' && scopeOf(service, snapshot).kind === 'managed';
+  return wantsEndpointTargets(parseAnnotations(service).values) && scopeOf(service, snapshot).kind === 'managed';
 }
 
 /** Whether the Service's plan depends on Hetzner's list of certificates. */

@@ -56,7 +56,7 @@ export class CacheRefresher {
     if (steps.some((step) => step.kind === 'create-balancer' || definitionOf(step).resource === 'target')) {
       this.invalidateServers(maxAgeMs * this.#serverPages);
     }
-    if (outcome.kind !== 'report' || outcome.conditions[0].status === 'True') return;
+    if (outcome.kind !== 'status' || outcome.conditions[0].status === 'True') return;
     // The Service may seem not ready only because it names a subnet or a type that is newer than the cache.
     const { catalogue, network } = this.#cloudCache;
     await Promise.allSettled([

@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { EVENT_REASONS, type EventReason } from '../core/api/reasons.ts';
+import type { EventReason } from '../core/api/reasons.ts';
 import { readyCondition, type Service, serviceKey } from '../core/api/service.ts';
 import type { Finalization, Plan, PlanOutcome } from '../core/plan/plan.ts';
 import { type DesiredStatus, notReady } from '../core/plan/status.ts';
@@ -39,7 +39,7 @@ export class StatusWriter {
 
   /** Called when no step is left. `applied` are all the steps that the reconcile carried out. */
   async finished(service: Service, outcome: PlanOutcome, applied: readonly Step[]): Promise<void> {
-    if (outcome.kind === 'report') await this.#writeStatus(service, outcome, applied);
+    if (outcome.kind === 'status') await this.#writeStatus(service, outcome, applied);
     else if (outcome.kind === 'finalize') await this.#finalize(service, outcome, applied);
     else if (outcome.notice) this.#warn(service, 'LoadBalancerSkipped', outcome.notice);
   }
@@ -89,12 +89,12 @@ export class StatusWriter {
   }
 
   #record(service: Service, reason: EventReason, message: string): void {
-    this.#events.record(aboutService(service), { type: EVENT_REASONS[reason].type, reason, message });
+    this.#events.record(aboutService(service), reason, message);
   }
 
   /** Records the Event unless it repeats the Service's latest one. Returns whether it was recorded. */
   #recordOnce(service: Service, reason: EventReason, message: string): boolean {
-    return this.#events.recordState(aboutService(service), { type: EVENT_REASONS[reason].type, reason, message });
+    return this.#events.recordState(aboutService(service), reason, message);
   }
 
   #warn(service: Service, reason: EventReason, message: string, correlationId?: string): void {

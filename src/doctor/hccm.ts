@@ -1,6 +1,6 @@
 import { ANNOTATIONS, DEFAULT_VARIABLES } from '../core/annotations/table.ts';
 import { BOOLEAN } from '../core/annotations/value-types.ts';
-import { hccmContainerOf } from '../core/snapshot/hccm.ts';
+import { competesWithHccm, hccmContainerOf } from '../core/snapshot/hccm.ts';
 import { quote, shellWord } from '../core/text.ts';
 import { readVariables } from '../state/container-variables.ts';
 import { SHARED_VARIABLES } from '../state/inherited-settings.ts';
@@ -13,7 +13,7 @@ export async function checkHccm(clusterRead: ClusterRead): Promise<Problem[]> {
   const { hccm, snapshot, readErrors } = clusterRead;
   if (!hccm) return [];
   const differences = readErrors.hasRead('settings') ? await checkSettings(hccm, clusterRead) : [];
-  if (!hccm.runsBalancers || snapshot.policy.manage !== 'all') return differences;
+  if (!competesWithHccm(snapshot.policy, snapshot.hccm)) return differences;
   const conflict = problem('hccm-still-on', undefined, {
     message: 'Under --manage all, HCCM and hcloud-warden both write to the same balancers.',
     remedy: "Switch HCCM's balancer controller off, and keep that in its chart's values:",

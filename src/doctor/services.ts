@@ -192,7 +192,7 @@ function checkCondition(service: Service, plan: Plan | undefined, owner: Service
   if (condition?.status === 'False')
     return [problem('not-ready', object, { message: condition.message, remedy, commands })];
   const outcome = plan?.outcome;
-  if (owner !== 'hcloud-warden' || outcome?.kind !== 'report' || !outcome.degraded || !plan?.balancer) return [];
+  if (owner !== 'hcloud-warden' || outcome?.kind !== 'status' || !outcome.degraded || !plan?.balancer) return [];
   return [problem('degraded', object, { message: outcome.conditions[0].message, remedy, commands })];
 }
 

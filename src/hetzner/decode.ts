@@ -2,6 +2,7 @@
 // keeps the fields that are used and normalises them, so that equal settings compare equal.
 
 import { normaliseAddress } from '../core/address.ts';
+import { API_DEFAULTS } from '../core/annotations/table.ts';
 import type {
   Balancer,
   BalancerType,
@@ -131,9 +132,9 @@ function decodeListener(raw: Listener): Listener {
       http && {
         http: {
           sticky_sessions: http.sticky_sessions ?? false,
-          cookie_name: http.cookie_name ?? 'HCLBSTICKY',
-          cookie_lifetime: http.cookie_lifetime ?? 300,
-          timeout_idle: http.timeout_idle ?? 50,
+          cookie_name: http.cookie_name ?? API_DEFAULTS.cookieName,
+          cookie_lifetime: http.cookie_lifetime ?? API_DEFAULTS.cookieLifetime,
+          timeout_idle: http.timeout_idle ?? API_DEFAULTS.timeoutIdle,
           ...(protocol === 'https' && {
             certificates: http.certificates ?? [],
             redirect_http: http.redirect_http ?? false,

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import type { Logger } from 'pino';
 import { PRODUCT } from '../core/api/names.ts';
 import type { ClusterNode } from '../core/api/node.ts';
-import type { EventReason } from '../core/api/reasons.ts';
+import { EVENT_REASONS, type EventReason } from '../core/api/reasons.ts';
 import type { Service } from '../core/api/service.ts';
 import { errorMessage, shorten } from '../core/text.ts';
 import type { KubeClient } from './client.ts';
@@ -12,12 +12,6 @@ interface InvolvedObject {
   readonly name: string;
   readonly namespace?: string;
   readonly uid: string;
-}
-
-interface EventContent {
-  readonly type: 'Normal' | 'Warning';
-  readonly reason: EventReason;
-  readonly message: string;
 }
 
 const MESSAGE_LIMIT = 4000;
@@ -46,7 +40,7 @@ export class EventRecorder {
     this.#log = log;
   }
 
-  record(involved: InvolvedObject, { type, reason, message }: EventContent): void {
+  record(involved: InvolvedObject, reason: EventReason, message: string): void {
     this.#latest.set(involved.uid, { text: reason + message, at: performance.now() });
     const namespace = involved.namespace ?? 'default';
     const now = new Date().toISOString();
@@ -55,7 +49,7 @@ export class EventRecorder {
     const event = {
       metadata: { name: `${involved.name.slice(0, 200).replace(/[.-]+$/, '')}.${suffix}`, namespace },
       involvedObject: { apiVersion: 'v1', ...involved },
-      type,
+      type: EVENT_REASONS[reason].type,
       reason,
       message: shorten(message, MESSAGE_LIMIT),
       source: { component: PRODUCT },
@@ -72,11 +66,10 @@ export class EventRecorder {
   /**
    * Records a lasting state once, and again only when its Event is about to expire. Returns whether it recorded one.
    */
-  recordState(involved: InvolvedObject, content: EventContent): boolean {
+  recordState(involved: InvolvedObject, reason: EventReason, message: string): boolean {
     const latest = this.#latest.get(involved.uid);
-    if (latest?.text === content.reason + content.message && performance.now() - latest.at < REPEAT_AFTER_MS)
-      return false;
-    this.record(involved, content);
+    if (latest?.text === reason + message && performance.now() - latest.at < REPEAT_AFTER_MS) return false;
+    this.record(involved, reason, message);
     return true;
   }
 

@@ -4,6 +4,7 @@ import { providerIdToWrite } from '../core/nodes/identify.ts';
 import { explainLeftOut } from '../core/nodes/left-out.ts';
 import { scopeOf } from '../core/ownership/scope.ts';
 import { type Plan, planService } from '../core/plan/plan.ts';
+import { competesWithHccm } from '../core/snapshot/hccm.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { listSome } from '../core/text.ts';
 import { statusWrites } from './status-writes.ts';
@@ -32,7 +33,7 @@ export function previewOf(services: readonly Service[], snapshot: Snapshot): Pre
   const plans = new Map(services.map((service) => [service, planService(service, snapshot)]));
   const previews = [...plans].map(([service, plan]) => previewService(service, plan, plans, snapshot));
   return {
-    warnings: snapshot.policy.manage === 'all' && snapshot.hccm === 'on' ? [HCCM_STILL_ON] : [],
+    warnings: competesWithHccm(snapshot.policy, snapshot.hccm) ? [HCCM_STILL_ON] : [],
     nodes: snapshot.nodeIndex.resolved.flatMap(({ node, identity }) => {
       const providerId = providerIdToWrite(node, identity);
       if (providerId === undefined) return [];
@@ -64,7 +65,7 @@ function previewService(
 
 function laterWrites(service: Service, plan: Plan, plans: ReadonlyMap<Service, Plan>, snapshot: Snapshot): string[] {
   const { outcome } = plan;
-  if (outcome.kind !== 'report') return [];
+  if (outcome.kind !== 'status') return [];
   if (plan.awaitsCertificate) {
     return [
       'Once Hetzner has issued the certificate, the HTTPS listeners are written with it, and the status follows.',

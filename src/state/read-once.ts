@@ -1,8 +1,10 @@
 // One read of the cluster and its Hetzner project, for `doctor` and `plan`.
+
 import { parseAnnotations } from '../core/annotations/parse.ts';
 import type { Policy } from '../core/api/policy.ts';
 import { isInScope, type Service, serviceKey } from '../core/api/service.ts';
 import { type Workload, workloadName } from '../core/api/workload.ts';
+import { wantsEndpointTargets } from '../core/desired/balancer.ts';
 import type { HccmInstall } from '../core/snapshot/hccm.ts';
 import { type Snapshot, snapshotBuilder } from '../core/snapshot/snapshot.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -124,7 +126,7 @@ async function readEndpointNodes(
 ): Promise<Map<string, Set<string>>> {
   const endpointNodes = new Map<string, Set<string>>();
   for (const service of services.filter(isInScope)) {
-    if (parseAnnotations(service).values.targets !== 'endpoints') continue;
+    if (!wantsEndpointTargets(parseAnnotations(service).values)) continue;
     const resources = [endpointSlicesOf(service)];
     const slices = await list({ category: 'records', what: 'the EndpointSlices', resources }, options);
     endpointNodes.set(serviceKey(service), new Set(slices.flat()));

@@ -1,5 +1,5 @@
-import { setTimeout } from 'node:timers/promises';
 import { errorMessage } from '../core/text.ts';
+import { pause } from '../runtime/abort.ts';
 import { LogOnce } from '../runtime/log.ts';
 import { type KeyPair, servingPair } from './inspect.ts';
 import type { CertificateSource, ServingPair, SourceOptions } from './source.ts';
@@ -36,7 +36,10 @@ export async function pollingSource(
     current: (): ServingPair => current,
     ready: (): boolean => Date.now() < current.notAfter.getTime(),
     async run(signal: AbortSignal): Promise<void> {
-      while (await setTimeout(intervalMs, true, { signal }).catch(() => false)) await reload();
+      while (!signal.aborted) {
+        await pause(intervalMs, signal);
+        if (!signal.aborted) await reload();
+      }
     },
   };
 }

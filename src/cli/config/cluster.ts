@@ -1,6 +1,7 @@
 import { CLUSTER_FLAGS } from './flags.ts';
 import { asMatch, type Env, type Flags, readFlag } from './setting.ts';
 
+export const DEFAULT_NAMESPACE = 'kube-system';
 const DNS_LABEL = /^[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?$/;
 
 /** Holds only what the user gave. The defaults come from the kubeconfig or the pod, once there is a connection. */

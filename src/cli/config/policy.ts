@@ -2,7 +2,7 @@ import { checkDefault, DEFAULT_VARIABLES, keyOf } from '../../core/annotations/t
 import type { Policy } from '../../core/api/policy.ts';
 import type { StringMap } from '../../core/api/service.ts';
 import { checkNameTemplate } from '../../core/desired/name-template.ts';
-import { readClusterSettings } from './cluster.ts';
+import { DEFAULT_NAMESPACE, readClusterSettings } from './cluster.ts';
 import { POLICY_FLAGS } from './flags.ts';
 import { readNetwork } from './hetzner.ts';
 import { asChoice, asMatch, type Env, ensure, type Flags, readFlag, readVariable, SettingError } from './setting.ts';
@@ -21,7 +21,7 @@ export function readPolicy(flags: Flags, env: Env): Policy {
       LABEL_VALUE,
       'a Hetzner label value: up to 63 letters and digits, with "-", "_" or "." between them',
     ),
-    namespace: readClusterSettings(flags, env).namespace ?? 'kube-system',
+    namespace: readClusterSettings(flags, env).namespace ?? DEFAULT_NAMESPACE,
     nameTemplate: template && ensure(template, checkNameTemplate(template.text)),
     network: readNetwork(env),
     defaults: readDefaults(env),

@@ -16,16 +16,13 @@ export async function withClusterRead<T>(
   use: (clusterRead: ClusterRead) => T | Promise<T>,
 ): Promise<T> {
   // The whole policy is parsed here, so that a mistyped flag is reported before any request.
-  const { namespace: fallback } = readPolicy(flags, env);
+  readPolicy(flags, env);
   const cluster = readClusterSettings(flags, env);
-  const { client: writable, config, podNamespace } = await connectCluster(cluster);
+  const { client: writable, config, namespace } = await connectCluster(cluster);
   const client = readOnly(writable);
   try {
     const readErrors = new ReadErrors();
-    const expected = {
-      namespace: cluster.namespace ?? podNamespace ?? fallback,
-      isExplicit: Boolean(cluster.namespace),
-    };
+    const expected = { namespace, isExplicit: Boolean(cluster.namespace) };
     const installation = await readInstallation(client, expected, givenSettings(flags, env), readErrors);
     const { policy, hetzner: settings } = mergeSettings(flags, env, installation.inherited);
     const hetzner = connectHetzner(settings, createLog('silent'));

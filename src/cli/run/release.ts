@@ -15,8 +15,7 @@ export async function release(flags: { readonly yes?: true }): Promise<void> {
   const settings = readClusterSettings(flags, process.env);
   const policy = readPolicy(flags, process.env);
   const cloud = connectHetzner(readHetznerSettings(process.env), createLog('silent'))?.cloud;
-  const { client, podNamespace } = await connectCluster(settings);
-  const namespace = settings.namespace ?? podNamespace ?? policy.namespace;
+  const { client, namespace } = await connectCluster(settings);
   const confirm = flags.yes ? undefined : askOnTerminal;
   const options = { client, cloud, policy: { ...policy, namespace }, show: printProposal, confirm };
   const result = await releaseResources(options).finally(() => client.close());

@@ -34,9 +34,8 @@ export interface ClusterRuntime {
 
 export async function joinCluster(options: ClusterOptions): Promise<ClusterRuntime> {
   const { settings, timings, hetzner, metrics, log } = options;
-  const { client, podNamespace } = await connectCluster(settings.cluster, timings.kube.requestMs);
+  const { client, namespace } = await connectCluster(settings.cluster, timings.kube.requestMs);
   const { startRetryMs } = timings.lifecycle;
-  const namespace = settings.cluster.namespace ?? podNamespace ?? settings.policy.namespace;
   const policy = await retryUntilReachable(
     () => policyInCluster(client, { ...settings.policy, namespace }),
     startRetryMs,

@@ -13,8 +13,10 @@ export interface CloudWrite {
   readonly verb?: ActionVerb;
 }
 
-/** `{id}` stands for the ID of a balancer that does not exist yet. */
-export type BalancerId = number | '{id}';
+/** Stands in a path for the ID of a balancer that does not exist yet. */
+export const UNKNOWN_ID = '{id}';
+
+export type BalancerId = number | typeof UNKNOWN_ID;
 
 interface NameAndLabels {
   readonly name?: string;

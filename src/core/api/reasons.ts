@@ -1,5 +1,7 @@
 /** The reasons of the conditions and Events that hcloud-warden writes. They are public names: users filter on them. */
 
+import { READY_CONDITION } from './names.ts';
+
 interface ConditionReasonInfo {
   readonly status: 'True' | 'False';
   /** One line for the reference page. */
@@ -12,6 +14,9 @@ interface EventReasonInfo {
   /** One line for the reference page. */
   readonly summary: string;
 }
+
+/** The types of the conditions that hcloud-warden writes, and removes when it stops managing a Service. */
+export const CONDITION_TYPES: readonly string[] = [READY_CONDITION];
 
 /** The reasons of the `LoadBalancerReady` condition. */
 // biome-ignore format: one reason to a row

@@ -1,4 +1,5 @@
 import { IGNORE_LABEL, LOAD_BALANCER_CLASS, READY_CONDITION } from './names.ts';
+import { CONDITION_TYPES } from './reasons.ts';
 
 export type StringMap = Readonly<Record<string, string>>;
 
@@ -52,9 +53,6 @@ export interface Service {
     readonly conditions?: readonly Condition[];
   };
 }
-
-/** The types of the conditions that hcloud-warden writes, and removes when it stops managing a Service. */
-const CONDITION_TYPES: readonly string[] = [READY_CONDITION];
 
 export function serviceKey(service: Service): string {
   return `${service.metadata.namespace}/${service.metadata.name}`;

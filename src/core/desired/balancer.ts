@@ -96,6 +96,11 @@ export function nodeFilterWithEndpoints(
   return endpointNodes && { ...nodeFilter, endpointNodes };
 }
 
+/** Whether the Service's targets depend on its EndpointSlices, which are read for no other Service. */
+export function wantsEndpointTargets(values: Values): boolean {
+  return values.targets === 'endpoints';
+}
+
 /**
  * Whether the balancer should outlive its Service. An invalid `retain` value counts as true, so that a typing error
  * cannot get the balancer deleted and its addresses lost.
@@ -128,6 +133,6 @@ function nodeSettings(values: Values, controlPlane: boolean): Omit<TargetSetting
       selector: values['node-selector'],
       endpointNodes: undefined,
     },
-    followsEndpoints: !controlPlane && values.targets === 'endpoints',
+    followsEndpoints: !controlPlane && wantsEndpointTargets(values),
   };
 }

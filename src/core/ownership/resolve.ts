@@ -1,6 +1,6 @@
 import { occupiedPorts, REDIRECT_PORT } from '../annotations/listener.ts';
 import { parseAnnotations } from '../annotations/parse.ts';
-import { keyOf } from '../annotations/table.ts';
+import { keyOf, type Values } from '../annotations/table.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { digest, guestPortsOf, LABEL, type Origin, originOf } from '../api/labels.ts';
@@ -226,9 +226,8 @@ function guestOrConflict(
     values.targets !== 'control-plane' && [holder, service].every((each) => scopeOf(each, snapshot).kind === 'managed');
   if (!canShare) return conflict(conflicts.heldByService(name, holder, undefined));
   const { namespace } = service.metadata;
-  const sharedWith = values['share-with'];
-  if (sharedWith === '*' || sharedWith?.includes(namespace)) return { role: 'guest', balancer, holder };
-  if (sharedWith) return conflict(conflicts.notSharedWith(name, holder, namespace));
+  if (sharesWith(values, namespace)) return { role: 'guest', balancer, holder };
+  if (values['share-with']) return conflict(conflicts.notSharedWith(name, holder, namespace));
   // An existing guest stays if the holder's `share-with` does not parse, since a typing error must not cut traffic. The
   // guest also stays if the holder inherited the balancer, or is about to, and so had no reason to write `share-with`.
   const inherited =
@@ -239,4 +238,9 @@ function guestOrConflict(
       ? conflicts.notSharedWith(name, holder, namespace)
       : conflicts.heldByService(name, holder, namespace),
   );
+}
+
+/** Whether a holder with these annotations accepts guests from the namespace. */
+export function sharesWith({ 'share-with': namespaces }: Values, namespace: string): boolean {
+  return namespaces === '*' || namespaces?.includes(namespace) === true;
 }

@@ -3,7 +3,7 @@ import { type AdoptionRecord, emptyRecord } from '../api/adoption-record.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { type GuestPort, guestPortsOf, LABEL, type Origin } from '../api/labels.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
-import type { HolderOwnership } from './resolve.ts';
+import { type HolderOwnership, sharesWith } from './resolve.ts';
 import { scopeOf } from './scope.ts';
 
 /** The holder of a balancer, with what the holder may change on that balancer. */
@@ -59,9 +59,7 @@ export function isReservedForGuest({ serviceUid }: GuestPort, { uid, parsed, sna
   const guest = serviceUid === uid ? undefined : snapshot.owners.serviceWithUid(serviceUid);
   if (!guest) return false;
   if (scopeOf(guest, snapshot).kind === 'managed') return true;
-  const sharedWith = parsed.values['share-with'];
-  const isAllowed =
-    sharedWith === '*' || sharedWith?.includes(guest.metadata.namespace) || parsed.invalid.has(keyOf('share-with'));
+  const isAllowed = sharesWith(parsed.values, guest.metadata.namespace) || parsed.invalid.has(keyOf('share-with'));
   return guest.spec.type === 'LoadBalancer' && isAllowed;
 }
 

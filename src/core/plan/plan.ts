@@ -102,7 +102,7 @@ export function needsReconcile(service: Service, snapshot: Snapshot): boolean {
 export function isSettled(service: Service, { steps, outcome }: Plan): boolean {
   if (steps.length > 0) return false;
   if (outcome.kind === 'untouched') return true;
-  return outcome.kind === 'report' ? diffStatus(service, outcome) === undefined : isFinalized(service, outcome);
+  return outcome.kind === 'status' ? diffStatus(service, outcome) === undefined : isFinalized(service, outcome);
 }
 
 /** Plans a managed Service that is not being deleted, according to its right to the balancer that it names. */

@@ -21,7 +21,7 @@ export interface DesiredCondition {
 
 /** The status that the Service gets once the steps of its plan are done. */
 export interface DesiredStatus {
-  readonly kind: 'report';
+  readonly kind: 'status';
   /** Every condition that hcloud-warden writes. `LoadBalancerReady` is the first. */
   readonly conditions: readonly [ready: DesiredCondition, ...others: DesiredCondition[]];
   /** Undefined leaves the addresses in the status as they are. */
@@ -46,7 +46,7 @@ export function desiredStatusOf(
   const hasProblem = reasons.some((reason) => reason !== 'Ready' && reason !== 'CertificatePending');
   const lacksNodes = targets !== undefined && (targets.nodes.length === 0 || targets.asked > targets.nodes.length);
   return {
-    kind: 'report',
+    kind: 'status',
     conditions: [ready],
     ingress: ingressOf(input, balancer),
     degraded: hasProblem || lacksNodes,
@@ -54,7 +54,7 @@ export function desiredStatusOf(
 }
 
 export function notReady(reason: ConditionReason, message: string, ingress?: readonly Ingress[]): DesiredStatus {
-  return { kind: 'report', conditions: [readyWith(reason, message)], ingress, degraded: true };
+  return { kind: 'status', conditions: [readyWith(reason, message)], ingress, degraded: true };
 }
 
 export function explainFindings(findings: readonly Finding[]): string {

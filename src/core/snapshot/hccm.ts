@@ -1,4 +1,5 @@
 import { BOOLEAN } from '../annotations/value-types.ts';
+import type { Policy } from '../api/policy.ts';
 import { type Container, containersOf, type Workload, workloadName } from '../api/workload.ts';
 
 /** Detects Hetzner's cloud controller manager (HCCM) in the cluster, and whether it runs load balancers. */
@@ -49,4 +50,9 @@ export function hccmNamespaces(ownNamespace: string): string[] {
 export function hccmStateOf(installs: readonly HccmInstall[]): HccmState {
   if (installs.some(({ runsBalancers }) => runsBalancers)) return 'on';
   return installs.some(({ mayStillRun }) => mayStillRun) ? 'stopping' : 'off';
+}
+
+/** Whether hcloud-warden takes every Service over while HCCM still runs them, so that both write to one balancer. */
+export function competesWithHccm({ manage }: Policy, hccm: HccmState): boolean {
+  return manage === 'all' && hccm === 'on';
 }

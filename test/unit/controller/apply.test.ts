@@ -101,6 +101,18 @@ test('a new kind of step is sent as soon as it has a row in the table', async ()
   expect(hetzner.balancer(BALANCER).protection.delete).toBe(true);
 });
 
+test.each([{ kind: 'delete-balancer' }, add(NO_TARGET)])(
+  '$kind fails unsent when the plan has no balancer',
+  async (step) => {
+    hetzner.deleteBalancer(BALANCER);
+
+    const { failure } = await apply([step]);
+
+    expect(failure.error.message).toContain('The plan has no balancer');
+    expect(sent()).toEqual([]);
+  },
+);
+
 test('a rejected target holds up no other new target, but nothing is removed after it', async () => {
   hetzner.fault({ path: /add_target/, status: 422, code: 'invalid_input' });
   const steps = [add(NO_TARGET), add(OTHER_NO_TARGET), { kind: 'remove-target', target: target(PUBLIC_TARGET) }];

@@ -205,7 +205,7 @@ export class Scenario {
 
   #writeOutcome(name, { kind, conditions, ingress, released, finalizers }) {
     const { metadata, status } = this.service(name);
-    if (kind === 'report') {
+    if (kind === 'status') {
       this.edit(name, {}, { status: { conditions, loadBalancer: ingress ? { ingress } : status?.loadBalancer } });
     } else if (kind === 'finalize') {
       const left = metadata.finalizers.filter((finalizer) => !finalizers.includes(finalizer));

@@ -143,7 +143,7 @@ export function snapshot(services, balancers, options = {}) {
 
 /** What a plan does to its Service, as one flat value. Tests read a plan's outcome only through this function. */
 export function outcomeOf({ outcome }) {
-  if (outcome.kind !== 'report') return outcome;
+  if (outcome.kind !== 'status') return outcome;
   const [{ status, reason, message }] = outcome.conditions;
   return { ...outcome, ready: status === 'True', reason, message };
 }

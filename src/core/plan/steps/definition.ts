@@ -1,6 +1,6 @@
 import type { AdoptionRecord } from '../../api/adoption-record.ts';
 import type { Balancer } from '../../api/hetzner.ts';
-import type { BalancerId, CloudWrite } from '../../api/hetzner-writes.ts';
+import { type BalancerId, type CloudWrite, UNKNOWN_ID } from '../../api/hetzner-writes.ts';
 import type { Service } from '../../api/service.ts';
 import type { FieldChange } from './field-changes.ts';
 import type { Step, StepOf } from './step.ts';
@@ -51,5 +51,5 @@ export const none = (): FieldChange[] => [];
 export const unchanged = <Value>(_step: Step, value: Value): Value => value;
 
 export function balancerIdIn({ balancer }: StepContext): BalancerId {
-  return balancer?.id ?? '{id}';
+  return balancer?.id ?? UNKNOWN_ID;
 }
