@@ -81,16 +81,19 @@ async function restart() {
 /** Runs `trigger`, and ends the controller when Hetzner has applied write number `index`, before the reply is sent. */
 async function crashAfterWrite(index, trigger) {
   let crashed: Promise<unknown> | undefined;
+  let writesAtCrash: number;
   sandbox.hetzner.fault({
     skip: index,
     hang: true,
     after() {
+      writesAtCrash = sandbox.hetzner.writes().length;
       crashed = crash();
     },
   });
   await trigger();
   await eventually(() => crashed !== undefined);
   await crashed;
+  expect(sandbox.hetzner.writes(), 'a crashed controller sends no further write').toHaveLength(writesAtCrash);
 }
 
 /** The writes that Hetzner accepted during `work`, by their last word. */
