@@ -58,7 +58,8 @@ async function resyncs(run: Run, sites: Site[]): Promise<number[][]> {
 
 /** Measures the peak RSS over a start, the first reconcile of every Service, and two resyncs. */
 async function peakRss(site: Site): Promise<number> {
-  const product = await site.startWarden(['--resync-period=2s']);
+  // In the largest cluster, resyncs this close together may leave no quiet moment, and a peak needs none.
+  const product = await site.startWarden(['--resync-period=2s'], { waitsUntilQuiet: false });
   await eventually(async () => (await product.reconciles()) >= 3 * site.services, { intervalMs: 1000 });
   const peak = peakRssMiB(product.pid);
   await product.kill();

@@ -60,7 +60,7 @@ export async function startSite(run: Run, { nodes, services }: { nodes: number; 
   await forEachOf(services, (at) => create(ingressService(`web-${at}`)));
 
   let installed: Promise<string> | undefined;
-  async function startWarden(args: string[] = []): Promise<Product> {
+  async function startWarden(args: string[] = [], { waitsUntilQuiet = true } = {}): Promise<Product> {
     const webhook = { services: { namespaceSelector: onlyNamespace(ADMITTED) } };
     installed ??= installChart(cluster, `https://127.0.0.1:${port}`, { webhook });
     await installed;
@@ -73,7 +73,7 @@ export async function startSite(run: Run, { nodes, services }: { nodes: number; 
       (await product.reconciles()) >= services &&
       hetzner.api('GET', '/load_balancers?per_page=1').body.meta.pagination.total_entries >= services;
     await eventually(hasReconciled, { timeoutMs: SETTLE_TIMEOUT_MS, intervalMs: 500 });
-    await untilQuiet(product.pid);
+    if (waitsUntilQuiet) await untilQuiet(product.pid);
     return product;
   }
 

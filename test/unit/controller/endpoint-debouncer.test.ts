@@ -28,14 +28,14 @@ test('a Node whose endpoint returns lingers afresh the next time', () => {
   expect(update('a', 120)).toEqual(['ab', 220]);
 });
 
-test('past the burst, Nodes join as the allowance returns', () => {
+test('past the burst, Nodes join as the tokens come back', () => {
   const update = debouncerOn('a');
   expect(update('abcde', 0)).toEqual(['abc', 1000]);
   expect(update('abcde', 1000)).toEqual(['abcd', 2000]);
   expect(update('abcde', 2000)).toEqual(['abcde', undefined]);
 });
 
-test('with no allowance left, one Node still joins when no target has an endpoint', () => {
+test('with no token left, one Node still joins when no target has an endpoint', () => {
   const update = debouncerOn('a');
   update('abc', 0);
   expect(update('de', 0)).toEqual(['abcd', 100]);
