@@ -63,10 +63,16 @@ const FIXED_WORDING = {
 const NAMES_PER_REASON = 50;
 
 export function leaveOut(leftOut: MutableLeftOut, reason: LeftOutReason, node: ClusterNode): void {
-  const key = Object.values(reason).join(' ');
-  const group = leftOut.get(key);
-  if (group) group.nodes.push(node.name);
-  else leftOut.set(key, { reason, nodes: [node.name] });
+  leaveOutAll(leftOut, reason, [node.name]);
+}
+
+/** Adds many Nodes for one reason at once. In a large cluster a full balancer leaves out thousands, in every plan. */
+export function leaveOutAll(leftOut: MutableLeftOut, reason: LeftOutReason, names: readonly string[]): void {
+  if (names.length === 0) return;
+  const key = reason.code in FIXED_WORDING ? reason.code : Object.values(reason).join(' ');
+  const group = leftOut.get(key) ?? { reason, nodes: [] };
+  for (const name of names) group.nodes.push(name);
+  leftOut.set(key, group);
 }
 
 /** Whether the reason comes from `node-selector` or `include-excluded-nodes`, and so may be what the author meant. */

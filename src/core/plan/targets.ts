@@ -1,6 +1,13 @@
 import type { NodeTarget } from '../api/hetzner.ts';
 import { allTargets, bareTarget, directTargets, selectedTargets, targetKey } from '../api/targets.ts';
-import { type LeftOut, type LeftOutReason, leaveOut, type MutableLeftOut, wordingOf } from '../nodes/left-out.ts';
+import {
+  type LeftOut,
+  type LeftOutReason,
+  leaveOut,
+  leaveOutAll,
+  type MutableLeftOut,
+  wordingOf,
+} from '../nodes/left-out.ts';
 import type { NodeFilter, NodeIndex, TargetCandidate } from '../nodes/node-index.ts';
 import type { Connectivity } from '../nodes/target.ts';
 import type { PlanBuilder } from './builder.ts';
@@ -83,9 +90,9 @@ export function planTargets(builder: PlanBuilder, nodeIndex: NodeIndex, desired:
   const dropped = excessTargets(existing, -room, (key) => present.has(key) && desired.ownsTarget(key));
   stale.push(...[...dropped].flatMap(({ keys }) => keys.flatMap((key) => present.get(key) ?? [])));
   const staying = existing.filter((one) => !dropped.has(one));
-  const full: LeftOutReason = { code: 'type-full', limit: desired.limit };
-  for (const { candidate } of dropped) leaveOut(leftOut, full, candidate.node);
-  for (const candidate of missing) if (!added.has(candidate)) leaveOut(leftOut, full, candidate.node);
+  const withoutRoom = [...dropped].map(({ candidate }) => candidate.node.name);
+  for (const candidate of missing) if (!added.has(candidate)) withoutRoom.push(candidate.node.name);
+  leaveOutAll(leftOut, { code: 'type-full', limit: desired.limit }, withoutRoom);
 
   addTargets(builder, added, stale, present.size + selected.size);
   if (desired.converts) convertTargets(builder, staying, present, desired);
