@@ -7,7 +7,7 @@ import { directTargets, isPrivateTarget, targetKey } from '../api/targets.ts';
 import type { NodeFilter } from '../nodes/node-index.ts';
 import type { HolderRights } from '../ownership/rights.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
-import { findTypeIn } from '../snapshot/snapshot.ts';
+import { findType } from '../snapshot/snapshot.ts';
 
 /** Which Nodes a balancer should target, and how it should reach them. */
 export interface TargetSettings {
@@ -55,7 +55,7 @@ export function desiredBalancer(
     balancer !== undefined && rights?.inherited === true && hasPrivateTargets(balancer, rights);
   return {
     typeName,
-    type: liveType?.name === typeName ? liveType : findTypeIn(catalogue, typeName),
+    type: liveType?.name === typeName ? liveType : findType(catalogue, typeName),
     algorithm: values['algorithm-type'] ?? original?.algorithm ?? kept?.algorithm.type ?? API_DEFAULTS.algorithm,
     publicInterface,
     protection: wantsProtection(parsed, balancer, kept !== undefined && rights?.origin !== 'adopted'),

@@ -229,7 +229,7 @@ function restoreAdopted(builder: PlanBuilder, rights: HolderRights, { network, o
   if (attached && public_net.enabled && !targets.some(isPrivateTarget)) {
     builder.add({ kind: 'detach-network', ...attached, dropsTargets: false });
   }
-  const type = findType(rights.snapshot, original.type);
+  const type = findType(rights.snapshot.cloud.catalogue, original.type);
   if (type) changeType(builder, type);
   builder.clearProblems();
   removeOwnership(builder, rights);

@@ -60,10 +60,6 @@ export function snapshotBuilder(policy: Policy): SnapshotBuilder {
   });
 }
 
-export function findType({ cloud }: Snapshot, nameOrId: string | undefined): BalancerType | undefined {
-  return findTypeIn(cloud.catalogue, nameOrId);
-}
-
-export function findTypeIn(catalogue: Catalogue | undefined, nameOrId: string | undefined): BalancerType | undefined {
+export function findType(catalogue: Catalogue | undefined, nameOrId: string | undefined): BalancerType | undefined {
   return catalogue?.types.find(({ name, id }) => name === nameOrId || `${id}` === nameOrId);
 }

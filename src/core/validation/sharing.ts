@@ -119,7 +119,7 @@ function checkSharedPorts(
   if (balancer && foreign.length > 0) findings.push(listenerInUse(balancer, foreign, service.metadata.namespace));
 
   const desired = desiredBalancer(holderParsed, balancer, snapshot.cloud.catalogue);
-  const type = desired.type ?? balancer?.load_balancer_type ?? findType(snapshot, API_DEFAULTS.type);
+  const type = desired.type ?? balancer?.load_balancer_type ?? findType(snapshot.cloud.catalogue, API_DEFAULTS.type);
   const listening = new Set(balancer?.services.map(({ listen_port }) => listen_port));
   // A redirect takes port 80 without counting as a listener.
   const others = [...occupants].filter(
