@@ -46,6 +46,14 @@ rules:
       - list
       - watch
   - apiGroups:
+      - apps
+    resources:
+      - deployments
+      - daemonsets
+    verbs:
+      - list
+      - watch
+  - apiGroups:
       - admissionregistration.k8s.io
     resources:
       - mutatingwebhookconfigurations
@@ -307,24 +315,6 @@ rules:
       - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: hcloud-warden-workloads
-  namespace: kube-system
-  labels:
-    app.kubernetes.io/name: hcloud-warden
-    app.kubernetes.io/version: 0.1.0
-rules:
-  - apiGroups:
-      - apps
-    resources:
-      - deployments
-      - daemonsets
-    verbs:
-      - list
-      - watch
----
-apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: hcloud-warden
@@ -336,23 +326,6 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
   name: hcloud-warden
-subjects:
-  - kind: ServiceAccount
-    name: hcloud-warden
-    namespace: kube-system
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: hcloud-warden-workloads
-  namespace: kube-system
-  labels:
-    app.kubernetes.io/name: hcloud-warden
-    app.kubernetes.io/version: 0.1.0
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: Role
-  name: hcloud-warden-workloads
 subjects:
   - kind: ServiceAccount
     name: hcloud-warden

@@ -19,6 +19,7 @@ import type { ClusterCache } from '../state/cluster-cache.ts';
 import { BalancerLocks } from './balancer-locks.ts';
 import { type ServedCertificate, servedCertificates } from './certificates.ts';
 import { EndpointWatcher } from './endpoints.ts';
+import { HccmWatch, servicesOfHccm } from './hccm-watch.ts';
 import { HealthWatch, type TargetCount } from './health-watch.ts';
 import { KubeWriter } from './kube-writer.ts';
 import { isUrgentChange, needOf, type Trigger, triggerOf } from './need.ts';
@@ -62,6 +63,7 @@ export class Controller {
   readonly #nodeRetries: RetryState;
   readonly #providerIds: ProviderIdReconciler;
   readonly #upkeep: Upkeep;
+  readonly #hccmWatch: HccmWatch;
 
   constructor(options: ControllerOptions) {
     const { clusterCache, cloudCache, policy, timings, leadership, log } = options;
@@ -89,6 +91,7 @@ export class Controller {
 
     this.#options = options;
     this.#events = events;
+    this.#hccmWatch = new HccmWatch(events);
     this.#serviceQueue = new WorkQueue({
       concurrency: CONCURRENCY,
       signal,
@@ -145,7 +148,7 @@ export class Controller {
   }
 
   get targetCounts(): readonly TargetCount[] {
-    return this.#context.health.targetCounts;
+    return [...this.#context.health.targetCounts, ...this.#hccmWatch.targetCounts];
   }
 
   get servedCertificates(): readonly ServedCertificate[] {
@@ -172,6 +175,7 @@ export class Controller {
       if (leadership.signal.aborted) break;
       if (this.#canAffordResync(tick)) await this.resync();
       else if (this.#context.health.isListTooOld) {
+        this.#reportOnHccm();
         // These reconciles plan from the cache, and tell each Service that it cannot be verified.
         for (const key of this.#keysToReconcile()) this.#enqueueUnlessFailing(key, 'drift');
       }
@@ -191,8 +195,10 @@ export class Controller {
     const hasDegradedService = [...this.#serviceRetries.values()].some(({ isDegraded }) => isDegraded);
     await this.#context.refresher.resync({
       balancers,
+      health: servicesOfHccm(this.#options.clusterCache.services.values(), this.#context.snapshot()).length > 0,
       urgentServers: hasDegradedService || this.nodesUnidentified > 0,
     });
+    this.#reportOnHccm();
     this.#upkeep.schedule();
     this.#nodeQueue.add(ALL_NODES, NEED.drift);
   }
@@ -202,6 +208,11 @@ export class Controller {
     await this.#upkeep.drained();
     await this.#nodeQueue.drained();
     await this.#serviceQueue.drained();
+  }
+
+  #reportOnHccm(): void {
+    const { health, snapshot } = this.#context;
+    this.#hccmWatch.report(this.#options.clusterCache.services.values(), snapshot(), health.obstacle === undefined);
   }
 
   async #reconcileService(key: string, need: Need): Promise<void> {

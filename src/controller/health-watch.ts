@@ -108,7 +108,7 @@ export class HealthWatch {
     watched.awaitsVerdict = awaitsVerdict;
 
     const ports = balancer ? diagnoseHealth(input, balancer, watched.tracker.outdated) : [];
-    const obstacle = this.#obstacle();
+    const obstacle = this.obstacle;
     watched.counts = ports.flatMap((port) => countsOf(service, port, obstacle === undefined));
     let condition = obstacle === undefined ? healthOf(service, ports) : unverified(obstacle);
     // A listener that Hetzner refuses is retried for as long as it takes, and makes the Service not ready meanwhile.
@@ -134,7 +134,7 @@ export class HealthWatch {
   }
 
   /** Says why the cached list cannot be trusted, if it cannot. */
-  #obstacle(): string | undefined {
+  get obstacle(): string | undefined {
     const { balancers } = this.#options;
     if (balancers.lastError) return balancers.lastError.message;
     if (!balancers.current) return "Hetzner's balancers have not been read yet.";
@@ -173,7 +173,11 @@ function balancerOf(service: Service, { owners }: Snapshot): Balancer | undefine
 }
 
 /** No target counts as healthy while its port is down, or while Hetzner cannot be read. */
-function countsOf({ metadata }: Service, { port, state, verdicts }: PortHealth, isVerified: boolean): TargetCount[] {
+export function countsOf(
+  { metadata }: Service,
+  { port, state, verdicts }: PortHealth,
+  isVerified: boolean,
+): TargetCount[] {
   const counts = countVerdicts(isVerified ? verdicts : verdicts.map((verdict) => ({ ...verdict, status: 'unknown' })));
   const shown = state === 'down' ? { ...counts, healthy: 0, unhealthy: counts.unhealthy + counts.healthy } : counts;
   const labels = { namespace: metadata.namespace, service: metadata.name, port: port.port };

@@ -3,6 +3,7 @@
 import { keyOf } from '../core/annotations/table.ts';
 import type { Finding } from '../core/api/findings.ts';
 import type { Service } from '../core/api/service.ts';
+import { needsConsent } from '../core/ownership/lookup.ts';
 import { planWarnings } from '../core/review/plan-warnings.ts';
 import { validateOffline } from '../core/review/review.ts';
 import { quote } from '../core/text.ts';
@@ -44,7 +45,7 @@ function forExistingService(finding: Finding, { input, ownership, context: { bal
   const hasOwn =
     ownership.role === 'holder' && (ownership.acquisition === 'held' || ownership.acquisition === 'hand-over');
   const wanted = input.snapshot.cloud.balancers?.find(({ id }) => id === input.parsed.values.id);
-  if (!balancer || !hasOwn || !wanted) return finding;
+  if (!balancer || !hasOwn || !wanted || needsConsent(wanted, input.service.metadata.namespace)) return finding;
   const isNamed = wanted.name === input.parsed.values.name;
   const remedy = isNamed ? removeIdRemedy(wanted) : replaceIdRemedy(wanted, input.parsed, `balancer ${wanted.id}`);
   return {

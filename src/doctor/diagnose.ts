@@ -1,3 +1,4 @@
+import type { OtherController } from '../core/snapshot/other-controllers.ts';
 import type { ReadError } from '../state/read-errors.ts';
 import { type ClusterRead, headerOf, type ReportHeader } from '../state/read-once.ts';
 import { withoutAcceptedProblems } from './accept.ts';
@@ -11,7 +12,7 @@ import { checkGraceful } from './graceful.ts';
 import { checkHccm } from './hccm.ts';
 import { adviseInstall, type InstallAdvice } from './install.ts';
 import { examineNodes, type NodeReport } from './nodes.ts';
-import { findOtherControllers, type OtherController, otherControllerProblem } from './other-controllers.ts';
+import { findOtherControllers, otherControllerProblem } from './other-controllers.ts';
 import { checkProject, findUnclaimed, type UnclaimedBalancer, unclaimedProblems } from './project.ts';
 import { checkRollouts } from './rollouts.ts';
 import { examineServices, type ServiceReport } from './services.ts';

@@ -64,8 +64,8 @@ export async function adviseInstall(
   const needsWarn = deniedWithValues.length > 0 && choice.policy.enforcement === 'deny';
   const values = [...choice.values, ...(needsWarn ? [WARN_ONLY] : [])];
 
-  // A pod can mount only the Secrets of its own namespace.
-  const namespace = hccm?.raw.metadata.namespace ?? snapshot.policy.namespace;
+  // A pod can mount only the Secrets of its own namespace. A workload elsewhere may be a tenant's.
+  const namespace = hccm?.isTrusted ? hccm.raw.metadata.namespace : snapshot.policy.namespace;
   const token = facts.hccmToken ?? DEFAULT_TOKEN;
   const secret = await new ConfigReader(client, namespace).read('Secret', token.name);
   const isMissing = !secret.unreadable && Object.keys(secret.data).length === 0;

@@ -3,7 +3,7 @@ import type { Balancer } from '../core/api/hetzner.ts';
 import { readyCondition, type Service, serviceKey, withAnnotations } from '../core/api/service.ts';
 import { takeoverDefaults } from '../core/desired/takeover-defaults.ts';
 import { isIntended } from '../core/nodes/left-out.ts';
-import { isAlreadyManaged } from '../core/ownership/scope.ts';
+import { isAlreadyManaged, otherControllerOf } from '../core/ownership/scope.ts';
 import { planService } from '../core/plan/plan.ts';
 import { validateInCluster } from '../core/validation/validate.ts';
 import { admissionProblems } from './admission.ts';
@@ -49,7 +49,8 @@ function examine(
 ): { report: ServiceReport; problems: Problem[] } {
   const { snapshot, readErrors } = clusterRead;
   // The reconciler's defaults are added, so that a key which the reconciler would fill is not reported as missing.
-  const service = isAlreadyManaged(live, snapshot) ? live : withAnnotations(live, takeoverDefaults(live, snapshot));
+  const getsDefaults = !isAlreadyManaged(live, snapshot) && !otherControllerOf(live, snapshot);
+  const service = getsDefaults ? withAnnotations(live, takeoverDefaults(live, snapshot)) : live;
   const validation = validateInCluster(service, snapshot);
   const { input, ownership, scope, context } = validation;
   const owner = controllerOf(scope, clusterRead);

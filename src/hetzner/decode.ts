@@ -27,6 +27,7 @@ import { sharing } from './reuse.ts';
 
 const sharedLocation = sharing<Location>();
 const sharedLabels = sharing<CloudServer['labels']>();
+const sharedFirewalls = sharing<readonly { readonly id: number }[]>();
 const sharedHealth = sharing<readonly TargetHealth[]>();
 
 /** Runs a decoder, and reports a malformed object as an invalid response to the request `what`. */
@@ -73,14 +74,18 @@ export function decodeNetwork(raw: Network): Network {
 }
 
 export function decodeServer(raw: CloudServer): CloudServer {
-  const { ipv4, ipv6 } = raw.public_net;
+  const { ipv4, ipv6, firewalls } = raw.public_net;
   return {
     ...identity(raw),
     created: textOrNull(raw.created) ?? '',
     status: textOrNull(raw.status) ?? 'unknown',
     labels: sharedLabels(raw.labels ?? {}),
     location: decodeLocation(raw.location),
-    public_net: { ipv4: decodeAddress(ipv4), ipv6: decodeAddress(ipv6) },
+    public_net: {
+      ipv4: decodeAddress(ipv4),
+      ipv6: decodeAddress(ipv6),
+      firewalls: firewalls && sharedFirewalls(firewalls.map(({ id }) => ({ id }))),
+    },
     private_net: (raw.private_net ?? []).map(({ network, ip, alias_ips }) => ({
       network,
       ip,

@@ -22,6 +22,7 @@ export interface SetReview {
 const CODES_OF_ONE_KEY = [
   'invalid-value',
   'unknown-annotation',
+  'open-to-all',
   'unknown-code',
   'read-only-annotation',
   'not-offered',

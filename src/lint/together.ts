@@ -99,7 +99,9 @@ function verdictAmong(service: Service, others: readonly Service[], policy: Poli
   // A Service that is refused a place on a balancer would not create one either.
   return {
     isGuest: ownership.role === 'guest' || findings.some(({ code }) => code === 'sharing-not-allowed'),
-    findings: findings.filter(({ code }) => code in CLUSTER_CODES),
+    findings: findings.filter(
+      ({ code }) => code in CLUSTER_CODES || (code === 'open-to-all' && ownership.role === 'guest'),
+    ),
   };
 }
 

@@ -7,6 +7,7 @@ import type { Records } from '../core/api/records.ts';
 import type { Service } from '../core/api/service.ts';
 import { readsNamespaceLabels, type TenantPolicy } from '../core/api/tenant-policy.ts';
 import type { HccmInstall } from '../core/snapshot/hccm.ts';
+import { hccmInstallsIn } from '../core/snapshot/hccm.ts';
 import {
   type CloudState,
   type ClusterState,
@@ -39,7 +40,7 @@ interface ClusterCacheOptions extends Pick<InformerOptions<unknown, unknown>, 'o
 interface ClusterCacheEvents {
   service: [before: Service | undefined, after: Service | undefined];
   node: [before: ClusterNode | undefined, after: ClusterNode | undefined];
-  /** Something changed that affects every Service: whether HCCM runs, which namespaces are opted out, or the policy. */
+  /** Something changed that affects every Service: which other controllers run, which namespaces are opted out, or the policy. */
   scope: [];
   /** One of the ConfigMaps of records changed. */
   records: [];
@@ -106,7 +107,7 @@ export class ClusterCache extends EventEmitter<ClusterCacheEvents> {
   }
 
   get hccmInstalls(): readonly HccmInstall[] {
-    return this.#lists().hccmInstalls;
+    return hccmInstallsIn(this.#lists().controllers);
   }
 
   async whenSynced(signal: AbortSignal): Promise<void> {

@@ -1,14 +1,16 @@
 // Reads the settings of Hetzner's controller (HCCM) from its workload, for the commands that predict what it will do.
+
 import { ANNOTATIONS, DEFAULT_VARIABLES, type Values } from '../core/annotations/table.ts';
 import { BOOLEAN } from '../core/annotations/value-types.ts';
 import { type Workload, workloadName } from '../core/api/workload.ts';
 import type { HccmSettings } from '../core/plan/hccm-forecast.ts';
-import { hccmContainerOf } from '../core/snapshot/hccm.ts';
+import { hccmContainerOf, hccmInstallsIn } from '../core/snapshot/hccm.ts';
 import { errorMessage } from '../core/text.ts';
 import type { CloudClient } from '../hetzner/client.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { readVariables, type Variables } from './container-variables.ts';
 import { SHARED_VARIABLES } from './inherited-settings.ts';
+import { withWorkloads } from './read-once.ts';
 import { clusterInputs } from './resources.ts';
 
 export interface HccmSettingsRead {
@@ -26,9 +28,9 @@ const NO_HCCM: HccmSettingsRead = {
 
 /** Finds HCCM's Deployment or DaemonSet, for a command that has not read the whole cluster. */
 export async function findHccmWorkload(client: KubeClient, namespace: string): Promise<Workload | undefined> {
-  const keepHccm = (workload: Workload): Workload | undefined => hccmContainerOf(workload) && workload;
-  const { resources } = clusterInputs(namespace).hccmInstalls;
-  return (await Promise.all(resources.map(({ path }) => client.list(path, keepHccm)))).flat()[0];
+  const { resources } = withWorkloads(clusterInputs(namespace).controllers);
+  const found = await Promise.all(resources.map(({ path, transform }) => client.list(path, transform)));
+  return hccmInstallsIn(found.flat())[0]?.raw;
 }
 
 export function readHccmVariables(

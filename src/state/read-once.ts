@@ -9,6 +9,8 @@ import { readsNamespaceLabels } from '../core/api/tenant-policy.ts';
 import { type Workload, workloadName } from '../core/api/workload.ts';
 import { dependsOnEndpoints } from '../core/desired/pods.ts';
 import type { HccmInstall } from '../core/snapshot/hccm.ts';
+import { hccmInstallsIn } from '../core/snapshot/hccm.ts';
+import type { OtherController } from '../core/snapshot/other-controllers.ts';
 import { type EndpointState, type Snapshot, snapshotBuilder } from '../core/snapshot/snapshot.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { policyInCluster } from './cluster-name.ts';
@@ -36,16 +38,20 @@ export interface ClusterRead
     Omit<ProjectRead, 'cloud'> {
   /** Of several installs of HCCM, this is the one that runs balancers, if any does. */
   readonly hccm: HccmWorkload | undefined;
+  /** Every Deployment and DaemonSet that is a balancer controller. */
+  readonly controllers: readonly OtherController[];
   readonly services: readonly Service[];
   readonly snapshot: Snapshot;
 }
 
-/** An install of HCCM with its whole Deployment or DaemonSet, from which doctor reads HCCM's settings. */
-export interface HccmWorkload extends HccmInstall {
+/** A controller's whole Deployment or DaemonSet, from which doctor reads HCCM's settings. */
+interface WithWorkload extends OtherController {
   /** `deployments` or `daemonsets`. */
   readonly resource: string;
   readonly raw: Workload;
 }
+
+export type HccmWorkload = HccmInstall & WithWorkload;
 
 /** The first part of a report: which cluster was read, and with which settings. */
 export interface ReportHeader extends Pick<ClusterRead, 'server' | 'settings'> {
@@ -71,9 +77,9 @@ export async function readOnce(options: ReadOnceOptions): Promise<ClusterRead> {
   const { nodes, ...others } = clusterInputs(namespace, readsNamespaceLabels(unnamed.tenantPolicy));
   const before = await listEach({ nodes }, options);
   const { cloud, ...project } = await readProject(hetzner, readErrors);
-  const after = await listEach({ ...others, hccmInstalls: withWorkloads(others.hccmInstalls) }, options);
+  const after = await listEach({ ...others, controllers: withWorkloads(others.controllers) }, options);
 
-  const { services, hccmInstalls } = after;
+  const { services, controllers } = after;
   // Under a policy, a Service that has the finalizer may stay managed despite the ignore label.
   const planned = services.filter((service) => isInScope(service) || hasFinalizer(service, FINALIZER));
   const cluster = clusterStateBuilder()({ ...before, ...after }, await readEndpoints(planned, options));
@@ -90,11 +96,8 @@ export async function readOnce(options: ReadOnceOptions): Promise<ClusterRead> {
     { ...cluster, tlsSecretOf, now: Date.now() },
     cloud,
   );
-  const hccm =
-    hccmInstalls.find(({ runsBalancers }) => runsBalancers) ??
-    hccmInstalls.find(({ mayStillRun }) => mayStillRun) ??
-    hccmInstalls[0];
-  return { ...installation, ...project, settings, client, server, hccm, services, snapshot, readErrors };
+  const [hccm] = hccmInstallsIn(controllers);
+  return { ...installation, ...project, settings, client, server, hccm, controllers, services, snapshot, readErrors };
 }
 
 export function headerOf({ server, install, settings }: ClusterRead): ReportHeader {
@@ -125,10 +128,10 @@ async function list<Raw, Item>(
   return lists.flat();
 }
 
-function withWorkloads(input: ClusterInput<Workload, HccmInstall>): ClusterInput<Workload, HccmWorkload> {
+export function withWorkloads(input: ClusterInput<Workload, OtherController>): ClusterInput<Workload, WithWorkload> {
   const resources = input.resources.map((workloads) => ({
     ...workloads,
-    transform: (raw: Workload): HccmWorkload | undefined => {
+    transform: (raw: Workload): WithWorkload | undefined => {
       const install = workloads.transform(raw);
       return install && { ...install, resource: workloads.resource, raw };
     },

@@ -1,4 +1,5 @@
 // What hcloud-warden reads from Kubernetes. cluster-cache.ts watches these resources, and read-once.ts lists them once.
+
 import { foreignRequestOf } from '../core/annotations/other-clouds.ts';
 import { nameOf } from '../core/annotations/table.ts';
 import { looksLikeKnownKey } from '../core/annotations/unknown-keys.ts';
@@ -15,7 +16,8 @@ import { NO_RECORDS, parseRecords } from '../core/api/records.ts';
 import type { Service, StringMap } from '../core/api/service.ts';
 import type { Workload } from '../core/api/workload.ts';
 import { keepLast } from '../core/keep-last.ts';
-import { findHccm, type HccmInstall, hccmNamespaces, hccmStateOf, robotIdFormOf } from '../core/snapshot/hccm.ts';
+import { findHccm, hccmInstallsIn, hccmStateOf, robotIdFormOf } from '../core/snapshot/hccm.ts';
+import { type OtherController, otherControllerIn, serviceLbOn } from '../core/snapshot/other-controllers.ts';
 import type { ClusterState, EndpointState } from '../core/snapshot/snapshot.ts';
 import type { ReadCategory } from './read-errors.ts';
 
@@ -121,7 +123,7 @@ export function clusterInputs(namespace: string, withNamespaceLabels = false) {
     namespaces: input('records', 'the labels of the namespaces', ...(withNamespaceLabels ? [NAMESPACES] : [])),
     adoptions: input('records', 'the adoption records', configMap(namespace, ADOPTIONS_CONFIG_MAP, parseAdoptions)),
     records: input('records', 'the records of the balancers', configMap(namespace, BALANCERS_CONFIG_MAP, parseRecords)),
-    hccmInstalls: input('scope', 'whether HCCM runs', ...hccmWorkloads(namespace)),
+    controllers: input('scope', 'whether HCCM or another controller runs', ...controllerWorkloads(namespace)),
   };
 }
 
@@ -134,19 +136,26 @@ export function clusterStateBuilder(): (lists: ListsOf<ClusterInputs>, endpoints
   const labelsOf = keepLast(
     (namespaces: readonly LabelledNamespace[]) => new Map(namespaces.map(({ name, labels }) => [name, labels])),
   );
-  return (lists, { endpointsOf, endpointNodes }) => ({
-    nodes: lists.nodes,
-    services: lists.services,
-    ignoredNamespaces: setOf(lists.ignoredNamespaces),
-    namespaceLabels: lists.namespaces.length > 0 ? labelsOf(lists.namespaces) : undefined,
-    adoptions: lists.adoptions[0]?.parsed ?? NO_ADOPTIONS,
-    records: lists.records[0]?.parsed ?? NO_RECORDS,
-    hccm: hccmStateOf(lists.hccmInstalls),
-    hccmDefaults: lists.hccmInstalls.find(({ runsBalancers }) => runsBalancers)?.defaults,
-    robotIdForm: robotIdFormOf(lists.hccmInstalls),
-    endpointsOf,
-    endpointNodes,
-  });
+  const serviceLbOf = keepLast(serviceLbOn);
+  return (lists, { endpointsOf, endpointNodes }) => {
+    const installs = hccmInstallsIn(lists.controllers);
+    const running = installs.find(({ runsBalancers }) => runsBalancers);
+    const other = running ?? lists.controllers.find(({ name }) => name !== 'HCCM') ?? serviceLbOf(lists.nodes);
+    return {
+      nodes: lists.nodes,
+      services: lists.services,
+      ignoredNamespaces: setOf(lists.ignoredNamespaces),
+      namespaceLabels: lists.namespaces.length > 0 ? labelsOf(lists.namespaces) : undefined,
+      adoptions: lists.adoptions[0]?.parsed ?? NO_ADOPTIONS,
+      records: lists.records[0]?.parsed ?? NO_RECORDS,
+      hccm: hccmStateOf(installs),
+      hccmDefaults: running?.defaults,
+      otherController: running?.isTrusted ? undefined : other,
+      robotIdForm: robotIdFormOf(installs),
+      endpointsOf,
+      endpointNodes,
+    };
+  };
 }
 
 function configMap<Parsed>(
@@ -170,14 +179,12 @@ function input<Raw, Item>(
   return { category, what, resources };
 }
 
-function hccmWorkloads(wardenNamespace: string): Resource<Workload, HccmInstall>[] {
-  return hccmNamespaces(wardenNamespace).flatMap((namespace) =>
-    ['deployments', 'daemonsets'].map((resource) => ({
-      path: `/apis/apps/v1/namespaces/${namespace}/${resource}`,
-      resource,
-      transform: findHccm,
-    })),
-  );
+function controllerWorkloads(wardenNamespace: string): Resource<Workload, OtherController>[] {
+  return Object.entries({ deployments: 'Deployment', daemonsets: 'DaemonSet' }).map(([resource, kind]) => ({
+    path: `/apis/apps/v1/${resource}`,
+    resource,
+    transform: (workload) => findHccm(workload, kind, wardenNamespace) ?? otherControllerIn(workload, kind),
+  }));
 }
 
 function transformService({ metadata, spec, status }: Service): Service {

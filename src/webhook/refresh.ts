@@ -1,5 +1,6 @@
 /** Decides when the Service webhooks read Hetzner again instead of trusting the cache, and limits those reads. */
 
+import { annotationText } from '../core/annotations/parse.ts';
 import { type CloudList, type Finding, isError } from '../core/api/findings.ts';
 import { type Service, serviceKey, tcpPorts } from '../core/api/service.ts';
 import { wantedName } from '../core/snapshot/owner-index.ts';
@@ -65,7 +66,10 @@ export class AdmissionRefresher {
     const since = performance.now() - (needed.length > 0 ? 0 : JUST_READ_MS);
     // A new name or port may clash with a balancer or a listener that is not in the cache yet.
     const mayClash = !findings.some(isError) && (!before || nameAndPorts(before) !== nameAndPorts(service));
-    const stale = this.#notReadSince(mayClash ? [...needed, 'balancers'] : needed, since);
+    // A managed certificate may clash with one that an earlier Service has just left behind.
+    const orders = mayClash && annotationText(service, 'certificate-type') === 'managed';
+    const unseen: CloudList[] = orders ? ['balancers', 'certificates'] : ['balancers'];
+    const stale = this.#notReadSince(mayClash ? [...needed, ...unseen] : needed, since);
     const neverRead = this.#notReadSince(ALL_LISTS, 0);
     const isLimited = stale.length > 0 && before && !findings.some(isError) && !this.#takeUpdateToken(before);
     return { lists: [...new Set([...neverRead, ...(isLimited ? [] : stale)])], since };

@@ -1,4 +1,5 @@
 import jsonPatch, { type Operation } from 'fast-json-patch';
+import { checkAnnotationSize } from '../core/annotations/parse.ts';
 import { clusterFinding } from '../core/api/codes.ts';
 import type { Finding } from '../core/api/findings.ts';
 import { FINALIZER } from '../core/api/names.ts';
@@ -13,7 +14,7 @@ import {
 } from '../core/api/service.ts';
 import type { TenantPolicy } from '../core/api/tenant-policy.ts';
 import type { TlsSecretLookup } from '../core/api/tls-secret.ts';
-import { keptDefaults, withoutDefaultType } from '../core/desired/defaults.ts';
+import { withoutDefaultType } from '../core/desired/defaults.ts';
 import { scopeOf } from '../core/ownership/scope.ts';
 import { clusterValidator, offlineValidator, type Validator, validateChange } from '../core/review/review.ts';
 import { wantedName } from '../core/snapshot/owner-index.ts';
@@ -103,9 +104,9 @@ export function serviceHandlers({
     const { object: service, oldObject } = request;
     if (!isReviewed(service)) return ALLOWED;
     if (oldObject && isInScope(oldObject)) {
-      const kept = keptDefaults(oldObject, service);
+      const kept = validatorFor(refresher?.cached ?? NO_CLOUD).defaultsOfUpdate(oldObject, service);
       // The validating webhook sees the Service with its defaults back in place, so only this one can tell.
-      const findings = withoutAccepted(checkRestoredDefaults(service, kept), service);
+      const findings = withoutAccepted(checkRestoredDefaults(oldObject, service, kept), service);
       const warnings = findings.length > 0 && responseFor(findings, policy.enforcement, service);
       return { ...patched(request, kept), ...(warnings && { ...warnings, findings }) };
     }
@@ -124,7 +125,15 @@ export function serviceHandlers({
     return lookup ? lookup.then(respond) : respond(refresher.cached);
   };
 
-  return { validate, mutate };
+  const withinLimit =
+    (handler: Handler<Service>): Handler<Service> =>
+    (request) => {
+      const oversize = isReviewed(request.object) && checkAnnotationSize(request.object);
+      if (!oversize) return handler(request);
+      return { ...responseFor([oversize], policy.enforcement, request.object), findings: [oversize] };
+    };
+
+  return { validate: withinLimit(validate), mutate: withinLimit(mutate) };
 }
 
 /** Allows the request with a patch that adds the annotations, and restores the finalizer if the update dropped it. */

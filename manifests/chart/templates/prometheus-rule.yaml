@@ -71,7 +71,7 @@ spec:
           labels: { severity: critical }
           annotations:
             summary: {{`Port {{ $labels.port }} of the Service {{ $labels.namespace }}/{{ $labels.service }} has no healthy target`}}
-            description: It answers no request. The Service's LoadBalancerHealthy condition gives the cause, as does hcloud-warden doctor.
+            description: It answers no request. The Service's LoadBalancerUnhealthy Event gives the cause, as does hcloud-warden doctor.
         - alert: HcloudWardenServicesUnverified
           expr: max(hcloud_warden_services_unverified) > 0
           for: 10m

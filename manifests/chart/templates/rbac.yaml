@@ -32,6 +32,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # To see whether hcloud-cloud-controller-manager or another controller runs the balancers, in whatever namespace.
+  - apiGroups: [apps]
+    resources: [deployments, daemonsets]
+    verbs: [list, watch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [hcloud-warden]
@@ -73,28 +77,3 @@ metadata:
   {{- include "hcloud-warden.metadata" . | nindent 2 }}
 roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hcloud-warden }
 {{ include "hcloud-warden.subjects" . }}
-{{- range $namespace := list "kube-system" .Release.Namespace | uniq }}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: hcloud-warden-workloads
-  namespace: {{ $namespace | quote }}
-  labels:
-    {{- include "hcloud-warden.labels" $ | nindent 4 }}
-# To see whether hcloud-cloud-controller-manager runs the balancers.
-rules:
-  - apiGroups: [apps]
-    resources: [deployments, daemonsets]
-    verbs: [list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: hcloud-warden-workloads
-  namespace: {{ $namespace | quote }}
-  labels:
-    {{- include "hcloud-warden.labels" $ | nindent 4 }}
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: Role, name: hcloud-warden-workloads }
-{{ include "hcloud-warden.subjects" $ }}
-{{- end }}

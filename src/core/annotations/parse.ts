@@ -2,7 +2,15 @@ import { annotationFinding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import { type Service, type StringMap, tcpPorts } from '../api/service.ts';
 import { listSome, plural, quote } from '../text.ts';
-import { ANNOTATIONS, type AnnotationName, keyOf, nameOf, parsePortKey, type Values } from './table.ts';
+import {
+  ANNOTATION_NAMES,
+  ANNOTATIONS,
+  type AnnotationName,
+  keyOf,
+  nameOf,
+  parsePortKey,
+  type Values,
+} from './table.ts';
 import { looksLikeKnownKey, unknownKey } from './unknown-keys.ts';
 import { correction } from './value-types.ts';
 
@@ -25,6 +33,7 @@ type MutableValues = Partial<Record<AnnotationName, unknown>>;
 /** Only this many invalid keys, and this many ignored keys, get a finding of their own. */
 const MAX_INVALID = 64;
 const MAX_IGNORED = 16;
+const MAX_ANNOTATION_KIB = 256;
 
 export function parseAnnotations(service: Service): ParsedAnnotations {
   const annotations = service.metadata.annotations ?? {};
@@ -67,9 +76,18 @@ export function parseAnnotations(service: Service): ParsedAnnotations {
     overrides: overrides as ReadonlyMap<number, Values>,
     forPort: (port) => (overrides.has(port) ? ({ ...serviceWide, ...overrides.get(port) } as Values) : values),
     invalid,
-    defaulted: new Set(values.defaulted?.split(',').filter(nameOf)),
+    defaulted: new Set(values.defaulted?.split(',', ANNOTATION_NAMES.length * 2).filter(nameOf)),
     findings,
   };
+}
+
+/** Kubernetes applies this limit only after the mutating webhooks, which would have parsed everything by then. */
+export function checkAnnotationSize({ metadata: { annotations = {} } }: Service): Finding | undefined {
+  let bytes = 0;
+  for (const key in annotations) bytes += Buffer.byteLength(key) + Buffer.byteLength(annotations[key] ?? '');
+  if (bytes <= MAX_ANNOTATION_KIB * 1024) return undefined;
+  const message = `The annotations take ${Math.ceil(bytes / 1024)} KiB, and Kubernetes allows ${MAX_ANNOTATION_KIB} KiB.`;
+  return annotationFinding('invalid-value', 'metadata.annotations', message, 'Shorten or remove the longest.');
 }
 
 function invalidValue(name: AnnotationName, key: string, text: string): Finding {

@@ -102,8 +102,9 @@ export const ANNOTATIONS = {
   'ipv6-rdns': hetzner('balancer', DOMAIN, 'Reverse DNS of the public IPv6 address. Removing it leaves the record.'),
   'public-net-ipv4': hetzner('balancer', ID, 'An unassigned IPv4 Primary IP to use. Read at creation only.'),
   'public-net-ipv6': hetzner('balancer', ID, 'An unassigned IPv6 Primary IP to use. Read at creation only.'),
-  'disable-public-network': hetzner('balancer', BOOLEAN, 'Turns the public interface off. Needs `use-private-ip`.',
-    { default: OFF, variable: 'DISABLE_PUBLIC_NETWORK' }),
+  'disable-public-network': hetzner('balancer', BOOLEAN, 
+    'Turns the public interface off. Needs `use-private-ip`. Only `false` turns it on again.',
+    { default: '`false` at creation', variable: 'DISABLE_PUBLIC_NETWORK' }),
   'use-private-ip': hetzner('balancer', BOOLEAN, 'Reaches the Nodes over the private network. Needs `HCLOUD_NETWORK`.',
     { default: '`true` at creation, with a network', variable: 'USE_PRIVATE_IP' }),
   'private-ipv4': hetzner('balancer', IPV4,
@@ -183,7 +184,7 @@ export const ANNOTATIONS = {
     { default: `\`${API_DEFAULTS.statusCodes.join(',')}\``, precondition: 'http-check' }),
 
   accept: warden('findings', CODES,
-    'Warnings with these codes are left out in admission, `lint` and `doctor`. An error always stays.'),
+    'Warnings with these codes are left out in admission, `lint` and `doctor`. Of the errors, only `open-to-all` can be accepted.'),
 
   id: hetzner('read-only', ID, 'Does not choose a balancer: `name` does.'),
   ipv4: hetzner('read-only', ANY_TEXT, 'Does not choose an address: `public-net-ipv4` does.'),

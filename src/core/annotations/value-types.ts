@@ -19,6 +19,9 @@ export interface ValueType<T> {
 }
 
 const MAX_CORRECTION_LENGTH = 200;
+const MAX_CODES = 100;
+/** This leaves room to list as many Nodes by name as the largest type has targets. */
+const MAX_SELECTOR_LENGTH = 16_384;
 
 /** The valid text that an invalid `text` was probably meant to be, if there is one. */
 export function correction(type: ValueType<unknown>, text: string): string | undefined {
@@ -120,7 +123,7 @@ export function text(expects: string, example: string, pattern: RegExp): ValueTy
 /** A comma-separated list. As in HCCM, the members are not trimmed. */
 export function list(expects: string, example: string, member: RegExp, maxMembers: number): ValueType<string[]> {
   return {
-    expects: `${expects}, separated by commas with no spaces`,
+    expects: `at most ${maxMembers} ${expects}, separated by commas with no spaces`,
     example,
     parse: (value) => {
       const members = value.split(',', maxMembers + 1);
@@ -162,31 +165,36 @@ export const DOMAINS = list(
 );
 
 export const SECRET_NAMES = list(
-  "at most 50 names of Secrets in the Service's own namespace",
+  "names of Secrets in the Service's own namespace",
   'shop-tls',
   /^(?=.{1,253}$)[a-z0-9](?:[a-z0-9-]*[a-z0-9])?(?:\.[a-z0-9](?:[a-z0-9-]*[a-z0-9])?)*$/,
   50,
 );
 
-const STATUS_CODE_LIST = list('at most 20 status codes, which may hold ? and *', '2??,3??', /^[\d?*]{1,3}$/, 20);
+const STATUS_CODE_LIST = list('status codes, which may hold ? and *', '2??,3??', /^[\d?*]{1,3}$/, 20);
 
 export const STATUS_CODES: ValueType<string[]> = {
   ...STATUS_CODE_LIST,
   repair: (value) => STATUS_CODE_LIST.repair?.(value.replace(/x/gi, '?')),
 };
 
-const NAMESPACE_LIST = list('"*" or namespaces', 'team-a,team-b', new RegExp(`^${DNS_LABEL}$`), 1000);
+const NAMESPACE_LIST = list('namespaces', 'team-a,team-b', new RegExp(`^${DNS_LABEL}$`), 1000);
 
 export const NAMESPACES: ValueType<'*' | string[]> = {
   ...NAMESPACE_LIST,
+  expects: `"*" or ${NAMESPACE_LIST.expects}`,
   parse: (value) => (value === '*' ? value : NAMESPACE_LIST.parse(value)),
 };
 
 /** Every text is valid, because a slip in a list of accepted warnings must not keep a balancer from being set up. */
 export const CODES: ValueType<string[]> = {
-  expects: 'finding codes, separated by commas',
+  expects: `finding codes, separated by commas; the first ${MAX_CODES} count`,
   example: 'no-effect,unknown-annotation',
-  parse: (value) => value.split(/[\s,]+/).filter(Boolean),
+  parse: (value) =>
+    value
+      .trim()
+      .split(/[\s,]+/, MAX_CODES)
+      .filter(Boolean),
 };
 
 export const PATH: ValueType<string> = {
@@ -213,9 +221,9 @@ export const CIDR: ValueType<string> = {
 };
 
 export const SELECTOR: ValueType<Selector> = {
-  expects: 'a Kubernetes label selector',
+  expects: `a Kubernetes label selector of at most ${MAX_SELECTOR_LENGTH} characters`,
   example: 'pool=edge,zone in (a,b)',
-  parse: parseSelector,
+  parse: (value) => (value.length <= MAX_SELECTOR_LENGTH ? parseSelector(value) : undefined),
   repair: (value) =>
     value
       .replace(/[{}"']/g, '')

@@ -1,4 +1,4 @@
-import { type CodeInfo, findingsOf } from './findings.ts';
+import { type CodeInfo, type Finding, findingsOf } from './findings.ts';
 
 /** The findings that come from parsing the annotations. */
 const ANNOTATION_CODES = {
@@ -46,6 +46,10 @@ export const ADMISSION_CODES = {
   'control-plane-not-allowed': { severity: 'error', summary: 'A control-plane Service has the wrong class or namespace, a selector, or `share-with`.' },
   'control-plane-port': { severity: 'error', summary: 'A control-plane Service has no usable API port, or a named `targetPort`.' },
   'control-plane-lockout': { severity: 'error', summary: 'The update would take the API listener away.' },
+  'open-to-all': { severity: 'error', summary: 'The Service limits who can connect in a way that Hetzner ignores, and its balancer is public. This is the only error that can be accepted.',
+    keepsRunning: true, needs: { balancers: 'keepInAdmission' } },
+  'hccm-cannot-build': { severity: 'error', summary: 'HCCM runs this Service, and would buy a balancer that it cannot set up as asked.',
+    keepsRunning: true, needs: { certificates: 'keep' } },
   'refused-by-policy': { severity: 'error', summary: 'The Service asks for more than the policy allows its namespace.',
     needs: { balancers: 'keepInAdmission', certificates: 'keep' } },
   'exceeds-policy': { severity: 'warning', summary: 'The Service already has more than the policy allows, and keeps it. This cannot be accepted.' },
@@ -60,10 +64,10 @@ export const ADMISSION_CODES = {
   'check-protocol-differs': { severity: 'warning', summary: 'A health check speaks TLS to a plain port, or plain HTTP to a port that seems not to speak it, or may bring the PROXY header to kube-proxy.' },
   'check-port-not-on-node': { severity: 'warning', summary: '`health-check-port` is a port of the pods or of the Service, and not of the Node.' },
   'check-always-passes': { severity: 'warning', summary: "A TCP check is aimed at one of kube-proxy's health ports, which are open on every Node." },
-  'open-to-all': { severity: 'warning', summary: 'An annotation that limits who can connect is ignored on Hetzner.' },
   'removal-changes-traffic': { severity: 'warning', summary: 'Removing a key changes what a live balancer does.' },
-  'default-restored': { severity: 'warning', summary: 'A removed key is put back, because it was filled in as a default.' },
+  'default-restored': { severity: 'warning', summary: 'A removed key is put back, because it was filled in as a default or keeps the balancer private.' },
   'hccm-ignores-change': { severity: 'warning', summary: 'HCCM runs this balancer and will not carry the change out.' },
+  'hccm-may-fail': { severity: 'warning', summary: 'HCCM sends something that Hetzner may refuse. Only the simulator is known to.' },
   'hccm-location-unknown': { severity: 'warning', summary: "The Service has no location, and HCCM's default for it cannot be read." },
   'timeout-above-interval': { severity: 'warning', summary: "A health check's timeout is cut to its interval." },
   'no-address': { severity: 'warning', summary: 'The Service would publish no address.' },
@@ -83,6 +87,12 @@ export const CLUSTER_CODES = {
   'waits-for-holder': { severity: 'warning', summary: 'The Service is a guest of a balancer whose holder has yet to come back.' },
   'listener-in-use': { severity: 'error', summary: 'A balancer made elsewhere already listens on this port, and its owner has not consented.',
     needs: { balancers: 'keep' } },
+  'adoption-needs-consent': { severity: 'error', summary: 'A balancer made elsewhere has listeners of its own, and its owner has not consented.',
+    keepsRunning: true, needs: { balancers: 'keep' } },
+  'two-controllers': { severity: 'error', summary: 'hcloud-warden runs this Service, and another controller takes every Service with no class too.',
+    keepsRunning: true },
+  'location-unreachable': { severity: 'error', summary: "Every Node is in another network zone than a new balancer would be.",
+    needs: { servers: 'keep', balancers: 'downgrade' } },
   'interface-not-ours': { severity: 'error', summary: "Turning an adopted balancer's public interface on or off would affect its owner's listeners.",
     needs: { balancers: 'keep' } },
   'adoption-record-unreadable': { severity: 'error', summary: 'The record of what was added to an adopted balancer is damaged or from a later release.',
@@ -98,6 +108,7 @@ export const CLUSTER_CODES = {
   'control-plane-no-target': { severity: 'error', summary: 'No control-plane Node would be a target.' },
   'control-plane-cut-off': { severity: 'error', summary: 'The balancer serves the Kubernetes API today, and would lose that listener.',
     needs: { balancers: 'keep' } },
+  'left-to-other': { severity: 'warning', summary: "The Service has Hetzner's annotations and no class, and another controller will take it." },
   'no-token': { severity: 'warning', summary: 'hcloud-warden has no Hetzner token, so it cannot create or change the balancer.' },
   'no-targets': { severity: 'warning', summary: 'No Node would be a target: all are excluded, or none is selected.' },
   'no-reachable-targets': { severity: 'warning', summary: 'No selected Node is a server that the balancer can reach.',
@@ -106,8 +117,16 @@ export const CLUSTER_CODES = {
   'adopts-balancer': { severity: 'warning', summary: 'The Service adopts an existing balancer, and what that changes.' },
   'adopted-name-stays': { severity: 'warning', summary: 'An adopted balancer is not renamed.' },
   'tls-secret-forbidden': { severity: 'warning', summary: "`tls-secret` is set in a namespace whose Secrets hcloud-warden may not read." },
+  'node-port-open': { severity: 'warning', summary: "The balancer is private, and its Nodes have public addresses and no Hetzner firewall.",
+    needs: { servers: 'keep' } },
   'hccm-skips-nodes': { severity: 'warning', summary: 'HCCM runs this balancer and will skip Nodes for their provider ID.' },
-  'hccm-imports-balancer': { severity: 'warning', summary: 'HCCM will remove the other listeners and targets of this existing balancer, and delete it with the Service.' },
+  'hccm-imports-balancer': { severity: 'warning', summary: 'HCCM will remove the other targets and any listeners of this existing balancer, and delete it with the Service.' },
 } as const satisfies Record<string, CodeInfo>;
 
 export const clusterFinding = findingsOf(CLUSTER_CODES);
+
+export const SERVICE_CODES: Readonly<Record<string, CodeInfo>> = { ...ADMISSION_CODES, ...CLUSTER_CODES };
+
+export function keepsRunning({ code }: Finding): boolean {
+  return SERVICE_CODES[code]?.keepsRunning === true;
+}

@@ -40,7 +40,7 @@ export const DOCTOR_CODES = {
   'degraded': { severity: 'warning', summary: 'A balancer falls short of what its Service asks for.' },
   'service-skipped': { severity: 'warning', summary: 'Another controller has had a Service, so hcloud-warden leaves it alone.' },
   'hccm-setting-differs': { severity: 'warning', summary: "A setting of HCCM's differs from hcloud-warden's." },
-  'other-controller': { severity: 'warning', summary: 'MetalLB, ServiceLB, Cilium or kube-vip also answers Services with no class.' },
+  'other-controller': { severity: 'warning', summary: 'robotlb, MetalLB, ServiceLB, Cilium or kube-vip also answers Services with no class.' },
   'budget-low': { severity: 'warning', summary: "Less than a quarter of the project's hourly API budget is left." },
   'balancer-unclaimed': { severity: 'warning', summary: 'A balancer is labelled by hcloud-warden or by HCCM, and has no Service here.' },
 } as const;

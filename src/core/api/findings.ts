@@ -33,6 +33,8 @@ export interface CodeInfo {
   readonly severity: Severity;
   /** One line for the reference page. */
   readonly summary: string;
+  /** Whether the reconciler goes on running a Service that has this error and is on its balancer already. */
+  readonly keepsRunning?: true;
   /** The lists whose content can remove or change the finding. Admission reads them again before it answers. */
   readonly needs?: Readonly<Partial<Record<CloudList, IfUnknown>>>;
 }

@@ -43,6 +43,8 @@ export interface CloudServer {
     readonly ipv4: { readonly ip: string } | null;
     /** A /64 in CIDR form. */
     readonly ipv6: { readonly ip: string } | null;
+    /** Undefined if Hetzner does not say. */
+    readonly firewalls?: readonly { readonly id: number }[] | undefined;
   };
   readonly private_net: readonly {
     readonly network: number;

@@ -46,6 +46,8 @@ export interface ClusterNode {
   readonly addresses: readonly string[];
   /** The status's InternalIP addresses, in its order. */
   readonly internalIps: readonly string[];
+  /** Whether the Node is a k3s or RKE2 server whose arguments leave ServiceLB on. */
+  readonly runsServiceLb: boolean;
   /** The server ID that Hetzner's CSI driver wrote into the Node's annotations. */
   readonly csiServerId: number | undefined;
   /**
@@ -94,6 +96,7 @@ export function transformNode(raw: RawNode): ClusterNode {
     taints: compact(KEPT_TAINTS.filter((key) => taints.some((taint) => taint.key === key))),
     addresses: validAddresses([...reported.map((entry) => entry.address), ...annotated]),
     internalIps: validAddresses(reported.filter((entry) => entry.type === 'InternalIP').map((entry) => entry.address)),
+    runsServiceLb: runsServiceLb(text(annotations['k3s.io/node-args']), text(annotations['rke2.io/node-args'])),
     csiServerId: csiServerId(text(annotations[CSI_ANNOTATION])),
     existedAt: earliest([metadata.creationTimestamp, ...transitions]),
   };
@@ -111,6 +114,12 @@ export function isOptedOut(node: ClusterNode): boolean {
 export function hasHetznerId(node: ClusterNode): boolean {
   const { kind } = parseProviderId(node.providerId);
   return kind === 'cloud' || kind === 'robot';
+}
+
+/** Each annotation is a JSON list of the arguments, with those of the configuration file, and each value split off. */
+function runsServiceLb(k3sArgs: string, rke2Args: string): boolean {
+  if (k3sArgs.startsWith('["server"')) return !/[",= ]servicelb[", ]/.test(k3sArgs);
+  return /"--enable-servicelb"(?!, ?"false")/.test(rke2Args);
 }
 
 function csiServerId(annotation: string): number | undefined {

@@ -1,6 +1,6 @@
 /** The policy file: what the Services of each namespace may have. `Policy` is the command line's settings. */
 
-import { ADMISSION_CODES, CLUSTER_CODES } from './codes.ts';
+import { SERVICE_CODES } from './codes.ts';
 import type { StringMap } from './service.ts';
 
 export interface TenantPolicy {
@@ -56,7 +56,7 @@ const NOTHING: Limits = {
 const NEVER_DENIED = ['no-token', 'default-restored', 'exceeds-policy', 'policy-not-checked'];
 
 /** The codes that `deny` accepts. An error's code changes nothing there, and lets a warning become an error later. */
-export const DENIABLE_CODES: readonly string[] = Object.keys({ ...ADMISSION_CODES, ...CLUSTER_CODES }).filter(
+export const DENIABLE_CODES: readonly string[] = Object.keys(SERVICE_CODES).filter(
   (code) => !NEVER_DENIED.includes(code),
 );
 

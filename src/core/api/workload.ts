@@ -49,6 +49,7 @@ export interface Container {
 export interface KeySelector {
   readonly name: string;
   readonly key: string;
+  readonly optional?: boolean;
 }
 
 interface EnvVar {

@@ -1,3 +1,4 @@
+import { isPrivateAddress } from '../address.ts';
 import { isControlPlane } from '../annotations/control-plane.ts';
 import type { ParsedAnnotations } from '../annotations/parse.ts';
 import { API_DEFAULTS, keyOf, type Values } from '../annotations/table.ts';
@@ -36,7 +37,7 @@ export interface DesiredBalancer extends TargetSettings {
  *
  * For a setting that is not stated, the holder's `rights` decide. An adopted balancer goes back to the value in its
  * adoption record. A balancer that someone else set up keeps its live value. Any other balancer gets Hetzner's default,
- * except that it keeps its type.
+ * except that it keeps its type. A private balancer stays private in every case.
  *
  * The validation rules pass no rights, because they also run without a cluster, and every setting that is not stated
  * then keeps its live value.
@@ -52,7 +53,7 @@ export function desiredBalancer(
   const kept = (rights?.keepsLiveSettings ?? true) ? balancer : undefined;
   const liveType = balancer?.load_balancer_type;
   const typeName = values.type ?? originalType(balancer, catalogue, rights) ?? liveType?.name ?? API_DEFAULTS.type;
-  const publicInterface = !isPrivateOnly(values, original?.publicInterface ?? kept?.public_net.enabled);
+  const publicInterface = !isPrivateOnly(values, !wasPrivate(balancer, rights));
   const inheritsPrivate = balancer !== undefined && rights !== undefined && inheritsPrivateTargets(balancer, rights);
   return {
     typeName,
@@ -112,6 +113,12 @@ export function wantsRetained({ parsed }: Pick<ParsedService, 'parsed'>): boolea
 /** Whether the public interface is off. `isPublicIfUnstated` applies when the annotations do not say. */
 export function isPrivateOnly(values: Values, isPublicIfUnstated: boolean = true): boolean {
   return values['disable-public-network'] ?? !isPublicIfUnstated;
+}
+
+/** The record of a balancer that was deleted at Hetzner has its addresses, so its replacement is private too. */
+function wasPrivate(balancer: Balancer | undefined, rights: HolderRights | undefined): boolean {
+  if (balancer) return !balancer.public_net.enabled || rights?.record?.original.publicInterface === false;
+  return rights?.snapshot.owners.missingBalancerOf(rights.service)?.record.addresses.some(isPrivateAddress) ?? false;
 }
 
 /** The type that an adopted balancer had, unless it has no room for what the balancer carries or is about to. */

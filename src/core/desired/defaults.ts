@@ -1,29 +1,37 @@
 import { isInRange } from '../address.ts';
+import { checkFollowsListener } from '../annotations/health-check.ts';
 import { annotationText, parseAnnotations } from '../annotations/parse.ts';
 import {
   ANNOTATION_NAMES,
   ANNOTATIONS,
   type AnnotationName,
+  API_DEFAULTS,
   keyOf,
   PRIMARY_IPS,
   type Values,
 } from '../annotations/table.ts';
+import { BOOLEAN } from '../annotations/value-types.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { DEFAULTED_ANNOTATION } from '../api/names.ts';
 import type { Policy } from '../api/policy.ts';
 import { type Service, type StringMap, withAnnotations } from '../api/service.ts';
 import { resolveOwnership } from '../ownership/resolve.ts';
 import { isAlreadyManaged, isManagedOffline, scopeOf } from '../ownership/scope.ts';
+import { type HccmDefaults, UNSEEN_HCCM } from '../snapshot/hccm-defaults.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import type { CloudState, Snapshot } from '../snapshot/snapshot.ts';
 import { isPrivateOnly } from './balancer.ts';
 import { templatedName } from './name-template.ts';
-import { hccmDefaultsFor, withHccmKeys } from './under-hccm.ts';
+import { hccmDefaultsFor, hccmReachesPrivately, parseUnderHccm, withHccmKeys } from './under-hccm.ts';
 
 interface DefaultsContext {
   readonly policy: Policy;
   /** Whether hcloud-warden will run the Service's balancer, and the Service has had no traffic yet. */
   readonly isNewAndManaged?: boolean;
+  /** HCCM's settings, if it runs the Service. */
+  readonly hccm?: HccmDefaults | undefined;
+  /** Whether HCCM might fail on private targets. */
+  readonly avoidsPrivateTargets?: boolean;
   /** The existing balancer that the Service names. */
   readonly balancer?: Balancer;
   readonly guest?: boolean;
@@ -37,6 +45,8 @@ type DefaultCandidates = Partial<Record<AnnotationName, string>>;
 /** Whether the default for `name` can be used. `values` has that default and every value accepted before it. */
 type DefaultFilter = (name: AnnotationName, values: Values) => boolean;
 
+const PRIVATE_KEYS = ['disable-public-network', 'use-private-ip'] as const;
+
 /** `use-private-ip` is decided first, because the public network can be disabled only with private targets. */
 const ORDER = [...new Set<AnnotationName>(['use-private-ip', ...ANNOTATION_NAMES])];
 
@@ -45,24 +55,71 @@ const ORDER = [...new Set<AnnotationName>(['use-private-ip', ...ANNOTATION_NAMES
  * default name, so they are worked out a second time once the balancer or the holder is known.
  */
 export function defaultsInCluster(written: Service, snapshot: Snapshot): Record<string, string> {
-  const service = withHccmKeys(written, hccmDefaultsFor(written, snapshot));
+  const hccm = hccmDefaultsFor(written, snapshot);
+  const service = withHccmKeys(written, hccm);
   const isNew =
     !hasIngress(service) && !isAlreadyManaged(service, snapshot) && !snapshot.owners.hccmBalancerOf(service);
-  const context = { policy: snapshot.policy, isNewAndManaged: isNew && scopeOf(service, snapshot).kind === 'managed' };
-  const defaults = defaultsFor(service, context);
-  const ownership = resolveOwnership(withAnnotations(service, defaults), snapshot);
+  const context = {
+    policy: snapshot.policy,
+    isNewAndManaged: isNew && scopeOf(service, snapshot).kind === 'managed',
+    hccm,
+    avoidsPrivateTargets: hccm !== undefined && !hccmReachesPrivately(written, hccm, snapshot),
+  };
+  const first = defaultsFor(service, context);
+  const ownership = resolveOwnership(withAnnotations(service, first), snapshot);
+  const { balancer } = ownership;
   const holder = ownership.role === 'guest' ? ownership.holder : undefined;
-  if (!ownership.balancer && !holder) return defaults;
-  return defaultsFor(service, { ...context, balancer: ownership.balancer, guest: ownership.role === 'guest', holder });
+  const defaults =
+    balancer || holder
+      ? defaultsFor(service, { ...context, balancer, guest: ownership.role === 'guest', holder })
+      : first;
+  return completedForHccm(written, defaults, hccm, snapshot.policy);
 }
 
 /** The defaults of a Service where there is no cluster to read. Its balancer is then the one with its name, if any. */
 export function defaultsOffline(service: Service, policy: Policy, cloud: CloudState = {}): Record<string, string> {
-  const context = { policy, isNewAndManaged: !hasIngress(service) && isManagedOffline(service, policy) };
-  const defaults = defaultsFor(service, context);
-  const name = wantedName(service) ?? defaults[keyOf('name')];
+  const managed = isManagedOffline(service, policy);
+  const hccm = managed === false ? UNSEEN_HCCM : undefined;
+  const context = { policy, hccm, isNewAndManaged: !hasIngress(service) && managed };
+  const first = defaultsFor(service, context);
+  const name = wantedName(service) ?? first[keyOf('name')];
   const balancer = cloud.balancers?.find((each) => each.name === name);
-  return balancer ? defaultsFor(service, { ...context, balancer }) : defaults;
+  return completedForHccm(service, balancer ? defaultsFor(service, { ...context, balancer }) : first, hccm, policy);
+}
+
+/**
+ * Adds to `filled` the defaults that HCCM needs to follow other keys, which hcloud-warden's reconciler does by itself.
+ * On an update, each is written only if its other key has changed. `hccm` is undefined unless HCCM runs the Service.
+ */
+export function completedForHccm(
+  written: Service,
+  filled: Record<string, string>,
+  hccm: HccmDefaults | undefined,
+  policy: Policy,
+  before?: Service,
+): Record<string, string> {
+  if (!hccm) return filled;
+  const service = withAnnotations(written, filled);
+  const { values, defaulted, invalid } = parseUnderHccm(service, hccm, true);
+  const old = before && parseUnderHccm(before, hccm, true).values;
+  const follows: Record<string, string> = {};
+  const [timeoutKey, ingressKey] = [keyOf('health-check-timeout'), keyOf('disable-private-ingress')];
+  const { 'health-check-interval': interval = API_DEFAULTS.interval, 'health-check-timeout': timeout } = values;
+  const isKnown = !invalid.has(timeoutKey) && !invalid.has(keyOf('health-check-interval'));
+  const isNewInterval = !old || old['health-check-interval'] !== values['health-check-interval'];
+  // Hetzner may refuse a timeout that is longer than the interval.
+  if (
+    isKnown &&
+    isNewInterval &&
+    (timeout === undefined || defaulted.has(timeoutKey)) &&
+    (timeout ?? API_DEFAULTS.timeout) > interval
+  )
+    follows[timeoutKey] = `${interval}s`;
+  const isPrivate = values['disable-public-network'] ?? false;
+  const isOwnDefault = defaulted.has(ingressKey) && annotationText(service, 'disable-private-ingress') !== undefined;
+  if (old && isOwnDefault && isPrivate !== (old['disable-public-network'] ?? false))
+    follows[ingressKey] = isPrivate ? 'false' : (policy.defaults[ingressKey] ?? 'true');
+  return { ...filled, ...markDefaulted(service, follows) };
 }
 
 /**
@@ -71,15 +128,25 @@ export function defaultsOffline(service: Service, policy: Policy, cloud: CloudSt
  * admin configured as private.
  */
 export function defaultsFor(service: Service, context: DefaultsContext): Record<string, string> {
-  const { balancer, guest, holder } = context;
+  const { balancer, guest, holder, hccm } = context;
   const { values } = parseAnnotations(service);
   const candidates = candidatesFor(service, values, context);
   const holderValues = guest && holder ? parseAnnotations(holder).values : undefined;
 
+  const isPrivateByDefault = BOOLEAN.parse(candidates['disable-public-network'] ?? '') === true;
+
   const fits: DefaultFilter = (name, accepted) => {
-    if (guest && ANNOTATIONS[name].group === 'balancer') return ['name', 'location', 'network-zone'].includes(name);
+    const isSetElsewhere = guest ? ANNOTATIONS[name].group === 'balancer' : hccm !== undefined && hasIngress(service);
+    if (isSetElsewhere) return ['name', 'location', 'network-zone'].includes(name);
+    // HCCM would make the check follow the listener's protocol, which Hetzner refuses for https and pods may fail for http.
+    if (hccm && (values.protocol ?? 'tcp') !== 'tcp' && checkFollowsListener(accepted) && !checkFollowsListener(values))
+      return false;
     switch (name) {
+      case 'use-private-ip':
+        return !context.avoidsPrivateTargets || (values['disable-public-network'] ?? isPrivateByDefault);
       case 'disable-private-ingress':
+        // `withHccmKeys` leaves the key empty if HCCM's value for it is unknown.
+        if (annotationText(service, 'disable-public-network') === '' && hccm) return false;
         return !(accepted[name] && isPrivateOnly(holderValues ?? accepted, balancer?.public_net.enabled));
       case 'private-subnet-ip-range':
         return balancer?.private_net.every(({ ip }) => isInRange(ip, accepted[name] ?? '')) ?? true;
@@ -110,22 +177,33 @@ export function withoutDefaultType(service: Service, defaults: StringMap): Recor
 }
 
 /**
- * Returns the annotations to set so that an update keeps its defaults. Client-side apply, server-side apply and Helm
- * leave alone the keys that they never wrote, so defaults are restored only after a full replacement such as `kubectl
- * replace`.
+ * Returns the annotations to set so that an update keeps its defaults, and a private Service stays private. Client-side
+ * apply, server-side apply and Helm leave alone the keys that they never wrote, so defaults are restored only after a
+ * full replacement such as `kubectl replace`. `shared` is the balancer on which the Service is a guest.
  */
-export function keptDefaults(before: Service, after: Service): Record<string, string> {
-  if (annotationText(before, 'defaulted') === undefined) return {};
-  const { defaulted } = parseAnnotations(before);
-  const names = ANNOTATION_NAMES.filter((name) => name !== 'defaulted' && defaulted.has(keyOf(name)));
+export function keptDefaults(before: Service, after: Service, shared?: Balancer): Record<string, string> {
+  const { values, defaulted } = parseAnnotations(before);
+  // A guest's key decides nothing, until the guest names another balancer.
+  const wasPrivate = shared
+    ? !shared.public_net.enabled && wantedName(before) !== wantedName(after)
+    : values['disable-public-network'];
+  const isDropped = (name: AnnotationName): boolean => annotationText(after, name) === undefined;
+  const closing = wasPrivate && isDropped('disable-public-network') ? PRIVATE_KEYS.filter(isDropped) : [];
+  if (annotationText(before, 'defaulted') === undefined && closing.length === 0) return {};
+  const names = [...ANNOTATION_NAMES.filter((name) => name !== 'defaulted' && defaulted.has(keyOf(name))), ...closing];
   const candidates: DefaultCandidates = Object.fromEntries(names.map((name) => [name, annotationText(before, name)]));
+  if (closing.length > 0) candidates['disable-public-network'] = 'true';
   const kept = acceptDefaults(after, parseAnnotations(after).values, candidates);
 
   // A default that the user has changed leaves the list, so it is not restored if the user later removes the key.
   const remaining = names.filter(
     (name) => candidates[name] && (kept[keyOf(name)] ?? annotationText(after, name)) === candidates[name],
   );
-  const listed = formatKeyList(remaining.map(keyOf));
+  // The webhook may be called again, on a Service that has what it added the first time.
+  const added = [...parseAnnotations(after).defaulted].filter(
+    (key) => !defaulted.has(key) && after.metadata.annotations?.[key] !== undefined,
+  );
+  const listed = formatKeyList([...remaining.map(keyOf), ...added]);
   return listed === (annotationText(after, 'defaulted') ?? '') ? kept : { ...kept, [DEFAULTED_ANNOTATION]: listed };
 }
 
@@ -195,7 +273,7 @@ function isExcluded(name: AnnotationName, values: Values): boolean {
     case 'network-zone':
       return Boolean(values.location);
     case 'disable-public-network':
-      return values[name] === true && (values['use-private-ip'] === false || PRIMARY_IPS.some((ip) => values[ip]));
+      return values[name] === true && PRIMARY_IPS.some((ip) => values[ip]);
     case 'disable-private-ingress':
       return values[name] === true && values['disable-public-network'] === true;
     case 'private-subnet-ip-range':

@@ -5,16 +5,37 @@ import { keyOf } from '../annotations/table.ts';
 import { type Service, withAnnotations } from '../api/service.ts';
 import { scopeOf } from '../ownership/scope.ts';
 import type { HccmDefaults } from '../snapshot/hccm-defaults.ts';
+import { UNSEEN_HCCM } from '../snapshot/hccm-defaults.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
+import { hccmTargetSettings } from './balancer.ts';
 
 const LOCATION = keyOf('location');
 const ZONE = keyOf('network-zone');
 
-/** Returns undefined unless HCCM runs the Service. */
+/** Returns undefined unless the Service is left to HCCM. */
 export function hccmDefaultsFor(service: Service, snapshot: Snapshot): HccmDefaults | undefined {
-  return snapshot.hccmDefaults && scopeOf(service, snapshot).kind === 'left-to-hccm'
-    ? snapshot.hccmDefaults
-    : undefined;
+  return scopeOf(service, snapshot).kind === 'left-to-hccm' ? (snapshot.hccmDefaults ?? UNSEEN_HCCM) : undefined;
+}
+
+/**
+ * Whether private targets are safe to ask HCCM for. It stops at the first target that Hetzner refuses. For an HCCM that
+ * is not seen, the administrator's setting of the network counts.
+ */
+export function hccmReachesPrivately(
+  service: Service,
+  hccm: HccmDefaults,
+  { cloud: { network }, nodeIndex }: Snapshot,
+): boolean {
+  if (hccm !== UNSEEN_HCCM && !hccm.hasNetwork) return false;
+  if (!network) return true;
+  const { nodeFilter } = hccmTargetSettings(parseAnnotations(service));
+  const { reachable, candidates } = nodeIndex.select(nodeFilter, {
+    usePrivate: true,
+    networkId: network.id,
+    network,
+    zone: undefined,
+  });
+  return reachable === candidates.length;
 }
 
 /**

@@ -84,3 +84,25 @@ export function setOf(domains: readonly string[]): string {
 export function isSameSet(a: readonly string[], b: readonly string[]): boolean {
   return setOf(a) === setOf(b);
 }
+
+/** With this label, Hetzner has the certificate issued by Let's Encrypt's staging CA. */
+export const STAGING_LABEL = 'HC-Use-Staging-CA';
+
+export function isStaging({ labels }: Certificate): boolean {
+  return labels[STAGING_LABEL] === 'true';
+}
+
+/** Whether Hetzner is known to refuse a second managed certificate for this one's domains. */
+export function blocksOrder(certificate: Certificate): boolean {
+  return certificate.type === 'managed' && !isStaging(certificate) && certificate.status?.issuance !== 'failed';
+}
+
+/** What to do about a certificate that is in the way of the order of the Service with this UID. */
+export function certificateRemedy({ id, labels }: Certificate, uid: string | undefined): string {
+  const isFromHccm = labels[LABEL.hccm] !== undefined && labels[LABEL.cluster] === undefined;
+  const handOver =
+    isFromHccm && uid
+      ? ` If HCCM ordered it for an earlier copy of this Service, run "hcloud certificate add-label --overwrite ${id} ${LABEL.hccm}=${uid}".`
+      : '';
+  return `To serve it, remove certificate-type and write http-certificates: "${id}".${handOver} If nothing needs it, run "hcloud certificate delete ${id}"`;
+}

@@ -99,6 +99,23 @@ export function listenerInUse(balancer: Balancer, ports: readonly number[], name
   );
 }
 
+/** `isHeld` says that the Service has the balancer already, and `isForHccm` that HCCM would import it. */
+export function adoptionNeedsConsent(
+  balancer: Balancer,
+  namespace: string,
+  { isHeld = false, isForHccm = false } = {},
+): Finding {
+  const effect = isForHccm
+    ? 'HCCM would remove them, and delete the balancer with this Service.'
+    : `Their traffic ${isHeld ? 'also reaches' : 'would also reach'} this cluster's Nodes.`;
+  return clusterFinding(
+    'adoption-needs-consent',
+    keyOf('name'),
+    `The balancer ${quote(balancer.name)} has listeners that were made outside this cluster, and its owner has not agreed to its use. ${effect}`,
+    `${isHeld ? 'Recreate the Service with' : 'Choose'} another name, or ${consentRemedy(balancer, namespace)}`,
+  );
+}
+
 export function interfaceNeedsConsent(balancer: Balancer, namespace: string): Finding {
   return clusterFinding(
     'interface-not-ours',
@@ -122,5 +139,6 @@ function nameHeld(message: string, remedy: string): Finding {
 }
 
 function consentRemedy({ id }: Balancer, namespace: string): string {
-  return `allow it with a label on the balancer: hcloud load-balancer add-label --overwrite ${id} ${LABEL.adopt}=${namespace}`;
+  const terraform = `labels = { "${LABEL.adopt}" = "${namespace}" }`;
+  return `have its owner label the balancer, in Terraform with ${terraform} or with: hcloud load-balancer add-label --overwrite ${id} ${LABEL.adopt}=${namespace}`;
 }

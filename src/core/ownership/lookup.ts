@@ -1,8 +1,9 @@
 /** The ways to a Service's balancer that depend on the name that the Service asks for. */
 
-import type { Balancer } from '../api/hetzner.ts';
+import type { Balancer, Listener } from '../api/hetzner.ts';
 import { digest, guestPortsOf, LABEL } from '../api/labels.ts';
 import type { Service } from '../api/service.ts';
+import { tcpPorts } from '../api/service.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { scopeOf } from './scope.ts';
@@ -30,4 +31,17 @@ function joinedUnderName(service: Service, balancer: Balancer): boolean {
   return guestPortsOf(balancer).some(
     (port) => port.serviceUid === service.metadata.uid && port.nameDigest === nameDigest,
   );
+}
+
+/** Whether the balancer has listeners, is not labelled for any cluster, and lacks its owner's consent for the namespace. */
+export function needsConsent({ services, labels }: Balancer, namespace: string): boolean {
+  return services.length > 0 && labels[LABEL.cluster] === undefined && labels[LABEL.adopt] !== namespace;
+}
+
+/** The balancer on which HCCM serves the Service. Terraform may have removed HCCM's label, and HCCM then goes by the name. */
+export function hccmBalancerServing(service: Service, { owners }: Snapshot): Balancer | undefined {
+  const named = service.status?.loadBalancer?.ingress?.length ? owners.balancerNamed(wantedName(service)) : undefined;
+  const forwards = ({ listen_port, destination_port }: Listener): boolean =>
+    tcpPorts(service).some(({ port, nodePort }) => port === listen_port && nodePort === destination_port);
+  return owners.hccmBalancerOf(service) ?? (named?.services.some(forwards) ? named : undefined);
 }

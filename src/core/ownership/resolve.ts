@@ -5,11 +5,12 @@ import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { LABEL, type Origin, originOf } from '../api/labels.ts';
 import { type Service, serviceKey } from '../api/service.ts';
+import { allTargets, targetKey } from '../api/targets.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { hasRoomToInherit } from './balancer-count.ts';
 import * as conflicts from './conflicts.ts';
-import { balancerAskedFor, releasedBalancerFor } from './lookup.ts';
+import { balancerAskedFor, hccmBalancerServing, needsConsent, releasedBalancerFor } from './lookup.ts';
 import { isReturningGuest } from './returning-guest.ts';
 import { isAlreadyManaged, scopeOf } from './scope.ts';
 
@@ -134,7 +135,7 @@ function ownershipOfExisting(service: Service, balancer: Balancer, snapshot: Sna
   if (holder) return guestOrConflict(service, holder, balancer, snapshot);
 
   if (!owners.isOwn(balancer)) {
-    // HCCM finds the balancer of a restored Service by its name, and labels it again. Admission only warns of that.
+    // HCCM finds the balancer of a restored Service by its name, and labels it again.
     if (labels[LABEL.hccm] !== undefined && scopeOf(service, snapshot).kind !== 'left-to-hccm')
       return conflict(conflicts.heldByHccmElsewhere(balancer, service.metadata.namespace, snapshot.policy));
     const released = owners.releasedHolderOf(balancer) ?? owners.ignoredServiceUsing(balancer);
@@ -183,14 +184,34 @@ function ownershipOfUnheld(service: Service, balancer: Balancer, snapshot: Snaps
   );
 }
 
-/** Adoption needs the owner's consent, given by a label at Hetzner, if the Service would take over a port in use. */
+/** A balancer that has listeners of its own needs its owner's consent, given by a label at Hetzner. */
 function adoptionBlocker(service: Service, balancer: Balancer, snapshot: Snapshot): Finding | undefined {
-  // HCCM imports a balancer without asking for consent. For a Service that HCCM runs, admission only warns of that.
-  if (scopeOf(service, snapshot).kind !== 'managed') return undefined;
-  if (balancer.labels[LABEL.adopt] === service.metadata.namespace) return undefined;
+  const { namespace } = service.metadata;
+  if (!needsConsent(balancer, namespace)) return undefined;
+  const { kind } = scopeOf(service, snapshot);
+  if (kind === 'left-to-hccm') {
+    const isOwn = hccmBalancerServing(service, snapshot) === balancer || isLeftByHccm(balancer, snapshot);
+    return isOwn ? undefined : conflicts.adoptionNeedsConsent(balancer, namespace, { isForHccm: true });
+  }
+  if (kind !== 'managed') return undefined;
   const inUse = portsInUse(balancer);
   const clashes = occupiedPorts(service, parseAnnotations(service)).filter((port) => inUse.has(port));
-  return clashes.length > 0 ? conflicts.listenerInUse(balancer, clashes, service.metadata.namespace) : undefined;
+  return clashes.length > 0
+    ? conflicts.listenerInUse(balancer, clashes, namespace)
+    : conflicts.adoptionNeedsConsent(balancer, namespace);
+}
+
+/**
+ * Whether HCCM made the balancer's listeners for a Service that has gone, as before a restore. One with a target that is
+ * no Node here may be serving another cluster.
+ */
+function isLeftByHccm(balancer: Balancer, { nodeIndex }: Snapshot): boolean {
+  if (balancer.labels[LABEL.hccm] === undefined) return false;
+  const keys = new Set(nodeIndex.resolved.flatMap(({ keys }) => keys));
+  const ids = new Set(nodeIndex.nodes.map(({ providerId }) => providerId));
+  return allTargets(balancer).every(
+    (target) => keys.has(targetKey(target)) || (target.type === 'server' && ids.has(`hcloud://${target.server.id}`)),
+  );
 }
 
 /**

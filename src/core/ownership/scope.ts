@@ -1,11 +1,13 @@
 import { CLOUD_PROVIDER_FINALIZER, FINALIZER, LOAD_BALANCER_CLASS } from '../api/names.ts';
 import type { Policy } from '../api/policy.ts';
 import { hasFinalizer, hasWardenClass, type Service } from '../api/service.ts';
+import { describeOther, type OtherController } from '../snapshot/other-controllers.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 
 /**
  * Whether hcloud-warden manages a Service's balancer. A Service is `out-of-scope` if it is no LoadBalancer, has another
- * controller's class or is opted out. It is `left-to-hccm` if it has no class, and HCCM or `--manage class` keeps it.
+ * controller's class, is opted out, or is left to a controller other than HCCM by `--manage class`. It is
+ * `left-to-hccm` if it has no class, and HCCM or `--manage class` keeps it.
  */
 export type Scope =
   | { readonly kind: 'managed' | 'out-of-scope' | 'left-to-hccm' }
@@ -23,13 +25,27 @@ export function scopeOf(service: Service, snapshot: Snapshot): Scope {
   const { policy, owners } = snapshot;
   if (!owners.isInScope(service)) return { kind: 'out-of-scope' };
   if (hasWardenClass(service) || policy.manage === 'all') return { kind: 'managed' };
-  if (policy.manage === 'class' || snapshot.hccm === 'on') return { kind: 'left-to-hccm' };
-  if (isAlreadyManaged(service, snapshot)) return { kind: 'managed' };
+  const other = snapshot.otherController;
+  const mayKeep = policy.manage === 'auto' && (other !== undefined || snapshot.hccm !== 'on');
+  if (mayKeep && isAlreadyManaged(service, snapshot)) return { kind: 'managed' };
+  if (snapshot.hccm === 'on' || (policy.manage === 'class' && !other)) return { kind: 'left-to-hccm' };
+  if (other) return policy.manage === 'class' ? { kind: 'out-of-scope' } : skipped(describeOther(other));
   if (snapshot.hccm === 'stopping') return { kind: 'skipped', cause: AWAITS_ROLLOUT, message: AWAITS_ROLLOUT };
   if (owners.releasedBalancerOf(service) && !hasFinalizer(service, CLOUD_PROVIDER_FINALIZER))
     return { kind: 'managed' };
   const sign = signOfOtherController(service, snapshot);
-  if (sign === undefined) return { kind: 'managed' };
+  return sign === undefined ? { kind: 'managed' } : skipped(sign);
+}
+
+/** The controller that takes the Service, if it is neither hcloud-warden nor HCCM. It reads none of their annotations. */
+export function otherControllerOf(service: Service, snapshot: Snapshot): OtherController | undefined {
+  const other = snapshot.hccm === 'on' ? undefined : snapshot.otherController;
+  return other && snapshot.owners.isInScope(service) && scopeOf(service, snapshot).kind !== 'managed'
+    ? other
+    : undefined;
+}
+
+function skipped(sign: string): Scope {
   const cause = `hcloud-warden leaves this Service alone: ${sign}.`;
   return { kind: 'skipped', cause, message: `${cause} ${TAKE_OVER_REMEDY}` };
 }
@@ -55,6 +71,7 @@ export function isAlreadyManaged(service: Service, { owners }: Snapshot): boolea
 function signOfOtherController(service: Service, { owners }: Snapshot): string | undefined {
   if (owners.hccmBalancerOf(service)) return "its balancer carries the label of Hetzner's controller (HCCM)";
   if (hasFinalizer(service, CLOUD_PROVIDER_FINALIZER)) return 'it has the finalizer of HCCM or of ServiceLB';
+  if (hasFinalizer(service, 'robotlb/finalizer')) return 'it has the finalizer of robotlb';
   if (service.status?.loadBalancer?.ingress?.length) return 'another controller has given it an address';
   return undefined;
 }

@@ -13,7 +13,7 @@ import { NO_HISTORY, PlanBuilder } from './builder.ts';
 import { unlabelledBalancer } from './create.ts';
 import { ownerLabels, writeAheadLabels } from './labels.ts';
 import { planListeners } from './listeners.ts';
-import { disablePublicInterface, enablePublicInterface, planNetwork } from './network.ts';
+import { canTurnPrivate, disablePublicInterface, enablePublicInterface, planNetwork } from './network.ts';
 import { placementOf } from './placement.ts';
 import { judgeChanges, recordChanges, rolledBackConversion } from './rollback.ts';
 import { changeAlgorithm, changeProtection, changeReverseDns, changeType } from './settings.ts';
@@ -24,7 +24,8 @@ import { planUserLabels } from './user-labels.ts';
 /**
  * Plans the steps that bring a holder's balancer to its desired state. The order keeps traffic flowing: a step that
  * adds capacity or a route (a larger type, the public interface, the network) comes before the listeners and targets,
- * and a step that takes one away comes after them.
+ * and a step that takes one away comes after them. The exception is the public interface of a private Service, which is
+ * turned off as early as it can be, and before any port is added.
  */
 export function planBalancer(builder: PlanBuilder, rights: HolderRights): TargetReport | undefined {
   const { parsed, record, snapshot } = rights;
@@ -32,17 +33,23 @@ export function planBalancer(builder: PlanBuilder, rights: HolderRights): Target
   if (!planNameAndLabels(builder, rights, desired)) return undefined;
   planUserLabels(builder, rights);
   const { type, isSmaller, limit } = planCapacityAndRoutes(builder, rights, desired);
+  if (!desired.publicInterface) {
+    if (!builder.changes.some(({ kind }) => kind === 'conversion') && canTurnPrivate(builder.balancer))
+      disablePublicInterface(builder);
+    if (builder.balancer.public_net.enabled) builder.withheld.add('add-listener');
+  }
   planListeners(builder, rights, { ownsListener: rights.ownsListener, replaced: record?.replaced ?? [] });
   const wanted = desiredTargetsOf(builder, rights, desired, { limit, converts: true });
   const targets = wanted && planTargets(builder, snapshot.nodeIndex, wanted);
   recordChanges(builder, rights);
-  // A conversion can be rolled back only while the public interface is on.
-  if (!desired.publicInterface && !builder.awaitsVerdict) disablePublicInterface(builder);
+  if (!desired.publicInterface) disablePublicInterface(builder);
   if (isSmaller && !(builder.awaitsVerdict && distinctTargets(builder.balancer).length > limit))
     changeType(builder, type);
 
   changeAlgorithm(builder, desired.algorithm);
-  changeReverseDns(builder, { ipv4: parsed.values['ipv4-rdns'], ipv6: parsed.values['ipv6-rdns'] });
+  // Hetzner may refuse a name with a final dot.
+  const [ipv4, ipv6] = [parsed.values['ipv4-rdns'], parsed.values['ipv6-rdns']].map((name) => name?.replace(/\.$/, ''));
+  changeReverseDns(builder, { ipv4, ipv6 });
   changeProtection(builder, desired.protection);
   return targets;
 }

@@ -19,7 +19,8 @@ type MinorReason =
   | 'PrivateAddressStays'
   | 'EndpointsUnread'
   | 'TargetUnchanged'
-  | 'ConversionStopped';
+  | 'ConversionStopped'
+  | 'Withheld';
 
 /** Something that the Service asks for and will not get from this plan. */
 export interface PlanProblem {
@@ -64,6 +65,8 @@ export class PlanBuilder {
   changes: readonly RecordedChange[] = [];
   /** Whether the next plan depends on the verdict of a health check. */
   awaitsVerdict = false;
+  /** The kinds of step that would make an error of the Service worse. They are left out, and the rest goes ahead. */
+  readonly withheld = new Set<Step['kind']>();
   readonly steps: Step[] = [];
   readonly problems: PlanProblem[] = [];
   readonly rejections: RejectedSteps;
@@ -82,8 +85,12 @@ export class PlanBuilder {
     return this.rejections.size === 0 ? undefined : this.rejections.get(rejectionKey(step));
   }
 
-  /** Adds the step. If Hetzner recently rejected the step, reports that as a problem instead and returns false. */
+  /** Adds the step. If it is withheld, or Hetzner recently rejected it, reports that instead and returns false. */
   add(step: Step, blocking: boolean = false): boolean {
+    if (this.withheld.has(step.kind)) {
+      this.report('Withheld', `For now, hcloud-warden does not ${describeStep(step)}`);
+      return false;
+    }
     const rejection = this.rejectionOf(step);
     if (rejection !== undefined) {
       this.reportRejection(step, rejection, blocking);

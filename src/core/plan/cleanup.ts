@@ -226,7 +226,8 @@ function orphan(builder: PlanBuilder, rights: HolderRights, hasSuccessor: boolea
 
 /** Undoes what the adoption record lists, apart from the listeners, which the caller has already removed. */
 function restoreAdopted(builder: PlanBuilder, rights: HolderRights, { network, original }: AdoptionRecord): void {
-  if (original.publicInterface === true) enablePublicInterface(builder);
+  // A listener that could not be removed would be public.
+  if (original.publicInterface === true && builder.problems.length === 0) enablePublicInterface(builder);
   for (const target of directTargets(builder.balancer)) {
     if (rights.ownsTarget(targetKey(target))) builder.add({ kind: 'remove-target', target: bareTarget(target) }, true);
   }

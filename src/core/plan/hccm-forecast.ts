@@ -11,6 +11,7 @@ import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { allTargets, bareTarget, directTargets, isPrivateTarget, targetKey } from '../api/targets.ts';
 import { isFromSecret } from '../api/tls-secret.ts';
 import { hccmTargetSettings } from '../desired/balancer.ts';
+import { hccmListener, refusalOf } from '../desired/hccm-listener.ts';
 import { hccmName } from '../desired/name-template.ts';
 import { exclusionOf } from '../nodes/node-index.ts';
 import { servedOn } from '../ownership/certificates.ts';
@@ -18,7 +19,6 @@ import { wantedName } from '../snapshot/owner-index.ts';
 import { findType } from '../snapshot/snapshot.ts';
 import { listSome, quote } from '../text.ts';
 import { NO_HISTORY, PlanBuilder } from './builder.ts';
-import { hccmListener, refusalOf } from './hccm-listener.ts';
 import { isSameListener } from './listeners.ts';
 import { type ExplainedChange, explainStep } from './steps/explain.ts';
 
@@ -175,7 +175,8 @@ function forecastListeners(
     const before = live.find(({ listen_port }) => listen_port === port.port);
     const after = hccmListener(values, port, before, certificates);
     const refusal = refusalOf(values, after);
-    if (refusal) return `Hetzner refuses its listener on port ${port.port}, because ${refusal}`;
+    if (refusal)
+      return `Hetzner refuses its listener on port ${port.port}, because ${refusal.cause}. ${refusal.remedy}`;
     if (!before) builder.add({ kind: 'add-listener', listener: after });
     else if (!isSameListener(before, after)) builder.add({ kind: 'update-listener', before, after });
   }

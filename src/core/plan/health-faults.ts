@@ -31,7 +31,7 @@ interface Evidence extends PortVerdicts {
 export const NO_TARGETS: HealthFault = {
   reason: 'NoTargets',
   message: 'The balancer has no target.',
-  remedy: 'The condition LoadBalancerReady says why each Node is left out.',
+  remedy: 'The condition LoadBalancerReady, or hcloud-warden doctor, says why each Node is left out.',
 };
 
 export const NO_READY_PODS: HealthFault = {

@@ -1,6 +1,7 @@
 /** Works out `status.loadBalancer.ingress`: the addresses, how pods reach them, and the ports that get no traffic. */
 
 import { isControlPlane } from '../annotations/control-plane.ts';
+import { keyOf } from '../annotations/table.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { WARDEN_PREFIX } from '../api/names.ts';
 import { type Ingress, type Service, tcpPorts } from '../api/service.ts';
@@ -16,10 +17,14 @@ export function ingressOf(input: ParsedService, balancer: Balancer): Ingress[] {
   const { public_net, private_net } = balancer;
   const ports = portErrorsOf(input.service);
   if (values.hostname) return [{ hostname: values.hostname, ...ports }];
+  // The default was written for a public balancer. On a private one it would leave the Service with no address.
+  const hidesPrivate =
+    values['disable-private-ingress'] &&
+    (public_net.enabled || !input.parsed.defaulted.has(keyOf('disable-private-ingress')));
   const addresses = [
     public_net.enabled && public_net.ipv4.ip,
     public_net.enabled && !values['ipv6-disabled'] && public_net.ipv6.ip,
-    ...private_net.map(({ ip }) => !values['disable-private-ingress'] && ip),
+    ...private_net.map(({ ip }) => !hidesPrivate && ip),
   ].flatMap((ip) => ip || []);
   const isProxied = requiresProxy(input) || (prefersProxy(input, balancer) && !keepsVip(input, balancer, addresses));
   return addresses.map((ip) => ({ ip, ipMode: isProxied ? 'Proxy' : 'VIP', ...ports }));

@@ -24,7 +24,8 @@ export function planListeners(builder: PlanBuilder, input: ParsedService, rights
   const certificates = planCertificates(builder, input);
   const wanted = ports.flatMap((port) => {
     const ids = certificates.byPort.get(port.port);
-    if (!ids) return [];
+    // Taking over another's listener publishes the port, as adding one does.
+    if (!ids || (builder.withheld.has('add-listener') && !rights.ownsListener(port.port))) return [];
     const listener = desiredListener(service, parsed, port, ids);
     const stricter = stricterForms(listener, parsed.forPort(port.port), rights.replaced);
     return isKept(builder.balancer, stricter) ? [] : withRolledBackCheck(builder, listener);

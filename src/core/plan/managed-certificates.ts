@@ -7,10 +7,14 @@ import { changeLabels, digest, LABEL } from '../api/labels.ts';
 import { type StringMap, tcpPorts } from '../api/service.ts';
 import { isFromSecret } from '../api/tls-secret.ts';
 import {
+  blocksOrder,
+  certificateRemedy,
   isClusterCertificate,
   isSameSet,
+  isStaging,
   managedCertificatesOf,
   requesterOf,
+  STAGING_LABEL,
   servedOn,
   setOf,
 } from '../ownership/certificates.ts';
@@ -18,9 +22,6 @@ import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, quote } from '../text.ts';
 import type { PlanBuilder } from './builder.ts';
 import type { Step } from './steps/step.ts';
-
-/** With this label, Hetzner has the certificate issued by Let's Encrypt's staging CA. */
-const STAGING_LABEL = 'HC-Use-Staging-CA';
 
 export type ManagedRequest = Extract<CertificateRequest, { kind: 'managed' }>;
 
@@ -125,10 +126,6 @@ function managedRequestsOf({ service, parsed }: ParsedService): Map<number, Mana
   return requests;
 }
 
-function isStaging({ labels }: Certificate): boolean {
-  return labels[STAGING_LABEL] === 'true';
-}
-
 /** The Service's own certificate for the request, or else that of another Service of this cluster, which it shares. */
 function findManaged(
   { snapshot }: ParsedService,
@@ -190,8 +187,7 @@ function order(
   const step = orderStep(input, request, own.length === 0);
   const isRefused = builder.rejectionOf(step)?.includes('(uniqueness_error)');
   const obstacles = (input.snapshot.cloud.certificates ?? []).filter((other) => {
-    const isCertain =
-      !request.staging && other.type === 'managed' && !isStaging(other) && other.status?.issuance !== 'failed';
+    const isCertain = !request.staging && blocksOrder(other);
     return (isRefused || isCertain) && isSameSet(other.domain_names, request.domains);
   });
   if (obstacles.length === 0) {
@@ -225,16 +221,12 @@ function canGiveWay(certificate: Certificate, input: ParsedService, balancer: Ba
 }
 
 function explainConflict(other: Certificate, own: readonly Certificate[], { uid, snapshot }: ParsedService): string {
-  const { id, name, labels, domain_names } = other;
+  const { id, name, domain_names } = other;
   const cause = `Hetzner allows one certificate for ${listSome(domain_names, 5)}, and the project already has ${quote(name, 128)} (ID ${id}).`;
   if (own.includes(other) || isClusterCertificate(other, snapshot) || isFromSecret(other)) {
     return `${cause} That one is still needed, so it stays. To get another beside it, add or remove a domain`;
   }
-  const isFromHccm = labels[LABEL.hccm] !== undefined && labels[LABEL.cluster] === undefined;
-  const handOver = isFromHccm
-    ? ` If HCCM ordered it for an earlier copy of this Service, run "hcloud certificate add-label --overwrite ${id} ${LABEL.hccm}=${uid}".`
-    : '';
-  return `${cause} It is not labelled for this cluster, so it is left as it is. To serve it, remove certificate-type and write http-certificates: "${id}".${handOver} If nothing needs it, run "hcloud certificate delete ${id}"`;
+  return `${cause} It is not labelled for this cluster, so it is left as it is. ${certificateRemedy(other, uid)}`;
 }
 
 function reportPending(builder: PlanBuilder, { domains }: ManagedRequest, blocking: boolean): void {

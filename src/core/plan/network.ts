@@ -1,7 +1,7 @@
 import { isInRange } from '../address.ts';
 import { isControlPlane } from '../annotations/control-plane.ts';
 import { keyOf } from '../annotations/table.ts';
-import type { Network } from '../api/hetzner.ts';
+import type { Balancer, Network } from '../api/hetzner.ts';
 import { LABEL } from '../api/labels.ts';
 import { isPrivateTarget, targetKey } from '../api/targets.ts';
 import type { HolderRights } from '../ownership/rights.ts';
@@ -51,16 +51,22 @@ export function enablePublicInterface(builder: PlanBuilder): void {
   if (!builder.balancer.public_net.enabled) builder.add({ kind: 'change-public-interface', enabled: true }, true);
 }
 
+export function canTurnPrivate({ private_net, targets }: Balancer): boolean {
+  return private_net.length > 0 && targets.every(isPrivateTarget);
+}
+
 export function disablePublicInterface(builder: PlanBuilder): void {
-  const { public_net, private_net, targets } = builder.balancer;
-  if (!public_net.enabled) return;
-  if (private_net.length > 0 && targets.every(isPrivateTarget)) {
-    builder.add({ kind: 'change-public-interface', enabled: false }, true);
-  } else {
-    const message =
-      'The public interface is still on: the balancer needs a network, and every target must be private first';
-    builder.report('StillPublic', message, true);
-  }
+  if (!builder.balancer.public_net.enabled) return;
+  const reportOpen = (why: string): void =>
+    builder.report('StillPublic', `The public interface is still on: ${why}`, true);
+  if (!canTurnPrivate(builder.balancer))
+    reportOpen('the balancer needs a network, and every target must be private first');
+  // A conversion can be rolled back only while the public interface is on.
+  else if (builder.changes.some(({ kind, rolledBack }) => kind === 'conversion' && !rolledBack))
+    reportOpen(
+      'it goes off once the targets have passed their health check on their private addresses, which needs a ready pod',
+    );
+  else builder.add({ kind: 'change-public-interface', enabled: false }, true);
 }
 
 /**

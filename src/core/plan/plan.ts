@@ -1,4 +1,6 @@
+import { annotationText } from '../annotations/parse.ts';
 import { keyOf, namesInGroup } from '../annotations/table.ts';
+import { keepsRunning } from '../api/codes.ts';
 import { type Finding, isError } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { CLOUD_PROVIDER_FINALIZER, DEFAULTED_ANNOTATION, FINALIZER, IGNORE_LABEL } from '../api/names.ts';
@@ -26,10 +28,17 @@ import { creationSteps, plannedBalancer } from './create.ts';
 import { planGuest, planGuestCleanup } from './guest.ts';
 import { holdOn } from './holds.ts';
 import { ipModeSteps } from './ingress.ts';
-import { planWithinPolicy, withoutRefusedRetention } from './policy.ts';
+import { isOnBalancer, planWithinPolicy, withoutRefusedRetention } from './policy.ts';
 import { withRecords } from './records.ts';
 import { withoutRefusedRecords } from './refused-records.ts';
-import { type DesiredStatus, desiredStatusOf, explainFindings, explainProblems, notReady } from './status.ts';
+import {
+  type DesiredStatus,
+  desiredStatusOf,
+  explainFindings,
+  explainProblems,
+  notReady,
+  withShortfall,
+} from './status.ts';
 import { diffStatus, isFinalized } from './status-diff.ts';
 import type { Step } from './steps/step.ts';
 import type { TargetReport } from './targets.ts';
@@ -62,6 +71,8 @@ export interface PlanWarning {
 }
 
 export type PlanOutcome = DesiredStatus | Finalization | Untouched;
+
+type StatusPlan = Plan & { readonly outcome: DesiredStatus };
 
 /** hcloud-warden stops managing the Service, and removes its conditions and the finalizers named here. */
 export interface Finalization {
@@ -127,7 +138,8 @@ export function isSettled(service: Service, { steps, outcome }: Plan): boolean {
 }
 
 /** Plans a managed Service that is not being deleted, according to its right to the balancer that it names. */
-export function planByOwnership({ input, ownership, findings }: ValidationResult, history: RetryHistory): Plan {
+export function planByOwnership(validation: ValidationResult, history: RetryHistory): Plan {
+  const { input, ownership, findings } = validation;
   const { service, snapshot } = input;
   const { owners } = snapshot;
   const shared = owners.sharedBalancerOf(service);
@@ -144,10 +156,24 @@ export function planByOwnership({ input, ownership, findings }: ValidationResult
     );
   }
   const errors = findings.filter(isError);
-  if (errors.length > 0) return planInvalid(input, ownership, errors, history);
-  if (ownership.role === 'guest') return planAsGuest(input, ownership, history);
-  if (ownership.balancer) return planExisting(input, ownership, ownership.balancer, history);
-  return planNew(input, ownership, history);
+  if (errors.length > 0 && !(errors.every(keepsRunning) && isOnBalancer(validation)))
+    return planInvalid(input, ownership, errors, history);
+  const { balancer } = ownership;
+  if (!balancer || (ownership.role === 'guest' && mustWait(input, balancer, ownership.holder)))
+    return ownership.role === 'guest'
+      ? withoutSteps(waitingStatus(input, ownership))
+      : planNew(input, ownership, history);
+  const builder = new PlanBuilder(balancer, history);
+  for (const error of errors) for (const kind of stepsThatWorsen(error, balancer)) builder.withheld.add(kind);
+  const plan =
+    ownership.role === 'guest' ? planAsGuest(builder, input, ownership) : planExisting(builder, input, ownership);
+  return errors.length === 0 ? plan : { ...plan, outcome: withShortfall(plan.outcome, explainFindings(errors)) };
+}
+
+/** A Service that goes on running with an error keeps what it has, and gains nothing that admission would deny it. */
+function stepsThatWorsen({ code }: Finding, { public_net }: Balancer): Step['kind'][] {
+  if (code === 'open-to-all') return [public_net.enabled ? 'add-listener' : 'change-public-interface'];
+  return code === 'adoption-needs-consent' ? ['change-type', 'change-algorithm', 'change-rdns'] : [];
 }
 
 function planManaged(service: Service, snapshot: Snapshot, history: RetryHistory): Plan {
@@ -165,10 +191,13 @@ function planManaged(service: Service, snapshot: Snapshot, history: RetryHistory
 
 /** Validates as admission does, except for two errors that must not stop a Service which already exists. */
 function validateForPlan(service: Service, snapshot: Snapshot): ValidationResult {
-  // A read-only annotation is denied because it misleads. Once it is on the Service, it does no harm.
+  // A read-only annotation is denied because it misleads. It does no harm, unless `id` is ignored and a balancer bought.
   const annotations = Object.entries(service.metadata.annotations ?? {}).filter(([key]) => !READ_ONLY_KEYS.has(key));
   const metadata = { ...service.metadata, annotations: Object.fromEntries(annotations) };
   const validation = validateInCluster({ ...service, metadata }, snapshot);
+  const buys = validation.ownership.role === 'holder' && validation.ownership.acquisition === 'create';
+  if (buys && annotationText(service, 'id') !== undefined && !snapshot.owners.missingBalancerOf(service))
+    return validateInCluster(service, snapshot);
   if (!snapshot.owners.sharedBalancerOf(service)) return validation;
   // A holder that changes a setting must not break the guests that had repeated its old value.
   return { ...validation, findings: validation.findings.filter(({ code }) => code !== 'guest-setting-differs') };
@@ -185,16 +214,10 @@ function takeService(service: Service, annotations: StringMap, snapshot: Snapsho
   return [{ kind: 'take-service', annotations, finalizers: [...(others ?? []), FINALIZER] }];
 }
 
-function planExisting(
-  input: ParsedService,
-  ownership: HolderOwnership,
-  balancer: Balancer,
-  history: RetryHistory,
-): Plan {
+function planExisting(builder: PlanBuilder, input: ParsedService, ownership: HolderOwnership): StatusPlan {
   const rights = holderRightsOf(input, ownership);
-  const builder = new PlanBuilder(balancer, history);
   const targets = planBalancer(builder, rights);
-  return { balancer, steps: recordedSteps(builder, rights), ...outcomeOf(input, builder, targets) };
+  return { balancer: builder.live, steps: recordedSteps(builder, rights), ...outcomeOf(input, builder, targets) };
 }
 
 function planNew(input: ParsedService, ownership: HolderOwnership, history: RetryHistory): Plan {
@@ -212,13 +235,10 @@ function planNew(input: ParsedService, ownership: HolderOwnership, history: Retr
   return withoutSteps(notReady(blockingReason(blockers) ?? 'NotCreated', explainProblems(blockers), []));
 }
 
-function planAsGuest(input: ParsedService, ownership: GuestOwnership, history: RetryHistory): Plan {
-  const { balancer, holder } = ownership;
-  if (!balancer || mustWait(input, balancer, holder)) return withoutSteps(waitingStatus(input, ownership));
-  const builder = new PlanBuilder(balancer, history);
+function planAsGuest(builder: PlanBuilder, input: ParsedService, { holder }: GuestOwnership): StatusPlan {
   planGuest(builder, input);
   const steps = holder ? builder.steps : planUnheldTargets(builder, input);
-  return { balancer, steps, ...outcomeOf(input, builder) };
+  return { balancer: builder.live, steps, ...outcomeOf(input, builder) };
 }
 
 /** Removes the listeners of a guest that has lost the holder's consent, or that now names another balancer. */
@@ -292,7 +312,7 @@ function outcomeOf(
   input: ParsedService,
   { balancer, problems, awaitsVerdict }: PlanBuilder,
   targets?: TargetReport,
-): Omit<Plan, 'balancer' | 'steps'> {
+): Omit<StatusPlan, 'balancer' | 'steps'> {
   return {
     targets,
     outcome: desiredStatusOf(input, balancer, problems, targets),

@@ -60,7 +60,8 @@ export function withoutRefusedRetention(service: Service, snapshot: Snapshot): S
   return withValues(service, { protect: 'false', ...(!isGranted && { retain: 'false' }) });
 }
 
-function isOnBalancer({ input: { service, snapshot }, ownership }: ValidationResult): boolean {
+/** Whether the Service has its listeners on the balancer already, so that refusing it would cut traffic. */
+export function isOnBalancer({ input: { service, snapshot }, ownership }: ValidationResult): boolean {
   if (ownership.role === 'holder') return ['held', 'hand-over', 'inherit'].includes(ownership.acquisition);
   const { owners } = snapshot;
   const shared = owners.sharedBalancerOf(service) ?? owners.releasedBalancerOf(service);

@@ -53,6 +53,7 @@ export function judgeChanges(builder: PlanBuilder, input: ParsedService, wantsPr
 export function recordChanges(builder: PlanBuilder, input: ParsedService): void {
   const conversion = builder.changes.find(({ kind }) => kind === 'conversion') ?? plannedConversion(builder);
   const changes = [...checkChanges(builder, input), conversion ?? [], moveToRecord(builder, input) ?? []].flat();
+  builder.changes = changes;
   const record = formatRollbackRecord(builder.live.id, changes);
   if (record !== input.parsed.values.rollback) builder.steps.unshift({ kind: 'record-rollback', record });
   for (const change of changes) {

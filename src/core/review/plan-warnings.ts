@@ -1,11 +1,13 @@
+import { isControlPlane } from '../annotations/control-plane.ts';
 import { keyOf } from '../annotations/table.ts';
 import { clusterFinding } from '../api/codes.ts';
 import { type Finding, isError } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { LOAD_BALANCER_CLASS } from '../api/names.ts';
-import { desiredBalancer, hccmTargetSettings } from '../desired/balancer.ts';
+import { desiredBalancer, hccmTargetSettings, isPrivateOnly } from '../desired/balancer.ts';
+import { keepLast } from '../keep-last.ts';
 import { isByAnnotation, type LeftOutGroup, remedyForNoTargets, wordingOf } from '../nodes/left-out.ts';
-import type { FilteredNodes } from '../nodes/node-index.ts';
+import type { FilteredNodes, NodeIndex } from '../nodes/node-index.ts';
 import type { HolderOwnership } from '../ownership/resolve.ts';
 import { holderRightsOf } from '../ownership/rights.ts';
 import { forecastTargets } from '../plan/balancer.ts';
@@ -23,7 +25,13 @@ const TAKE_FROM_HCCM_REMEDY = `Use loadBalancerClass: ${LOAD_BALANCER_CLASS}, or
 /** Warnings about what will happen to an admitted Service, as the reconciler would plan it. */
 export function planWarnings(validation: ValidationResult): Finding[] {
   const { input, scope, ownership, findings } = validation;
-  if (ownership.role !== 'holder' || scope.kind === 'skipped' || findings.some(isError)) return [];
+  if (
+    ownership.role !== 'holder' ||
+    scope.kind === 'skipped' ||
+    scope.kind === 'out-of-scope' ||
+    findings.some(isError)
+  )
+    return [];
   const { balancers, catalogue } = input.snapshot.cloud;
   const managed = scope.kind === 'managed';
   const { nodeFilter } = managed
@@ -41,6 +49,31 @@ export function planWarnings(validation: ValidationResult): Finding[] {
   return [
     ...(ownership.acquisition === 'adopt' ? checkAdoption(validation) : []),
     ...(filterWarnings.length > 0 ? filterWarnings : checkTargets(validation, ownership)),
+  ];
+}
+
+/** The Nodes whose Cloud server has a public address and no firewall. */
+const unfilteredNodes = keepLast(({ resolved }: NodeIndex) =>
+  resolved.flatMap(({ node, identity }) => {
+    if (identity.outcome !== 'found' || identity.server.kind !== 'cloud') return [];
+    const { ipv4, ipv6, firewalls } = identity.server.details.public_net;
+    return (ipv4 || ipv6) && firewalls?.length === 0 ? node.name : [];
+  }),
+);
+
+/** This is only a warning, because the Nodes may filter for themselves. `doctor` also reads the firewalls' rules. */
+export function checkNodePorts({ input: { parsed, snapshot }, context: { balancer } }: ValidationResult): Finding[] {
+  if (!isPrivateOnly(parsed.values, balancer?.public_net.enabled) || isControlPlane(parsed)) return [];
+  const nodes = unfilteredNodes(snapshot.nodeIndex);
+  if (nodes.length === 0) return [];
+  const message = `The balancer is private, but the NodePorts are open on the public addresses of ${listSome(nodes, 2)}.`;
+  return [
+    clusterFinding(
+      'node-port-open',
+      '',
+      message,
+      'Give the servers a Hetzner firewall: hcloud-warden doctor says how.',
+    ),
   ];
 }
 

@@ -1,10 +1,15 @@
 import { type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
 import { type Finding, isError } from '../api/findings.ts';
+import { LABEL } from '../api/labels.ts';
 import type { Policy } from '../api/policy.ts';
 import type { Service, StringMap } from '../api/service.ts';
 import { limitsFor } from '../api/tenant-policy.ts';
-import { defaultsInCluster, defaultsOffline } from '../desired/defaults.ts';
-import { isManagedOffline } from '../ownership/scope.ts';
+import { completedForHccm, defaultsInCluster, defaultsOffline, keptDefaults } from '../desired/defaults.ts';
+import { hccmDefaultsFor } from '../desired/under-hccm.ts';
+import { adoptionNeedsConsent } from '../ownership/conflicts.ts';
+import { needsConsent } from '../ownership/lookup.ts';
+import { isManagedOffline, otherControllerOf } from '../ownership/scope.ts';
+import { UNSEEN_HCCM } from '../snapshot/hccm-defaults.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import type { CloudState, Snapshot } from '../snapshot/snapshot.ts';
 import { withoutAccepted } from '../validation/accept.ts';
@@ -12,11 +17,13 @@ import { type RuleContext, ruleContext } from '../validation/input.ts';
 import { judgeOffline, withDenials } from '../validation/policy.ts';
 import { checkUpdate, ratchet } from '../validation/update.ts';
 import { checkService, validateInCluster } from '../validation/validate.ts';
-import { planWarnings } from './plan-warnings.ts';
+import { checkNodePorts, planWarnings } from './plan-warnings.ts';
 
 /** What admission asks about a Service: which defaults it gets, and which findings it has. */
 export interface Validator {
   defaults(service: Service): StringMap;
+  /** The annotations that an update gets. */
+  defaultsOfUpdate(before: Service, after: Service): StringMap;
   review(service: Service): Review;
 }
 
@@ -31,22 +38,37 @@ interface Review {
 export function offlineValidator(policy: Policy, cloud: CloudState): Validator {
   return {
     defaults: (service) => defaultsOffline(service, policy, cloud),
+    defaultsOfUpdate: (before, after) => {
+      const hccm = isManagedOffline(after, policy) === false ? UNSEEN_HCCM : undefined;
+      return completedForHccm(after, keptDefaults(before, after), hccm, policy, before);
+    },
     review: (service) => {
       const context = offlineContext(service, policy, cloud);
       const limits = limitsFor(policy.tenantPolicy, service.metadata.namespace, undefined);
       const parsed = parseAnnotations(service);
       const findings = [...judgeOffline(service, context, limits), ...checkService(service, context, parsed)];
+      const { balancer, managed } = context;
+      const { namespace } = service.metadata;
+      if (balancer && balancer.labels[LABEL.hccm] === undefined && needsConsent(balancer, namespace))
+        findings.push(adoptionNeedsConsent(balancer, namespace, { isForHccm: managed === false }));
       return { findings: withDenials(findings, policy), context, parsed };
     },
   };
 }
 
 export function clusterValidator(snapshot: Snapshot): Validator {
+  const isReviewedHere = (service: Service): boolean =>
+    snapshot.owners.isInScope(service) && !otherControllerOf(service, snapshot);
   return {
-    defaults: (service) => (snapshot.owners.isInScope(service) ? defaultsInCluster(service, snapshot) : {}),
+    defaults: (service) => (isReviewedHere(service) ? defaultsInCluster(service, snapshot) : {}),
+    defaultsOfUpdate: (before, after) => {
+      const kept = keptDefaults(before, after, snapshot.owners.sharedBalancerOf(before));
+      return completedForHccm(after, kept, hccmDefaultsFor(after, snapshot), snapshot.policy, before);
+    },
     review: (service) => {
       const validation = validateInCluster(service, snapshot);
-      const findings = snapshot.owners.isInScope(service) ? [...validation.findings, ...planWarnings(validation)] : [];
+      const forecast = isReviewedHere(service) ? [...planWarnings(validation), ...checkNodePorts(validation)] : [];
+      const findings = snapshot.owners.isInScope(service) ? [...validation.findings, ...forecast] : [];
       const { context, input } = validation;
       return { findings: withDenials(findings, snapshot.policy), context, parsed: input.parsed };
     },
@@ -67,7 +89,7 @@ function findingsOfChange(validator: Validator, before: Service | undefined, aft
   const current = findings.some(isError)
     ? ratchet(findings, validator.review(before).findings, before, after)
     : findings;
-  const changes = withDenials(checkUpdate(before, after, context, parsed), context.policy);
+  const changes = context.leftToOther ? [] : withDenials(checkUpdate(before, after, context, parsed), context.policy);
   // Two rules guard the API listener: one compares with the old Service, and one with the live balancer. When both
   // object, only the first is reported.
   const isLockout = changes.some(({ code }) => code === 'control-plane-lockout');

@@ -12,7 +12,14 @@ export interface HccmDefaults {
   readonly hidden: readonly string[];
   /** The keys whose variable may be set through `envFrom`. */
   readonly possible: readonly string[];
+  /** Whether `HCLOUD_NETWORK` is set. Undefined if the pod spec does not show it. */
+  readonly hasNetwork?: boolean | undefined;
+  /** Whether this version knows `public-net-ipv4` and `public-net-ipv6`. Undefined if the version is unknown. */
+  readonly readsPrimaryIps?: boolean | undefined;
 }
+
+/** Stands for an HCCM that is not seen, as in `lint`. */
+export const UNSEEN_HCCM: HccmDefaults = { values: {}, hidden: [], possible: [] };
 
 export function hccmDefaultsIn({ env = [], envFrom = [] }: Container): HccmDefaults {
   const values: Record<string, string> = {};
@@ -27,5 +34,13 @@ export function hccmDefaultsIn({ env = [], envFrom = [] }: Container): HccmDefau
       hidden.push(keyOf(name));
     } else if (text) values[keyOf(name)] = text;
   }
-  return { values, hidden, possible };
+  return { values, hidden, possible, hasNetwork: hasNetwork({ env, envFrom }) };
+}
+
+function hasNetwork({ env = [], envFrom = [] }: Container): boolean | undefined {
+  const entry = env.findLast(({ name }) => name === 'HCLOUD_NETWORK');
+  if (!entry) return envFrom.length > 0 ? undefined : false;
+  if (!entry.valueFrom) return Boolean(entry.value);
+  // The pod does not start without a key that is not optional.
+  return (entry.valueFrom.secretKeyRef ?? entry.valueFrom.configMapKeyRef)?.optional ? undefined : true;
 }

@@ -3,10 +3,13 @@ import type { Policy } from '../api/policy.ts';
 import type { RobotIdForm } from '../api/provider-id.ts';
 import { type Container, containersOf, type Workload, workloadName } from '../api/workload.ts';
 import { type HccmDefaults, hccmDefaultsIn } from './hccm-defaults.ts';
+import type { OtherController } from './other-controllers.ts';
 
 /** Detects Hetzner's cloud controller manager (HCCM) in the cluster, and whether it runs load balancers. */
 
-export interface HccmInstall {
+export interface HccmInstall extends OtherController {
+  /** Whether it is in kube-system or hcloud-warden's namespace. A tenant may have made a workload anywhere else. */
+  readonly isTrusted: boolean;
   /** `namespace/name` of the workload. */
   readonly workload: string;
   readonly runsBalancers: boolean;
@@ -28,7 +31,7 @@ const SYSELF_HROBOT_ENV = 'HCLOUD_USE_HROBOT_PROVIDER_ID_FOR_BAREMETAL';
 const HCCM_IMAGE = /(^|\/)(hcloud|hetzner)-cloud-controller-manager([:@]|$)/;
 
 /** Returns undefined if none of the workload's containers has an HCCM image. */
-export function findHccm(workload: Workload): HccmInstall | undefined {
+export function findHccm(workload: Workload, kind: string, wardenNamespace: string): HccmInstall | undefined {
   const container = hccmContainerOf(workload);
   if (!container) return undefined;
   const enabled = container.env?.findLast(({ name, value }) => name === BALANCERS_ENABLED_ENV && value !== undefined);
@@ -36,14 +39,24 @@ export function findHccm(workload: Workload): HccmInstall | undefined {
   const pods = status?.replicas ?? status?.currentNumberScheduled ?? 0;
   const updatedPods = status?.updatedReplicas ?? status?.updatedNumberScheduled ?? 0;
   const switchedOff = BOOLEAN.parse(enabled?.value ?? '') === false;
+  const isFork = HCCM_IMAGE.exec(container.image ?? '')?.[2] === 'hetzner';
   const scaledToZero = workload.spec?.replicas === 0;
   return {
+    name: 'HCCM',
+    evidence: `the ${kind} ${workloadName(workload)}`,
+    isTrusted: ['kube-system', wardenNamespace].includes(workload.metadata.namespace),
     workload: workloadName(workload),
     runsBalancers: !scaledToZero && !switchedOff,
     mayStillRun: switchedOff ? updatedPods < pods : scaledToZero && pods > 0,
-    defaults: hccmDefaultsIn(container),
-    robotIdForm: HCCM_IMAGE.exec(container.image ?? '')?.[2] === 'hetzner' ? syselfIdForm(container) : 'hetzner',
+    defaults: { ...hccmDefaultsIn(container), readsPrimaryIps: !isFork && readsPrimaryIps(container) },
+    robotIdForm: isFork ? syselfIdForm(container) : 'hetzner',
   };
+}
+
+/** HCCM does so from 1.39 on. Undefined if the image's tag is no version. */
+function readsPrimaryIps({ image = '' }: Container): boolean | undefined {
+  const [, major, minor] = /:v?(\d+)\.(\d+)\.\d+(@|$)/.exec(image) ?? [];
+  return major === undefined ? undefined : Number(major) > 1 || Number(minor) >= 39;
 }
 
 /** Syself's fork writes its own form of ID, unless a variable tells it to write Hetzner's. */
@@ -53,8 +66,9 @@ function syselfIdForm({ env, envFrom = [] }: Container): RobotIdForm {
   return BOOLEAN.parse(variable?.value ?? '') ? 'hetzner' : 'syself';
 }
 
-/** The form of provider ID that the cluster's HCCM gives a dedicated server. Undefined if there is no HCCM. */
-export function robotIdFormOf(installs: readonly HccmInstall[]): RobotIdForm | undefined {
+/** The form of provider ID that the cluster's HCCM gives a dedicated server. Undefined if there is no trusted one. */
+export function robotIdFormOf(all: readonly HccmInstall[]): RobotIdForm | undefined {
+  const installs = all.filter(({ isTrusted }) => isTrusted);
   const form = installs[0]?.robotIdForm;
   return installs.every(({ robotIdForm }) => robotIdForm === form) ? form : 'unknown';
 }
@@ -63,9 +77,11 @@ export function hccmContainerOf(workload: Workload): Container | undefined {
   return containersOf(workload).find(({ image }) => HCCM_IMAGE.test(image ?? ''));
 }
 
-/** The namespaces that are searched for HCCM. */
-export function hccmNamespaces(ownNamespace: string): string[] {
-  return [...new Set(['kube-system', ownNamespace])];
+/** The installs of HCCM among the controllers. Those that run balancers come first, and among them the trusted ones. */
+export function hccmInstallsIn<Found extends OtherController>(found: readonly Found[]): (Found & HccmInstall)[] {
+  const rank = ({ runsBalancers, mayStillRun, isTrusted }: HccmInstall): number =>
+    Number(runsBalancers) * 4 + Number(mayStillRun) * 2 + Number(isTrusted);
+  return found.filter((each): each is Found & HccmInstall => each.name === 'HCCM').sort((a, b) => rank(b) - rank(a));
 }
 
 export function hccmStateOf(installs: readonly HccmInstall[]): HccmState {

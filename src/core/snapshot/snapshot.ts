@@ -14,6 +14,7 @@ import { NodeIndex } from '../nodes/node-index.ts';
 import type { ServerIndex } from '../nodes/servers.ts';
 import type { HccmState } from './hccm.ts';
 import type { HccmDefaults } from './hccm-defaults.ts';
+import type { OtherController } from './other-controllers.ts';
 import { OwnerIndex } from './owner-index.ts';
 
 /** Where the Services' pods are. Each function returns undefined while that is unknown, as it always is in admission. */
@@ -34,6 +35,11 @@ export interface ClusterState extends EndpointState {
   readonly hccm: HccmState;
   /** The defaults of the HCCM that runs load balancers, if one does. */
   readonly hccmDefaults?: HccmDefaults;
+  /**
+   * The controller that takes the Services with no class, unless a trusted HCCM does. hcloud-warden takes no such Service
+   * beside it, but keeps those that it runs, so that a tenant cannot have them released by making a workload.
+   */
+  readonly otherController?: OtherController | undefined;
   /** The form of provider ID that HCCM gives a dedicated server, if there is an HCCM. */
   readonly robotIdForm?: RobotIdForm;
   readonly adoptions: Adoptions;
@@ -57,7 +63,9 @@ export interface CloudState {
 }
 
 /** The cluster and the Hetzner project at one moment. Validation and planning are pure functions of a snapshot. */
-export interface Snapshot extends EndpointState, Pick<ClusterState, 'hccm' | 'hccmDefaults' | 'now'> {
+export interface Snapshot
+  extends EndpointState,
+    Pick<ClusterState, 'hccm' | 'hccmDefaults' | 'otherController' | 'now'> {
   readonly policy: Policy;
   readonly cloud: CloudState;
   readonly limitsOf: LimitsLookup;
@@ -88,6 +96,7 @@ export function snapshotBuilder(policy: Policy): SnapshotBuilder {
     limitsOf: limitsWith(cluster.namespaceLabels),
     hccm: cluster.hccm,
     hccmDefaults: cluster.hccmDefaults,
+    otherController: cluster.otherController,
     now: cluster.now,
     tlsSecretOf: cluster.tlsSecretOf ?? (() => undefined),
     endpointsOf: cluster.endpointsOf,

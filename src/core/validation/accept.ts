@@ -3,7 +3,7 @@
 import { annotationText } from '../annotations/parse.ts';
 import { keyOf } from '../annotations/table.ts';
 import { CODES, nearest } from '../annotations/value-types.ts';
-import { ADMISSION_CODES, CLUSTER_CODES, finding } from '../api/codes.ts';
+import { finding, SERVICE_CODES } from '../api/codes.ts';
 import { DOCTOR_CODES } from '../api/doctor-codes.ts';
 import { type Finding, isError } from '../api/findings.ts';
 import { LINT_CODES } from '../api/lint-codes.ts';
@@ -12,7 +12,7 @@ import { quote } from '../text.ts';
 import type { RuleInput } from './input.ts';
 
 /** One annotation serves admission, `lint` and `doctor`, so each of them knows the codes of the others. */
-const KNOWN_CODES = new Set(Object.keys({ ...ADMISSION_CODES, ...CLUSTER_CODES, ...LINT_CODES, ...DOCTOR_CODES }));
+const KNOWN_CODES = new Set(Object.keys({ ...SERVICE_CODES, ...LINT_CODES, ...DOCTOR_CODES }));
 const MAX_UNKNOWN_CODES = 8;
 
 /**

@@ -134,9 +134,9 @@ function managedDiffer(input: RuleInput, first: number, port: number): Finding {
 }
 
 function unknownCertificates({ context }: RuleInput, uploaded: ReadonlyMap<string, string>): Finding[] {
-  if (!context.managed || !context.certificates || uploaded.size === 0) return [];
-  // An upload from a Secret is only for those who have its private key.
-  const certificates = context.certificates.filter((certificate) => !isFromSecret(certificate));
+  if (!(context.managed || context.leftToHccm) || !context.certificates || uploaded.size === 0) return [];
+  // An upload from a Secret is only for those who have its private key. HCCM does not know that.
+  const certificates = context.certificates.filter((certificate) => context.leftToHccm || !isFromSecret(certificate));
   const names = certificates.map(({ name }) => name);
   const known = new Set([...names, ...certificates.map(({ id }) => String(id))]);
   const missing = new Map<string, string[]>();

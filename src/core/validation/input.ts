@@ -24,6 +24,10 @@ export interface RuleContext {
   readonly balancers?: readonly Balancer[];
   /** Whether the Service is a guest, so that the balancer-wide settings are its holder's. */
   readonly guest?: boolean;
+  /** Whether the Service is known to be HCCM's. */
+  readonly leftToHccm?: boolean;
+  /** Whether it is a third controller's, which none of the rules applies to. */
+  readonly leftToOther?: boolean;
   /** HCCM's own defaults, if HCCM is seen and runs the Service. */
   readonly hccmDefaults?: HccmDefaults;
   /** Works out the rights of a managed holder, which only the rules for an update need. */
@@ -50,7 +54,17 @@ export function ruleContext(
   guest: boolean,
 ): RuleContext {
   const { balancers, catalogue, certificates, network } = cloud;
-  return { policy, managed, balancer, guest, balancers, catalogue, certificates, network: network ?? undefined };
+  return {
+    policy,
+    managed,
+    leftToHccm: managed === false,
+    balancer,
+    guest,
+    balancers,
+    catalogue,
+    certificates,
+    network: network ?? undefined,
+  };
 }
 
 /** Parses the annotations as the controller that runs the Service will see them. */

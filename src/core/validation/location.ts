@@ -1,9 +1,12 @@
 import { keyOf } from '../annotations/table.ts';
 import { nearest } from '../annotations/value-types.ts';
 import { BUILT_IN_CATALOGUE, findLocation, isLocation } from '../api/catalogue.ts';
-import { finding } from '../api/codes.ts';
+import { clusterFinding, finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Location } from '../api/hetzner.ts';
+import { desiredBalancer, hccmTargetSettings } from '../desired/balancer.ts';
+import type { TargetCandidate } from '../nodes/node-index.ts';
+import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, quote } from '../text.ts';
 import { type RuleInput, yamlLine } from './input.ts';
 import { balancerWithId } from './name.ts';
@@ -52,6 +55,23 @@ export function checkType(input: RuleInput): Finding[] {
   if (type === undefined || type === balancer?.load_balancer_type.name) return [];
   const names = catalogue.types.map(({ name }) => name);
   return checkOffered(input, 'type', type, names);
+}
+
+/** A balancer reaches only the servers of its own network zone, and can never move. */
+export function checkZoneHasNodes({ parsed, snapshot }: ParsedService, isManaged: boolean): Finding[] {
+  const { location, 'network-zone': statedZone } = parsed.values;
+  const zone = location ? findLocation(snapshot.cloud.catalogue, location)?.network_zone : statedZone;
+  if (!zone || !snapshot.cloud.catalogue?.locations.some(({ network_zone }) => network_zone === zone)) return [];
+  const { nodeFilter } = isManaged ? desiredBalancer(parsed, undefined, undefined) : hccmTargetSettings(parsed);
+  const connectivity = { usePrivate: false, networkId: undefined, network: undefined, zone };
+  const { candidates, asked } = snapshot.nodeIndex.select(nodeFilter, connectivity);
+  const isElsewhere = ({ targetOrReason: reason }: TargetCandidate): boolean =>
+    'code' in reason && reason.code === 'other-zone';
+  const [first] = candidates;
+  if (!first || candidates.length < asked || !candidates.every(isElsewhere)) return [];
+  const message = `No Node is in the network zone ${zone}, so a balancer there could never reach one.`;
+  const remedy = `Write ${yamlLine(keyOf('location'), first.location)}`;
+  return [clusterFinding('location-unreachable', keyOf(location ? 'location' : 'network-zone'), message, remedy)];
 }
 
 export function cannotMove(name: 'location' | 'network-zone', wanted: string, where: string, remedy: string): Finding {

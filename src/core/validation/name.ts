@@ -5,6 +5,7 @@ import { clusterFinding, finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { lacksClusterName } from '../desired/name-template.ts';
+import { needsConsent } from '../ownership/lookup.ts';
 import type { HolderOwnership } from '../ownership/resolve.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { quote } from '../text.ts';
@@ -73,6 +74,7 @@ export function checkName({ service, context }: RuleInput): Finding[] {
   return [finding('missing-name', keyOf('name'), message, remedy)];
 }
 
+/** HCCM renames a balancer too, and fails every sync while the name is taken. */
 export function checkRename({ parsed, snapshot }: ParsedService, { balancer, origin }: HolderOwnership): Finding[] {
   const { name } = parsed.values;
   if (!balancer || name === undefined || name === balancer.name) return [];
@@ -100,7 +102,7 @@ export function checkRename({ parsed, snapshot }: ParsedService, { balancer, ori
 }
 
 function readOnlyId(input: RuleInput, text: string): Finding {
-  const { values, parsed, context } = input;
+  const { service, values, parsed, context } = input;
   const wanted = balancerWithId(input);
   const deny = (outcome: string, remedy: string): Finding =>
     finding(
@@ -110,6 +112,10 @@ function readOnlyId(input: RuleInput, text: string): Finding {
       remedy,
     );
 
+  if (wanted && wanted.id !== context.balancer?.id && needsConsent(wanted, service.metadata.namespace)) {
+    const remedy = `Remove it, and give the Service a balancer of its own: write a new name in ${keyOf('name')}.`;
+    return deny(' That balancer has listeners of its own, and its owner has not agreed to its use.', remedy);
+  }
   if (wanted && (wanted.id === context.balancer?.id || wanted.name === values.name))
     return deny('', removeIdRemedy(wanted));
   const outcome = context.balancer

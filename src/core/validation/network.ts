@@ -48,8 +48,10 @@ export function checkPrivateNetwork(input: RuleInput): Finding[] {
   return network && !isOnOtherNetwork ? checkSubnets(input, network) : [];
 }
 
-export function checkPublishedAddress({ values, desired }: RuleInput): Finding[] {
+export function checkPublishedAddress({ values, parsed, context, desired }: RuleInput): Finding[] {
   if (values.hostname || !values['disable-private-ingress'] || desired.publicInterface) return [];
+  // hcloud-warden ignores its own default on a private balancer, and HCCM does not.
+  if (context.managed !== false && parsed.defaulted.has(keyOf('disable-private-ingress'))) return [];
   const message = 'The public network is off too, so the Service would show no address.';
   return [finding('no-address', keyOf('disable-private-ingress'), message, 'Write "false", or set hostname.')];
 }

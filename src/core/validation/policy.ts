@@ -22,7 +22,6 @@ export interface PolicyVerdict {
 }
 
 const WITHIN_LIMITS: PolicyVerdict = { excesses: [], findings: [] };
-const SOURCE_RANGES = 'spec.loadBalancerSourceRanges';
 const AWAIT_LABELS = 'Wait until hcloud-warden has seen the namespace. It sets up nothing more before then.';
 const GIVE_NAMESPACE = 'Write metadata.namespace. For a namespaceSelector, give lint the Namespace object too.';
 /** Only this many Services without a balancer are looked at, so that a flood of them stays cheap to refuse. */
@@ -54,12 +53,11 @@ export function refusedCertificatesOf(input: ParsedService): ReadonlySet<string 
 /** Turns each warning that `deny` names into an error. This must come before `hcloud-warden/accept` is applied. */
 export function withDenials<T extends Finding>(findings: readonly T[], { tenantPolicy }: Policy): T[] {
   const deny = tenantPolicy?.deny ?? [];
-  return findings.map((found) => {
-    // Users filter on `no-effect` for source ranges, so that warning keeps its code until `open-to-all` is denied.
-    const codes = found.key === SOURCE_RANGES ? ['open-to-all', found.code] : [found.code];
-    const code = isError(found) ? undefined : codes.find((each) => deny.includes(each));
-    return code ? { ...found, code, severity: 'error', message: `${found.message} The policy denies ${code}.` } : found;
-  });
+  return findings.map((found) =>
+    isError(found) || !deny.includes(found.code)
+      ? found
+      : { ...found, severity: 'error', message: `${found.message} The policy denies ${found.code}.` },
+  );
 }
 
 function subjectOf(input: ParsedService, ownership: Ownership): PolicySubject | undefined {

@@ -76,14 +76,19 @@ export function checkRemovedKeys(old: Version, now: Version, context: RuleContex
 }
 
 /**
- * Warns about each default that an update removes and `restored` puts back. An update that also drops the list of
- * defaults replaces the whole Service, as `kubectl replace` does, and was not aimed at any of them.
+ * Warns about each key that an update removes and `restored` puts back. An update that also drops the list of defaults
+ * replaces the whole Service, as `kubectl replace` does, and was not aimed at any of those.
  */
-export function checkRestoredDefaults(after: Service, restored: StringMap): Finding[] {
-  if (annotationText(after, 'defaulted') === undefined) return [];
+export function checkRestoredDefaults(before: Service, after: Service, restored: StringMap): Finding[] {
   return Object.entries(restored).flatMap(([key, text]) => {
     const name = nameOf(key);
-    if (!name || name === 'defaulted') return [];
+    if (!name || name === 'defaulted' || annotationText(after, name) !== undefined) return [];
+    const wasDefault = annotationText(before, 'defaulted')?.split(',').includes(key);
+    if (name === 'disable-public-network' && !wasDefault) {
+      const message = 'Only "false" opens a private Service, so "true" is filled in.';
+      return finding('default-restored', key, message, 'To open it to the internet, write "false".');
+    }
+    if (!wasDefault || annotationText(after, 'defaulted') === undefined) return [];
     const opposite = ANNOTATIONS[name].type === BOOLEAN && quote(`${!BOOLEAN.parse(text)}`);
     const message = `This key was filled in as a default, so ${quote(text, 40)} is put back and nothing changes.`;
     return finding('default-restored', key, message, `To change it, write ${opposite || 'another value'}.`);

@@ -1,43 +1,74 @@
 import { certificateRequest } from '../annotations/listener.ts';
+import { parseAnnotations } from '../annotations/parse.ts';
 import { keyOf } from '../annotations/table.ts';
 import { clusterFinding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { BalancerType, Listener } from '../api/hetzner.ts';
-import { tcpPorts } from '../api/service.ts';
-import { isFromSecret } from '../api/tls-secret.ts';
+import { type Service, tcpPorts } from '../api/service.ts';
+import { findReferenced, isSameSet, setOf } from '../ownership/certificates.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
+import type { Snapshot } from '../snapshot/snapshot.ts';
 
-/** Checks that the type has room for the Service's certificates beside those of the balancer's `others` listeners. */
+/**
+ * Checks that the type has room for the Service's certificates beside those of the `others`, which are the balancer's
+ * other Services. `listeners` are the live ones that are not the Service's own.
+ */
 export function checkSharedCertificates(
   input: ParsedService,
-  others: readonly Listener[],
+  others: readonly Service[],
+  listeners: readonly Listener[],
   type: BalancerType,
+  isShrinking: boolean,
 ): Finding[] {
-  const own = newCertificates(input, others);
-  const taken = new Set(others.flatMap(({ http }) => http?.certificates ?? [])).size;
-  if (own === 0 || own + taken <= type.max_assigned_certificates) return [];
+  const { service, parsed, snapshot } = input;
+  const wanted = certificatesAskedFor(service, snapshot);
+  if (wanted.length === 0 && !isShrinking) return [];
+  // Of a Service that has listeners only what they serve counts, so that it cannot make another one invalid by asking.
+  const isListening = (other: Service): boolean =>
+    tcpPorts(other).some(({ port }) => listeners.some(({ listen_port }) => listen_port === port));
+  const taken = new Set([
+    ...listeners.flatMap(({ http }) => http?.certificates ?? []),
+    ...others.filter((other) => !isListening(other)).flatMap((other) => certificatesAskedFor(other, snapshot)),
+  ]);
+  const shared = new Set([...taken, ...others.flatMap((other) => certificatesAskedFor(other, snapshot))]);
+  const total = taken.size + new Set(wanted.filter((certificate) => !shared.has(certificate))).size;
+  if (total <= type.max_assigned_certificates || (total === taken.size && !isShrinking)) return [];
   return [
     clusterFinding(
       'shared-balancer-full',
-      keyOf(input.parsed.values['tls-secret'] ? 'tls-secret' : 'http-certificates'),
-      `With those of its other listeners, the balancer would have ${own + taken} certificates, and ${type.name} allows ${type.max_assigned_certificates}.`,
+      keyOf(isShrinking ? 'type' : parsed.values['tls-secret'] ? 'tls-secret' : 'http-certificates'),
+      `With those of its other listeners, the balancer would have ${total} certificates, and ${type.name} allows ${type.max_assigned_certificates}.`,
       `Use fewer certificates, or set a larger ${keyOf('type')} on the Service that owns it.`,
     ),
   ];
 }
 
-/** The least number of certificates that the Service adds. One that another listener has already takes no room. */
-function newCertificates({ service, parsed, snapshot }: ParsedService, others: readonly Listener[]): number {
-  const requests = tcpPorts(service).flatMap((port) => certificateRequest(service, parsed, port) ?? []);
-  const { certificates } = snapshot.cloud;
-  if (requests.length === 0 || !certificates) return 0;
-  const assigned = new Set(others.flatMap(({ http }) => http?.certificates ?? []));
-  const uploads = requests.filter((request) => request.kind === 'uploaded');
-  const references = new Set(uploads.flatMap((request) => request.references));
-  const named = certificates.filter(({ id, name }) => references.has(name) || references.has(`${id}`));
-  // Only the planner can tell whether a Secret or a set of domains leads to a certificate that is on the balancer.
-  const present = certificates.filter(({ id }) => assigned.has(id));
-  const secrets = new Set(uploads.flatMap((request) => request.secrets)).size - present.filter(isFromSecret).length;
-  const isManagedNew = uploads.length < requests.length && !present.some(({ type }) => type === 'managed');
-  return named.filter(({ id }) => !assigned.has(id)).length + Math.max(secrets, 0) + (isManagedNew ? 1 : 0);
+/**
+ * Each certificate's ID, or else a text that is the same for the same certificate. Admission reads no Secret, so there
+ * two Secrets count as two certificates.
+ */
+function certificatesAskedFor(
+  service: Service,
+  { cloud: { certificates = [] }, tlsSecretOf }: Snapshot,
+): (number | string)[] {
+  const { namespace } = service.metadata;
+  const parsed = parseAnnotations(service);
+  const ofSecret = (name: string): number | string | [] => {
+    const secret = tlsSecretOf(namespace, name);
+    if (secret?.kind !== 'valid') return secret ? [] : `secret ${namespace}/${name}`;
+    return certificates.find(({ fingerprint }) => fingerprint === secret.fingerprint)?.id ?? secret.fingerprint;
+  };
+  return tcpPorts(service).flatMap((port) => {
+    const request = certificateRequest(service, parsed, port);
+    if (!request) return [];
+    if (request.kind === 'uploaded')
+      return [
+        ...request.references.map((each) => findReferenced(certificates, each)?.id ?? each),
+        ...request.secrets.flatMap(ofSecret),
+      ];
+    const issued = certificates.find(
+      ({ type, domain_names }) => type === 'managed' && isSameSet(domain_names, request.domains),
+    );
+    return issued?.id ?? setOf(request.domains);
+  });
 }

@@ -8,7 +8,7 @@ import type { Balancer } from '../api/hetzner.ts';
 import { guestPortsOf, LABEL, portsOfGuest } from '../api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { desiredBalancer } from '../desired/balancer.ts';
-import { interfaceNeedsConsent, listenerInUse, waitsForHolder } from '../ownership/conflicts.ts';
+import { adoptionNeedsConsent, interfaceNeedsConsent, listenerInUse, waitsForHolder } from '../ownership/conflicts.ts';
 import {
   byAge,
   type GuestOwnership,
@@ -20,6 +20,7 @@ import { holderRightsOf } from '../ownership/rights.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { findType } from '../snapshot/snapshot.ts';
 import { listSome, quote } from '../text.ts';
+import { checkGuestExposure, checkOpening } from './exposure.ts';
 import { checkSharedCertificates } from './shared-certificates.ts';
 
 /** The rules for a balancer that has listeners of several Services, or listeners that no Service made. */
@@ -62,7 +63,9 @@ export function checkGuest(input: ParsedService, ownership: GuestOwnership): Fin
   }
   // Without a holder no setting is stated, and the balancer keeps those that it has.
   const holderParsed = parseAnnotations(holder ?? { ...service, metadata: { ...service.metadata, annotations: {} } });
+  const isPublic = balancer?.public_net.enabled ?? !holderParsed.values['disable-public-network'];
   return [
+    ...(isPublic ? checkGuestExposure(input) : []),
     ...checkSharedPorts(input, balancer, occupants, holderParsed, () => false),
     ...checkGuestSettings(input, ownership, holderParsed),
   ];
@@ -76,12 +79,17 @@ export function checkHolder(input: ParsedService, ownership: HolderOwnership): F
   const listens = new Set(tcpPorts(input.service).map(({ port }) => port));
   const replaces = (port: number): boolean =>
     hasConsent && listens.has(port) && balancer.services.some(({ listen_port }) => listen_port === port);
-  const findings = checkSharedPorts(input, balancer, occupants, input.parsed, replaces);
-  const flipsInterface = input.parsed.values['disable-public-network'] === balancer.public_net.enabled;
-  if (flipsInterface && !hasConsent && [...occupants.values()].includes(undefined)) {
-    findings.push(interfaceNeedsConsent(balancer, input.service.metadata.namespace));
-  }
-  return findings;
+  const findings = [
+    ...checkOpening(input, balancer),
+    ...checkSharedPorts(input, balancer, occupants, input.parsed, replaces),
+  ];
+  if (hasConsent || ![...occupants.values()].includes(undefined)) return findings;
+  const { namespace } = input.service.metadata;
+  if (input.parsed.values['disable-public-network'] === balancer.public_net.enabled)
+    return [...findings, interfaceNeedsConsent(balancer, namespace)];
+  // The owner may add a listener after the adoption. A Service that is restored must not wait for consent.
+  const isHeld = ownership.acquisition === 'held' && ownership.origin === 'adopted';
+  return isHeld ? [...findings, adoptionNeedsConsent(balancer, namespace, { isHeld })] : findings;
 }
 
 function liveOccupants(
@@ -131,7 +139,11 @@ function checkSharedPorts(
   if (balancer && foreign.length > 0) findings.push(listenerInUse(balancer, foreign, service.metadata.namespace));
 
   const desired = desiredBalancer(holderParsed, balancer, snapshot.cloud.catalogue);
-  const type = desired.type ?? balancer?.load_balancer_type ?? findType(snapshot.cloud.catalogue, API_DEFAULTS.type);
+  const live = balancer?.load_balancer_type;
+  const asked = desired.type ?? live ?? findType(snapshot.cloud.catalogue, API_DEFAULTS.type);
+  const isShrinking = live !== undefined && asked !== undefined && asked.max_targets < live.max_targets;
+  // A type that is too small is the holder's error, and not its guests'.
+  const type = isShrinking && holderParsed !== parsed ? live : asked;
   const listening = new Set(balancer?.services.map(({ listen_port }) => listen_port));
   // A redirect takes port 80 without counting as a listener.
   const others = [...occupants].filter(
@@ -150,10 +162,13 @@ function checkSharedPorts(
     );
   }
   const ownPorts = new Set(tcpPorts(service).map(({ port }) => port));
-  const othersListeners = balancer?.services.filter(
-    ({ listen_port: port }) => occupants.has(port) && !ownPorts.has(port),
-  );
-  return type && othersListeners ? [...findings, ...checkSharedCertificates(input, othersListeners, type)] : findings;
+  if (!type) return findings;
+  const listeners = balancer?.services.filter(({ listen_port: port }) => occupants.has(port) && !ownPorts.has(port));
+  const sharers = [...new Set(occupants.values())].filter((occupant) => occupant !== undefined);
+  return [
+    ...findings,
+    ...checkSharedCertificates(input, sharers, listeners ?? [], type, isShrinking && type === asked),
+  ];
 }
 
 /** Finds the balancer-wide annotations of a guest that differ from the settings in effect. */
@@ -180,6 +195,8 @@ function checkGuestSettings(
     if (
       name === 'name' ||
       stated === undefined ||
+      // `checkGuestExposure` reports this.
+      (name === 'disable-public-network' && stated) ||
       parsed.defaulted.has(key) ||
       (isLocationKey && (balancer || !inEffect[name]))
     )

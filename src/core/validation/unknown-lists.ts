@@ -1,17 +1,15 @@
 /** Reads the `needs` column of the code tables, which tells admission and `doctor` what to do about unread lists. */
 
 import { parseAnnotations } from '../annotations/parse.ts';
-import { ADMISSION_CODES, CLUSTER_CODES } from '../api/codes.ts';
-import { type CloudList, type CodeInfo, type Finding, type IfUnknown, isError } from '../api/findings.ts';
+import { CLUSTER_CODES, SERVICE_CODES } from '../api/codes.ts';
+import { type CloudList, type Finding, type IfUnknown, isError } from '../api/findings.ts';
 import type { Service } from '../api/service.ts';
 import type { CloudState } from '../snapshot/snapshot.ts';
-
-const CODES: Readonly<Record<string, CodeInfo>> = { ...ADMISSION_CODES, ...CLUSTER_CODES };
 
 /** The lists whose content could remove or change any of these findings. */
 export function listsNeededBy(findings: readonly Finding[]): CloudList[] {
   if (findings.length === 0) return [];
-  return [...new Set(findings.flatMap(({ code }) => Object.keys(CODES[code]?.needs ?? {}) as CloudList[]))];
+  return [...new Set(findings.flatMap(({ code }) => Object.keys(SERVICE_CODES[code]?.needs ?? {}) as CloudList[]))];
 }
 
 /**
@@ -37,7 +35,7 @@ export function withoutLists(cloud: CloudState, lists: readonly CloudList[]): Cl
 
 /** What the code table says to do with the finding, for each list that it needs and that is unknown in `cloud`. */
 function treatmentsOf({ code }: Finding, service: Service, cloud: CloudState): Extract<IfUnknown, string>[] {
-  const needs = Object.entries(CODES[code]?.needs ?? {}) as [CloudList, IfUnknown][];
+  const needs = Object.entries(SERVICE_CODES[code]?.needs ?? {}) as [CloudList, IfUnknown][];
   return needs
     .filter(([list]) => cloud[fieldOf(list)] === undefined)
     .map(([, ifUnknown]) => {

@@ -70,6 +70,8 @@ export function ratchet(
   const losesNodePort = withoutNodePort(after).some((port) => !lackedNodePort.has(port));
 
   const isOld = ({ code, key, message }: Finding): boolean => {
+    // A new port is a new exposure.
+    if (code === 'open-to-all' && gainsPort) return false;
     const alike = previous.filter((old) => old.code === code && old.key === key && isError(old));
     if (key.startsWith('spec.')) {
       // These messages change with the ports. If no port is newly affected, the problem is still the old one.

@@ -1,4 +1,5 @@
-import { type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
+import { isControlPlane } from '../annotations/control-plane.ts';
+import { checkAnnotationSize, type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
 import { BUILT_IN_CATALOGUE } from '../api/catalogue.ts';
 import { type Finding, isError } from '../api/findings.ts';
 import { type Service, tcpPorts } from '../api/service.ts';
@@ -6,20 +7,23 @@ import { desiredBalancer } from '../desired/balancer.ts';
 import { hccmDefaultsFor } from '../desired/under-hccm.ts';
 import { type Ownership, resolveOwnership } from '../ownership/resolve.ts';
 import { holderRightsOf } from '../ownership/rights.ts';
-import { type Scope, scopeOf } from '../ownership/scope.ts';
+import { otherControllerOf, type Scope, scopeOf } from '../ownership/scope.ts';
 import { type ParsedService, parseService } from '../snapshot/parsed-service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { checkAcceptedCodes } from './accept.ts';
 import { checkControlPlane, checkLiveApiListener } from './control-plane.ts';
+import { checkExposure } from './exposure.ts';
 import { checkHccmLocation } from './hccm.ts';
+import { checkHccmCanBuild, checkHccmCertificate } from './hccm-build.ts';
 import { checkCertificates, checkRedirects } from './https.ts';
 import { checkForeignAnnotations, checkIgnoredFields } from './ignored.ts';
 import { parseInContext, type RuleContext, type RuleInput, ruleContext } from './input.ts';
 import { checkHealthCheckPorts, checkProtocols } from './listeners.ts';
-import { checkLocationOrZone, checkType } from './location.ts';
+import { checkLocationOrZone, checkType, checkZoneHasNodes } from './location.ts';
 import { checkName, checkReadOnly, checkRename } from './name.ts';
 import { checkPrivateNetwork, checkPublicNetwork, checkPublishedAddress } from './network.ts';
 import { checkEffects, checkEndpointTargets, checkTimeouts, checkWardenKeys } from './no-effect.ts';
+import { checkLeftToOther, checkSecondController } from './other-controllers.ts';
 import { judgeInCluster } from './policy.ts';
 import type { Excess } from './policy-excess.ts';
 import { checkPorts } from './ports.ts';
@@ -43,12 +47,14 @@ const RULES: readonly ((input: RuleInput) => readonly Finding[])[] = [
   checkName,
   checkLocationOrZone,
   checkHccmLocation,
+  checkHccmCanBuild,
   checkType,
   ({ parsed }) => parsed.findings,
   checkPorts,
   checkControlPlane,
   checkRedirects,
   checkCertificates,
+  checkExposure,
   checkPublicNetwork,
   checkPrivateNetwork,
   checkPublishedAddress,
@@ -72,18 +78,23 @@ export function validateInCluster(service: Service, snapshot: Snapshot): Validat
   const ownership = resolveOwnership(service, snapshot);
   const balancer = ownership.role === 'conflict' ? undefined : ownership.balancer;
   const managed = scope.kind === 'managed';
+  const other = otherControllerOf(service, snapshot);
   const context: RuleContext = {
     ...ruleContext(snapshot.policy, snapshot.cloud, managed, balancer, ownership.role === 'guest'),
     hccmDefaults: hccmDefaultsFor(service, snapshot),
+    leftToHccm: scope.kind === 'left-to-hccm',
+    leftToOther: other !== undefined,
     rights: managed && ownership.role === 'holder' ? () => holderRightsOf(input, ownership) : undefined,
   };
+  if (other) return { input, scope, ownership, context, findings: checkLeftToOther(input, other), excesses: [] };
   const parsed = parseInContext(service, context, input.parsed);
   const { excesses, findings: ofPolicy } = judgeInCluster({ ...input, parsed }, ownership);
   const findings = [
     ...ofPolicy,
     ...checkService(service, context, parsed),
     ...ownershipFindings(input, scope, ownership),
-    ...(scope.kind === 'managed' ? checkSecretAccess(input) : []),
+    ...(scope.kind === 'managed' ? [...checkSecretAccess(input), ...checkSecondController(input)] : []),
+    ...(scope.kind === 'left-to-hccm' ? checkHccmCertificate(input) : []),
   ];
   return { input, scope, ownership, context, findings, excesses };
 }
@@ -94,6 +105,8 @@ export function checkService(
   context: RuleContext,
   parsed: ParsedAnnotations = parseAnnotations(service),
 ): Finding[] {
+  const oversize = checkAnnotationSize(service);
+  if (oversize) return [oversize];
   const desired = desiredBalancer(parsed, context.balancer, context.catalogue ?? BUILT_IN_CATALOGUE);
   const input = { service, parsed, values: parsed.values, ports: tcpPorts(service), context, desired };
   const byRule = RULES.map((rule) => rule(input)).filter(({ length }) => length > 0);
@@ -124,8 +137,11 @@ function distinct(findings: readonly Finding[]): Finding[] {
 
 function ownershipFindings(input: ParsedService, scope: Scope, ownership: Ownership): Finding[] {
   if (ownership.role === 'conflict') return [ownership.finding];
-  if (scope.kind !== 'managed') return [];
+  if (scope.kind !== 'managed' && scope.kind !== 'left-to-hccm') return [];
   if (ownership.role === 'guest') return checkGuest(input, ownership);
+  const isManaged = scope.kind === 'managed';
+  if (ownership.acquisition === 'create' && !isControlPlane(input.parsed)) return checkZoneHasNodes(input, isManaged);
+  if (!isManaged) return checkRename(input, ownership);
   return [
     ...checkHolder(input, ownership),
     ...checkLiveApiListener(input, ownership.balancer),

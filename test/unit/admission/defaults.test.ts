@@ -190,6 +190,10 @@ describe('for any Service and any defaults', () => {
       const asks = (name) => policy.defaults[`load-balancer.hetzner.cloud/${name}`];
       const wantsPrivate = asks('use-private-ip') === 'true' || asks('disable-public-network') === 'true';
       fc.pre(!(wantsPrivate && policy.network === undefined));
+      // A private default is denied beside public targets, where leaving it out would open the balancer.
+      const targets =
+        service.metadata.annotations['load-balancer.hetzner.cloud/use-private-ip'] ?? asks('use-private-ip');
+      fc.pre(!(asks('disable-public-network') === 'true' && targets === 'false'));
       const errors = (one) =>
         checkService(one, { policy, managed: true })
           .filter(isError)

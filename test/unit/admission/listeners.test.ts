@@ -3,7 +3,7 @@ import { checkService } from '../../../src/core/validation/validate.ts';
 import { SERVICES } from '../../../src/state/resources.ts';
 import { responseFor } from '../../../src/webhook/response.ts';
 import { serviceWith } from '../annotations/services.ts';
-import { balancerWith, policyWith } from './context.ts';
+import { policyWith } from './context.ts';
 
 const HTTP = { protocol: 'http' };
 const HTTPS = { protocol: 'https', 'http-certificates': 'shop' };
@@ -52,14 +52,6 @@ test.each([
   [{ 'health-check-port': '32000', 'uses-proxyprotocol': 'true' }, [WEB], LOCAL, 'check-always-passes', 'Remove it'],
   [{ ...HTTP_CHECK, 'health-check-port': '32000', 'uses-proxyprotocol': 'true' }, [WEB], LOCAL, 'check-protocol-differs', 'PROXY header'],
   [{ ...HTTP_CHECK, 'health-check-port': '10256', 'port.443.uses-proxyprotocol': 'true' }, NGINX, {}, 'check-protocol-differs', 'PROXY header'],
-  [{ [`${BETA}load-balancer-source-ranges`]: '192.0.2.0/24' }, [WEB], {}, 'open-to-all', 'every client can connect'],
-  [AZURE_INTERNAL, [WEB], {}, 'open-to-all', 'disable-public-network: "true"'],
-  [AZURE_INTERNAL, [WEB], { guest: true, balancer: balancerWith() }, 'open-to-all', 'Name a balancer that is private'],
-  [{ ...AZURE_INTERNAL, [`${BETA}aws-load-balancer-internal`]: '0.0.0.0/0' }, [WEB], {}, 'open-to-all', 'the internet'],
-  [{ [`${BETA}aws-load-balancer-scheme`]: 'internal' }, [WEB], {}, 'open-to-all', 'the internet'],
-  [{ 'networking.gke.io/load-balancer-type': 'Internal' }, [WEB], {}, 'open-to-all', 'the internet'],
-  [{ [`${BETA}openstack-internal-load-balancer`]: 'true' }, [WEB], {}, 'open-to-all', 'the internet'],
-  [{ [`${BETA}alibaba-cloud-loadbalancer-address-type`]: 'intranet' }, [WEB], {}, 'open-to-all', 'the internet'],
   [{ [`${BETA}do-loadbalancer-enable-proxy-protocol`]: 'true' }, [WEB], {}, 'no-effect', 'uses-proxyprotocol: "true"'],
   [{ [`${BETA}aws-load-balancer-ssl-cert`]: 'arn' }, [WEB], {}, 'no-effect', 'does not end TLS'],
   [{}, [WEB], AFFINITY, 'no-effect', 'http-sticky-sessions'],

@@ -58,7 +58,7 @@ test.each([
   [{}, { ports: [{ port: 80 }] }, ''],
   [{}, { ports: [{ port: 80 }], spec: { allocateLoadBalancerNodePorts: false } }, 'missing-node-port spec.allocateLoadBalancerNodePorts'],
   [{}, { spec: { loadBalancerIP: '192.0.2.1' } }, 'no-effect spec.loadBalancerIP'],
-  [{}, { spec: { loadBalancerSourceRanges: ['192.0.2.0/24'] } }, 'no-effect spec.loadBalancerSourceRanges'],
+  [{}, { spec: { loadBalancerSourceRanges: ['192.0.2.0/24'] } }, 'open-to-all spec.loadBalancerSourceRanges'],
   [{ 'http-redirect-http': 'true' }, {}, 'redirect-needs-https http-redirect-http'],
   [{ 'http-redirect-http': 'false' }, {}, ''],
   [{ 'http-redirect-http': 'true', protocol: 'htps', 'http-certificates': 'a' }, {}, 'invalid-value protocol'],

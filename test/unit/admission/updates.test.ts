@@ -46,7 +46,6 @@ describe('removing keys from a live Service', () => {
 
   test.each([
     [{ 'use-private-ip': 'true' }, {}, 'at their public addresses. If that is not meant, write "true" again.'],
-    [{ 'disable-public-network': 'true' }, {}, 'open to the internet'],
     [{ 'algorithm-type': 'least_connections' }, {}, 'round_robin'],
     [{ 'node-selector': '!edge' }, {}, 'any labels'],
     [{ 'hcloud-warden/include-excluded-nodes': 'true' }, {}, 'lose their traffic'],
@@ -82,7 +81,7 @@ describe('removing keys from a live Service', () => {
 
 test('a default that comes back is warned of, unless the whole Service was replaced', () => {
   const before = service('web', { 'use-private-ip': 'true', 'hcloud-warden/defaulted': `${KEY}use-private-ip` });
-  const findingsFor = (after) => brief(checkRestoredDefaults(after, keptDefaults(before, after)));
+  const findingsFor = (after) => brief(checkRestoredDefaults(before, after, keptDefaults(before, after)));
   expect(findingsFor(service('web', { 'hcloud-warden/defaulted': `${KEY}use-private-ip` }))).toEqual([
     'default-restored use-private-ip',
   ]);
@@ -100,7 +99,10 @@ describe('beside HCCM', () => {
       ...(typeof value === 'string' ? { value } : value),
     }));
     const state = snapshot(services, balancers, { hccm: 'on', network: true, certificates: [SITE], ...options });
-    return clusterValidator({ ...state, hccmDefaults: hccmDefaultsIn({ env, ...container }) });
+    return clusterValidator({
+      ...state,
+      hccmDefaults: hccmDefaultsIn({ env: [{ name: 'HCLOUD_NETWORK', value: 'k8s' }, ...env], ...container }),
+    });
   }
 
   const written = (annotations, fields = {}) => {

@@ -128,8 +128,8 @@ describe('a setting that the Service does not state', () => {
       plannedSteps(kind, web, live, { network: true, ...options }),
     );
 
-  test('is reset on a balancer that the Service created', () => {
-    expect(reset(held(changed))).toMatchObject([{ after: 'round_robin' }, { enabled: true }]);
+  test('is reset on a balancer that the Service created, which stays private', () => {
+    expect(reset(held(changed))).toMatchObject([{ after: 'round_robin' }]);
   });
 
   test('stays on a retained or inherited balancer', () => {
@@ -137,9 +137,9 @@ describe('a setting that the Service does not state', () => {
     expect(reset(held({ ...changed, labels: INHERITED }))).toEqual([]);
   });
 
-  test('goes back to the recorded value on an adopted balancer', () => {
+  test('goes back to the recorded value on an adopted balancer, which stays private', () => {
     const record = recordWith({ algorithm: 'round_robin', publicInterface: true });
-    expect(reset(held(changed, 'adopted'), { record })).toMatchObject([{ after: 'round_robin' }, { enabled: true }]);
+    expect(reset(held(changed, 'adopted'), { record })).toMatchObject([{ after: 'round_robin' }]);
   });
 
   test('is taken by the rules to stay, even where the planner resets it', () => {

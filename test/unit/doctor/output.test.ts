@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { otherControllerIn } from '../../../src/doctor/other-controllers.ts';
+import { otherControllerIn } from '../../../src/core/snapshot/other-controllers.ts';
 import { run } from '../../sandbox/processes.ts';
 import { PRODUCT } from '../../sandbox/product.ts';
 
@@ -13,6 +13,7 @@ const on = (name) => ({ name, value: 'true' });
 test.each([
   ['MetalLB', { image: 'metallb/speaker:v0.14.9' }],
   [undefined, { image: 'metallb/speaker:v0.14.9', args: ['--lb-class=metallb.io/metallb'] }],
+  ['robotlb', { image: 'ghcr.io/intreecom/robotlb:0.0.5' }],
   ['ServiceLB', { image: 'rancher/klipper-lb:v0.4.9' }],
   ['kube-vip', { image: 'kube-vip/kube-vip:v0.8.9', env: [on('svc_enable')] }],
   [undefined, { image: 'kube-vip/kube-vip:v0.8.9', env: [on('svc_enable'), on('lb_class_only')] }],
@@ -22,5 +23,5 @@ test.each([
     metadata: { name: 'a', namespace: 'b' },
     spec: { template: { spec: { containers: [container] } } },
   };
-  expect(otherControllerIn(daemonSet)?.name).toBe(name);
+  expect(otherControllerIn(daemonSet, 'DaemonSet')?.name).toBe(name);
 });

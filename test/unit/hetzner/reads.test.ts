@@ -24,7 +24,7 @@ describe('lists', () => {
       status: 'running',
       labels: {},
       location: { id: first.location.id, name: 'fsn1', network_zone: 'eu-central' },
-      public_net: { ipv4: null, ipv6: null },
+      public_net: { ipv4: null, ipv6: null, firewalls: [] },
       private_net: [{ network: network.id, ip: first.private_net[0].ip, alias_ips: [] }],
     });
     expect(hetzner.requests.map((request) => request.userAgent)).toEqual(Array(3).fill('hcloud-warden/1.2.3'));

@@ -146,14 +146,12 @@ test("the admin's own issuer replaces the private CA", async () => {
   ]);
 });
 
-test('in another namespace it still sees kube-system, and exempts the right ServiceAccount', async () => {
+test('in another namespace it still sees every workload, and exempts the right ServiceAccount', async () => {
   const objects = await renderChart({}, { namespace: 'edge' });
   const roles = ofKind(objects, 'Role').map(({ metadata }) => `${metadata.namespace}/${metadata.name}`);
-  expect(roles.sort()).toEqual([
-    'edge/hcloud-warden',
-    'edge/hcloud-warden-workloads',
-    'kube-system/hcloud-warden-workloads',
-  ]);
+  expect(roles).toEqual(['edge/hcloud-warden']);
+  const workloads = { apiGroups: ['apps'], resources: ['deployments', 'daemonsets'], verbs: ['list', 'watch'] };
+  expect(ofKind(objects, 'ClusterRole')[0].rules).toContainEqual(workloads);
   expect(JSON.stringify(ofKind(objects, 'ValidatingWebhookConfiguration'))).toContain(
     'system:serviceaccount:edge:hcloud-warden',
   );

@@ -121,7 +121,12 @@ describe("a dedicated server's provider ID", () => {
   const SWITCH = 'HCLOUD_USE_HROBOT_PROVIDER_ID_FOR_BAREMETAL';
   const hetzner = { image: 'hetznercloud/hcloud-cloud-controller-manager:v1.28.0' };
   const syself = { image: 'syself/hetzner-cloud-controller-manager:v2.0.6' };
-  const install = (container) => findHccm({ metadata: {}, spec: { template: { spec: { containers: [container] } } } });
+  const install = (container) =>
+    findHccm(
+      { metadata: { namespace: 'kube-system' }, spec: { template: { spec: { containers: [container] } } } },
+      'Deployment',
+      'warden',
+    );
 
   test.each([
     ["Hetzner's controller", [hetzner], 'hrobot://22'],

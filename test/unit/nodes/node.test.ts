@@ -38,6 +38,7 @@ describe('transformNode', () => {
       deleting: false,
       cordoned: false,
       notReady: false,
+      runsServiceLb: false,
       taints: ['ToBeDeletedByClusterAutoscaler'],
       addresses: ['10.0.0.2', '203.0.113.9', '2001:db8::1', '10.0.0.3'],
       internalIps: ['10.0.0.2'],

@@ -36,7 +36,7 @@ describe.each(KINDS)('a shared balancer that is %s', (_, annotations, options) =
   ])('gets back %s', (_, isWiped) => {
     const scenario = shared(annotations, options());
     const before = scenario.balancer;
-    const labels = Object.entries(before.labels).filter(([key]) => key === 'made' || !isWiped(key));
+    const labels = Object.entries(before.labels).filter(([key]) => key in terraformBalancer().labels || !isWiped(key));
     scenario.project.edit({ labels: Object.fromEntries(labels) });
     expect(scenario.reconcile('smtp')).toMatchObject({ steps: [], ready: true });
     expect(scenario.reconcile()).toMatchObject({ steps: ['update-balancer'], ready: true });
@@ -108,7 +108,7 @@ describe.each(KINDS.slice(1))('when the holder of a shared balancer that is %s i
     const scenario = shared(annotations, options());
     scenario.delete();
     const { labels } = scenario.balancer;
-    scenario.project.edit({ labels: labels.made ? { made: labels.made } : {} });
+    scenario.project.edit({ labels: labels.made ? terraformBalancer().labels : {} });
     scenario.reconcile('smtp');
     expect(scenario.balancer.labels).toEqual(labels);
   });
@@ -134,7 +134,7 @@ test('a balancer that only its adoption record links to its Services is taken ag
   const scenario = shared({}, ADOPTED());
   const [before, adoptions] = [scenario.balancer, new Map(scenario.adoptions)];
   scenario.records = {};
-  scenario.project.edit({ labels: { made: before.labels.made } });
+  scenario.project.edit({ labels: terraformBalancer().labels });
   for (const ignoredNamespaces of [['shop', 'mail'], []]) {
     Object.assign(scenario.options, { ignoredNamespaces });
     for (const name of ['web', 'smtp']) scenario.reconcile(name);

@@ -13,11 +13,11 @@ import {
   service,
   snapshot,
   UNTAKEN,
-  WARDEN_CLASS,
 } from '../planner/snapshot.ts';
 
 const HCCM_LABEL = 'hcloud-ccm/service-uid';
 const PORT_80 = { services: [ownersListener(80)] };
+const NO_CONSENT = { labels: {} };
 const KEPT = { 'hcloud-warden/cluster': 'prod', 'hcloud-warden/namespace': 'shop', 'hcloud-warden/origin': 'retained' };
 const WEB = service('web', {}, UNTAKEN);
 
@@ -132,12 +132,25 @@ describe('a Service is denied, reports BalancerHeld and never writes to a balanc
     ],
     [
       'that listens on its port',
-      terraformBalancer(PORT_80),
+      terraformBalancer({ ...PORT_80, ...NO_CONSENT }),
       [],
       'listener-in-use',
       /already listens on port 80.*hcloud-warden\/adopt=shop/,
     ],
-    ['that redirects its port', terraformBalancer({ services: [redirect] }), [], 'listener-in-use', /port 80/],
+    [
+      'that redirects its port',
+      terraformBalancer({ services: [redirect], ...NO_CONSENT }),
+      [],
+      'listener-in-use',
+      /port 80/,
+    ],
+    [
+      'that listens on another port',
+      terraformBalancer(NO_CONSENT),
+      [],
+      'adoption-needs-consent',
+      /labels = \{ "hcloud-warden\/adopt" = "shop" \}.*hcloud load-balancer add-label --overwrite 1 hcloud-warden\/adopt=shop$/,
+    ],
     [
       'whose owner consents to another namespace',
       terraformBalancer({ ...PORT_80, labels: { 'hcloud-warden/adopt': 'default' } }),
@@ -198,12 +211,18 @@ test('a holder whose balancer was relabelled for another cluster stops publishin
   expect(scenario.reconcile()).toMatchObject({ steps: [], reason: 'BalancerHeld', ingress: [] });
 });
 
-test('a Service that HCCM runs needs no consent to take over a port', () => {
-  const scenario = new Scenario([], [terraformBalancer(PORT_80)], { hccm: 'on' });
-  expect(scenario.review(WEB)).toMatchObject([{ code: 'warning hccm-imports-balancer' }]);
-  expect(scenario.review(service('web', {}, { ...UNTAKEN, ...WARDEN_CLASS }))).toMatchObject([
-    { code: 'error listener-in-use' },
-  ]);
+// biome-ignore format: one case to a row
+test.each([
+  ['that has listeners', terraformBalancer(NO_CONSENT), {}, 'error adoption-needs-consent'],
+  ["that has listeners, with its owner's consent", terraformBalancer(), {}, 'warning hccm-imports-balancer'],
+  ['that has no listener', terraformBalancer({ ...NO_CONSENT, services: [] }), {}, 'warning hccm-imports-balancer'],
+  ["that another cluster's HCCM runs", terraformBalancer({ labels: { [HCCM_LABEL]: 'other' } }), {}, 'error adoption-needs-consent'],
+  ['that HCCM made for it before a restore', balancer({ labels: { [HCCM_LABEL]: 'earlier' } }), {}, 'warning hccm-imports-balancer'],
+  ['that serves it, and has lost its label', balancer(), PUBLISHED, 'warning hccm-imports-balancer'],
+  ['that only forwards to its NodePort', balancer(), {}, 'error adoption-needs-consent'],
+])('a Service that HCCM runs names a balancer %s', (_, existing, fields, code) => {
+  const written = service('web', {}, { ...UNTAKEN, ...fields });
+  expect(new Scenario([], [existing], { hccm: 'on' }).review(written)).toMatchObject([{ code }]);
 });
 
 test('a Service that HCCM runs is warned of the Nodes that HCCM will skip and the balancer that it will strip', () => {
@@ -247,7 +266,7 @@ describe('of two Services with one name', () => {
     ['is being deleted', older({}, DELETED), []],
     ['is ignored', older({}, IGNORED), []],
     ['holds another balancer', older(), [balancer({ name: 'old', labels: heldBy('zebra') })]],
-    ['lacks consent for its port', older({}, { ports: [6443] }), [terraformBalancer()]],
+    ["lacks the owner's consent", older({}, { namespace: 'default' }), [terraformBalancer()]],
     ['is in the wrong namespace to reclaim', older({}, { namespace: 'default' }), [balancer({ labels: KEPT })]],
   ])('the younger wins if the older %s', (_, other, balancers) => {
     expect(rolesOf([younger, other], balancers)[0]).toBe('holder');

@@ -40,7 +40,7 @@ describe('adoption', () => {
     const found = terraformBalancer({ load_balancer_type: LB21, protection: { delete: true } });
     expect(running({}, { balancers: [found] }).balancer).toEqual({
       ...found,
-      labels: { made: 'terraform', ...heldBy('web', 'adopted') },
+      labels: { ...found.labels, ...heldBy('web', 'adopted') },
       services: [...found.services, listener(80)],
       targets: [target(50), target(1), target(2)],
     });
@@ -74,11 +74,13 @@ describe('adoption', () => {
     expect(scenario.review(service('web', {}, UNTAKEN))).toMatchObject([{ code: 'warning adopts-balancer', text }]);
   });
 
-  test("mysticaltech/terraform-hcloud-kube-hetzner#493: puts ingress beside the API server's port, and never on it", () => {
+  test("mysticaltech/terraform-hcloud-kube-hetzner#493: puts ingress beside the API server's port, and never on it without consent", () => {
     const scenario = adopting({}, {}, { fields: { ports: [80, 443] } });
     expect(scenario.ports).toEqual([80, 443, 6443]);
+    scenario.project.edit({ labels: heldBy('web', 'adopted') });
     expect(scenario.review(service('web', {}, { ports: [6443] }))).toMatchObject([
       { code: 'error listener-in-use', text: expect.stringContaining('6443') },
+      { code: 'warning adoption-needs-consent' },
     ]);
     expect(scenario.update({}, { ports: [6443] })).toMatchObject({ steps: [], ready: false });
     expect(scenario.balancer.services).toContainEqual(ownersListener(6443));
@@ -125,7 +127,7 @@ describe('the adoption record', () => {
   test('finds the balancer after its labels were reset, and the labels are put back', () => {
     const scenario = adopting({ 'hcloud-warden/protect': 'true' });
     const before = scenario.balancer;
-    scenario.project.edit({ labels: { made: 'terraform' } });
+    scenario.project.edit({ labels: terraformBalancer().labels });
     scenario.reconcile();
     expect(scenario.balancer).toEqual(before);
   });

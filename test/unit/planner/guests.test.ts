@@ -121,7 +121,7 @@ describe('a guest', () => {
   test('of an adopted balancer keeps its listener through a reset of the labels', () => {
     const scenario = shared({}, { balancers: [terraformBalancer()] });
     const before = scenario.balancer;
-    scenario.project.edit({ labels: { made: 'terraform' } });
+    scenario.project.edit({ labels: terraformBalancer().labels });
     expect(scenario.reconcile('smtp')).toMatchObject({ steps: [], ready: true });
     scenario.reconcile('web');
     expect(scenario.balancer).toEqual(before);

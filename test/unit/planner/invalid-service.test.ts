@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { running, Scenario, terraformBalancer } from './scenario.ts';
-import { balancer, heldBy, service } from './snapshot.ts';
+import { balancer, heldBy } from './snapshot.ts';
 
 const KEY = 'load-balancer.hetzner.cloud/';
 const INVALID = { protocol: 'gopher' };
@@ -71,6 +71,16 @@ describe('an invalid Service that got past admission', () => {
   });
 });
 
-test('a read-only key, which admission denies, does not stop the reconciler', () => {
-  expect(new Scenario([service('web', { id: '7', ipv4: '192.0.2.9' })]).reconcile().ready).toBe(true);
+test('a read-only key, which admission denies, does not stop a Service that has its balancer', () => {
+  expect(running({ ipv4: '192.0.2.9' }).update({ id: '7' }, { ports: [80, 81] })).toMatchObject({
+    ready: true,
+    steps: ['add-listener 81'],
+  });
+});
+
+test('a Service with id buys no balancer', () => {
+  const scenario = new Scenario([]);
+  const message = expect.stringContaining('This key is read-only');
+  expect(scenario.create('web', { id: '7' })).toMatchObject({ steps: [], reason: 'InvalidService', message });
+  expect(scenario.update({ id: undefined }).steps).toContain('create-balancer');
 });

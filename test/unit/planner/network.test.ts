@@ -128,7 +128,8 @@ describe('the public interface', () => {
       steps: ['change-public-interface off'],
       ingress: [{ ip: '10.0.0.2' }],
     });
-    expect(scenario.update({ 'disable-public-network': undefined })).toMatchObject({
+    expect(scenario.update({ 'disable-public-network': undefined }).steps).toEqual([]);
+    expect(scenario.update({ 'disable-public-network': 'false' })).toMatchObject({
       steps: ['change-public-interface on'],
       ingress: [{ ip: scenario.balancer.public_net.ipv4.ip }, { ip: '10.0.0.2' }],
     });

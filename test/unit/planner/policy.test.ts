@@ -117,7 +117,7 @@ describe('a new Service', () => {
     ['labelled', 'shop', 'Ready'],
     ['any', undefined, 'Ready'],
   ])('under adopt: %s, naming a balancer that is labelled for %s, is %s', (adopt, label, reason) => {
-    const found = terraformBalancer({ labels: label ? { 'hcloud-warden/adopt': label } : {} });
+    const found = terraformBalancer({ services: [], labels: label ? { 'hcloud-warden/adopt': label } : {} });
     const { reason: actual, steps } = limited(empty([found]), { adopt }).create('web');
     expect([actual, steps.length > 0]).toEqual([reason, reason === 'Ready']);
   });
@@ -177,7 +177,7 @@ describe('a running Service', () => {
     [{ types: ['lb11'] }, {}, { type: 'lb21', 'hcloud-warden/defaulted': 'load-balancer.hetzner.cloud/type' }],
     [{ retain: false }, {}, { [RETAIN]: 'true', [PROTECT]: 'true' }],
     [{ retain: false }, {}, { [RETAIN]: 'maybe' }],
-    [{ public: false }, PRIVATE, { 'disable-public-network': undefined }],
+    [{ public: false }, PRIVATE, { 'disable-public-network': 'false' }],
     [{ public: false }, PRIVATE, { 'disable-public-network': 'false', 'use-private-ip': 'false' }],
     [{ certificates: ['team-*'] }, https('team-a'), { 'hcloud-warden/port.80.http-certificates': '92' }],
     [
@@ -308,13 +308,20 @@ describe('deny', () => {
     expect(codesOf(scenario.review(service('web', ACCEPTS, RANGES)))).toEqual(['error open-to-all']);
     const withAddress = service('web', {}, { spec: { loadBalancerIP: '192.0.2.1' } });
     expect(codesOf(scenario.review(withAddress))).toEqual(['warning no-effect']);
-    expect(scenario.create('web', ACCEPTS, RANGES)).toMatchObject({ reason: 'RefusedByPolicy', steps: [] });
+    expect(scenario.create('web', ACCEPTS, RANGES)).toMatchObject({ reason: 'InvalidService', steps: [] });
   });
 
   test('leaves a running Service that has the warning free to change', () => {
-    const scenario = withPolicy(running({}, { fields: RANGES }), { deny: ['open-to-all'] });
-    const changed = service('web', {}, { ...RANGES, ports: [80, 81] });
-    expect(codesOf(scenario.review(changed))).toEqual(['warning open-to-all']);
+    const fields = { spec: { loadBalancerIP: '192.0.2.1' } };
+    const scenario = withPolicy(running({}, { fields }), { deny: ['no-effect'] });
+    expect(codesOf(scenario.review(service('web', {}, { ...fields, ports: [80, 81] })))).toEqual(['warning no-effect']);
     expect(scenario.update({}, { ports: [80, 81] })).toMatchObject({ reason: 'Ready', steps: ['add-listener 81'] });
+  });
+
+  test('refuses a new Service that has the warning', () => {
+    const created = withPolicy(empty(), { deny: ['no-effect'] }).create('web', ACCEPTS, {
+      spec: { loadBalancerIP: '192.0.2.1' },
+    });
+    expect(created).toMatchObject({ reason: 'RefusedByPolicy', steps: [] });
   });
 });

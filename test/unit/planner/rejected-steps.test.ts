@@ -160,7 +160,7 @@ describe('a rejected cleanup step keeps the finalizer, and the cleanup completes
   test('update-balancer in a release', () => {
     const scenario = rejecting(/update-balancer/, adopted());
     expectRetried(scenario, 'web', () => scenario.update({}, IGNORED));
-    expect([scenario.balancer.labels, scenario.adoptions.size]).toEqual([{ made: 'terraform' }, 0]);
+    expect([scenario.balancer.labels, scenario.adoptions.size]).toEqual([terraformBalancer().labels, 0]);
   });
 
   test.each(['change-type', 'change-rdns', 'detach-network'])(
@@ -168,7 +168,7 @@ describe('a rejected cleanup step keeps the finalizer, and the cleanup completes
     (kind) => {
       const scenario = rejecting(new RegExp(kind), adopted());
       expect(scenario.delete().kind).toBe('finalize');
-      expect([scenario.balancer.labels, scenario.adoptions.size]).toEqual([{ made: 'terraform' }, 0]);
+      expect([scenario.balancer.labels, scenario.adoptions.size]).toEqual([terraformBalancer().labels, 0]);
     },
   );
 });

@@ -44,7 +44,13 @@ describe('an HCCM that is switched off', () => {
     env: [{ name: 'HCLOUD_LOAD_BALANCERS_ENABLED', value: 'false' }],
   };
   const stateAt = (status) =>
-    hccmStateOf([findHccm({ metadata: {}, spec: { template: { spec: { containers: [container] } } }, status })]);
+    hccmStateOf([
+      findHccm(
+        { metadata: {}, spec: { template: { spec: { containers: [container] } } }, status },
+        'Deployment',
+        'warden',
+      ),
+    ]);
 
   test.each([
     [{ replicas: 1, updatedReplicas: 1 }, 'off'],
@@ -73,7 +79,7 @@ describe('an adopted balancer', () => {
     const written = service('web', {}, { ...UNTAKEN, ports: [443] });
     delete written.metadata.annotations[`${KEY}location`];
     const admitted = withAnnotations(written, clusterValidator(snapshot([], undefined, options)).defaults(written));
-    const plan = planAlone(admitted, balancer({ load_balancer_type: LB21, location: NBG1 }), options);
+    const plan = planAlone(admitted, balancer({ load_balancer_type: LB21, location: NBG1, services: [] }), options);
     expect(plan.steps[0].annotations).toEqual({ [`${KEY}type`]: 'lb21', [`${KEY}location`]: 'nbg1' });
     expect(kinds(plan)).not.toContain('change-type');
     expect(plan.outcome.ready).toBe(true);
@@ -93,17 +99,24 @@ describe('an adopted balancer', () => {
           adopter,
         ),
       );
-    expect(findingsWith({})).toEqual(['error interface-not-ours']);
+    expect(findingsWith({})).toEqual(['error adoption-needs-consent']);
     expect(findingsWith({ 'hcloud-warden/adopt': 'shop' })).toEqual(['warning adopts-balancer']);
     expect(planAlone(adopter, balancer(PRIVATE), { network: true }).steps).toEqual([]);
   });
 
   test("gains a public interface only with its owner's consent", () => {
-    const adopter = service('web', { 'disable-public-network': 'false' }, { ...UNTAKEN, ports: [9999] });
-    const internal = balancer({ ...PRIVATE, public_net: { ...balancer().public_net, enabled: false } });
-    expect(planAlone(adopter, internal, { network: true })).toMatchObject({
-      steps: [],
-      outcome: { reason: 'InvalidService' },
+    const holder = service('web', { 'disable-public-network': 'false' });
+    const internal = balancer({
+      ...PRIVATE,
+      labels: heldBy('web', 'adopted'),
+      services: [listener(80), listener(6443)],
+      public_net: { ...balancer().public_net, enabled: false },
+    });
+    const { steps, outcome } = planAlone(holder, internal, { network: true, record });
+    expect(steps).toEqual([]);
+    expect(outcome).toMatchObject({
+      reason: 'InvalidService',
+      message: expect.stringContaining('public interface on'),
     });
   });
 

@@ -25,10 +25,12 @@ import {
 /** A listener that was made outside the cluster, and so does not forward to a NodePort. */
 export const ownersListener = (port: number) => ({ ...listener(port), destination_port: 8080 });
 
-/** A balancer with no owner in the cluster, whose one target is not a Node. */
+export const CONSENT = { 'hcloud-warden/adopt': 'shop' };
+
+/** A balancer with no owner in the cluster, whose one target is not a Node. Its owner lets the namespace adopt it. */
 export function terraformBalancer(fields = {}) {
   return balancer({
-    labels: { made: 'terraform' },
+    labels: { made: 'terraform', ...CONSENT },
     algorithm: { type: 'least_connections' },
     services: [ownersListener(6443)],
     targets: [target(50)],

@@ -13,7 +13,7 @@ describe('the order of steps', () => {
       private_net: ON_NETWORK,
       targets: [target(1, true)],
     });
-    const web = service('web', { name: 'wide', type: 'lb21' }, { ports: [80, 443] });
+    const web = service('web', { name: 'wide', type: 'lb21', 'disable-public-network': 'false' }, { ports: [80, 443] });
     expect(new Scenario([web], [internal], { network: true }).reconcile().steps).toEqual([
       'update-balancer wide',
       'change-type lb21',

@@ -60,10 +60,10 @@ test('a value that does not parse removes no label', () => {
 test('a release leaves the labels, and they are known as ours again afterwards', () => {
   const scenario = running({ [KEY]: 'team=shop' }, { balancers: [terraformBalancer()] });
   scenario.update({}, IGNORED);
-  expect(scenario.balancer.labels).toEqual({ made: 'terraform', team: 'shop' });
+  expect(scenario.balancer.labels).toEqual({ ...terraformBalancer().labels, team: 'shop' });
   scenario.update({}, { labels: {} });
   scenario.delete();
-  expect(scenario.balancer.labels).toEqual({ made: 'terraform' });
+  expect(scenario.balancer.labels).toEqual(terraformBalancer().labels);
 });
 
 test("a label on an adopted balancer becomes its owner's once the owner changes it", () => {
@@ -71,7 +71,7 @@ test("a label on an adopted balancer becomes its owner's once the owner changes 
   scenario.balancer.labels = { ...scenario.balancer.labels, team: 'infra' };
   scenario.reconcile();
   scenario.delete();
-  expect(scenario.balancer.labels).toEqual({ made: 'terraform', team: 'infra' });
+  expect(scenario.balancer.labels).toEqual({ ...terraformBalancer().labels, team: 'infra' });
 });
 
 test('a retained balancer keeps its labels until the next holder decides', () => {

@@ -42,12 +42,15 @@ test('refuses a declared size without waiting for the body', async () => {
   socket.destroy();
 });
 
-test('answers 60 kB in every annotation with a short denial', async () => {
-  const long = '"\u202e€'.repeat(7500);
+test.each([
+  ['4 kB', 500, true],
+  ['60 kB, which is more than Kubernetes allows,', 7500, false],
+])('answers %s in every annotation with a short denial', async (_, repeats, isMutated) => {
+  const long = '"\u202e€'.repeat(repeats);
   const annotations = Object.fromEntries([...ANNOTATION_NAMES.map(keyOf), KEY + long].map((key) => [key, long]));
   const denied = await warden.post(VALIDATE, review(service(annotations)));
   const mutated = await warden.post('/mutate/services', review(service(annotations)));
-  expect([denied.response.allowed, mutated.response.allowed]).toEqual([false, true]);
+  expect([denied.response.allowed, mutated.response.allowed]).toEqual([false, isMutated]);
   for (const { text } of [denied, mutated]) expect(Buffer.byteLength(text)).toBeLessThan(16_000);
 });
 

@@ -1,7 +1,8 @@
 // The listener that Hetzner's controller (HCCM) makes of a Service's port. HCCM reads only the Service-wide keys under
 // its own prefix, and sends only those that are set. A field that it leaves out keeps its live value.
+
 import { REDIRECT_PORT } from '../annotations/listener.ts';
-import { API_DEFAULTS, keyOf, type Values } from '../annotations/table.ts';
+import { type AnnotationName, API_DEFAULTS, keyOf, type Values } from '../annotations/table.ts';
 import type { Certificate, HealthCheck, Listener } from '../api/hetzner.ts';
 import type { ServicePort } from '../api/service.ts';
 
@@ -37,25 +38,53 @@ export function hccmListener(
   return { ...listener, http: { ...http, certificates: ids ?? kept?.certificates ?? [], redirect_http } };
 }
 
+interface Refusal {
+  /** The annotation to change. */
+  readonly name: AnnotationName;
+  /** Completes "Hetzner refuses the listener, because". */
+  readonly cause: string;
+  readonly remedy: string;
+}
+
 /** Says why Hetzner will refuse the listener that HCCM asks for, and how to avoid that. */
-export function refusalOf(values: Values, { protocol, listen_port, health_check, http }: Listener): string | undefined {
+export function refusalOf(
+  values: Values,
+  { protocol, listen_port, health_check, http }: Listener,
+): Refusal | undefined {
   const isManaged = values['certificate-type'] === 'managed';
+  const refusal = (name: AnnotationName, cause: string, remedy: string): Refusal => ({ name, cause, remedy });
   if (health_check.protocol === 'https') {
-    return `it asks for the check protocol https, which Hetzner does not have. Write ${keyOf('health-check-protocol')}: "tcp"`;
+    const line = `Write ${keyOf('health-check-protocol')}:`;
+    const remedy =
+      protocol === 'tcp'
+        ? `${line} "http" and ${keyOf('health-check-http-validate-certificate')}: "true"`
+        : `${line} "tcp"`;
+    return refusal(
+      'health-check-protocol',
+      'it asks for the check protocol https, which Hetzner does not have',
+      remedy,
+    );
   }
-  if (health_check.timeout > health_check.interval) {
-    return `the check's timeout is longer than its interval. Write a shorter ${keyOf('health-check-timeout')}`;
-  }
-  if (protocol === 'https' && !isManaged && http?.certificates?.length === 0) {
-    return `it asks for https with no certificate. Name one in ${keyOf('http-certificates')}`;
-  }
+  if (protocol === 'https' && !isManaged && http?.certificates?.length === 0)
+    return refusal('protocol', 'it asks for https with no certificate', `Name one in ${keyOf('http-certificates')}`);
   if (protocol === 'http' && (isManaged || values['http-certificates'])) {
-    return `it sends a certificate for an http listener. Remove the certificate keys, or change ${keyOf('protocol')}`;
+    const remedy = `Remove the certificate keys, or change ${keyOf('protocol')}`;
+    return refusal(
+      isManaged ? 'certificate-type' : 'http-certificates',
+      'it sends a certificate for an http listener',
+      remedy,
+    );
   }
   if (protocol !== 'tcp' && values['http-redirect-http'] && (protocol === 'http' || listen_port !== HTTPS_PORT)) {
-    return `only https on port ${HTTPS_PORT} can redirect port ${REDIRECT_PORT}. Remove ${keyOf('http-redirect-http')}`;
+    const cause = `only https on port ${HTTPS_PORT} can redirect port ${REDIRECT_PORT}`;
+    return refusal('http-redirect-http', cause, `Remove ${keyOf('http-redirect-http')}`);
   }
-  return undefined;
+  if (health_check.timeout <= health_check.interval) return undefined;
+  return refusal(
+    'health-check-timeout',
+    "the check's timeout is longer than its interval",
+    `Write a shorter ${keyOf('health-check-timeout')}`,
+  );
 }
 
 function hccmCheck(values: Values, nodePort: number, live: HealthCheck | undefined): HealthCheck {

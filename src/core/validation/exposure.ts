@@ -1,0 +1,94 @@
+/** The rules that keep a Service which asks to be closed off a public balancer. */
+
+import { isPrivateAddress } from '../address.ts';
+import { keysAsking } from '../annotations/other-clouds.ts';
+import { annotationText } from '../annotations/parse.ts';
+import { keyOf, type Values } from '../annotations/table.ts';
+import { finding } from '../api/codes.ts';
+import type { Finding } from '../api/findings.ts';
+import type { Balancer } from '../api/hetzner.ts';
+import type { Policy } from '../api/policy.ts';
+import { type Service, serviceKey } from '../api/service.ts';
+import { type ParsedService, parseService } from '../snapshot/parsed-service.ts';
+import { listSome } from '../text.ts';
+import { type RuleInput, yamlLine } from './input.ts';
+
+const OPEN_TO_ALL = 'open-to-all';
+const PRIVATE_KEY = keyOf('disable-public-network');
+const EVERY_SOURCE = '0.0.0.0/0';
+
+/** A field or key with which a Service limits who can connect. `cause` says why that has no effect. */
+interface Restriction {
+  readonly key: string;
+  readonly cause: string;
+}
+
+/** The rule for a holder. `checkGuestExposure` has the one for a guest. */
+export function checkExposure({ service, parsed, context, desired }: RuleInput): Finding[] {
+  if (!desired.publicInterface) {
+    const message = 'Hetzner balancers do not filter by source, so every client on the private network can connect.';
+    const remedy = 'Filter in your ingress or application, with uses-proxyprotocol to see client addresses.';
+    return sourceRangesOf(service).map(({ key }) => finding('no-effect', key, message, remedy));
+  }
+  const isInvalid = parsed.invalid.has(PRIVATE_KEY) && annotationText(service, 'disable-public-network') !== undefined;
+  if (context.guest || isInvalid) return [];
+  return openToAll(
+    service,
+    parsed.values,
+    context.policy,
+    `To make it private, write ${yamlLine(PRIVATE_KEY, 'true')}.`,
+  );
+}
+
+/** Call this only for a guest whose balancer is public. */
+export function checkGuestExposure({ service, parsed, snapshot }: ParsedService): Finding[] {
+  return openToAll(service, parsed.values, snapshot.policy, 'Name a balancer that is private.');
+}
+
+/** A holder may not open its private balancer under a guest that asks to be closed. */
+export function checkOpening({ parsed, snapshot }: ParsedService, balancer: Balancer): Finding[] {
+  if (balancer.public_net.enabled || parsed.values['disable-public-network'] !== false) return [];
+  const closed = snapshot.owners
+    .activeGuestsOf(balancer)
+    .filter((guest) => checkGuestExposure(parseService(guest, snapshot)).length > 0);
+  if (closed.length === 0) return [];
+  const message = `This would also open ${listSome(closed.map(serviceKey), 3)} to the internet, which shares the balancer and asks to be closed.`;
+  const remedy = `Write "true". Or first move that Service, or give it ${yamlLine(keyOf('accept'), OPEN_TO_ALL)}`;
+  return [finding(OPEN_TO_ALL, PRIVATE_KEY, message, remedy)];
+}
+
+/** The rule itself reads `hcloud-warden/accept`, so that the reconciler and admission agree on what is accepted. */
+function openToAll(service: Service, values: Values, { tenantPolicy }: Policy, fix: string): Finding[] {
+  const restrictions = restrictionsOf(service, values);
+  if (restrictions.length === 0) return [];
+  const { accept = [] } = values;
+  const isDenied = tenantPolicy?.deny.includes(OPEN_TO_ALL);
+  if (accept.includes(OPEN_TO_ALL) && !isDenied) return [];
+  const denial = isDenied ? ` The policy denies ${OPEN_TO_ALL}.` : '';
+  const acceptance = yamlLine(keyOf('accept'), [...accept, OPEN_TO_ALL].join());
+  const remedy = isDenied ? fix : `${fix} If you mean it to be public, write ${acceptance}`;
+  return restrictions.map(({ key, cause }) =>
+    finding(OPEN_TO_ALL, key, `${cause}, so the Service is open to the whole internet.${denial}`, remedy),
+  );
+}
+
+/** A manifest for several clouds repeats one request in several spellings, and one finding for each is enough. */
+function restrictionsOf(service: Service, values: Values): Restriction[] {
+  const restrictions = sourceRangesOf(service);
+  const [key] = keysAsking(service, 'internal');
+  if (key) restrictions.push({ key, cause: 'Hetzner does not know this key' });
+  if (isPrivateAddress(service.spec.loadBalancerIP ?? ''))
+    restrictions.push({ key: 'spec.loadBalancerIP', cause: 'Hetzner ignores this private address' });
+  if (values['disable-public-network'])
+    restrictions.push({ key: PRIVATE_KEY, cause: 'The shared balancer has its public interface on' });
+  return restrictions;
+}
+
+function sourceRangesOf(service: Service): Restriction[] {
+  const restricts = (ranges: readonly string[] = []): boolean =>
+    ranges.length > 0 && !ranges.some((range) => range.trim() === EVERY_SOURCE);
+  const key = restricts(service.spec.loadBalancerSourceRanges)
+    ? 'spec.loadBalancerSourceRanges'
+    : keysAsking(service, 'source-ranges').find((each) => restricts(service.metadata.annotations?.[each]?.split(',')));
+  return key ? [{ key, cause: 'Hetzner balancers do not filter by source' }] : [];
+}
