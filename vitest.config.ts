@@ -10,7 +10,7 @@ const e2eFiles = (names: string[]): string[] => names.map((name) => `test/e2e/${
 
 /** The tests that `npm test` leaves to `npm run test:release`, unless its command line names their file. */
 const RELEASE_ONLY = [
-  ...e2eFiles(['demo', 'hccm', 'image', 'package', 'rollback']),
+  ...e2eFiles(['demo', 'hccm', 'hccm-builds', 'image', 'package', 'rollback']),
   'test/unit/live/live-test.test.ts',
 ];
 /** The end-to-end tests that `npm run test:release` runs once more: at production timings, or with further seeds. */

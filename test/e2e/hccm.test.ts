@@ -49,7 +49,7 @@ let warden: Daemon | undefined;
 
 async function runHccm(env = {}) {
   await hccm?.stop();
-  await declareHccm(sandbox, { env });
+  await declareHccm(sandbox, { env: { HCLOUD_NETWORK: 'k8s', ...env } });
   hccm = await startHccm(sandbox, { env });
 }
 
@@ -353,7 +353,13 @@ describe.runIf(hasHccm())('with the real HCCM', () => {
       const stranger = hetzner.addServer({ name: 'database', network: 'k8s' });
       onTestFinished(() => void hetzner.deleteServer(stranger.id));
       const services = [{ listen_port: 5432, destination_port: 5432 }];
-      hetzner.addBalancer({ name: 'adopted', network: 'k8s', services, targets: [stranger.id] });
+      hetzner.addBalancer({
+        name: 'adopted',
+        labels: { 'hcloud-warden/adopt': 'default' },
+        network: 'k8s',
+        services,
+        targets: [stranger.id],
+      });
       const names = Object.keys(HANDED_BACK);
       await runWarden('auto');
       for (const [name, { ports, spec, ...annotations }] of Object.entries(HANDED_BACK)) {

@@ -112,3 +112,17 @@ describe('parseProviderId', () => {
     expect(parseProviderId(text)).toEqual(expected);
   });
 });
+
+test.each([
+  ['k3s', '["server"]', true],
+  ['k3s', '["server","--disable","traefik","--servicelb-namespace","lb"]', true],
+  ['k3s', '["server","--disable","traefik,servicelb"]', false],
+  ['k3s', '["server","--disable","servicelb","--cluster-init","true"]', false],
+  ['k3s', '["agent","--server","https://10.0.0.2:6443"]', false],
+  ['rke2', '["server"]', false],
+  ['rke2', '["server","--enable-servicelb","true"]', true],
+  ['rke2', '["server","--enable-servicelb","false"]', false],
+])('a Node of %s with the arguments %s runs ServiceLB: %s', (distribution, args, expected) => {
+  const annotations = { [`${distribution}.io/node-args`]: args };
+  expect(transformNode({ metadata: { annotations } }).runsServiceLb).toBe(expected);
+});
