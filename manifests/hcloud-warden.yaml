@@ -179,6 +179,8 @@ spec:
               value: "9443"
             - name: WARDEN_RESYNC_PERIOD
               value: 60s
+            - name: WARDEN_WRITE_PROVIDER_IDS
+              value: "true"
           ports:
             - name: webhook
               containerPort: 9443

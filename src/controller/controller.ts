@@ -96,7 +96,7 @@ export class Controller {
     });
     this.#nodeQueue = new WorkQueue({ concurrency: 1, signal, work: (_key, need) => this.#reconcileNodes(need) });
     this.#nodeRetries = new RetryState(timings);
-    this.#providerIds = new ProviderIdReconciler({ client, clusterCache, cloudCache, events, log, signal });
+    this.#providerIds = new ProviderIdReconciler({ client, clusterCache, cloudCache, policy, events, log, signal });
     this.#context = {
       cloud: options.cloud.writer({ signal, assertMayWrite }),
       kube,

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
-import { type ClusterNode, hasHetznerId, isOptedOut, type RawNode } from '../core/api/node.ts';
+import { type ClusterNode, hasHetznerId, isOptedOut, namesServer, type RawNode } from '../core/api/node.ts';
+import type { Policy } from '../core/api/policy.ts';
 import { parseProviderId } from '../core/api/provider-id.ts';
 import type { EventReason } from '../core/api/reasons.ts';
 import { identifyNodes } from '../core/nodes/assign.ts';
@@ -16,6 +17,7 @@ interface ProviderIdReconcilerOptions {
   readonly client: KubeClient;
   readonly clusterCache: ClusterCache;
   readonly cloudCache: CloudCache;
+  readonly policy: Policy;
   readonly events: EventRecorder;
   readonly log: Logger;
   readonly signal: AbortSignal;
@@ -71,7 +73,7 @@ export class ProviderIdReconciler {
   /** Two replicas can each admit a Node with the same ID before either sees the other's. An ID cannot be taken back. */
   #reportSharedIds(nodes: readonly ClusterNode[]): void {
     const byId = new Map<string, ClusterNode[]>();
-    for (const node of nodes.filter((each) => hasHetznerId(each) && !each.deleting))
+    for (const node of nodes.filter((each) => namesServer(each) && !each.deleting))
       byId.set(node.providerId, [...(byId.get(node.providerId) ?? []), node]);
     for (const [id, sharing] of byId) {
       if (sharing.length === 1) continue;
@@ -82,7 +84,8 @@ export class ProviderIdReconciler {
   }
 
   #needsLookup(node: ClusterNode): boolean {
-    if (!hasHetznerId(node)) return !node.deleting && !isOptedOut(node);
+    if (!hasHetznerId(node) && (node.deleting || isOptedOut(node))) return false;
+    if (!namesServer(node)) return true;
     return identifyNode(node, this.#options.cloudCache.serverIndex()).outcome !== 'found';
   }
 
@@ -126,6 +129,7 @@ export class ProviderIdReconciler {
         );
       return identity.outcome !== 'unknown';
     }
+    if (!this.#options.policy.writeProviderIds) return true;
     const providerId = providerIdToWrite(node, identity);
     if (providerId !== undefined) return this.#write(node, providerId, identity.evidence);
     if (node.providerId === '') this.#warn(node, 'ProviderIDNotSet', `The ${identity.note}.`);

@@ -59,6 +59,7 @@ export function chooseInstall(facts: InstallFacts): InstallChoice {
     manage,
     enforcement: policy.enforcement === 'warn' ? { value: 'warn', why: GIVEN } : undefined,
     graceful: policy.graceful ? undefined : { value: false, why: GIVEN },
+    writeProviderIds: policy.writeProviderIds ? undefined : { value: false, why: GIVEN },
     'hcloud.secretName': hccmToken.name === DEFAULT_TOKEN.name ? undefined : { value: hccmToken.name, why: AS_HCCM },
     'hcloud.tokenKey': hccmToken.key === DEFAULT_TOKEN.key ? undefined : { value: hccmToken.key, why: AS_HCCM },
     'hcloud.network': network,

@@ -1,11 +1,15 @@
 import { LOAD_BALANCER_CLASS, UNINITIALIZED_TAINT } from '../core/api/names.ts';
-import { hasHetznerId, isOptedOut } from '../core/api/node.ts';
+import { hasHetznerId, isOptedOut, namesServer } from '../core/api/node.ts';
+import { parseProviderId } from '../core/api/provider-id.ts';
+import { keepLast } from '../core/keep-last.ts';
+import { idOwnerAmong } from '../core/nodes/assign.ts';
 import { describeMatch } from '../core/nodes/evidence.ts';
 import type { Identified } from '../core/nodes/identify.ts';
 import type { ResolvedNode } from '../core/nodes/node-index.ts';
+import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { shellWord } from '../core/text.ts';
 import type { ClusterRead } from '../state/read-once.ts';
-import { type Problem, problem } from './codes.ts';
+import { type Problem, type ProblemDetails, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
 
 export interface NodeReport {
@@ -19,6 +23,8 @@ export interface NodeReport {
   /** The codes of the Node's problems. */
   readonly problems: readonly string[];
 }
+
+const ownerAmong = keepLast(idOwnerAmong);
 
 /** Reports each Node's server, and the problems with its provider ID and its `uninitialized` taint. */
 export function examineNodes(clusterRead: ClusterRead): { nodes: NodeReport[]; problems: Problem[] } {
@@ -51,7 +57,7 @@ function serverOf({ server }: Identified): NonNullable<NodeReport['server']> {
 }
 
 function briefEvidenceOf({ node, identity }: ResolvedNode): readonly string[] {
-  if (hasHetznerId(node)) return [];
+  if (namesServer(node)) return [];
   if (identity.outcome !== 'found') return identity.evidence;
   // A Robot server that has no name is known by its number, which the evidence keeps.
   const serverText = serverOf(identity).name ? 'the server' : undefined;
@@ -62,22 +68,29 @@ function checkIdentity(resolvedNode: ResolvedNode, { snapshot, readErrors }: Clu
   const { node, identity } = resolvedNode;
   const object = `Node/${node.name}`;
   // If a setting such as the network could not be read, a failed match proves nothing.
-  const isConclusive = identity.outcome !== 'unknown' && (hasHetznerId(node) || readErrors.hasRead('settings'));
+  const isConclusive = identity.outcome !== 'unknown' && (namesServer(node) || readErrors.hasRead('settings'));
   if (identity.outcome !== 'found' && isConclusive) {
-    const code = hasHetznerId(node) ? 'server-gone' : 'node-unidentified';
+    const code = namesServer(node) ? 'server-gone' : 'node-unidentified';
     const message = `The Node cannot be a target, because its server is unknown: ${identity.reason}.`;
     return [problem(code, object, { message, remedy: identity.remedy, causes: [{ codes: ['wrong-project'] }] })];
   }
-  if (hasHetznerId(node)) return [];
+  const { policy, nodeIndex } = snapshot;
+  if (nodeIndex.hccmReads(node)) return [];
   const key = 'spec.providerID';
-  if (node.providerId === '') {
+  const hccmRunsBalancers = snapshot.hccm === 'on' && policy.manage !== 'all';
+  const { kind } = parseProviderId(node.providerId);
+  const isMeant = kind === 'owned' || !policy.writeProviderIds || (kind === 'empty' && ownerAmong(nodeIndex.nodes));
+  if (isMeant && !hccmRunsBalancers) return [];
+  if (kind === 'empty') {
     const message =
       'The provider ID is empty. HCCM leaves such a Node out of every balancer, and still reports success.';
     const causes = hasOtherName(resolvedNode) ? [{ codes: ['node-stuck'] }] : [];
-    return [problem('provider-id-empty', object, { key, message, ...providerIdRemedy(resolvedNode), causes })];
+    return [
+      problem('provider-id-empty', object, { key, message, ...providerIdRemedy(resolvedNode, snapshot), causes }),
+    ];
   }
   const cause = "The provider ID is not Hetzner's, and Kubernetes does not let it change.";
-  if (snapshot.hccm === 'on' && snapshot.policy.manage !== 'all') {
+  if (hccmRunsBalancers) {
     const message = `${cause} HCCM runs the balancers here, and skips such a Node.`;
     const remedy = `hcloud-warden targets these Nodes as they are. Recreate the Services with loadBalancerClass: ${LOAD_BALANCER_CLASS}, or let it take over all of HCCM's balancers. To preview the takeover:`;
     const commands = ['hcloud-warden plan --manage all'];
@@ -89,17 +102,22 @@ function checkIdentity(resolvedNode: ResolvedNode, { snapshot, readErrors }: Clu
   return [problem('provider-id-foreign', object, { key, message, remedy })];
 }
 
-function providerIdRemedy({ node, identity }: ResolvedNode): { remedy: string; commands?: string[] } {
-  if (identity.outcome !== 'found') {
-    return {
-      remedy: 'A running hcloud-warden sets it. To set it by hand, use hcloud:// and the ID from:',
-      commands: ['hcloud server list'],
-    };
-  }
+function providerIdRemedy(
+  { node, identity }: ResolvedNode,
+  { policy, nodeIndex }: Snapshot,
+): Pick<ProblemDetails, 'remedy' | 'commands'> {
+  const owner = ownerAmong(nodeIndex.nodes);
+  if (owner)
+    return { remedy: `It is left to ${owner}, which needs its own on other Nodes. See why that has set none.` };
+  const who = policy.writeProviderIds
+    ? 'A running hcloud-warden sets it.'
+    : 'hcloud-warden sets none under --write-provider-ids=false. Leave it if something else will.';
+  if (identity.outcome !== 'found')
+    return { remedy: `${who} To set it by hand, use hcloud:// and the ID from:`, commands: ['hcloud server list'] };
   if (identity.providerId === undefined) return { remedy: `The ${identity.note}.` };
   const patch = JSON.stringify({ spec: { providerID: identity.providerId } });
   return {
-    remedy: 'A running hcloud-warden sets it. By hand:',
+    remedy: `${who} By hand:`,
     commands: [`kubectl patch node ${shellWord(node.name)} -p ${shellWord(patch)}`],
   };
 }
@@ -121,7 +139,7 @@ function hasOtherName({ node, identity }: ResolvedNode): boolean {
   return identity.outcome === 'found' && serverOf(identity).name !== node.name;
 }
 
-function checkTaint(resolvedNode: ResolvedNode, { hccm, readErrors }: ClusterRead): Problem[] {
+function checkTaint(resolvedNode: ResolvedNode, { hccm, readErrors, snapshot }: ClusterRead): Problem[] {
   const { node } = resolvedNode;
   if (!node.taints.includes(UNINITIALIZED_TAINT)) return [];
   const object = `Node/${node.name}`;
@@ -129,13 +147,19 @@ function checkTaint(resolvedNode: ResolvedNode, { hccm, readErrors }: ClusterRea
   const problems: Problem[] = [];
   if (node.providerId === '' && hasOtherName(resolvedNode)) {
     const message = `${effect}. HCCM looks for a server with exactly the Node's name, and the server's differs, so HCCM logs "instance not found".`;
-    const { remedy, commands } = providerIdRemedy(resolvedNode);
+    const { remedy, commands } = providerIdRemedy(resolvedNode, snapshot);
     const prefix = commands ? 'With a provider ID, HCCM finds the server and lifts the taint. ' : '';
     problems.push(problem('node-stuck', object, { message, remedy: prefix + remedy, commands }));
   }
-  if (!hccm && readErrors.hasRead('scope')) {
-    const message = `${effect}, and no HCCM was found to lift it. hcloud-warden never does.`;
-    const remedy = 'Install HCCM. Or start the kubelet without --cloud-provider=external, and run:';
+  const id = parseProviderId(node.providerId);
+  // Only identw's fork of HCCM can initialise a Node whose ID has an owner, and only if that is `hetzner://N`.
+  const owner = id.kind === 'owned' && !snapshot.nodeIndex.hccmReads(node) ? id.owner : undefined;
+  if (owner || (!hccm && readErrors.hasRead('scope'))) {
+    const why = owner
+      ? `HCCM cannot lift it under the provider ID that ${owner} needs`
+      : 'no HCCM was found to lift it';
+    const message = `${effect}, and ${why}. hcloud-warden never does.`;
+    const remedy = `${owner ? 'Start' : 'Install HCCM. Or start'} the kubelet without --cloud-provider=external, and run:`;
     const commands = [`kubectl taint node ${shellWord(node.name)} ${UNINITIALIZED_TAINT}-`];
     problems.push(problem('node-stuck', object, { message, remedy, commands }));
   }

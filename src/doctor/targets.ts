@@ -1,7 +1,6 @@
 import { matchesSelector } from '../core/annotations/selector.ts';
 import { keyOf } from '../core/annotations/table.ts';
 import type { Balancer } from '../core/api/hetzner.ts';
-import { hasHetznerId } from '../core/api/node.ts';
 import { allTargets, targetKey } from '../core/api/targets.ts';
 import { desiredBalancer, hccmTargetSettings, nodeFilterWithEndpoints } from '../core/desired/balancer.ts';
 import { isIntended, type LeftOutReason, remedyForNoTargets, wordingOf } from '../core/nodes/left-out.ts';
@@ -168,7 +167,7 @@ function blockerOf(
   const { input, balancer, isManaged } = serviceContext;
   const exclusion = exclusionOf(node, nodeFilter);
   if (exclusion) return exclusion;
-  if (!isManaged && !hasHetznerId(node)) return { code: 'skipped-by-hccm' };
+  if (!isManaged && !input.snapshot.nodeIndex.hccmReads(node)) return { code: 'skipped-by-hccm' };
   if (identity.outcome !== 'found') return { code: 'unidentified', problem: identity.problem };
   if (!balancer) return undefined;
   const targetOrReason = targetFor(node, identity.server, {

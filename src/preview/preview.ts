@@ -49,7 +49,7 @@ export async function previewOf(clusterRead: ClusterRead): Promise<Preview> {
     warnings: [...(competesWithHccm(snapshot.policy, snapshot.hccm) ? [HCCM_STILL_ON] : []), ...assumptions],
     nodes: snapshot.nodeIndex.resolved.flatMap(({ node, identity }) => {
       const providerId = providerIdToWrite(node, identity);
-      if (providerId === undefined) return [];
+      if (providerId === undefined || !snapshot.policy.writeProviderIds) return [];
       const summary = `set the provider ID to ${providerId}`;
       return { node: node.name, writes: [patchWrite('set-provider-id', summary, `/api/v1/nodes/${node.name}`, [])] };
     }),

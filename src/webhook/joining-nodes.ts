@@ -11,13 +11,19 @@ const REMEMBER_MS = 10_000;
 /** Identifies a joining Node among the cluster's Nodes, and among those that were admitted too lately to be cached. */
 export class JoiningNodes {
   readonly #clusterCache: ClusterCache | undefined;
-  readonly #admitted = new Map<string, { readonly node: ClusterNode; readonly at: number }>();
+  readonly #admitted = new Map<string, { readonly node: ClusterNode; readonly at: number; onStored(): void }>();
 
   constructor(clusterCache: ClusterCache | undefined) {
     this.#clusterCache = clusterCache;
     // From its first event on, the cache knows the Node better, and also knows when it has been deleted.
     clusterCache?.on('node', (before, after) => {
-      if (before?.providerId !== after?.providerId) this.#admitted.delete((after ?? before)?.name ?? '');
+      if (before?.providerId === after?.providerId) return;
+      const name = (after ?? before)?.name ?? '';
+      const admitted = this.#admitted.get(name);
+      this.#admitted.delete(name);
+      // A Node has no UID while it is created, so the change of a Node that existed is not taken for that creation.
+      const isSameWrite = admitted?.node.uid === (before?.uid ?? '');
+      if (isSameWrite && admitted.node.providerId === after?.providerId) admitted.onStored();
     });
   }
 
@@ -31,9 +37,10 @@ export class JoiningNodes {
     return identifyNodes([...others, node], index, form).get(node) ?? identifyNode(node, index);
   }
 
-  noteAdmitted(node: ClusterNode, providerId: string): void {
+  /** `onStored` is called if the watch shows that the API server has stored the Node with this ID. */
+  noteAdmitted(node: ClusterNode, providerId: string, onStored: () => void): void {
     // With no cluster to watch, nothing would say that the Node was refused or deleted.
     if (!this.#clusterCache) return;
-    this.#admitted.set(node.name, { node: { ...node, providerId }, at: performance.now() });
+    this.#admitted.set(node.name, { node: { ...node, providerId }, at: performance.now(), onStored });
   }
 }

@@ -1,6 +1,6 @@
 import type { Operation } from 'fast-json-patch';
 import type { Logger } from 'pino';
-import { IGNORE_LABEL } from '../core/api/names.ts';
+import { IGNORE_LABEL, REPLACED_ID_ANNOTATION } from '../core/api/names.ts';
 import { type ClusterNode, type RawNode, transformNode } from '../core/api/node.ts';
 import { parseProviderId } from '../core/api/provider-id.ts';
 import { identifyNode } from '../core/nodes/identify.ts';
@@ -24,9 +24,11 @@ const SHARED_READ_MS = 1000;
 /** This lets Nodes join for two minutes without a pause, and after that spends a tenth of the hourly request budget. */
 const READ_LIMIT = { burst: 120, refillMs: 10_000 };
 const MAX_NAME_LENGTH = 253;
+/** A provider ID has no limit, but the API server refuses a Node whose annotations are too large. */
+const MAX_RECORDED_LENGTH = 1024;
 
 interface NodeHandlerOptions {
-  /** There is no Hetzner cache when no token is configured. */
+  /** There is no Hetzner cache when no token is configured, or when no provider ID is to be written. */
   readonly cloudCache?: CloudCache;
   /** There is no cluster cache under --standalone. */
   readonly clusterCache?: ClusterCache;
@@ -62,9 +64,11 @@ export function nodeHandler({
     const { providerId, evidence, note } = identity;
     if (providerId === undefined) return allowWithoutId(node, `${note}.`);
     const { uid, dryRun } = request;
-    if (!dryRun) joining.noteAdmitted(node, providerId);
-    log.info({ uid, dryRun, node: shorten(node.name, MAX_NAME_LENGTH), providerId, evidence }, 'Set a provider ID');
-    return { allowed: true, patch: [setProviderId(request.object, providerId)] };
+    const fields = { uid, node: shorten(node.name, MAX_NAME_LENGTH), providerId, evidence };
+    // The API server may still refuse the Node, as it does each time that a restarted kubelet registers it again.
+    log.debug({ ...fields, dryRun }, 'Proposed a provider ID');
+    if (!dryRun) joining.noteAdmitted(node, providerId, () => log.info(fields, 'Set a provider ID'));
+    return { allowed: true, patch: [setProviderId(request.object, providerId), ...recordReplacedId(request.object)] };
   }
 
   return (request) => {
@@ -107,4 +111,10 @@ function setProviderId(object: RawNode, providerID: string): Operation {
   return Object.keys(object.spec ?? {}).length === 0
     ? { op: 'add', path: '/spec', value: { providerID } }
     : { op: 'add', path: '/spec/providerID', value: providerID };
+}
+
+function recordReplacedId({ metadata, spec }: RawNode): Operation[] {
+  if (!spec?.providerID) return [];
+  const value = { ...metadata?.annotations, [REPLACED_ID_ANNOTATION]: shorten(spec.providerID, MAX_RECORDED_LENGTH) };
+  return [{ op: 'add', path: '/metadata/annotations', value }];
 }

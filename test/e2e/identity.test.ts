@@ -2,12 +2,14 @@ import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vi
 import { eventuallyPasses } from '../sandbox/eventually.ts';
 import { nodeAccidentsFor } from '../sandbox/node-accidents.ts';
 import { nodeFor } from '../sandbox/objects.ts';
-import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
+import { type Sandbox, startSandbox, type Warden } from '../sandbox/sandbox.ts';
 import { type OutcomeDriver, outcomeDriverFor } from './operations/outcome.ts';
 
 const IGNORE = 'hcloud-warden/ignore';
+const REPLACED = 'hcloud-warden/replaced-provider-id';
 
 let sandbox: Sandbox;
+let warden: Warden;
 let k: OutcomeDriver;
 let accidents: ReturnType<typeof nodeAccidentsFor>;
 
@@ -16,7 +18,7 @@ beforeAll(async () => {
   k = outcomeDriverFor(sandbox);
   accidents = nodeAccidentsFor(sandbox);
   const { robotUser: user, robotPassword: password } = sandbox.hetzner;
-  await sandbox.startWarden({ env: { ROBOT_ENABLED: 'true', ROBOT_USER: user, ROBOT_PASSWORD: password } });
+  warden = await sandbox.startWarden({ env: { ROBOT_ENABLED: 'true', ROBOT_USER: user, ROBOT_PASSWORD: password } });
 });
 afterEach(() => k.clear());
 afterAll(() => sandbox?.stop());
@@ -86,4 +88,54 @@ test("a dedicated server gets the form of ID that Syself's controller expects", 
   await k.addNode({ name: 'bm-metal' }, { labels: { [IGNORE]: 'true' } });
   await k.patchNode('bm-metal', { metadata: { labels: { [IGNORE]: null } } });
   await eventuallyPasses(async () => expect(await idOf('bm-metal')).toBe(`hcloud://bm-${server_number}`));
+});
+
+test('a provider ID that its owner needs stays, and its Node is a target', async () => {
+  const servers = ['byoh', 'eks', 'identw', 'k0s'].map(privateServer);
+  const ids = ['byoh://byoh/a1b2c3', 'eks-hybrid:///eu-central-1/prod/eks', `hetzner://${servers[2].id}`];
+  await k.addNode(servers[0], { providerID: ids[0] });
+  await k.addNode(servers[1], { providerID: ids[1] });
+  await k.addNode({ name: 'only-its-id-matches' }, { providerID: ids[2] });
+  await k.request('web');
+  await k.converged('web', ['byoh', 'eks', 'identw']);
+  expect(await Promise.all(['byoh', 'eks', 'only-its-id-matches'].map(idOf))).toEqual(ids);
+
+  const { body, warnings } = await k.accepted('POST', '/api/v1/nodes', nodeFor(servers[3]));
+  expect([body.spec.providerID, warnings]).toEqual([undefined, [expect.stringContaining('provider ID is left to')]]);
+  await warned('k0s', /is left to .*, which needs its own on other Nodes/, 'ProviderIDNotSet');
+  await k.converged('web', ['byoh', 'eks', 'identw', 'k0s']);
+  const patched = await k.patchNode('k0s', { spec: { providerID: 'remote-machine://10.0.0.9:22' } });
+  expect(patched.body.spec.providerID).toBe('remote-machine://10.0.0.9:22');
+  expect(patched.body.metadata.annotations).toBeUndefined();
+});
+
+test('a replaced provider ID is recorded on the Node, beside its other annotations', async () => {
+  const [k3s, rke2, plain] = ['k3s', 'rke2', 'plain'].map(privateServer);
+  expect(await k.addNode(k3s, { providerID: 'k3s://k3s', annotations: { team: 'shop' } })).toMatchObject({
+    metadata: { annotations: { team: 'shop', [REPLACED]: 'k3s://k3s' } },
+    spec: { providerID: `hcloud://${k3s.id}` },
+  });
+  await k.addNode(rke2, { labels: { [IGNORE]: 'true' } });
+  const patch = { metadata: { labels: { [IGNORE]: null } }, spec: { providerID: 'rke2://rke2' } };
+  expect((await k.patchNode('rke2', patch)).body).toMatchObject({
+    metadata: { annotations: { [REPLACED]: 'rke2://rke2' } },
+    spec: { providerID: `hcloud://${rke2.id}` },
+  });
+  expect((await k.addNode(plain)).metadata.annotations).toBeUndefined();
+});
+
+test('the log says that a provider ID was set only when it was stored', async () => {
+  const [restarted, dry, late, last] = ['log-restarted', 'log-dry', 'log-late', 'log-last'].map(privateServer);
+  const register = async (server, query = '') =>
+    (await sandbox.cluster.api('POST', `/api/v1/nodes${query}`, nodeFor(server))).status;
+  expect([await register(restarted), await register(restarted)]).toEqual([201, 409]);
+  expect(await register(dry, '?dryRun=All')).toBe(201);
+  await k.addNode(late, { labels: { [IGNORE]: 'true' } });
+  expect(await register(late)).toBe(409);
+  await k.patchNode('log-late', { spec: { providerID: `hcloud://${late.id}` } });
+  await k.addNode(last, { labels: { [IGNORE]: 'true' } });
+  await k.patchNode('log-last', { metadata: { labels: { [IGNORE]: null } }, spec: { providerID: 'k3s://log-last' } });
+
+  const logged = () => [...warden.logs().matchAll(/"node":"(log-\w+)".*"Set a provider ID"/g)].map(([, name]) => name);
+  await eventuallyPasses(async () => expect(logged()).toEqual(['log-restarted', 'log-last']));
 });

@@ -13,6 +13,7 @@ import {
   FINALIZER,
   IGNORE_LABEL,
   LOAD_BALANCER_CLASS,
+  REPLACED_ID_ANNOTATION,
   TLS_SECRET,
 } from '../../src/core/api/names.ts';
 import { CONDITION_REASONS, CONDITION_TYPES, EVENT_REASONS, HEALTH_REASONS } from '../../src/core/api/reasons.ts';
@@ -37,6 +38,7 @@ const TODAY = {
   portAnnotations: () => ANNOTATION_NAMES.filter(isPerPort).map((name) => portKeyOf(443, name)),
   controlPlaneAnnotations,
   secretAnnotations: () => quotedInSource(LISTED.secretAnnotations),
+  nodeAnnotations: () => [REPLACED_ID_ANNOTATION],
   kubernetesLabels: () => [IGNORE_LABEL],
   hetznerLabels: () => [
     ...Object.values(LABEL),

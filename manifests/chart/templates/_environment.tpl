@@ -33,6 +33,7 @@
   "WARDEN_NAME_TEMPLATE" .Values.nameTemplate
   "WARDEN_BALANCER_LABELS" (join "," $labels)
   "WARDEN_GRACEFUL" .Values.graceful
+  "WARDEN_WRITE_PROVIDER_IDS" .Values.writeProviderIds
   "WARDEN_POLICY_FILE" "/etc/hcloud-warden/policy/policy.yaml"
   "WARDEN_RESYNC_PERIOD" .Values.resyncPeriod
   "WARDEN_LOG_LEVEL" .Values.logLevel

@@ -6,6 +6,8 @@ webhooks:
   - name: services.hcloud-warden.io
     reinvocationPolicy: IfNeeded
     {{- include "hcloud-warden.serviceWebhook" (dict "root" . "path" "/mutate/services") | nindent 4 }}
+  {{- /* Under helm upgrade --reuse-values the value may be absent, which means true. */}}
+  {{- if ne (toString .Values.writeProviderIds) "false" }}
   - name: nodes.hcloud-warden.io
     admissionReviewVersions: [v1]
     sideEffects: None
@@ -34,6 +36,7 @@ webhooks:
         expression: |-
           request.operation == 'CREATE'
           || (oldObject.spec.?providerID.orValue('') == '' && object.spec.?providerID.orValue('') != '')
+  {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -3,6 +3,7 @@ import {
   addFlags,
   CERTIFICATE_FLAGS,
   CLUSTER_FLAGS,
+  NODE_FLAGS,
   POLICY_FILE_FLAGS,
   POLICY_FLAGS,
   SERVER_FLAGS,
@@ -35,5 +36,5 @@ export function registerServe(program: Command): void {
       // A read of Hetzner may still be in flight, and nothing waits for it.
       process.exit(0);
     });
-  addFlags(command, SERVER_FLAGS, CERTIFICATE_FLAGS, CLUSTER_FLAGS, POLICY_FLAGS, POLICY_FILE_FLAGS);
+  addFlags(command, SERVER_FLAGS, CERTIFICATE_FLAGS, CLUSTER_FLAGS, POLICY_FLAGS, NODE_FLAGS, POLICY_FILE_FLAGS);
 }

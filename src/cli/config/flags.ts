@@ -100,6 +100,16 @@ export const POLICY_FLAGS = {
   },
 } as const satisfies FlagGroup;
 
+export const WRITE_IDS_FLAG = {
+  name: 'write-provider-ids',
+  value: 'true|false',
+  isSwitch: true,
+  help: 'Give Nodes provider IDs. They are targets either way',
+  default: 'true',
+} as const satisfies Flag;
+
+export const NODE_FLAGS: FlagGroup = { heading: 'Nodes:', flags: { writeProviderIds: WRITE_IDS_FLAG } };
+
 export const POLICY_FILE_FLAG = {
   name: 'policy-file',
   value: 'file',

@@ -3,13 +3,14 @@ import type { Policy } from '../../core/api/policy.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
 import type { Variables } from '../../state/container-variables.ts';
 import { type GivenSettings, withInherited } from '../../state/inherited-settings.ts';
-import { CLUSTER_FLAGS, type Flag, POLICY_FILE_FLAG, POLICY_FLAGS } from './flags.ts';
+import { CLUSTER_FLAGS, type Flag, POLICY_FILE_FLAG, POLICY_FLAGS, WRITE_IDS_FLAG } from './flags.ts';
 import { type HetznerSettings, readHetznerSettings } from './hetzner.ts';
 import { readPolicy } from './policy.ts';
 import { type Env, type Flags, passedValue, SettingError, variableOf } from './setting.ts';
 
 const INHERITABLE_FLAGS: readonly Flag[] = [
   ...Object.values(POLICY_FLAGS.flags),
+  WRITE_IDS_FLAG,
   CLUSTER_FLAGS.flags.namespace,
   POLICY_FILE_FLAG,
 ];

@@ -4,7 +4,7 @@ import type { Policy } from '../../core/api/policy.ts';
 import type { StringMap } from '../../core/api/service.ts';
 import { checkNameTemplate } from '../../core/desired/name-template.ts';
 import { DEFAULT_NAMESPACE, readClusterSettings } from './cluster.ts';
-import { POLICY_FLAGS } from './flags.ts';
+import { POLICY_FLAGS, WRITE_IDS_FLAG } from './flags.ts';
 import { readNetwork } from './hetzner.ts';
 import {
   asBoolean,
@@ -32,6 +32,7 @@ export function readPolicy(flags: Flags, env: Env): Policy {
     nameTemplate: template && ensure(template, checkNameTemplate(template.text)),
     balancerLabels: labels && LABELS.parse(ensure(labels, LABELS.explain?.(labels.text))),
     graceful: asBoolean(readFlag(flags, env, graceful)),
+    writeProviderIds: asBoolean(readFlag(flags, env, WRITE_IDS_FLAG)),
     network: readNetwork(env),
     defaults: readDefaults(env),
   };

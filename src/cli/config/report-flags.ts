@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { addFlags, CLUSTER_FLAGS, type FlagGroup, POLICY_FILE_FLAGS, POLICY_FLAGS } from './flags.ts';
+import { addFlags, CLUSTER_FLAGS, type FlagGroup, NODE_FLAGS, POLICY_FILE_FLAGS, POLICY_FLAGS } from './flags.ts';
 
 export const FORMAT_FLAG = { name: 'format', value: 'name', help: 'text or json', default: 'text' } as const;
 
@@ -33,5 +33,8 @@ read-only one will do), HCLOUD_NETWORK, and the others of
 
 export function addReportFlags(command: Command, notes: string): void {
   const policy = { ...POLICY_FLAGS, heading: 'Services (the installed values win over these defaults):' };
-  addFlags(command, OUTPUT_FLAGS, LOOKUP_FLAGS, policy, POLICY_FILE_FLAGS).addHelpText('after', SETTINGS + notes);
+  addFlags(command, OUTPUT_FLAGS, LOOKUP_FLAGS, policy, NODE_FLAGS, POLICY_FILE_FLAGS).addHelpText(
+    'after',
+    SETTINGS + notes,
+  );
 }

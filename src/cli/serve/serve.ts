@@ -93,7 +93,7 @@ async function start(
       hasToken,
     }),
     nodes: nodeHandler({
-      cloudCache,
+      cloudCache: settings.policy.writeProviderIds ? cloudCache : undefined,
       clusterCache: cluster?.clusterCache,
       hasToken,
       log,

@@ -7,6 +7,7 @@ export const WARDEN_PREFIX = 'hcloud-warden/';
 export const LOAD_BALANCER_CLASS = 'hcloud-warden/load-balancer';
 export const IGNORE_LABEL = 'hcloud-warden/ignore';
 export const DEFAULTED_ANNOTATION = 'hcloud-warden/defaulted';
+export const REPLACED_ID_ANNOTATION = 'hcloud-warden/replaced-provider-id';
 export const FINALIZER = 'hcloud-warden/cleanup';
 export const READY_CONDITION = 'LoadBalancerReady';
 export const HEALTHY_CONDITION = 'LoadBalancerHealthy';

@@ -113,6 +113,12 @@ export function hasHetznerId(node: ClusterNode): boolean {
   return kind === 'cloud' || kind === 'robot';
 }
 
+/** Whether the provider ID says which server the Node is, so that no evidence is needed. */
+export function namesServer(node: ClusterNode): boolean {
+  const id = parseProviderId(node.providerId);
+  return id.kind === 'owned' ? id.number !== undefined : id.kind === 'cloud' || id.kind === 'robot';
+}
+
 function csiServerId(annotation: string): number | undefined {
   if (!annotation.includes(CSI_DRIVER)) return undefined;
   try {

@@ -18,6 +18,8 @@ export interface Policy {
   readonly nameTemplate: string | undefined;
   /** Whether a new Service that hcloud-warden runs gets `hcloud-warden/graceful` as a default. */
   readonly graceful: boolean;
+  /** Whether Nodes are given provider IDs. They are identified and targeted either way. */
+  readonly writeProviderIds: boolean;
   /** The labels of every balancer that hcloud-warden has not adopted. A Service's own labels win over them. */
   readonly balancerLabels?: StringMap | undefined;
   /** `HCLOUD_NETWORK`: a name or an ID. */

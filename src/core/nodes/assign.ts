@@ -1,6 +1,6 @@
 // Decides what depends on the other Nodes: which of several Nodes gets a server, and the form of a Robot provider ID.
-import { type ClusterNode, hasHetznerId, isOptedOut } from '../api/node.ts';
-import { ROBOT_ID_PREFIXES, type RobotIdForm } from '../api/provider-id.ts';
+import { type ClusterNode, hasHetznerId, isOptedOut, namesServer } from '../api/node.ts';
+import { parseProviderId, ROBOT_ID_PREFIXES, type RobotIdForm } from '../api/provider-id.ts';
 import { listSome, quote } from '../text.ts';
 import type { ServerMatch } from './evidence.ts';
 import { type Identified, type Identity, identifyNode, unidentified } from './identify.ts';
@@ -36,13 +36,15 @@ export function identifyNodes(
   const claims = strongestClaims(identities);
   const hasSyselfIds = nodes.some(({ providerId }) => providerId.startsWith(ROBOT_ID_PREFIXES.syself));
   const isProjectInDoubt = mayBeTwinProject([...identities.values()]);
+  const owner = idOwnerAmong(nodes);
   for (const [node, identity] of identities) {
-    if (hasHetznerId(node)) continue;
+    if (namesServer(node)) continue;
     if (identity.outcome === 'found') {
       // Syself's controller may be installed later, or run in another cluster.
       const form = robotIdForm ?? (hasSyselfIds || node.name.startsWith(SYSELF_NAME_PREFIX) ? 'unknown' : 'hetzner');
       const rivals = claims.get(serverKey(identity.server))?.filter((claim) => claim.node !== node) ?? [];
       if (rivals.length > 0) identities.set(node, contested(identity, rivals));
+      else if (owner && node.providerId === '') identities.set(node, leftTo(owner, identity));
       else identities.set(node, withRobotIdForm(isProjectInDoubt ? withoutCloudId(identity) : identity, form));
     } else if (identity.problem === 'serverNewer') {
       const candidates = identity.candidates.filter((server) => !claims.has(serverKey(server)));
@@ -50,6 +52,16 @@ export function identifyNodes(
     }
   }
   return identities;
+}
+
+/** Who needs the provider ID of some Node. It may be about to write an empty one too, and cannot once that is set. */
+export function idOwnerAmong(nodes: readonly ClusterNode[]): string | undefined {
+  return nodes.map(({ providerId }) => parseProviderId(providerId)).find((id) => id.kind === 'owned')?.owner;
+}
+
+function leftTo(owner: string, identity: Identified): Identified {
+  const note = `provider ID is left to ${owner}, which needs its own on other Nodes. The Node can be a target without one`;
+  return { ...identity, providerId: undefined, note };
 }
 
 /** A name or a private address proves nothing, because a twin project that the same Terraform made has them too. */
@@ -80,7 +92,7 @@ function strongestClaims(identities: ReadonlyMap<ClusterNode, Identity>): Map<st
     if (identity.outcome !== 'found') continue;
     if (!hasHetznerId(node) && (node.deleting || isOptedOut(node))) continue;
     const key = serverKey(identity.server);
-    const claim = { node, weight: hasHetznerId(node) ? Number.POSITIVE_INFINITY : weightOf(identity) };
+    const claim = { node, weight: namesServer(node) ? Number.POSITIVE_INFINITY : weightOf(identity) };
     const best = claims.get(key) ?? [];
     const bestWeight = best[0]?.weight ?? 0;
     if (claim.weight > bestWeight) claims.set(key, [claim]);

@@ -68,6 +68,11 @@ export const IDENTITY_PROBLEMS = {
     reason: 'the provider ID names a server that is not in this Robot account',
     remedy: "Delete the Node if its server is gone. Otherwise use a Robot user of the server's account.",
   },
+  numberGone: {
+    outcome: 'absent',
+    reason: 'the provider ID names no known Cloud or Robot server',
+    remedy: `Delete the Node if its server is gone. A dedicated server needs ROBOT_ENABLED, ROBOT_USER and ROBOT_PASSWORD. ${OPT_OUT}`,
+  },
   csiServerGone: {
     outcome: 'absent',
     reason: 'the CSI annotation names a server that is not in this Hetzner project',
@@ -139,6 +144,14 @@ export function identifyNode(node: ClusterNode, index: ServerIndex): Identity {
           : index.byRobotNumber.get(id.number),
         index.robot ? 'robotServerGone' : 'robotUnread',
       );
+    case 'owned': {
+      // An owner's ID with no number says nothing about where the Node runs.
+      if (id.number === undefined) return identifyByEvidence(node, index, true);
+      // identw's controller takes the number for a Robot server's only if no Cloud server has it.
+      if (!index.servers) return identifyByProviderId(node, undefined, 'serversUnread');
+      const server = index.byServerId.get(id.number) ?? index.byRobotNumber.get(id.number);
+      return identifyByProviderId(node, server, index.robot ? 'numberGone' : 'robotUnread');
+    }
     default:
       return identifyByEvidence(node, index, id.kind === 'empty' || id.weakEvidenceSuffices);
   }

@@ -53,7 +53,8 @@ const FIXED_WORDING = {
   },
   'skipped-by-hccm': {
     text: 'skipped by HCCM for its provider ID',
-    remedy: 'Give the Nodes hcloud:// provider IDs, or let hcloud-warden run this balancer.',
+    remedy:
+      'Let hcloud-warden run this balancer, or give the Nodes hcloud:// provider IDs unless their owner needs others.',
   },
   'balancer-off-network': {
     text: 'private targets need a network, and the balancer is on none',

@@ -2,7 +2,7 @@ import { matchesSelector, type Selector } from '../annotations/selector.ts';
 import { BOOLEAN } from '../annotations/value-types.ts';
 import type { NodeTarget } from '../api/hetzner.ts';
 import { EXCLUSION_LABEL } from '../api/names.ts';
-import { type ClusterNode, hasHetznerId, isLeaving, isOptedOut } from '../api/node.ts';
+import { type ClusterNode, hasHetznerId, isLeaving, isOptedOut, namesServer } from '../api/node.ts';
 import { parseProviderId, type RobotIdForm } from '../api/provider-id.ts';
 import { targetKey } from '../api/targets.ts';
 import { RecentResults } from '../keep-last.ts';
@@ -56,7 +56,7 @@ export interface NodeSelection {
 export interface FilteredNodes {
   readonly passing: number;
   readonly leftOut: LeftOut;
-  /** The sorted names of the Nodes that pass, and have no provider ID of Hetzner's. */
+  /** The sorted names of the Nodes that pass, and whose provider ID HCCM cannot read. */
   readonly withoutHetznerId: readonly string[];
 }
 
@@ -110,8 +110,13 @@ export class NodeIndex {
     return deciding.length > 0 && deciding.every(({ identity }) => identity.outcome === 'absent');
   }
 
+  /** identw's fork reads `hetzner://N`. It has the image name of Syself's, so only Hetzner's own is known not to. */
+  hccmReads(node: ClusterNode): boolean {
+    return this.robotIdForm === 'hetzner' ? hasHetznerId(node) : namesServer(node);
+  }
+
   filter(nodeFilter: NodeFilter): FilteredNodes {
-    const build = (): FilteredNodes => filter(this.nodes, nodeFilter);
+    const build = (): FilteredNodes => filter(this, nodeFilter);
     return nodeFilter.endpointNodes ? build() : this.filtered.get(keyOfFilter(nodeFilter), build);
   }
 
@@ -151,14 +156,14 @@ export function isReachable({ targetOrReason }: TargetCandidate): boolean {
   return 'target' in targetOrReason;
 }
 
-function filter(nodes: readonly ClusterNode[], nodeFilter: NodeFilter): FilteredNodes {
+function filter(index: NodeIndex, nodeFilter: NodeFilter): FilteredNodes {
   const leftOut: MutableLeftOut = new Map();
-  const passing = nodes.filter((node) => {
+  const passing = index.nodes.filter((node) => {
     const exclusion = exclusionOf(node, nodeFilter);
     if (exclusion !== undefined) leaveOut(leftOut, exclusion, node);
     return exclusion === undefined;
   });
-  const withoutHetznerId = passing.filter((node) => !hasHetznerId(node)).map(({ name }) => name);
+  const withoutHetznerId = passing.filter((node) => !index.hccmReads(node)).map(({ name }) => name);
   return { passing: passing.length, leftOut, withoutHetznerId: withoutHetznerId.sort() };
 }
 

@@ -10,6 +10,7 @@ import { ClusterCache } from '../../../src/state/cluster-cache.ts';
 
 const POLICY = {
   enforcement: 'deny',
+  writeProviderIds: true,
   manage: 'auto',
   clusterName: 'model',
   namespace: 'kube-system',

@@ -13,7 +13,14 @@ describe('serve', () => {
       resyncMs: 60_000,
       logLevel: 'info',
       cluster: {},
-      policy: { enforcement: 'deny', manage: 'auto', namespace: 'kube-system', graceful: true, defaults: {} },
+      policy: {
+        enforcement: 'deny',
+        manage: 'auto',
+        namespace: 'kube-system',
+        graceful: true,
+        writeProviderIds: true,
+        defaults: {},
+      },
       hetzner: { endpoint: 'https://api.hetzner.cloud/v1' },
     });
   });

@@ -83,7 +83,13 @@ test('the product reads every setting that the chart can write', async () => {
     healthCheckTimeout: '3s',
     healthCheckRetries: 2,
   };
-  const policy = { enforcement: 'warn', manage: 'all', clusterName: 'prod', nameTemplate: '{name}' };
+  const policy = {
+    enforcement: 'warn',
+    manage: 'all',
+    clusterName: 'prod',
+    nameTemplate: '{name}',
+    writeProviderIds: false,
+  };
   const values = {
     ...policy,
     loadBalancers,
@@ -157,6 +163,15 @@ test('in another namespace it still sees kube-system, and exempts the right Serv
   expect(JSON.stringify(ofKind(objects, 'ValidatingWebhookConfiguration'))).toContain(
     'system:serviceaccount:edge:hcloud-warden',
   );
+});
+
+test.each([
+  [true, ['services', 'nodes']],
+  [null, ['services', 'nodes']],
+  [false, ['services']],
+])('with writeProviderIds %j the mutating webhooks are those of %j', async (writeProviderIds, kinds) => {
+  const [{ webhooks }] = ofKind(await renderChart({ writeProviderIds }), 'MutatingWebhookConfiguration');
+  expect(webhooks.map(({ name }) => name)).toEqual(kinds.map((kind) => `${kind}.hcloud-warden.io`));
 });
 
 test("the admin's namespace selector adds to the ignore label", async () => {

@@ -158,3 +158,44 @@ describe("in a project that has the server of no Node's provider ID", () => {
     expect(answers([elsewhere, { name: 'db', id: 'hcloud://2' }, { name: 'worker-1' }]).at(-1)).toBe('hcloud://1');
   });
 });
+
+describe('a provider ID that its owner needs', () => {
+  const serverOf = (id, name, lists = {}) => {
+    const [identity] = identifyNodes([node({ id, name })], indexServers({ ...INDEX, ...lists }), undefined).values();
+    return identity.problem ?? identity.server.details.name ?? identity.server.details.server_name;
+  };
+
+  test.each([
+    ['hetzner://2', 'worker-1', 'database'],
+    ['hetzner://21', 'worker-1', 'metal'],
+    ['hetzner://2', 'any', 'database', { robot: [robotServer(2, 'same-number')] }],
+    ['hetzner://2', 'any', 'database', { robot: undefined }],
+    ['hetzner://21', 'any', 'serversUnread', { servers: undefined }],
+    ['hetzner://21', 'any', 'robotUnread', { robot: undefined }],
+    ['hetzner://21', 'any', 'numberGone', { robot: 'off' }],
+    ['hetzner://999999', 'worker-1', 'numberGone'],
+    ['remote-machine://10.0.0.2:22', 'worker-1', 'worker-1'],
+    ['remote-machine://10.0.0.2:22', 'any', 'noMatch'],
+    ['byoh://worker-1/a1b2c3', 'worker-1', 'worker-1'],
+    ['eks-hybrid:///eu-central-1/prod/metal', 'metal', 'metal'],
+  ])('%s on the Node %s gives %s', (id, name, expected, lists = {}) => {
+    expect(serverOf(id, name, lists)).toBe(expected);
+  });
+
+  test('keeps its server from a Node that matches by evidence, if it names that server', () => {
+    expect(answers([{ id: 'hetzner://1' }, { name: 'worker-1', csi: 1 }])).toEqual(['hetzner://1', 'serverContested']);
+  });
+
+  test("leaves another Node's empty ID to that owner, and not a foreign one", () => {
+    const nodes = [{ id: 'hetzner://21' }, { name: 'worker-1' }, { name: 'database', id: 'k3s://database' }];
+    expect(answers(nodes)).toEqual(['hetzner://21', undefined, 'hcloud://2']);
+  });
+
+  test.each([
+    ['hetzner', ['byoh', 'identw']],
+    ['syself', ['byoh']],
+  ])('is skipped by a controller whose image is that of %s on the Nodes %j', (form, skipped) => {
+    const nodes = [node({ name: 'identw', id: 'hetzner://1' }), node({ name: 'byoh', id: 'byoh://a/b' })];
+    expect(new NodeIndex(nodes, INDEX, form).filter({}).withoutHetznerId).toEqual(skipped);
+  });
+});

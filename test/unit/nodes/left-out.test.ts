@@ -57,7 +57,7 @@ test.each([
   [{ addresses: ['198.51.100.22'] }, ['198.51.100.22 is an address of Robot server 22']],
   [{ name: 'n1', csi: 2 }, ['the CSI annotation names server "n2" (2)', 'the name is that of server "n1" (1)']],
 ])("doctor's brief evidence for %j is %j", (facts, expected) => {
-  const snapshot = { nodeIndex: indexOf([node(facts)], [robotServer(21, 'metal'), robotServer(22, '')]) };
+  const snapshot = { policy: { writeProviderIds: true }, nodeIndex: indexOf([node(facts)], [robotServer(21, 'metal'), robotServer(22, '')]) };
   const { nodes } = examineNodes({ snapshot, readErrors: { hasRead: () => true } });
   expect(nodes[0].briefEvidence).toEqual(expected);
 });

@@ -126,6 +126,7 @@ export function snapshot(services, balancers, options = {}) {
     enforcement: 'deny',
     manage,
     graceful: options.graceful,
+    writeProviderIds: true,
     tenantPolicy: options.tenantPolicy,
     clusterName: options.clusterName ?? 'prod',
     namespace: 'kube-system',

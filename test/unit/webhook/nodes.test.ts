@@ -18,7 +18,7 @@ function node(name, providerID = undefined, labels = {}) {
 
 function webhook({ env = {}, tokenBucket = undefined } = {}) {
   const logged = [];
-  const log = pino({}, { write: (line) => logged.push(JSON.parse(line)) });
+  const log = pino({ level: 'debug' }, { write: (line) => logged.push(JSON.parse(line)) });
   const { cloudCache } = connectHetzner(readHetznerSettings({ ...hetzner.env, ...env }), log);
   const handler = nodeHandler({ cloudCache, tokenBucket, log });
   async function admit(object, oldObject = undefined) {
@@ -41,11 +41,14 @@ test.each([
   hetzner.addServer({ name: 'worker', id: 7 });
   const { admit, logged } = webhook();
   expect(await admit(object, oldObject)).toEqual({ id: 'hcloud://7', warning: '' });
-  expect(logged).toMatchObject([{ uid: 'review-1', node: 'worker', providerId: 'hcloud://7' }]);
+  expect(logged.filter(({ providerId }) => providerId)).toMatchObject([
+    { uid: 'review-1', node: 'worker', providerId: 'hcloud://7', msg: 'Proposed a provider ID' },
+  ]);
 });
 
 test.each([
   ['has a Hetzner ID', node('worker', 'hcloud://9')],
+  ['has an ID that its owner needs', node('worker', 'byoh://worker/a1b2c3')],
   ['opted out', node('worker', undefined, { 'hcloud-warden/ignore': 'true' })],
   ['has a stored foreign ID', node('worker', 'k3s://worker'), node('worker', 'k3s://worker')],
   ['is updated and still has no ID', node('worker'), node('worker')],
