@@ -5,7 +5,7 @@ import type { Policy } from '../core/api/policy.ts';
 import { parseProviderId } from '../core/api/provider-id.ts';
 import type { EventReason } from '../core/api/reasons.ts';
 import { identifyNodes } from '../core/nodes/assign.ts';
-import { type Identity, identifyNode, providerIdToWrite } from '../core/nodes/identify.ts';
+import { type Identity, identifyNode, providerIdToWrite, robotNameFault } from '../core/nodes/identify.ts';
 import { robotIdFormOf } from '../core/snapshot/hccm.ts';
 import { errorMessage, listSome, quote } from '../core/text.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -58,8 +58,9 @@ export class ProviderIdReconciler {
     const waiting = clusterCache.nodes.values().filter((node) => this.#needsLookup(node));
     const names = new Set(waiting.map(({ name }) => name));
     for (const name of this.#changedAt.keys()) if (!names.has(name)) this.#changedAt.delete(name);
-    this.#reportSharedIds(clusterCache.nodes.values().filter((node) => !names.has(node.name)));
     const identities = await this.#identify(waiting);
+    const isFound = (node: ClusterNode): boolean => !names.has(node.name) || identities.get(node)?.outcome === 'found';
+    this.#reportSharedIds(clusterCache.nodes.values().filter(isFound));
     this.unidentified = [...identities.values()].filter(({ outcome }) => outcome !== 'found').length;
     let isDone = true;
     for (const [node, identity] of identities) {
@@ -86,7 +87,13 @@ export class ProviderIdReconciler {
   #needsLookup(node: ClusterNode): boolean {
     if (!hasHetznerId(node) && (node.deleting || isOptedOut(node))) return false;
     if (!namesServer(node)) return true;
-    return identifyNode(node, this.#options.cloudCache.serverIndex()).outcome !== 'found';
+    const identity = identifyNode(node, this.#options.cloudCache.serverIndex());
+    // A Robot server is often renamed just before its Node joins, so a cached name is not believed against the Node.
+    return identity.outcome !== 'found' || this.#nameFault(node, identity) !== undefined;
+  }
+
+  #nameFault(node: ClusterNode, identity: Identity): ReturnType<typeof robotNameFault> {
+    return robotNameFault(node, identity, this.#options.clusterCache.hccmInstalls.length > 0);
   }
 
   /** Robot allows few requests, so its list is read again only for the Nodes that match no Cloud server. */
@@ -129,6 +136,8 @@ export class ProviderIdReconciler {
         );
       return identity.outcome !== 'unknown';
     }
+    const fault = this.#nameFault(node, identity);
+    if (fault) this.#warn(node, 'RobotNameDiffers', `${fault.message} ${fault.remedy}`, 'name');
     if (!this.#options.policy.writeProviderIds) return true;
     const providerId = providerIdToWrite(node, identity);
     if (providerId !== undefined) return this.#write(node, providerId, identity.evidence);
@@ -154,9 +163,9 @@ export class ProviderIdReconciler {
     return true;
   }
 
-  #warn(node: ClusterNode, reason: EventReason, message: string): void {
+  #warn(node: ClusterNode, reason: EventReason, message: string, topic?: string): void {
     const { events, log } = this.#options;
-    if (events.recordState(aboutNode(node), reason, message)) log.warn({ node: node.name }, message);
+    if (events.recordState(aboutNode(node), reason, message, topic)) log.warn({ node: node.name }, message);
   }
 }
 

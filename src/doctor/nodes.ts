@@ -4,7 +4,7 @@ import { parseProviderId } from '../core/api/provider-id.ts';
 import { keepLast } from '../core/keep-last.ts';
 import { idOwnerAmong } from '../core/nodes/assign.ts';
 import { describeMatch } from '../core/nodes/evidence.ts';
-import type { Identified } from '../core/nodes/identify.ts';
+import { type Identified, robotNameFault } from '../core/nodes/identify.ts';
 import type { ResolvedNode } from '../core/nodes/node-index.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { shellWord } from '../core/text.ts';
@@ -140,11 +140,12 @@ function hasOtherName({ node, identity }: ResolvedNode): boolean {
 }
 
 function checkTaint(resolvedNode: ResolvedNode, { hccm, readErrors, snapshot }: ClusterRead): Problem[] {
-  const { node } = resolvedNode;
-  if (!node.taints.includes(UNINITIALIZED_TAINT)) return [];
+  const { node, identity } = resolvedNode;
   const object = `Node/${node.name}`;
+  const nameFault = robotNameFault(node, identity, hccm !== undefined);
+  const problems = nameFault ? [problem('node-stuck', object, nameFault)] : [];
+  if (!node.taints.includes(UNINITIALIZED_TAINT)) return problems;
   const effect = `The taint ${UNINITIALIZED_TAINT} keeps pods off the Node`;
-  const problems: Problem[] = [];
   if (node.providerId === '' && hasOtherName(resolvedNode)) {
     const message = `${effect}. HCCM looks for a server with exactly the Node's name, and the server's differs, so HCCM logs "instance not found".`;
     const { remedy, commands } = providerIdRemedy(resolvedNode, snapshot);

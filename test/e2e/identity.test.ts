@@ -1,4 +1,5 @@
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { UNINITIALIZED_TAINT } from '../../src/core/api/names.ts';
 import { eventuallyPasses } from '../sandbox/eventually.ts';
 import { nodeAccidentsFor } from '../sandbox/node-accidents.ts';
 import { nodeFor } from '../sandbox/objects.ts';
@@ -10,6 +11,7 @@ const REPLACED = 'hcloud-warden/replaced-provider-id';
 
 let sandbox: Sandbox;
 let warden: Warden;
+let robotEnv: Record<string, string>;
 let k: OutcomeDriver;
 let accidents: ReturnType<typeof nodeAccidentsFor>;
 
@@ -17,8 +19,12 @@ beforeAll(async () => {
   sandbox = await startSandbox({ hetzner: { actionMs: 0, dataPlane: false } });
   k = outcomeDriverFor(sandbox);
   accidents = nodeAccidentsFor(sandbox);
-  const { robotUser: user, robotPassword: password } = sandbox.hetzner;
-  warden = await sandbox.startWarden({ env: { ROBOT_ENABLED: 'true', ROBOT_USER: user, ROBOT_PASSWORD: password } });
+  robotEnv = {
+    ROBOT_ENABLED: 'true',
+    ROBOT_USER: sandbox.hetzner.robotUser,
+    ROBOT_PASSWORD: sandbox.hetzner.robotPassword,
+  };
+  warden = await sandbox.startWarden({ env: robotEnv });
 });
 afterEach(() => k.clear());
 afterAll(() => sandbox?.stop());
@@ -138,4 +144,38 @@ test('the log says that a provider ID was set only when it was stored', async ()
 
   const logged = () => [...warden.logs().matchAll(/"node":"(log-\w+)".*"Set a provider ID"/g)].map(([, name]) => name);
   await eventuallyPasses(async () => expect(logged()).toEqual(['log-restarted', 'log-last']));
+});
+
+test("a Robot Node whose name is not its server's is stuck where HCCM is, or is awaited", async () => {
+  const taints = [{ key: UNINITIALIZED_TAINT, effect: 'NoSchedule' }];
+  const join = (name, serverName, options = {}) => {
+    const { server_number } = sandbox.hetzner.addRobotServer({ name: serverName });
+    return k.addNode({ name }, { providerID: `hrobot://${server_number}`, ...options });
+  };
+  const misnamed = async () => {
+    const { code, stdout } = await sandbox.cli(['doctor', '--format', 'json'], { env: robotEnv });
+    const problems = JSON.parse(stdout).problems.filter(({ remedy }) => remedy.includes('in Robot'));
+    return [code, ...problems.map((one) => `${one.severity} ${one.code} ${one.objects}`)];
+  };
+  await join('metal-0', 'metal-0');
+  await join('metal-1', 'rack-7', { taints });
+  await join('metal-2', 'rack-8');
+  await warned('metal-1', /Robot server "rack-7".* Name the server "metal-1" in Robot/, 'RobotNameDiffers');
+  expect(await misnamed()).toEqual([1, 'error node-stuck Node/metal-1']);
+  expect(await k.events('metal-2')).toEqual([]);
+
+  onTestFinished(await accidents.addControllerManager('hetzner'));
+  expect(await misnamed()).toEqual([1, 'error node-stuck Node/metal-1', 'error node-stuck Node/metal-2']);
+  await k.patchNode('metal-2', { metadata: { labels: { changed: 'true' } } });
+  await warned('metal-2', /deletes it when it is not ready/, 'RobotNameDiffers');
+  expect(await k.events('metal-0')).toEqual([]);
+});
+
+test('a Robot Node with no vSwitch is offered public targets, which reach it', async () => {
+  const { server_number, server_ip } = sandbox.hetzner.addRobotServer({ name: 'no-vswitch' });
+  await k.addNode({ name: 'no-vswitch' }, { providerID: `hrobot://${server_number}`, addresses: [server_ip] });
+  expect((await k.request('metal')).warnings.join()).toContain('or write use-private-ip: "false"');
+  await k.notReady('metal', /vSwitch, or write use-private-ip: "false"/);
+  await k.annotate('metal', { 'use-private-ip': 'false' });
+  await k.converged('metal', [server_ip]);
 });

@@ -5,7 +5,7 @@ export const DOCTOR_CODES = {
   'provider-id-skipped': { severity: 'error', summary: "A Node has another provider's ID, and HCCM, which runs the balancers, skips it." },
   'server-gone': { severity: 'error', summary: "A Node's provider ID names a server that is not in the project." },
   'node-unidentified': { severity: 'error', summary: 'No server, or more than one, matches a Node.' },
-  'node-stuck': { severity: 'error', summary: 'Nothing will lift the `uninitialized` taint of a Node.' },
+  'node-stuck': { severity: 'error', summary: 'Nothing will lift the `uninitialized` taint of a Node, or HCCM may delete a Node for not having the name of its Robot server.' },
   'selector-on-server': { severity: 'error', summary: '`node-selector` matches the labels of Hetzner servers, and of no Node.' },
   'no-controller': { severity: 'error', summary: 'No running controller is responsible for the balancer of a Service.' },
   'no-address-yet': { severity: 'error', summary: 'The controller that runs a Service has given it no address.' },

@@ -95,6 +95,7 @@ export const EVENT_REASONS = {
   ProviderIDSet: { object: 'Node', type: 'Normal', summary: "The Node's empty provider ID was set. The message has the evidence." },
   ProviderIDNotSet: { object: 'Node', type: 'Warning', summary: "A server matches the Node, but a provider ID could be wrong or get the Node deleted. The message says why." },
   ProviderIDShared: { object: 'Node', type: 'Warning', summary: 'Another Node has the same provider ID.' },
+  RobotNameDiffers: { object: 'Node', type: 'Warning', summary: "The Node's name is not that of its Robot server, so HCCM does not initialise it and may delete it." },
   NodeUnidentified: { object: 'Node', type: 'Warning', summary: 'No server, or more than one, is known for the Node.' },
 } as const satisfies Record<string, EventReasonInfo>;
 

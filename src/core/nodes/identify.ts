@@ -1,5 +1,5 @@
-import { IGNORE_LABEL } from '../api/names.ts';
-import { type ClusterNode, isOptedOut } from '../api/node.ts';
+import { IGNORE_LABEL, UNINITIALIZED_TAINT } from '../api/names.ts';
+import { type ClusterNode, hasHetznerId, isOptedOut } from '../api/node.ts';
 import { parseProviderId, ROBOT_ID_PREFIXES } from '../api/provider-id.ts';
 import { quote } from '../text.ts';
 import { describeMatch, type Evidence, gatherEvidence, isNewer, isStrong, type ServerMatch } from './evidence.ts';
@@ -161,6 +161,24 @@ export function identifyNode(node: ClusterNode, index: ServerIndex): Identity {
 export function providerIdToWrite(node: ClusterNode, identity: Identity): string | undefined {
   const isDue = node.providerId === '' && !node.deleting && !isOptedOut(node);
   return isDue && identity.outcome === 'found' ? identity.providerId : undefined;
+}
+
+/**
+ * HCCM takes a Robot server of another name for one that no longer exists. That matters only where there is an HCCM, or
+ * the Node waits for one.
+ */
+export function robotNameFault(
+  node: ClusterNode,
+  identity: Identity,
+  hasHccm: boolean,
+): { message: string; remedy: string } | undefined {
+  if (identity.outcome !== 'found' || identity.server.kind !== 'robot' || !hasHetznerId(node)) return undefined;
+  const { server_name = node.name } = identity.server.details ?? {};
+  if (server_name === node.name || !(hasHccm || node.taints.includes(UNINITIALIZED_TAINT))) return undefined;
+  return {
+    message: `The Node's name is not that of its ${describeServer(identity.server)}. HCCM does not initialise such a Node, and deletes it when it is not ready.`,
+    remedy: `Name the server ${quote(node.name)} in Robot, or delete the Node if it no longer runs there.`,
+  };
 }
 
 function identifyByProviderId(node: ClusterNode, server: Server | undefined, ifMissing: IdentityProblem): Identity {

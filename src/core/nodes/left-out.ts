@@ -75,7 +75,7 @@ const FIXED_WORDING = {
   },
   'robot-off-vswitch': {
     text: "the dedicated server has no InternalIP in a vSwitch subnet of the balancer's network",
-    remedy: "Set the kubelet's --node-ip to its address on the vSwitch.",
+    remedy: `Set the kubelet's --node-ip to its address on the vSwitch, or write use-private-ip: "false".`,
   },
 } as const satisfies Record<string, ReasonWording>;
 
