@@ -3,7 +3,8 @@
 /** The longest name of a balancer. Names from one template differ only at the end, so none may be cut. */
 const MAX_QUOTED_LENGTH = 128;
 // These characters can move a terminal's cursor, break a line or reverse text, and JSON escapes only some of them.
-const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
+// GitHub's runner takes `##[` anywhere in a line of either stream for the start of a command.
+const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]|(?<=##)\[/gu;
 
 export function shorten(text: string, limit: number): string {
   if (text.length <= limit) return text;

@@ -47,7 +47,9 @@ export class CredentialSource {
     } catch (error) {
       // The previous credentials may still be valid, so they stay in use until the API server rejects them.
       if (!this.#credentials || this.#wasRejected) {
-        throw new KubeError(0, 'NoCredentials', `Cannot load the Kubernetes credentials: ${errorMessage(error)}`);
+        // The message of a JSON parser quotes its input, which here is what a plugin printed in place of a credential.
+        const cause = error instanceof SyntaxError ? "the plugin's output is not JSON" : errorMessage(error);
+        throw new KubeError(0, 'NoCredentials', `Cannot load the Kubernetes credentials: ${cause}`);
       }
     }
     this.#wasRejected = false;

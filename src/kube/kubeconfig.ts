@@ -124,7 +124,8 @@ function select(document: KubeconfigFile, requested: string | undefined, source:
   const cluster = find('cluster', document.clusters, context?.cluster);
   const server = String(cluster.cluster?.server ?? '');
   if (!/^https?:\/\//.test(server) || !URL.canParse(server)) {
-    throw new Error(`The cluster ${quote(cluster.name)} in ${source} needs a server URL, not ${quote(server)}`);
+    // The value is not repeated, because a URL may hold a password.
+    throw new Error(`The cluster ${quote(cluster.name)} in ${source} needs a server URL, with https:// or http://`);
   }
   const user = context?.user ? find('user', document.users, context.user).user : undefined;
   return { document: { ...document, 'current-context': name }, tokenFile: user?.tokenFile, podNamespace: undefined };

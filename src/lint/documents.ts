@@ -1,5 +1,4 @@
-import { Composer, CST, Lexer, Parser, type YAMLError } from 'yaml';
-import { shorten } from '../core/text.ts';
+import { Composer, CST, type ErrorCode, Lexer, Parser } from 'yaml';
 import { FileFault } from './codes.ts';
 import { MAX_DEPTH, type Tree, TreeBuilder } from './tree.ts';
 
@@ -20,17 +19,29 @@ const PASTE_MISTAKES: readonly (readonly [pattern: RegExp, remedy: string])[] = 
   [/\u00a0/, 'Replace the non-breaking spaces (U+00A0) with ordinary ones.'],
 ];
 
+/** The parser's own messages are never shown, because some quote the file, and a broken line may hold a credential. */
+const REASONS: Partial<Record<ErrorCode, string>> = {
+  BAD_DQ_ESCAPE: 'a backslash in double quotes starts no valid escape',
+  BAD_INDENT: 'a line is wrongly indented, or a bracket is not closed',
+  BAD_SCALAR_START: 'a value that starts with this character needs quotes',
+  BLOCK_AS_IMPLICIT_KEY: 'a line is indented too far, or an unquoted value holds ": "',
+  MISSING_CHAR: 'a quote, bracket, comma, colon, dash or space is missing',
+  MULTILINE_IMPLICIT_KEY: 'a key lacks its ": ", or a line is wrongly indented',
+  TAB_AS_INDENT: 'Tabs are not allowed as indentation',
+  TAG_RESOLVE_FAILED: 'a value that starts with ! needs quotes, unless it is a valid tag',
+};
+
 /** Yields the documents of a YAML or JSON file, and throws a FileFault at the first that cannot be parsed. */
 export function* documentsIn(text: string, builder = new TreeBuilder()): Generator<Tree> {
   const composer = new Composer(OPTIONS);
   for (const token of tokensIn(text)) {
-    if (token.type === 'error') throw syntaxFault(text, token.offset, token.message);
+    if (token.type === 'error') throw syntaxFault(text, token.offset, 'UNEXPECTED_TOKEN');
     // Each document is ended at once. Otherwise the composer would hold it back until the next one, which may be broken.
     if (token.type === 'doc-end') continue;
     const documents = [...composer.next(token), ...(token.type === 'document' ? composer.end() : [])];
     for (const { errors, contents } of documents) {
       const [error] = errors;
-      if (error) throw syntaxFault(text, error.pos[0], describeError(error));
+      if (error) throw syntaxFault(text, error.pos[0], error.code);
       yield builder.document(contents);
     }
   }
@@ -85,15 +96,10 @@ function hasClosedRoot([document, open]: readonly CST.Token[]): boolean {
   return root?.type === 'flow-collection' && root.end.length > 0;
 }
 
-function describeError({ code, message }: YAMLError): string {
-  if (code === 'BLOCK_AS_IMPLICIT_KEY') return 'a line is indented too far, or an unquoted value holds ": "';
-  return code === 'MULTILINE_IMPLICIT_KEY' ? 'a key lacks its ": ", or a line is wrongly indented' : message;
-}
-
-function syntaxFault(text: string, at: number, reason: string): FileFault {
+function syntaxFault(text: string, at: number, code: ErrorCode): FileFault {
   const line = text.slice(text.lastIndexOf('\n', at - 1) + 1).split('\n', 1)[0] ?? '';
   if (line.includes('{{')) return templateFault(at);
-  const message = `This is not valid YAML or JSON: ${shorten(reason, 160)}.`;
+  const message = `This is not valid YAML or JSON: ${REASONS[code] ?? 'what stands here is not expected'}.`;
   const remedy = PASTE_MISTAKES.find(([pattern]) => pattern.test(line))?.[1];
   return new FileFault(message, remedy ?? 'Check the indentation, quotes and brackets here and just above.', at);
 }

@@ -1,5 +1,4 @@
 import { type Alias, isAlias, isMap, isScalar, type ParsedNode, type YAMLMap, type Scalar as YamlScalar } from 'yaml';
-import { quote } from '../core/text.ts';
 import { FileFault } from './codes.ts';
 import { plainScalar, type Scalar } from './scalars.ts';
 
@@ -87,7 +86,7 @@ export class TreeBuilder {
   #follow({ source, range: [at] }: Alias.Parsed): Tree {
     const anchored = this.#anchors.get(source);
     if (!anchored) {
-      const message = `The alias ${quote(`*${source}`)} has no complete anchor before it in this document.`;
+      const message = 'This alias has no complete anchor before it in this document.';
       throw new FileFault(message, 'Define the anchor first. If this is text, quote it.', at);
     }
     const depth = this.#depth + anchored.height;

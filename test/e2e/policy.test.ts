@@ -238,6 +238,11 @@ describe('a tightened policy', () => {
     expect(JSON.stringify(await k.report('doctor'))).toMatch(/hcloud-warden-policy.*, line 3/);
     expect(await k.report('plan')).toMatchObject({ code: 2, stderr: expect.stringMatching(/line\s+3/) });
 
+    await k.writePolicy('stands-for-a-credential\n');
+    await eventually(() => expect(k.warden().logs()).toMatch(/line 1: The policy must be a map/));
+    const reports = await Promise.all([k.report('doctor'), k.report('plan')]);
+    expect(k.warden().logs() + JSON.stringify(reports)).not.toContain('stands-for');
+
     await k.setPolicy({ rules: [{ types: ['lb31'] }] });
     await gaugeIs(0);
   });

@@ -10,6 +10,7 @@ import { entryOf, type MapTree, type Tree } from '../../lint/tree.ts';
 
 const MAX_KIB = 256;
 
+const POLICY_FIELDS = ['deny', 'rules'];
 const RULE_FIELDS = [
   'namespaces',
   'namespaceSelector',
@@ -52,7 +53,12 @@ export function parseTenantPolicy(text: string): TenantPolicy {
     const wrapper = entryOf(root, name);
     if (wrapper) fail(wrapper.at, `The policy has no field ${quote(name)}.`, remedy);
   }
-  const field = fieldsOf(root, 'The policy', ['deny', 'rules']);
+  // The file may be another by mistake, such as a token's. Nothing of it is quoted until it has the fields of a policy.
+  const remedy = `Pass a file with only ${POLICY_FIELDS.join(' and ')}.`;
+  if (root.kind !== 'map') fail(root.at, 'The policy must be a map.', remedy);
+  for (const [name, { at }] of root.entries)
+    if (!nearest(name, POLICY_FIELDS, 2)) fail(at, 'The policy has no such field.', remedy);
+  const field = fieldsOf(root, 'The policy', POLICY_FIELDS);
   return {
     deny: field('deny', (tree) => itemsOf(tree, 'deny').map(codeOf)) ?? [],
     rules: field('rules', (tree) => itemsOf(tree, 'rules').map(ruleOf)) ?? [],

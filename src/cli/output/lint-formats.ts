@@ -43,9 +43,7 @@ export function githubReport(report: LintReport): string {
       .map(([name, value]) => `${name}=${escapeCommand(String(value), /[%\r\n:,]/g)}`);
     return `::${severity} ${properties.join(',')}::${escapeCommand(explanationOf(found), /[%\r\n]/g)}`;
   });
-  // The runner takes `##[` anywhere in a plain line as a command, and the summary holds the names of files.
-  const summary = summaryOf(report).map((line) => line.replaceAll('##[', '## ['));
-  return `${[...commands, ...summary].join('\n')}\n`;
+  return `${[...commands, ...summaryOf(report)].join('\n')}\n`;
 }
 
 export function sarifReport(report: LintReport, version: string | undefined): string {

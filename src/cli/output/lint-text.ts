@@ -4,8 +4,10 @@ import { isFileFault } from '../../lint/codes.ts';
 import { type FileFinding, type FilePlace, isEmpty, type LintReport, type Unchecked } from '../../lint/lint.ts';
 import { type Paint, WIDTH, wrap } from './terminal.ts';
 
-/** This is wider than the terminal so that an annotation is shown whole, but it cuts a JSON file that is one line. */
+/** This is wider than the terminal, so that an annotation is shown whole. */
 const MAX_SOURCE_LENGTH = 120;
+/** The indentation, a key, and its value if that is quoted, or else the first word of it. */
+const FIRST_ENTRY = /^([\s-]*)(["']?[\w./-]+["']?:(?:\s+|$))(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^\s"'{[#]\S*)?/;
 
 const NOT_CHECKED: Readonly<Record<Unchecked['reason'], string>> = {
   template: 'a template',
@@ -24,8 +26,10 @@ export function findingText(found: FileFinding, paint: Paint): string {
   const owner = object ? ` in ${printable(object)}` : '';
   const fits = `${locationOf(found)}: ${severity} ${code}${owner}`.length <= WIDTH;
   const lines = fits || !owner ? [head + owner] : [head, ` ${owner}`];
-  if (position) {
-    const { before, after } = excerpt(position.source, position.column - 1);
+  // In a file that cannot be parsed, it is not known whose line this is. It may be a Secret's.
+  const shown = position && !isFileFault(found) ? excerpt(position.source, position.column - 1) : undefined;
+  if (position && shown) {
+    const { before, after } = shown;
     const number = String(position.line);
     lines.push(
       `${paint('dim', `  ${number} |`)} ${before}${after}`.trimEnd(),
@@ -66,14 +70,16 @@ export function summaryOf(report: LintReport): string[] {
   return lines;
 }
 
-/** Returns the part of a source line before and after the offset, without the line's indentation. */
-function excerpt(source: string, offset: number): { before: string; after: string } {
-  const start = offset > WIDTH - 10 ? offset - WIDTH / 2 : 0;
-  const end = start + (start > 0 || source.length > MAX_SOURCE_LENGTH ? WIDTH - 14 : MAX_SOURCE_LENGTH);
-  const stop = Math.max(end, offset + 8);
+/**
+ * Returns the source line before and after the offset, without its indentation. A line may also hold a credential, as
+ * one of JSON or a command does. So only its first key and that key's value are shown, and only if the offset is theirs.
+ */
+function excerpt(source: string, offset: number): { before: string; after: string } | undefined {
+  const [entry, indent = '', key = ''] = FIRST_ENTRY.exec(source.slice(0, MAX_SOURCE_LENGTH)) ?? [];
+  if (entry === undefined || (offset > indent.length && offset !== indent.length + key.length)) return undefined;
   const shown = (text: string): string => printable(text.replaceAll('\t', ' '));
   return {
-    before: (start > 0 ? '...' : '') + shown(source.slice(start, offset)).trimStart(),
-    after: shown(source.slice(offset, stop)) + (source.length > stop ? '...' : ''),
+    before: shown(entry.slice(0, offset)).trimStart(),
+    after: shown(entry.slice(offset)) + (/\w/.test(source.slice(entry.length)) ? ' ...' : ''),
   };
 }

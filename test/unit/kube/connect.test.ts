@@ -86,6 +86,10 @@ describe('finding the configuration', () => {
     [{ kubeconfig: write('empty', '') }, /^No current context in .*empty: pass --context$/],
     [{ kubeconfig: write('known', at('a')), context: 'b' }, /^No context "b" in .*known, which has "a"$/],
     [{ kubeconfig: write('serverless', document('a', {})) }, /serverless needs a server URL/],
+    [
+      { kubeconfig: write('schemeless', document('a', { server: 'me:sesame@api.test' })) },
+      /needs a server URL, with https:\/\/ or http:\/\/$/,
+    ],
     [{}, /^No kubeconfig found, and this is not a pod/],
   ])('a bad configuration gets one line (%#)', async (options, message) => {
     await expect(connect({ env: {}, ...options })).rejects.toThrow(message);
@@ -123,6 +127,12 @@ describe('reaching the server', () => {
     credential('second');
     valid = 'Bearer second';
     expect(await client.get('/')).toEqual({});
+  });
+
+  test("a plugin's output that is not JSON is not quoted", async () => {
+    const user = { exec: { command: 'cat', args: [write('credential', 'a-bare-credential')] } };
+    const { client } = await serve(() => [200, {}], { user });
+    await expect(client.get('/')).rejects.toThrow(/credentials: the plugin's output is not JSON$/);
   });
 
   test('honours proxy-url, tls-server-name, a relative tokenFile and a path in the server URL', async () => {
