@@ -28,8 +28,10 @@ export class CheckedSecret {
 }
 
 const TLS_TYPE = 'kubernetes.io/tls';
-/** The limits leave room for a long chain and for an RSA key of 8192 bits, and bound the time that a check takes. */
+/** These bound the time that a check takes. They leave room for text around the PEM blocks, which is not uploaded. */
 const MAX_KIB = { 'tls.crt': 64, 'tls.key': 8 } as const;
+/** What Hetzner takes in one upload. */
+const UPLOAD_LIMITS = { keyBytes: 5000, chainBytes: 30_000, certificates: 5 } as const;
 const CERTIFICATE_START = '-----BEGIN CERTIFICATE-----';
 const KEY_BLOCK = /-----BEGIN ((?:RSA |EC )?PRIVATE KEY)-----[^-]+-----END \1-----/;
 const CHALLENGE = Buffer.from('proof that the Secret has the private key');
@@ -63,19 +65,23 @@ export function checkSecret({ type, data = {} }: RawTlsSecret): CheckedSecret {
   const keyBlock = KEY_BLOCK.exec(textOf('tls.key'))?.[0];
   const key = keyBlock && orUndefined(() => createPrivateKey(keyBlock));
   if (!key) return invalid('has no unencrypted PEM private key in tls.key');
+  // The chain is written out afresh, so that nothing else in tls.crt, such as a copy of the key, becomes public.
+  const keyPair = { certificate: chain.join(''), private_key: `${keyBlock}\n` };
+  for (const [size, limit, what] of [
+    [chain.length, UPLOAD_LIMITS.certificates, 'certificates in tls.crt'],
+    [keyPair.certificate.length, UPLOAD_LIMITS.chainBytes, 'bytes of certificates in tls.crt'],
+    [keyPair.private_key.length, UPLOAD_LIMITS.keyBytes, 'bytes of private key in tls.key'],
+  ] as const) {
+    if (size > limit) return invalid(`has ${size} ${what}, and Hetzner takes at most ${limit}`);
+  }
   if (!orUndefined(() => signsFor(key, leaf))) {
     return invalid('has a key in tls.key that does not belong to the first certificate in tls.crt');
   }
   const validity = orUndefined(() => ({ notBefore: isoDate(leaf.validFrom), notAfter: isoDate(leaf.validTo) }));
   if (!validity) return invalid('has a certificate with malformed dates');
 
-  // The chain is written out afresh, so that nothing else in tls.crt, such as a copy of the key, becomes public.
-  const certificate = chain.join('');
-  const chainDigest = createHash('sha256').update(certificate).digest('hex').slice(0, 32);
-  return new CheckedSecret(
-    { kind: 'valid', fingerprint: leaf.fingerprint256, chainDigest, ...validity },
-    { certificate, private_key: `${keyBlock}\n` },
-  );
+  const chainDigest = createHash('sha256').update(keyPair.certificate).digest('hex').slice(0, 32);
+  return new CheckedSecret({ kind: 'valid', fingerprint: leaf.fingerprint256, chainDigest, ...validity }, keyPair);
 }
 
 function parseChain(text: string): X509Certificate[] {

@@ -78,6 +78,8 @@ describe('a certificate from a Secret', () => {
       await k.ready('shop', /does not belong to the first certificate/);
       await setSecret('shop', { cert: 'not PEM', key: third.key });
       await k.ready('shop', /no well-formed PEM certificate/);
+      await setSecret('shop', { ...third, cert: third.cert.repeat(6) });
+      await k.ready('shop', /has 6 certificates in tls.crt, and Hetzner takes at most 5/);
       await setSecret('shop', undefined);
       await k.hasEvent('shop', 'Warning', /does not exist.*keeps the certificate that it has/);
       await serves('shop', second);

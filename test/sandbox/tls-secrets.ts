@@ -61,3 +61,13 @@ export function piecesOfKeyIn(text: string, key: string): string[] {
   const secretHalves = forms.map((form) => form.slice(form.length / 2, -48));
   return secretHalves.flatMap((half) => half.match(/.{16}/g) ?? []).filter((piece) => text.includes(piece));
 }
+
+/** The same PEM block at this length in bytes. A parser skips the blanks that it gains at the ends of its lines. */
+export function paddedTo(bytes: number, pem: string): string {
+  let missing = bytes - pem.length;
+  return pem.replace(/^[\w+/=]+$/gm, (line) => {
+    const blanks = Math.min(missing, 150);
+    missing -= blanks;
+    return line + ' '.repeat(blanks);
+  });
+}

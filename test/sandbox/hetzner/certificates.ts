@@ -100,8 +100,16 @@ function parseUpload({ certificate = '', private_key = '' }: CertificateInput) {
 const repeated = (name: string) =>
   new ApiError(409, 'uniqueness_error', `a certificate with the same ${name} exists`, { fields: [{ name }] });
 
+function checkUploadSize({ certificate = '', private_key = '' }: CertificateInput) {
+  if (Buffer.byteLength(private_key) > 5000) throw invalid('private_key', 'must have at most 5000 bytes');
+  if (Buffer.byteLength(certificate) > 30_000) throw invalid('certificate', 'must have at most 30000 bytes');
+  if (certificate.split('-----BEGIN CERTIFICATE-----').length - 1 > 5)
+    throw invalid('certificate', 'must have at most 5 certificates');
+}
+
 function readUpload({ certificates, settings }: Project, input: CertificateInput) {
   const { leaf, key } = parseUpload(input);
+  checkUploadSize(input);
   if (!leaf.checkPrivateKey(key)) throw invalid('private_key', 'does not match the certificate');
   if (settings.uploadsNeedRsa && key.asymmetricKeyType !== 'rsa') throw invalid('private_key', 'must be an RSA key');
   const hasLeaf = ({ keyPair }: Certificate) => keyPair && new X509Certificate(keyPair.cert).raw.equals(leaf.raw);

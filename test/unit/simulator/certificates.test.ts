@@ -39,3 +39,15 @@ test('an upload needs its own key and a free name, and a switch refuses a repeat
   hetzner.uploadsNeedRsa = true;
   expect(upload('fourth', ecdsa)).toBe('invalid_input');
 });
+
+test('an upload may have a key of 5,000 bytes, and a chain of 5 certificates and 30,000 bytes', () => {
+  hetzner.refusesRepeatedUpload = false;
+  const { cert, key } = tlsPair('a.example');
+  const outcomes = (over) => [
+    upload(`key-${over}`, { cert, key: key.padEnd(5000 + over, '\n') }),
+    upload(`bytes-${over}`, { cert: cert.padEnd(30_000 + over, '\n'), key }),
+    upload(`count-${over}`, { cert: cert.repeat(5 + over), key }),
+  ];
+  expect(outcomes(0)).toEqual(['created', 'created', 'created']);
+  expect(outcomes(1)).toEqual(['invalid_input', 'invalid_input', 'invalid_input']);
+});

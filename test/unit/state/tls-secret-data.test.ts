@@ -3,10 +3,11 @@ import { inspect } from 'node:util';
 import { describe, expect, test } from 'vitest';
 import { withoutPrivateKey } from '../../../src/hetzner/redact-key.ts';
 import { checkSecret, tlsSecretNamed } from '../../../src/state/tls-secret-data.ts';
-import { pemOf, piecesOfKeyIn, rsaKey, tlsPair, tlsSecret } from '../../sandbox/tls-secrets.ts';
+import { paddedTo, pemOf, piecesOfKeyIn, rsaKey, tlsPair, tlsSecret } from '../../sandbox/tls-secrets.ts';
 
 const pair = tlsPair('shop.example.com');
 const issuer = tlsPair('issuer.example.com').cert;
+const large = tlsPair('a'.repeat(6000)).cert;
 const check = (changes = {}) => checkSecret(tlsSecret('shop-tls', { ...pair, ...changes }));
 const sentFor = (secret) => secret.keyPairFor(secret.facts.chainDigest);
 
@@ -29,6 +30,13 @@ describe('a valid Secret', () => {
     expect(digestOf(`# shop\n${pair.cert.replaceAll('\r\n', '\n')}\n\n`)).toBe(digestOf(pair.cert));
     expect(digestOf(pair.cert + issuer)).not.toBe(digestOf(pair.cert));
     expect(check({ cert: pair.cert + issuer }).facts.fingerprint).toBe(pair.fingerprint);
+  });
+
+  test("may be at Hetzner's limits, which count only what is sent", () => {
+    const comment = `# ${'x'.repeat(2000)}\n`;
+    const cert = comment.repeat(20) + pair.cert + issuer.repeat(4);
+    const { certificate, private_key } = sentFor(check({ cert, key: comment + paddedTo(5000, pair.key) }));
+    expect([certificate.match(/BEGIN/g).length, private_key.length]).toEqual([5, 5000]);
   });
 
   test('does not publish a key that was pasted into tls.crt', () => {
@@ -57,6 +65,13 @@ describe('a Secret is invalid', () => {
     ['with a key that lacks a line', { key: pair.key.replace(/\n.{64}\n/, '\n') }, /no unencrypted PEM private key/],
     ['with an encrypted key', { key: encrypted }, /no unencrypted PEM private key/],
     ["with another certificate's key", { key: pemOf(rsaKey(1)) }, /does not belong to the first certificate/],
+    [
+      'with six certificates',
+      { cert: pair.cert + issuer.repeat(5) },
+      /^has 6 certificates in tls\.crt, and Hetzner takes at most 5$/,
+    ],
+    ['with a long chain', { cert: pair.cert + large.repeat(2) }, /^has 3\d{4} bytes of certificates .* at most 30000$/],
+    ['with a long key', { key: paddedTo(5001, pair.key) }, /^has 5001 bytes of private key .* at most 5000$/],
     ['with a huge chain', { cert: pair.cert.repeat(100) }, /more than 64 KiB in tls\.crt/],
     ['with a huge key', { key: pair.key.repeat(10) }, /more than 8 KiB in tls\.key/],
   ])('%s', (_, changes, problem) => {
