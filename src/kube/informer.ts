@@ -18,8 +18,8 @@ export interface InformerOptions<Raw, Item> {
   /** Reduces an object to the fields that are needed. An object for which it returns `undefined` counts as absent. */
   transform: (raw: Raw) => Item | undefined;
   onChange?: ((before: Item | undefined, after: Item | undefined) => void) | undefined;
-  /** Called when a list or watch fails or ends early, and not for the routine end of a watch. */
-  onRestart?: ((resource: string) => void) | undefined;
+  /** Called with 0 at the start, and with 1 when a list or watch fails or ends early, but not at a watch's routine end. */
+  onRestart?: ((resource: string, count: number) => void) | undefined;
   /**
    * For a resource that the ServiceAccount may or may not be allowed to read. It is called with true after each list,
    * and with false after each 403, which then does not count as a failure.
@@ -87,6 +87,7 @@ export class Informer<Raw, Item> {
   async run(signal: AbortSignal): Promise<void> {
     const { retry, silenceMs, relistMs } = this.#timings;
     let delayMs: number | undefined;
+    this.#options.onRestart?.(this.#options.resource, 0);
     while (!signal.aborted) {
       const started = performance.now();
       let failed = false;
@@ -107,7 +108,7 @@ export class Informer<Raw, Item> {
       }
       const ranLong = performance.now() - started >= silenceMs / 4;
       if (!failed && ranLong) this.#onSuccess();
-      else if (!isForbidden) this.#callHandler(() => this.#options.onRestart?.(this.#options.resource));
+      else if (!isForbidden) this.#callHandler(() => this.#options.onRestart?.(this.#options.resource, 1));
       delayMs = nextDelay(ranLong ? undefined : delayMs, retry);
       await pause(jitter(delayMs), signal);
     }

@@ -25,7 +25,7 @@ import type { CertificateSource, ServingPair, SourceOptions } from './source.ts'
 interface ManagedCertificateOptions extends SourceOptions {
   client: KubeClient;
   namespace: string;
-  onWatchRestart?: ((resource: string) => void) | undefined;
+  onWatchRestart?: ((resource: string, count: number) => void) | undefined;
   timings: Pick<Timings, 'tls' | 'informer'>;
   lifetimes?: Lifetimes;
 }

@@ -125,7 +125,7 @@ describe('informer', () => {
       labelSelector: `group=${group}`,
       transform: ({ metadata }) => ({ name: metadata.name, colour: metadata.labels.colour }),
       onChange: onChange ?? ((before, after) => changes.push(`${(before ?? after).name} ${after?.colour ?? 'gone'}`)),
-      onRestart: (resource) => restarts.push(resource),
+      onRestart: (resource, count) => count > 0 && restarts.push(resource),
       log,
       timings: { retry: { firstMs: 10, longestMs: 200 }, ...timings },
     });

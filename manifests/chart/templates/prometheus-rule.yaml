@@ -108,12 +108,15 @@ spec:
             summary: Reconciles keep failing
             description: Look for SyncLoadBalancerFailed Events on Services.
         - alert: HcloudWardenCredentialsRejected
-          expr: sum by (api) (increase(hcloud_warden_hetzner_requests_total{status="401"}[15m])) > 0
+          # A refused Robot login is not tried again before a restart, so its count never rises a second time.
+          expr: >-
+            sum by (api) (hcloud_warden_hetzner_requests_total{api="robot",status="401"}) > 0
+            or sum by (api) (increase(hcloud_warden_hetzner_requests_total{api="cloud",status="401"}[15m])) > 0
           for: 5m
           labels: { severity: critical }
           annotations:
             summary: Hetzner rejects the credentials
-            description: Put valid ones in the Secret {{ .Values.hcloud.secretName }}.
+            description: Put valid ones in the Secret {{ .Values.hcloud.secretName }}. Robot's are read only at the start, so restart the pods for those.
         - alert: HcloudWardenPolicyInvalid
           expr: max(hcloud_warden_policy_file_invalid) > 0
           for: 1m

@@ -19,7 +19,7 @@ export async function openCertificate(
   { tlsFiles, certDir, host }: ServeSettings,
   cluster: ClusterRuntime | undefined,
   timings: Timings,
-  options: SourceOptions & { readonly onWatchRestart: (resource: string) => void },
+  options: SourceOptions & { readonly onWatchRestart: (resource: string, count: number) => void },
 ): Promise<CertificateSource> {
   if (tlsFiles) {
     return fileCertificate({ ...options, ...tlsFiles, pollMs: timings.tls.filePollMs }).catch(

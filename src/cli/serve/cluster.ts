@@ -50,7 +50,7 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
     policy,
     log,
     timings: timings.informer,
-    onRestart: (resource) => metrics.watchRestarts.inc({ resource }),
+    onRestart: (resource, count) => metrics.watchRestarts.inc({ resource }, count),
   });
 
   const lead = async ({ cloud, cloudCache }: HetznerClients, leadership: Leadership): Promise<void> => {

@@ -89,7 +89,12 @@ export class Metrics {
     );
     // By default prom-client samples the event loop a hundred times a second, which is most of an idle process's CPU.
     collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 100 });
+    // increase() and rate() miss the value with which a series first appears, so those that alerts read start at zero.
     for (const result of ['converged', 'changed', 'failed']) this.reconciles.inc({ result }, 0);
+    for (const method of ['GET', 'POST', 'PUT', 'DELETE'])
+      this.hetznerRequests.inc({ api: 'cloud', method, status: 401 }, 0);
+    this.hetznerRequests.inc({ api: 'robot', method: 'GET', status: 401 }, 0);
+    for (const webhook of ['validate-services', 'mutate-services', 'mutate-nodes']) this.#duration.zero({ webhook });
     // The expiry has no sample until there is a certificate, since a zero would raise an alert.
     this.certificateExpiry.remove({});
   }

@@ -106,7 +106,7 @@ async function start(
     webhook.https.setSecureContext({ cert, key });
     metrics.certificateExpiry.set(notAfter.getTime() / 1000);
   };
-  const onWatchRestart = (resource: string): void => metrics.watchRestarts.inc({ resource });
+  const onWatchRestart = (resource: string, count: number): void => metrics.watchRestarts.inc({ resource }, count);
   const certificate = await openCertificate(settings, cluster, timings, {
     onChange: useCertificate,
     onWatchRestart,

@@ -58,7 +58,7 @@ test('a rejected token gets one line, stops nothing, and is never shown', async 
   const replies = [await warden.post(VALIDATE, review(service())), await warden.post('/mutate/nodes', NODE)];
   expect(replies.map(({ response }) => response.allowed)).toEqual([true, true]);
   const metrics = await warden.get('/metrics');
-  expect(metrics.text).toContain('hcloud_warden_hetzner_requests_total{api="cloud",method="GET",status="401"}');
+  expect(metrics.text).toMatch(/hcloud_warden_hetzner_requests_total\{api="cloud",method="GET",status="401"\} [1-9]/);
   await warden.stop();
   expect(warden.logs() + JSON.stringify([replies, metrics])).not.toContain(hetzner.token);
 });

@@ -215,7 +215,12 @@ describe('a server that misbehaves', () => {
     const restarts = [];
     const options = { path: '/things', resource: 'things', transform: ({ metadata }) => metadata.name, timings };
     const { client } = await serve(answer);
-    const informer = new Informer({ ...options, client, onRestart: () => restarts.push(1), log: recordingLog().log });
+    const informer = new Informer({
+      ...options,
+      client,
+      onRestart: (_, count) => count > 0 && restarts.push(count),
+      log: recordingLog().log,
+    });
     const abort = new AbortController();
     const done = informer.run(abort.signal);
     onTestFinished(() => {
