@@ -24,6 +24,7 @@ export interface NodeReport {
   readonly problems: readonly string[];
 }
 
+type Remedy = Pick<ProblemDetails, 'remedy' | 'commands'>;
 const ownerAmong = keepLast(idOwnerAmong);
 
 /** Reports each Node's server, and the problems with its provider ID and its `uninitialized` taint. */
@@ -85,9 +86,7 @@ function checkIdentity(resolvedNode: ResolvedNode, { snapshot, readErrors }: Clu
     const message =
       'The provider ID is empty. HCCM leaves such a Node out of every balancer, and still reports success.';
     const causes = hasOtherName(resolvedNode) ? [{ codes: ['node-stuck'] }] : [];
-    return [
-      problem('provider-id-empty', object, { key, message, ...providerIdRemedy(resolvedNode, snapshot), causes }),
-    ];
+    return [problem('provider-id-empty', object, { key, message, ...emptyIdRemedy(resolvedNode, snapshot), causes })];
   }
   const cause = "The provider ID is not Hetzner's, and Kubernetes does not let it change.";
   if (hccmRunsBalancers) {
@@ -102,13 +101,9 @@ function checkIdentity(resolvedNode: ResolvedNode, { snapshot, readErrors }: Clu
   return [problem('provider-id-foreign', object, { key, message, remedy })];
 }
 
-function providerIdRemedy(
-  { node, identity }: ResolvedNode,
-  { policy, nodeIndex }: Snapshot,
-): Pick<ProblemDetails, 'remedy' | 'commands'> {
+function emptyIdRemedy({ node, identity }: ResolvedNode, { policy, nodeIndex }: Snapshot): Remedy {
   const owner = ownerAmong(nodeIndex.nodes);
-  if (owner)
-    return { remedy: `It is left to ${owner}, which needs its own on other Nodes. See why that has set none.` };
+  if (owner) return { remedy: `It is left to ${owner}, which needs its own on other Nodes. See why it set none.` };
   const who = policy.writeProviderIds
     ? 'A running hcloud-warden sets it.'
     : 'hcloud-warden sets none under --write-provider-ids=false. Leave it if something else will.';
@@ -116,10 +111,7 @@ function providerIdRemedy(
     return { remedy: `${who} To set it by hand, use hcloud:// and the ID from:`, commands: ['hcloud server list'] };
   if (identity.providerId === undefined) return { remedy: `The ${identity.note}.` };
   const patch = JSON.stringify({ spec: { providerID: identity.providerId } });
-  return {
-    remedy: `${who} By hand:`,
-    commands: [`kubectl patch node ${shellWord(node.name)} -p ${shellWord(patch)}`],
-  };
+  return { remedy: `${who} By hand:`, commands: [`kubectl patch node ${shellWord(node.name)} -p ${shellWord(patch)}`] };
 }
 
 function checkPower({ node, identity }: ResolvedNode): Problem[] {
@@ -148,7 +140,7 @@ function checkTaint(resolvedNode: ResolvedNode, { hccm, readErrors, snapshot }: 
   const effect = `The taint ${UNINITIALIZED_TAINT} keeps pods off the Node`;
   if (node.providerId === '' && hasOtherName(resolvedNode)) {
     const message = `${effect}. HCCM looks for a server with exactly the Node's name, and the server's differs, so HCCM logs "instance not found".`;
-    const { remedy, commands } = providerIdRemedy(resolvedNode, snapshot);
+    const { remedy, commands } = emptyIdRemedy(resolvedNode, snapshot);
     const prefix = commands ? 'With a provider ID, HCCM finds the server and lifts the taint. ' : '';
     problems.push(problem('node-stuck', object, { message, remedy: prefix + remedy, commands }));
   }

@@ -33,8 +33,6 @@ read-only one will do), HCLOUD_NETWORK, and the others of
 
 export function addReportFlags(command: Command, notes: string): void {
   const policy = { ...POLICY_FLAGS, heading: 'Services (the installed values win over these defaults):' };
-  addFlags(command, OUTPUT_FLAGS, LOOKUP_FLAGS, policy, NODE_FLAGS, POLICY_FILE_FLAGS).addHelpText(
-    'after',
-    SETTINGS + notes,
-  );
+  addFlags(command, OUTPUT_FLAGS, LOOKUP_FLAGS, policy, NODE_FLAGS, POLICY_FILE_FLAGS);
+  command.addHelpText('after', SETTINGS + notes);
 }

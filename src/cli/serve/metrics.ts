@@ -4,6 +4,7 @@ import type { TargetCount } from '../../controller/health-watch.ts';
 import type { ReviewReport } from '../../webhook/server.ts';
 
 const PREFIX = 'hcloud_warden_';
+const METHODS = ['GET', 'POST', 'PUT', 'DELETE'];
 
 interface ControllerCounts {
   readonly servicesNotReady: number;
@@ -91,9 +92,7 @@ export class Metrics {
     collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 100 });
     // increase() and rate() miss the value with which a series first appears, so those that alerts read start at zero.
     for (const result of ['converged', 'changed', 'failed']) this.reconciles.inc({ result }, 0);
-    for (const method of ['GET', 'POST', 'PUT', 'DELETE'])
-      this.hetznerRequests.inc({ api: 'cloud', method, status: 401 }, 0);
-    this.hetznerRequests.inc({ api: 'robot', method: 'GET', status: 401 }, 0);
+    for (const method of METHODS) this.hetznerRequests.inc({ api: 'cloud', method, status: 401 }, 0);
     for (const webhook of ['validate-services', 'mutate-services', 'mutate-nodes']) this.#duration.zero({ webhook });
     // The expiry has no sample until there is a certificate, since a zero would raise an alert.
     this.certificateExpiry.remove({});

@@ -37,6 +37,7 @@ export function identifyNodes(
   const hasSyselfIds = nodes.some(({ providerId }) => providerId.startsWith(ROBOT_ID_PREFIXES.syself));
   const isProjectInDoubt = mayBeTwinProject([...identities.values()]);
   const owner = idOwnerAmong(nodes);
+  const note = `provider ID is left to ${owner}, which needs its own on other Nodes. The Node can be a target without one`;
   for (const [node, identity] of identities) {
     if (namesServer(node)) continue;
     if (identity.outcome === 'found') {
@@ -44,7 +45,7 @@ export function identifyNodes(
       const form = robotIdForm ?? (hasSyselfIds || node.name.startsWith(SYSELF_NAME_PREFIX) ? 'unknown' : 'hetzner');
       const rivals = claims.get(serverKey(identity.server))?.filter((claim) => claim.node !== node) ?? [];
       if (rivals.length > 0) identities.set(node, contested(identity, rivals));
-      else if (owner && node.providerId === '') identities.set(node, leftTo(owner, identity));
+      else if (owner && node.providerId === '') identities.set(node, { ...identity, providerId: undefined, note });
       else identities.set(node, withRobotIdForm(isProjectInDoubt ? withoutCloudId(identity) : identity, form));
     } else if (identity.problem === 'serverNewer') {
       const candidates = identity.candidates.filter((server) => !claims.has(serverKey(server)));
@@ -57,11 +58,6 @@ export function identifyNodes(
 /** Who needs the provider ID of some Node. It may be about to write an empty one too, and cannot once that is set. */
 export function idOwnerAmong(nodes: readonly ClusterNode[]): string | undefined {
   return nodes.map(({ providerId }) => parseProviderId(providerId)).find((id) => id.kind === 'owned')?.owner;
-}
-
-function leftTo(owner: string, identity: Identified): Identified {
-  const note = `provider ID is left to ${owner}, which needs its own on other Nodes. The Node can be a target without one`;
-  return { ...identity, providerId: undefined, note };
 }
 
 /** A name or a private address proves nothing, because a twin project that the same Terraform made has them too. */

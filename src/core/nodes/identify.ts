@@ -28,6 +28,7 @@ interface Unidentified extends Explanation {
 
 export type Identity = Identified | Unidentified;
 
+type Fault = { readonly message: string; readonly remedy: string };
 export type IdentityProblem = keyof typeof IDENTITY_PROBLEMS;
 
 interface Explanation {
@@ -163,22 +164,14 @@ export function providerIdToWrite(node: ClusterNode, identity: Identity): string
   return isDue && identity.outcome === 'found' ? identity.providerId : undefined;
 }
 
-/**
- * HCCM takes a Robot server of another name for one that no longer exists. That matters only where there is an HCCM, or
- * the Node waits for one.
- */
-export function robotNameFault(
-  node: ClusterNode,
-  identity: Identity,
-  hasHccm: boolean,
-): { message: string; remedy: string } | undefined {
+/** HCCM takes a Robot server of another name for one that is gone. That matters if it runs, or the Node waits for it. */
+export function robotNameFault(node: ClusterNode, identity: Identity, hasHccm: boolean): Fault | undefined {
   if (identity.outcome !== 'found' || identity.server.kind !== 'robot' || !hasHetznerId(node)) return undefined;
   const { server_name = node.name } = identity.server.details ?? {};
   if (server_name === node.name || !(hasHccm || node.taints.includes(UNINITIALIZED_TAINT))) return undefined;
-  return {
-    message: `The Node's name is not that of its ${describeServer(identity.server)}. HCCM does not initialise such a Node, and deletes it when it is not ready.`,
-    remedy: `Name the server ${quote(node.name)} in Robot, or delete the Node if it no longer runs there.`,
-  };
+  const message = `The Node's name is not that of its ${describeServer(identity.server)}. HCCM does not initialise such a Node, and deletes it when it is not ready.`;
+  const remedy = `Name the server ${quote(node.name)} in Robot, or delete the Node if it no longer runs there.`;
+  return { message, remedy };
 }
 
 function identifyByProviderId(node: ClusterNode, server: Server | undefined, ifMissing: IdentityProblem): Identity {

@@ -53,8 +53,7 @@ const FIXED_WORDING = {
   },
   'skipped-by-hccm': {
     text: 'skipped by HCCM for its provider ID',
-    remedy:
-      'Let hcloud-warden run this balancer, or give the Nodes hcloud:// provider IDs unless their owner needs others.',
+    remedy: 'Let hcloud-warden run this balancer, or give the Nodes hcloud:// IDs if nothing needs their own.',
   },
   'balancer-off-network': {
     text: 'private targets need a network, and the balancer is on none',
