@@ -11,6 +11,14 @@ rules:
       - ""
     resources:
       - services
+    verbs:
+      - get
+      - list
+      - watch
+      - patch
+  - apiGroups:
+      - ""
+    resources:
       - nodes
     verbs:
       - get
@@ -187,6 +195,8 @@ spec:
               value: "9443"
             - name: WARDEN_RESYNC_PERIOD
               value: 60s
+            - name: WARDEN_WRITE_PROVIDER_IDS
+              value: "true"
           ports:
             - name: webhook
               containerPort: 9443

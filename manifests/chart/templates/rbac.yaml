@@ -18,8 +18,11 @@ metadata:
     {{- include "hcloud-warden.labels" . | nindent 4 }}
 rules:
   - apiGroups: [""]
-    resources: [services, nodes]
+    resources: [services]
     verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch{{ if .Values.writeProviderIds }}, patch{{ end }}]
   - apiGroups: [""]
     resources: [services/status]
     verbs: [patch]

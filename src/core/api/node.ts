@@ -122,6 +122,12 @@ function runsServiceLb(k3sArgs: string, rke2Args: string): boolean {
   return /"--enable-servicelb"(?!, ?"false")/.test(rke2Args);
 }
 
+/** Whether the provider ID says which server the Node is, so that no evidence is needed. */
+export function namesServer(node: ClusterNode): boolean {
+  const id = parseProviderId(node.providerId);
+  return id.kind === 'owned' ? id.number !== undefined : id.kind === 'cloud' || id.kind === 'robot';
+}
+
 function csiServerId(annotation: string): number | undefined {
   if (!annotation.includes(CSI_DRIVER)) return undefined;
   try {

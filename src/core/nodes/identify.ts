@@ -1,5 +1,5 @@
-import { IGNORE_LABEL } from '../api/names.ts';
-import { type ClusterNode, isOptedOut } from '../api/node.ts';
+import { IGNORE_LABEL, UNINITIALIZED_TAINT } from '../api/names.ts';
+import { type ClusterNode, hasHetznerId, isOptedOut } from '../api/node.ts';
 import { parseProviderId, ROBOT_ID_PREFIXES } from '../api/provider-id.ts';
 import { quote } from '../text.ts';
 import { describeMatch, type Evidence, gatherEvidence, isNewer, isStrong, type ServerMatch } from './evidence.ts';
@@ -28,6 +28,7 @@ interface Unidentified extends Explanation {
 
 export type Identity = Identified | Unidentified;
 
+type Fault = { readonly message: string; readonly remedy: string };
 export type IdentityProblem = keyof typeof IDENTITY_PROBLEMS;
 
 interface Explanation {
@@ -67,6 +68,11 @@ export const IDENTITY_PROBLEMS = {
     outcome: 'absent',
     reason: 'the provider ID names a server that is not in this Robot account',
     remedy: "Delete the Node if its server is gone. Otherwise use a Robot user of the server's account.",
+  },
+  numberGone: {
+    outcome: 'absent',
+    reason: 'the provider ID names no known Cloud or Robot server',
+    remedy: `Delete the Node if its server is gone. A dedicated server needs ROBOT_ENABLED, ROBOT_USER and ROBOT_PASSWORD. ${OPT_OUT}`,
   },
   csiServerGone: {
     outcome: 'absent',
@@ -139,6 +145,14 @@ export function identifyNode(node: ClusterNode, index: ServerIndex): Identity {
           : index.byRobotNumber.get(id.number),
         index.robot ? 'robotServerGone' : 'robotUnread',
       );
+    case 'owned': {
+      // An owner's ID with no number says nothing about where the Node runs.
+      if (id.number === undefined) return identifyByEvidence(node, index, true);
+      // identw's controller takes the number for a Robot server's only if no Cloud server has it.
+      if (!index.servers) return identifyByProviderId(node, undefined, 'serversUnread');
+      const server = index.byServerId.get(id.number) ?? index.byRobotNumber.get(id.number);
+      return identifyByProviderId(node, server, index.robot ? 'numberGone' : 'robotUnread');
+    }
     default:
       return identifyByEvidence(node, index, id.kind === 'empty' || id.weakEvidenceSuffices);
   }
@@ -148,6 +162,16 @@ export function identifyNode(node: ClusterNode, index: ServerIndex): Identity {
 export function providerIdToWrite(node: ClusterNode, identity: Identity): string | undefined {
   const isDue = node.providerId === '' && !node.deleting && !isOptedOut(node);
   return isDue && identity.outcome === 'found' ? identity.providerId : undefined;
+}
+
+/** HCCM takes a Robot server of another name for one that is gone. That matters if it runs, or the Node waits for it. */
+export function robotNameFault(node: ClusterNode, identity: Identity, hasHccm: boolean): Fault | undefined {
+  if (identity.outcome !== 'found' || identity.server.kind !== 'robot' || !hasHetznerId(node)) return undefined;
+  const { server_name = node.name } = identity.server.details ?? {};
+  if (server_name === node.name || !(hasHccm || node.taints.includes(UNINITIALIZED_TAINT))) return undefined;
+  const message = `The Node's name is not that of its ${describeServer(identity.server)}. HCCM does not initialise such a Node, and deletes it when it is not ready.`;
+  const remedy = `Name the server ${quote(node.name)} in Robot, or delete the Node if it no longer runs there.`;
+  return { message, remedy };
 }
 
 function identifyByProviderId(node: ClusterNode, server: Server | undefined, ifMissing: IdentityProblem): Identity {

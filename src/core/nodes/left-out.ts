@@ -53,7 +53,7 @@ const FIXED_WORDING = {
   },
   'skipped-by-hccm': {
     text: 'skipped by HCCM for its provider ID',
-    remedy: 'Give the Nodes hcloud:// provider IDs, or let hcloud-warden run this balancer.',
+    remedy: 'Let hcloud-warden run this balancer, or give the Nodes hcloud:// IDs if nothing needs their own.',
   },
   'balancer-off-network': {
     text: 'private targets need a network, and the balancer is on none',
@@ -74,7 +74,7 @@ const FIXED_WORDING = {
   },
   'robot-off-vswitch': {
     text: "the dedicated server has no InternalIP in a vSwitch subnet of the balancer's network",
-    remedy: "Set the kubelet's --node-ip to its address on the vSwitch.",
+    remedy: `Set the kubelet's --node-ip to its address on the vSwitch, or write use-private-ip: "false".`,
   },
 } as const satisfies Record<string, ReasonWording>;
 

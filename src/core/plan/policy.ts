@@ -29,12 +29,14 @@ export function planWithinPolicy(
   const { input, ownership, findings, excesses } = asked;
   const { owners, policy } = input.snapshot;
   if (!policy.tenantPolicy || ownership.role === 'conflict') return plan(asked);
+  const { deny } = policy.tenantPolicy;
   const refusals = findings.filter(isRefusal);
 
   if (!isOnBalancer(asked)) {
     // A Service whose balancer was deleted at Hetzner was running, so a warning does not keep it from another.
     const raised = owners.missingBalancerOf(service) ? findings : withDenials(findings, policy);
-    const isRefused = refusals.length > 0 || raised.some((found, at) => found !== findings[at]);
+    const isDenied = ({ code }: Finding): boolean => code === 'open-to-all' && deny.includes(code);
+    const isRefused = refusals.length > 0 || raised.some((found, at) => found !== findings[at] || isDenied(found));
     if (!isRefused || owners.sharedBalancerOf(service)) return plan(asked);
     const causes = raised.filter((found) => isError(found) || isRefusal(found));
     return { balancer: undefined, steps: [], outcome: notReady('RefusedByPolicy', explainFindings(causes), []) };

@@ -86,6 +86,10 @@ describe('finding the configuration', () => {
     [{ kubeconfig: write('empty', '') }, /^No current context in .*empty: pass --context$/],
     [{ kubeconfig: write('known', at('a')), context: 'b' }, /^No context "b" in .*known, which has "a"$/],
     [{ kubeconfig: write('serverless', document('a', {})) }, /serverless needs a server URL/],
+    [
+      { kubeconfig: write('schemeless', document('a', { server: 'me:sesame@api.test' })) },
+      /needs a server URL, with https:\/\/ or http:\/\/$/,
+    ],
     [{}, /^No kubeconfig found, and this is not a pod/],
   ])('a bad configuration gets one line (%#)', async (options, message) => {
     await expect(connect({ env: {}, ...options })).rejects.toThrow(message);
@@ -123,6 +127,12 @@ describe('reaching the server', () => {
     credential('second');
     valid = 'Bearer second';
     expect(await client.get('/')).toEqual({});
+  });
+
+  test("a plugin's output that is not JSON is not quoted", async () => {
+    const user = { exec: { command: 'cat', args: [write('credential', 'a-bare-credential')] } };
+    const { client } = await serve(() => [200, {}], { user });
+    await expect(client.get('/')).rejects.toThrow(/credentials: the plugin's output is not JSON$/);
   });
 
   test('honours proxy-url, tls-server-name, a relative tokenFile and a path in the server URL', async () => {
@@ -205,7 +215,12 @@ describe('a server that misbehaves', () => {
     const restarts = [];
     const options = { path: '/things', resource: 'things', transform: ({ metadata }) => metadata.name, timings };
     const { client } = await serve(answer);
-    const informer = new Informer({ ...options, client, onRestart: () => restarts.push(1), log: recordingLog().log });
+    const informer = new Informer({
+      ...options,
+      client,
+      onRestart: (_, count) => count > 0 && restarts.push(count),
+      log: recordingLog().log,
+    });
     const abort = new AbortController();
     const done = informer.run(abort.signal);
     onTestFinished(() => {

@@ -113,7 +113,7 @@ describe('parseProviderId', () => {
   });
 });
 
-test.each([
+it.each([
   ['k3s', '["server"]', true],
   ['k3s', '["server","--disable","traefik","--servicelb-namespace","lb"]', true],
   ['k3s', '["server","--disable","traefik,servicelb"]', false],

@@ -308,7 +308,7 @@ describe('deny', () => {
     expect(codesOf(scenario.review(service('web', ACCEPTS, RANGES)))).toEqual(['error open-to-all']);
     const withAddress = service('web', {}, { spec: { loadBalancerIP: '192.0.2.1' } });
     expect(codesOf(scenario.review(withAddress))).toEqual(['warning no-effect']);
-    expect(scenario.create('web', ACCEPTS, RANGES)).toMatchObject({ reason: 'InvalidService', steps: [] });
+    expect(scenario.create('web', ACCEPTS, RANGES)).toMatchObject({ reason: 'RefusedByPolicy', steps: [] });
   });
 
   test('leaves a running Service that has the warning free to change', () => {
