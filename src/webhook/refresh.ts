@@ -63,13 +63,12 @@ export class AdmissionRefresher {
   /** The lists that must be read before the webhook answers with `findings`, which were made from the cache. */
   listsToRefresh(findings: readonly Finding[], before: Service | undefined, service: Service): Refresh {
     const needed = listsNeededBy(findings);
-    const since = performance.now() - (needed.length > 0 ? 0 : JUST_READ_MS);
     // A new name or port may clash with a balancer or a listener that is not in the cache yet.
-    const mayClash = !findings.some(isError) && (!before || nameAndPorts(before) !== nameAndPorts(service));
+    const mayClash = !findings.some(isError) && (!before || claimsOf(before) !== claimsOf(service));
     // A managed certificate may clash with one that an earlier Service has just left behind.
-    const orders = mayClash && annotationText(service, 'certificate-type') === 'managed';
-    const unseen: CloudList[] = orders ? ['balancers', 'certificates'] : ['balancers'];
-    const stale = this.#notReadSince(mayClash ? [...needed, ...unseen] : needed, since);
+    if (mayClash && annotationText(service, 'certificate-type') === 'managed') needed.push('certificates');
+    const since = performance.now() - (needed.length > 0 ? 0 : JUST_READ_MS);
+    const stale = this.#notReadSince(mayClash ? [...needed, 'balancers'] : needed, since);
     const neverRead = this.#notReadSince(ALL_LISTS, 0);
     const isLimited = stale.length > 0 && before && !findings.some(isError) && !this.#takeUpdateToken(before);
     return { lists: [...new Set([...neverRead, ...(isLimited ? [] : stale)])], since };
@@ -115,6 +114,6 @@ export class AdmissionRefresher {
   }
 }
 
-function nameAndPorts(service: Service): string {
-  return `${wantedName(service)} ${tcpPorts(service).map(({ port }) => port)}`;
+function claimsOf(service: Service): string {
+  return `${wantedName(service)} ${annotationText(service, 'certificate-type')} ${tcpPorts(service).map(({ port }) => port)}`;
 }

@@ -47,8 +47,9 @@ async function addReady(name, annotations = {}, options = {}) {
 }
 
 const addGuest = () => addReady('smtp', { name: 'web' }, { namespace: 'mail', ports: [25] });
+const CONSENT = { 'hcloud-warden/adopt': 'default' };
 const addTerraformBalancer = () =>
-  hetzner.addBalancer({ name: 'edge', services: [{ listen_port: 6443, destination_port: 6443 }] });
+  hetzner.addBalancer({ name: 'edge', labels: CONSENT, services: [{ listen_port: 6443, destination_port: 6443 }] });
 const addressOf = (service) => service.status.loadBalancer.ingress[0].ip;
 const startDeleting = (name) => k.accepted('DELETE', `/api/v1/namespaces/default/services/${name}`);
 const warning = (name, reason) =>
@@ -184,7 +185,7 @@ test.each([
   await addReady('edge');
   const before = hetzner.balancers();
   await setReleased(['web', 'edge'], true);
-  await eventually(() => expect(hetzner.balancers().map(({ labels }) => labels)).toEqual([{}, {}]));
+  await eventually(() => expect(hetzner.balancers().map(({ labels }) => labels)).toEqual([CONSENT, {}]));
   for (const name of ['web', 'edge']) await eventually(async () => !(await k.service(name)).metadata.finalizers);
   await setReleased(['web', 'edge'], false);
   for (const name of ['web', 'edge']) await k.ready(name);
@@ -200,7 +201,7 @@ test('release keeps the way back to a balancer that only its adoption record lin
   await warden.stop();
   await sandbox.uninstall();
   await k.accepted('PATCH', RECORDS, { data: { [found.id]: null } });
-  accident.wipeLabels('edge');
+  hetzner.edit('edge', (stored) => Object.assign(stored, { labels: CONSENT }));
   outputOf(await sandbox.cli(['release', '--yes']));
   await serve();
   await k.ready('edge');

@@ -35,8 +35,8 @@ const label = (key) => (seen) => key in seen.balancer.labels;
 export const EFFECTS: Partial<Record<AnnotationName, Effect>> = {
   name: { read: ({ balancer }) => balancer.name, steps: [['first-name', 'first-name'], ['second-name', 'second-name']] },
   location: { read: ({ balancer }) => balancer.location.name, steps: [['hel1', 'hel1'], ['3', 'hel1']] },
-  'network-zone': { given: { location: undefined, 'use-private-ip': 'false' },
-    read: ({ balancer }) => balancer.location.network_zone, steps: [['us-east', 'us-east']] },
+  'network-zone': { given: { location: undefined },
+    read: ({ balancer }) => balancer.location.network_zone, steps: [['eu-central', 'eu-central']] },
   type: { read: ({ balancer }) => balancer.load_balancer_type.name,
     steps: [['lb21', 'lb21'], ['lb11', 'lb11'], ['lb31', 'lb31'], [null, 'lb31']] },
   'algorithm-type': { read: ({ balancer }) => balancer.algorithm.type,
@@ -48,7 +48,7 @@ export const EFFECTS: Partial<Record<AnnotationName, Effect>> = {
   'public-net-ipv4': { read: ({ balancer }) => balancer.public_net.ipv4.id, steps: [['8001', 8001], [null, 8001]] },
   'public-net-ipv6': { read: ({ balancer }) => balancer.public_net.ipv6.id, steps: [['8002', 8002], [null, 8002]] },
   'disable-public-network': { read: ({ balancer }) => balancer.public_net.enabled,
-    steps: [['true', false], ['false', true], ['true', false], [null, true]] },
+    steps: [['true', false], ['false', true], ['true', false], [null, false]] },
   // A live Service gains no default, so without the key it has HCCM's behaviour.
   'use-private-ip': { read: ({ targets }) => targets,
     steps: [['false', ['web-1', 'web-2']], ['true', ['web-1:private', 'web-2:private']], [null, ['web-1', 'web-2']]] },

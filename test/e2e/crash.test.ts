@@ -43,7 +43,7 @@ const STORIES = [
   {
     story: 'an adopted balancer',
     existing: {
-      labels: { made: 'terraform' },
+      labels: { made: 'terraform', 'hcloud-warden/adopt': 'default' },
       services: [{ listen_port: 22, destination_port: 22 }],
       targets: ['worker-1'],
     },

@@ -122,7 +122,7 @@ describe.runIf(hasHccm())('beside the real HCCM', () => {
     expect(new Set(outcomes.map(({ isAdmitted }) => isAdmitted))).toEqual(new Set([true, false]));
   });
 
-  test('a rename to a name that is taken is denied, and doctor names the clash', async () => {
+  test('a rename to a name that is taken is denied, since HCCM fails on it', async () => {
     await run({ HCLOUD_NETWORK: 'k8s' });
     sandbox.hetzner.addBalancer({ name: 'made-by-tf' });
     await k.addService('stock');

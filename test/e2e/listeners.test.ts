@@ -179,7 +179,7 @@ describe.concurrent('traffic', () => {
         await k.annotate('inner', { 'disable-public-network': 'true', 'use-private-ip': 'true' });
         await eventually(async () => expect(await ingressOf('inner')).toMatchObject([{ ip: private_net[0].ip }]));
         await expect(hetzner.request('inner', 80)).rejects.toThrow('no public listener');
-        await k.annotate('inner', { 'disable-public-network': null, 'use-private-ip': 'false' });
+        await k.annotate('inner', { 'disable-public-network': 'false', 'use-private-ip': 'false' });
         await k.hasTargets('inner', WEB);
         await eventually(async () => expect(await ingressOf('inner')).toEqual(before));
       },
@@ -289,10 +289,9 @@ describe.concurrent('admission', () => {
     );
   });
 
-  test(`${HCCM}#218: source ranges draw a warning that they are not enforced`, async () => {
-    const { status, warnings } = await review({}, { spec: { loadBalancerSourceRanges: ['192.0.2.0/24'] } });
-    expect(status).toBe(201);
-    expect(warnings).toEqual([expect.stringContaining('every client can connect')]);
+  test(`${HCCM}#218: source ranges are denied, since they are not enforced`, async () => {
+    const reply = await review({}, { spec: { loadBalancerSourceRanges: ['192.0.2.0/24'] } });
+    expect(denial(reply)).toContain('open to the whole internet');
   });
 
   test('rules apply to each port, and an override for a missing port draws a warning', async () => {

@@ -152,7 +152,7 @@ function addTerraformBalancer(seed = {}) {
   hetzner.addServer({ name: 'control-1', labels: { role: 'control' } });
   return hetzner.addBalancer({
     name: 'edge',
-    labels: { made: 'terraform' },
+    labels: { made: 'terraform', 'hcloud-warden/adopt': 'default' },
     algorithm: 'least_connections',
     services: [API_LISTENER],
     targets: ['control-1'],
@@ -412,7 +412,7 @@ describe('--enforcement warn', () => {
     });
 
   test("a waiting Service adopts the balancer once its owner consents on Hetzner's side", async () => {
-    addTerraformBalancer({ services: [HTTP_LISTENER] });
+    addTerraformBalancer({ services: [HTTP_LISTENER], labels: {} });
     await k.addService('edge', named('edge'));
     await k.notReady('edge', /already listens on port 80/);
     hetzner.edit('edge', ({ labels }) => Object.assign(labels, { 'hcloud-warden/adopt': 'default' }));

@@ -1,7 +1,7 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { eventually } from '../sandbox/eventually.ts';
+import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
 import { hetznerAnnotations, loadBalancerService } from '../sandbox/objects.ts';
 import { denial, type Rig, startRig } from './balancer-rig.ts';
 
@@ -71,7 +71,7 @@ test.each([
   ['replace', ['replace']],
 ])('kubectl %s without the key keeps a Service private', async (name, args) => {
   const send = (verb, annotations, ports) =>
-    eventually(async () => {
+    eventuallyPasses(async () => {
       const input = JSON.stringify(loadBalancerService(name, annotations, { ports }));
       expect(await k.cluster.kubectl([...verb, '-f', '-'], { input })).toMatchObject({ code: 0 });
     });

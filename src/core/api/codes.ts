@@ -120,7 +120,8 @@ export const CLUSTER_CODES = {
   'node-port-open': { severity: 'warning', summary: "The balancer is private, and its Nodes have public addresses and no Hetzner firewall.",
     needs: { servers: 'keep' } },
   'hccm-skips-nodes': { severity: 'warning', summary: 'HCCM runs this balancer and will skip Nodes for their provider ID.' },
-  'hccm-imports-balancer': { severity: 'warning', summary: 'HCCM will remove the other targets and any listeners of this existing balancer, and delete it with the Service.' },
+  'hccm-imports-balancer': { severity: 'warning', summary: 'HCCM will remove the other targets and any listeners of this existing balancer, and delete it with the Service.',
+    needs: { balancers: 'keep' } },
 } as const satisfies Record<string, CodeInfo>;
 
 export const clusterFinding = findingsOf(CLUSTER_CODES);

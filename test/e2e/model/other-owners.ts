@@ -11,7 +11,7 @@ function addBalancer(hetzner, name, labels, targets: unknown[] = ['legacy']) {
 }
 
 const addTerraformBalancer = (hetzner) =>
-  addBalancer(hetzner, 'terraform', { made: 'elsewhere' }, ['legacy', SELECTOR]);
+  addBalancer(hetzner, 'terraform', { made: 'elsewhere', 'hcloud-warden/adopt': 'default' }, ['legacy', SELECTOR]);
 
 /** Leaves out what Hetzner derives: the targets' health, and the servers that a label selector covers. */
 const asWritten = (balancer) => ({

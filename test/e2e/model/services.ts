@@ -28,6 +28,7 @@ const settings = one(
   ...['true', 'yes', null].map((value) => ({ 'uses-proxyprotocol': value })),
   { 'disable-public-network': 'true', 'use-private-ip': 'true', 'disable-private-ingress': 'false' },
   { 'disable-public-network': null },
+  { 'disable-public-network': 'false' },
   { 'ipv4-rdns': 'lb.example.com' },
   { 'health-check-interval': '5s' },
   { protocol: 'http', 'http-sticky-sessions': 'true' },
