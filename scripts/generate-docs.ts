@@ -56,7 +56,7 @@ const DEFAULTS = `## Defaults
 
 Defaults are written once, when a Service is created or becomes a LoadBalancer, and fill absent keys only. An update
 that drops them, as \`kubectl replace\` does, gets them back. A default that would clash with a key on the Service is
-left out. If the named balancer exists, its own location, type, algorithm and public interface come first. While
+left out, unless it makes the balancer private: the Service is then denied. If the named balancer exists, its own location, type, algorithm and public interface come first. While
 Hetzner does not answer, \`type\` is left for the controller to fill in. On a Service that HCCM runs,
 [HCCM's own defaults](hccm.md#hccms-defaults) come first.`;
 
@@ -65,7 +65,8 @@ const FINDINGS_INTRODUCTION = `<!-- Generated from the tables of codes in src/ b
 # Findings
 
 Every finding has a stable code, to search for and filter on. Admission denies an error, unless the Service already had
-it before the update or \`--enforcement\` is \`warn\`.`;
+it before the update or \`--enforcement\` is \`warn\`. A Service can [accept](lint.md#accepting-a-warning) any warning, and of the
+errors only \`open-to-all\`.`;
 
 /** One section of the findings page for each table of codes. */
 const CODE_TABLES: readonly { title: string; note: string; codes: Readonly<Record<string, CodeInfo>> }[] = [
@@ -76,7 +77,7 @@ const CODE_TABLES: readonly { title: string; note: string; codes: Readonly<Recor
   },
   {
     title: 'A Service in its cluster',
-    note: 'These need other Services, Nodes or balancers, so `lint` and `serve --standalone` never raise them.',
+    note: 'These need other Services, Nodes or balancers, so `lint` and `serve --standalone` raise only those that their input shows.',
     codes: CLUSTER_CODES,
   },
   { title: 'Files', note: 'From [`lint`](lint.md) only.', codes: LINT_CODES },

@@ -25,7 +25,7 @@ const linksOf = (page) =>
     anchor,
   }));
 
-test.each(['README.md', ...PAGES])('every relative link and anchor in %s resolves', (page) => {
+test.each(['README.md', 'CHANGELOG.md', ...PAGES])('every relative link and anchor in %s resolves', (page) => {
   const resolves = ({ file, anchor }) => existsSync(join(ROOT, file)) && (!anchor || anchorsOf(file).includes(anchor));
   expect(linksOf(page).filter((link) => !resolves(link))).toEqual([]);
 });

@@ -88,7 +88,7 @@ export const cost: Subject = {
       const stated = Object.fromEntries(annotations[KEY]?.split(',').map((pair) => pair.split('=')) ?? []);
       const wanted =
         balancer.labels[ORIGIN] === 'adopted'
-          ? { ...stated, ...(balancer.id === world.terraform.id && world.terraform.labels) }
+          ? { ...stated, ...(balancer.id === world.terraform.id && { made: world.terraform.labels.made }) }
           : { ...world.leader.policy.balancerLabels, ...stated };
       // A release leaves the labels where they are, and what then happens to the balancer may make them its owner's.
       const users = [...(world.balancers.users.get(balancer.id) ?? [])];

@@ -6,7 +6,7 @@ import { node, type Subject } from './subject.ts';
 const SELECTOR = { type: 'label_selector', label_selector: { selector: 'terraform' } };
 
 function addBalancer(hetzner, name, labels, targets: unknown[] = ['legacy']) {
-  const services = [{ listen_port: 6443, destination_port: 6443 }];
+  const services = [2379, 6443].map((port) => ({ listen_port: port, destination_port: port }));
   return hetzner.balancer(hetzner.addBalancer({ name, labels, services, targets }).id);
 }
 
@@ -26,7 +26,7 @@ function mayKeepAdditions({ balancers, services, terraform }) {
   );
 }
 
-/** An adoption adds to Terraform's balancer and takes nothing away, and its end leaves the balancer as it was. */
+/** An adoption takes over only a port that a Service has, and its end leaves the balancer as it was. */
 function expectTerraformsKept(world) {
   const { hetzner, balancers, terraform } = world;
   if (!hetzner.balancer(terraform.id)) return;
@@ -34,7 +34,7 @@ function expectTerraformsKept(world) {
   const says = "nothing of another owner changed: Terraform's balancer";
   expect(current, says).toMatchObject({ name: original.name, labels: original.labels });
   expect(current.labels, says).not.toHaveProperty([HCCM_LABEL]);
-  expect(current.services, says).toEqual(expect.arrayContaining(original.services));
+  expect(current.services, says).toContainEqual(original.services.find(({ listen_port }) => listen_port === 2379));
   expect(current.targets, says).toEqual(expect.arrayContaining(original.targets));
   if (!balancers.labelsOf(current.id)[CLUSTER] && !mayKeepAdditions(world)) expect(current, says).toEqual(original);
 }
@@ -72,7 +72,7 @@ export const otherOwners: Subject = {
     world.unmanaged = [
       addBalancer(hetzner, 'of-another-cluster', { [CLUSTER]: 'other', 'hcloud-warden/service-uid': 'theirs' }),
       addBalancer(hetzner, 'of-hccm', { [HCCM_LABEL]: 'theirs' }),
-      addBalancer(hetzner, 'bystander', {}),
+      addBalancer(hetzner, 'without-consent', {}),
     ];
   },
 

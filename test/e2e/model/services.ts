@@ -46,7 +46,16 @@ const WARDEN_CLASS = { loadBalancerClass: LOAD_BALANCER_CLASS };
 export const newService = {
   service,
   ports,
-  name: one('one', 'one', 'one', 'one', 'two', 'two', 'terraform', 'terraform', 'of-another-cluster', 'of-hccm'),
+  name: one(
+    ...Array(4).fill('one'),
+    'two',
+    'two',
+    'terraform',
+    'terraform',
+    'of-another-cluster',
+    'of-hccm',
+    'without-consent',
+  ),
   shares: one(true, true, false),
   hasClass: one(false, false, true),
   settings: fc.array(settings, { maxLength: 2 }),
