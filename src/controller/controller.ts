@@ -196,6 +196,7 @@ export class Controller {
     await this.#context.refresher.resync({
       balancers,
       health: servicesOfHccm(this.#options.clusterCache.services.values(), this.#context.snapshot()).length > 0,
+      certificates: this.#hccmWatch.hasErrors,
       urgentServers: hasDegradedService || this.nodesUnidentified > 0,
     });
     this.#reportOnHccm();

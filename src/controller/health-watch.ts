@@ -175,7 +175,7 @@ function balancerOf(service: Service, { owners }: Snapshot): Balancer | undefine
 /** No target counts as healthy while its port is down, or while Hetzner cannot be read. */
 export function countsOf(
   { metadata }: Service,
-  { port, state, verdicts }: PortHealth,
+  { port, state, verdicts }: Pick<PortHealth, 'port' | 'state' | 'verdicts'>,
   isVerified: boolean,
 ): TargetCount[] {
   const counts = countVerdicts(isVerified ? verdicts : verdicts.map((verdict) => ({ ...verdict, status: 'unknown' })));

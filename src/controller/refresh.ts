@@ -174,24 +174,24 @@ export class CacheRefresher {
   /**
    * Reads the lists that are due at a resync. A read that fails is logged, and leaves the last good value in the cache.
    * `urgentServers` says that a Node or a Service waits for a server, so the server list is read twice as often. `health`
-   * asks for the balancers alone, for their health checks.
+   * asks for the balancers alone, for their health checks, and `certificates` for those alone.
    */
-  async resync(needs: Readonly<Record<'balancers' | 'health' | 'urgentServers', boolean>>): Promise<void> {
+  async resync(
+    needs: Readonly<Record<'balancers' | 'health' | 'certificates' | 'urgentServers', boolean>>,
+  ): Promise<void> {
     const { balancers, servers, catalogue, network, certificates, robotServers } = this.#cloudCache;
     // The maximum age is half a period short of `count` periods, so that a list which was read at one resync is due
     // exactly `count` resyncs later.
     const periods = (count: number): number => (count - 0.5) * this.#resyncMs;
     const pages = this.#serverPages;
     const signal = this.#signal;
-    if (needs.health && !needs.balancers)
-      await balancers.readWithin(periods(1), signal, NEED.drift).catch(() => undefined);
-    if (!needs.balancers && !needs.urgentServers) return;
+    const needsServers = needs.balancers || needs.urgentServers;
     await Promise.allSettled([
-      servers.readWithin(periods(needs.urgentServers ? pages : 2 * pages), signal, NEED.drift),
-      network?.readWithin(periods(10), signal, NEED.drift),
-      robotServers?.readWithin(ROBOT_MAX_AGE_MS, signal),
-      needs.balancers && balancers.readWithin(periods(1), signal, NEED.drift),
-      needs.balancers && certificates.readWithin(periods(10), signal, NEED.drift),
+      needsServers && servers.readWithin(periods(needs.urgentServers ? pages : 2 * pages), signal, NEED.drift),
+      needsServers && network?.readWithin(periods(10), signal, NEED.drift),
+      needsServers && robotServers?.readWithin(ROBOT_MAX_AGE_MS, signal),
+      (needs.balancers || needs.health) && balancers.readWithin(periods(1), signal, NEED.drift),
+      (needs.balancers || needs.certificates) && certificates.readWithin(periods(10), signal, NEED.drift),
       needs.balancers && catalogue.readWithin(periods(60), signal, NEED.drift),
     ]);
   }

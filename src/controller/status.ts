@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
 import type { EventReason } from '../core/api/reasons.ts';
-import { healthyCondition, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
+import { hasIngress, healthyCondition, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
 import { warningsAbout } from '../core/plan/balancer-warnings.ts';
 import { priceClause } from '../core/plan/cost.ts';
 import { AWAITING_VERDICT } from '../core/plan/health-condition.ts';
@@ -198,7 +198,7 @@ function describeWrites(
   plan: Plan | undefined,
   { cloud }: Snapshot,
 ): string[] {
-  const isSetUp = isReady(service) || Boolean(service.status?.loadBalancer?.ingress?.length);
+  const isSetUp = isReady(service) || hasIngress(service);
   return applied
     .filter((step) => (isSetUp ? !isKubernetesStep(step) : step.kind === 'change-type'))
     .map((step) => `${describeWithChanges(step, service)}${priceClause(step, plan?.balancer, cloud)}`);

@@ -23,7 +23,12 @@ export function printable(text: string): string {
 
 /** Quotes, escapes and shortens a user's value for a message. The result is also a valid YAML string. */
 export function quote(value: string, limit: number = MAX_QUOTED_LENGTH): string {
-  return printable(JSON.stringify(shorten(value, limit)));
+  return printable(JSON.stringify(hasPem(value) ? '(a PEM block)' : shorten(value, limit)));
+}
+
+/** A private key may have been pasted where the name of a certificate belongs. */
+export function hasPem(text: string): boolean {
+  return text.includes('-----BEGIN');
 }
 
 /** Quotes a value, where needed, as one argument of a shell command that a message suggests. */

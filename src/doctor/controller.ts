@@ -1,6 +1,7 @@
 // Which controller runs a Service's balancer, and the problems of a Service that none runs.
+
 import { FINALIZER, PRODUCT } from '../core/api/names.ts';
-import { hasFinalizer, readyCondition, type Service } from '../core/api/service.ts';
+import { hasFinalizer, hasIngress, readyCondition, type Service } from '../core/api/service.ts';
 import { type Scope, TAKE_OVER_REMEDY } from '../core/ownership/scope.ts';
 import { leaseHolder } from '../kube/leader-election.ts';
 import type { ClusterRead } from '../state/read-once.ts';
@@ -47,7 +48,7 @@ export function checkController(context: ServiceContext, scope: Scope, clusterRe
       : { remedy: `If that controller should not run it: ${TAKE_OVER_REMEDY}` };
     return [problem('service-skipped', object, { message: scope.cause, ...fix })];
   }
-  const hasAddress = Boolean(service.status?.loadBalancer?.ingress?.length);
+  const hasAddress = hasIngress(service);
   if (context.owner === 'nobody') {
     if (scope.kind === 'managed') return checkNotRunning(service, clusterRead);
     // A Service that has an address may be MetalLB's, or belong to an HCCM that runs where doctor does not look.

@@ -1,5 +1,5 @@
 import { CLOUD_PROVIDER_FINALIZER, FINALIZER } from '../core/api/names.ts';
-import { addressesOf, hasFinalizer, hasWardenClass, hasWardenConditions } from '../core/api/service.ts';
+import { addressesOf, hasFinalizer, hasIngress, hasWardenClass, hasWardenConditions } from '../core/api/service.ts';
 import type { ClusterRead } from '../state/read-once.ts';
 import { objectOf, type Problem, type ProblemDetails, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
@@ -32,7 +32,7 @@ export function checkLostBalancer(
 
 /** This needs no record of the balancer, and so also works for HCCM's Services and before the install. */
 function publishesLostAddress({ input: { service, snapshot }, balancer, owner }: ServiceContext): boolean {
-  if (!service.status?.loadBalancer?.ingress?.length) return false;
+  if (!hasIngress(service)) return false;
   const isWardens = hasFinalizer(service, FINALIZER) || hasWardenClass(service) || hasWardenConditions(service);
   if (!isWardens && owner !== 'hccm' && !hasFinalizer(service, CLOUD_PROVIDER_FINALIZER)) return false;
   const addresses = addressesOf(service);

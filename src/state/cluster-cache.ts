@@ -6,8 +6,7 @@ import type { Policy } from '../core/api/policy.ts';
 import type { Records } from '../core/api/records.ts';
 import type { Service } from '../core/api/service.ts';
 import { readsNamespaceLabels, type TenantPolicy } from '../core/api/tenant-policy.ts';
-import type { HccmInstall } from '../core/snapshot/hccm.ts';
-import { hccmInstallsIn } from '../core/snapshot/hccm.ts';
+import { type HccmInstall, hccmInstallsIn } from '../core/snapshot/hccm.ts';
 import {
   type CloudState,
   type ClusterState,

@@ -62,6 +62,7 @@ test.each(Object.keys(CONTROLLERS))(
     await k.ready('ours');
     expect(k.hetzner.balancers().map((balancer) => balancer.name)).toEqual(['running', 'ours']);
     expect((await k.service('theirs')).metadata.finalizers).toBeUndefined();
+    await k.hasEvent('theirs', 'Warning', new RegExp(`leaves this Service alone: ${name} takes`));
     await k.ready('running');
     await k.answer('running', 80);
 
@@ -87,7 +88,9 @@ test.each([[[]], [['--manage', 'class']]])("with %j, robotlb's Service is admitt
   expect((await k.addService('meant', NAMED('meant'))).warnings).toEqual([
     expect.stringContaining(LOAD_BALANCER_CLASS),
   ]);
-  expect(denial(await k.tryService('closed', { 'disable-public-network': 'true' }))).toContain('open to the internet');
+  const closed = { 'disable-public-network': 'true' };
+  expect(denial(await k.tryService('closed', closed))).toContain('open to the whole internet');
+  await k.addService('closed', { ...closed, 'hcloud-warden/accept': 'open-to-all' });
   const { problems } = await doctor(args);
   const ofBare = problems.filter(({ objects }) => objects.includes('Service/default/bare'));
   expect(ofBare.filter(({ code }) => code !== 'service-skipped')).toEqual([]);
@@ -124,6 +127,15 @@ test("an outage of HCCM's balancer gets an Event and shows in the gauge, for one
   const written = k.cluster.writesBy(WARDEN_USER).slice(writesBefore);
   expect(written.filter(({ resource }) => resource.startsWith('services'))).toEqual([]);
 
+  // HCCM has set the Service up, and someone deletes its balancer in the console.
+  const path = '/api/v1/namespaces/default/services/shop';
+  await k.accepted('PATCH', path, { metadata: { finalizers: ['service.kubernetes.io/load-balancer-cleanup'] } });
+  await k.accepted('PATCH', `${path}/status`, { status: { loadBalancer: { ingress: [{ ip: '192.0.2.1' }] } } });
+  k.hetzner.deleteBalancer(k.hetzner.balancer('shop').id);
+  await k.hasEvent('shop', 'Warning', /No balancer listens on port 80/);
+  expect(await healthy()).toBe(0);
+
+  await k.accepted('PATCH', path, { metadata: { finalizers: null } });
   await k.deleteService('shop');
   await eventually(async () => !(await k.metrics()).includes('service="shop"'));
 });

@@ -1,5 +1,5 @@
 import { isError } from '../../core/api/findings.ts';
-import { plural, printable } from '../../core/text.ts';
+import { hasPem, plural, printable } from '../../core/text.ts';
 import { isFileFault } from '../../lint/codes.ts';
 import { type FileFinding, type FilePlace, isEmpty, type LintReport, type Unchecked } from '../../lint/lint.ts';
 import { type Paint, WIDTH, wrap } from './terminal.ts';
@@ -76,7 +76,8 @@ export function summaryOf(report: LintReport): string[] {
  */
 function excerpt(source: string, offset: number): { before: string; after: string } | undefined {
   const [entry, indent = '', key = ''] = FIRST_ENTRY.exec(source.slice(0, MAX_SOURCE_LENGTH)) ?? [];
-  if (entry === undefined || (offset > indent.length && offset !== indent.length + key.length)) return undefined;
+  if (entry === undefined || hasPem(entry) || (offset > indent.length && offset !== indent.length + key.length))
+    return undefined;
   const shown = (text: string): string => printable(text.replaceAll('\t', ' '));
   return {
     before: shown(entry.slice(0, offset)).trimStart(),

@@ -12,7 +12,7 @@ const API_SERVER_CHECK = { path: '/readyz', statusCodes: ['2??', '401'] } as con
 const NODE_HEALTH_REQUEST = { domain: null, path: '/healthz', status_codes: ['2??'], tls: false } as const;
 
 /** As in HCCM, setting any of these makes the check follow the listener's protocol. The HTTP check keys do not. */
-const TUNING_KEYS = [
+export const TUNING_KEYS = [
   'health-check-port',
   'health-check-interval',
   'health-check-timeout',

@@ -8,11 +8,11 @@ import { nearest } from './value-types.ts';
 
 export type ForeignRequest = 'source-ranges' | 'internal' | 'proxy-protocol' | 'certificate';
 
-const ABOUT_BALANCERS = /load-?balancer|allowed-ip-ranges$/;
+const ABOUT_BALANCERS = /load-?balancer|\blb\b|allowed-ip-ranges$/;
 const OFF = /^(|false|f|no|off|0|none)$/i;
 const PRIVATE_KEY = ['disablepublicnetwork'];
 /** What people guess in place of that key, under Hetzner's prefix. */
-const PRIVATE_IF_ON = /^(disable|no)public(net|interface|ips?|access)?$|^(internal|private)(only)?$/;
+const PRIVATE_IF_ON = /^(disable|no)public(net|interface|ips?|access)?$|^(internal|private)((network)?only)?$/;
 const PRIVATE_IF_OFF = /^(enable)?public(net|network|interface|ips?)?$/;
 
 /** Matches by wording and not by a list of keys, because every cloud spells the same few requests in its own way. */
@@ -30,7 +30,7 @@ export function foreignRequestOf(key: string, text: string): ForeignRequest | un
   if (!isOn || !(isMisspelt || ABOUT_BALANCERS.test(key))) return undefined;
   if (/source-ranges$|(allow|deny)-rules$|allowed-ip-ranges$|firewall-acl$/.test(key)) return 'source-ranges';
   if (isMisspelt) return undefined;
-  if (/\binternal\b|-private$/.test(key)) return 'internal';
+  if (/\binternal\b[^/]*$|-private$/.test(key)) return 'internal';
   if (/(scheme|type|network)$/.test(key) && /^(internal|intranet|private)$/i.test(text.trim())) return 'internal';
   if (/proxy-protocol(-v\d)?$/.test(key)) return 'proxy-protocol';
   return /(ssl-cert|certificate-ids?|cert-id)$/.test(key) ? 'certificate' : undefined;

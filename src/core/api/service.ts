@@ -123,3 +123,7 @@ export function hasWardenConditions(service: Service): boolean {
 export function isReviewed(service: Service): boolean {
   return isInScope(service) && service.metadata.deletionTimestamp === undefined;
 }
+
+export function hasIngress(service: Service): boolean {
+  return Boolean(service.status?.loadBalancer?.ingress?.length);
+}

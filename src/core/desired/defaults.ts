@@ -1,11 +1,9 @@
 import { isInRange } from '../address.ts';
-import { checkFollowsListener } from '../annotations/health-check.ts';
 import { annotationText, parseAnnotations } from '../annotations/parse.ts';
 import {
   ANNOTATION_NAMES,
   ANNOTATIONS,
   type AnnotationName,
-  API_DEFAULTS,
   keyOf,
   PRIMARY_IPS,
   type Values,
@@ -14,7 +12,7 @@ import { BOOLEAN } from '../annotations/value-types.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { DEFAULTED_ANNOTATION } from '../api/names.ts';
 import type { Policy } from '../api/policy.ts';
-import { type Service, type StringMap, withAnnotations } from '../api/service.ts';
+import { hasIngress, type Service, type StringMap, withAnnotations } from '../api/service.ts';
 import { resolveOwnership } from '../ownership/resolve.ts';
 import { isAlreadyManaged, isManagedOffline, scopeOf } from '../ownership/scope.ts';
 import { type HccmDefaults, UNSEEN_HCCM } from '../snapshot/hccm-defaults.ts';
@@ -22,7 +20,7 @@ import { wantedName } from '../snapshot/owner-index.ts';
 import type { CloudState, Snapshot } from '../snapshot/snapshot.ts';
 import { isPrivateOnly } from './balancer.ts';
 import { templatedName } from './name-template.ts';
-import { hccmDefaultsFor, hccmReachesPrivately, parseUnderHccm, withHccmKeys } from './under-hccm.ts';
+import { hccmDefaultsFor, hccmReachesPrivately, keysForHccm, withHccmKeys } from './under-hccm.ts';
 
 interface DefaultsContext {
   readonly policy: Policy;
@@ -87,10 +85,7 @@ export function defaultsOffline(service: Service, policy: Policy, cloud: CloudSt
   return completedForHccm(service, balancer ? defaultsFor(service, { ...context, balancer }) : first, hccm, policy);
 }
 
-/**
- * Adds to `filled` the defaults that HCCM needs to follow other keys, which hcloud-warden's reconciler does by itself.
- * On an update, each is written only if its other key has changed. `hccm` is undefined unless HCCM runs the Service.
- */
+/** Adds to `filled` the defaults that HCCM needs. `hccm` is undefined unless HCCM runs the Service. */
 export function completedForHccm(
   written: Service,
   filled: Record<string, string>,
@@ -100,26 +95,7 @@ export function completedForHccm(
 ): Record<string, string> {
   if (!hccm) return filled;
   const service = withAnnotations(written, filled);
-  const { values, defaulted, invalid } = parseUnderHccm(service, hccm, true);
-  const old = before && parseUnderHccm(before, hccm, true).values;
-  const follows: Record<string, string> = {};
-  const [timeoutKey, ingressKey] = [keyOf('health-check-timeout'), keyOf('disable-private-ingress')];
-  const { 'health-check-interval': interval = API_DEFAULTS.interval, 'health-check-timeout': timeout } = values;
-  const isKnown = !invalid.has(timeoutKey) && !invalid.has(keyOf('health-check-interval'));
-  const isNewInterval = !old || old['health-check-interval'] !== values['health-check-interval'];
-  // Hetzner may refuse a timeout that is longer than the interval.
-  if (
-    isKnown &&
-    isNewInterval &&
-    (timeout === undefined || defaulted.has(timeoutKey)) &&
-    (timeout ?? API_DEFAULTS.timeout) > interval
-  )
-    follows[timeoutKey] = `${interval}s`;
-  const isPrivate = values['disable-public-network'] ?? false;
-  const isOwnDefault = defaulted.has(ingressKey) && annotationText(service, 'disable-private-ingress') !== undefined;
-  if (old && isOwnDefault && isPrivate !== (old['disable-public-network'] ?? false))
-    follows[ingressKey] = isPrivate ? 'false' : (policy.defaults[ingressKey] ?? 'true');
-  return { ...filled, ...markDefaulted(service, follows) };
+  return { ...filled, ...markDefaulted(service, keysForHccm(service, hccm, policy, before)) };
 }
 
 /**
@@ -138,9 +114,6 @@ export function defaultsFor(service: Service, context: DefaultsContext): Record<
   const fits: DefaultFilter = (name, accepted) => {
     const isSetElsewhere = guest ? ANNOTATIONS[name].group === 'balancer' : hccm !== undefined && hasIngress(service);
     if (isSetElsewhere) return ['name', 'location', 'network-zone'].includes(name);
-    // HCCM would make the check follow the listener's protocol, which Hetzner refuses for https and pods may fail for http.
-    if (hccm && (values.protocol ?? 'tcp') !== 'tcp' && checkFollowsListener(accepted) && !checkFollowsListener(values))
-      return false;
     switch (name) {
       case 'use-private-ip':
         return !context.avoidsPrivateTargets || (values['disable-public-network'] ?? isPrivateByDefault);
@@ -185,7 +158,7 @@ export function keptDefaults(before: Service, after: Service, shared?: Balancer)
   const { values, defaulted } = parseAnnotations(before);
   // A guest's key decides nothing, until the guest names another balancer.
   const wasPrivate = shared
-    ? !shared.public_net.enabled && wantedName(before) !== wantedName(after)
+    ? !shared.public_net.enabled && ![wantedName(before), shared.name].includes(wantedName(after))
     : values['disable-public-network'];
   const isDropped = (name: AnnotationName): boolean => annotationText(after, name) === undefined;
   const closing = wasPrivate && isDropped('disable-public-network') ? PRIVATE_KEYS.filter(isDropped) : [];
@@ -193,6 +166,7 @@ export function keptDefaults(before: Service, after: Service, shared?: Balancer)
   const names = [...ANNOTATION_NAMES.filter((name) => name !== 'defaulted' && defaulted.has(keyOf(name))), ...closing];
   const candidates: DefaultCandidates = Object.fromEntries(names.map((name) => [name, annotationText(before, name)]));
   if (closing.length > 0) candidates['disable-public-network'] = 'true';
+  if (closing.length > 0 && shared) candidates['use-private-ip'] = 'true';
   const kept = acceptDefaults(after, parseAnnotations(after).values, candidates);
 
   // A default that the user has changed leaves the list, so it is not restored if the user later removes the key.
@@ -286,10 +260,6 @@ function isExcluded(name: AnnotationName, values: Values): boolean {
     default:
       return false;
   }
-}
-
-function hasIngress(service: Service): boolean {
-  return Boolean(service.status?.loadBalancer?.ingress?.length);
 }
 
 function formatKeyList(keys: readonly string[]): string {

@@ -7,7 +7,7 @@ import { addressesOf, type Service, type StringMap, tcpPorts, withAnnotations } 
 import { directTargets, isPrivateTarget } from '../api/targets.ts';
 import { resolveOwnership } from '../ownership/resolve.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
-import { defaultsInCluster, markDefaulted } from './defaults.ts';
+import { defaultsInCluster, keptDefaults, markDefaulted } from './defaults.ts';
 import { hccmName } from './name-template.ts';
 
 type AnnotationTexts = Partial<Record<AnnotationName, string | undefined>>;
@@ -48,7 +48,14 @@ export function takeoverDefaults(service: Service, snapshot: Snapshot): StringMa
   const defaults = defaultsWithName(service, snapshot);
   const filled = withAnnotations(service, defaults);
   const { balancer } = resolveOwnership(filled, snapshot);
-  return balancer ? { ...defaults, ...correctedDefaults(filled, balancer) } : defaults;
+  return balancer ? { ...defaults, ...correctedDefaults(filled, balancer, snapshot.policy) } : defaults;
+}
+
+/** A guest that leaves a private balancer for another stays private, also if admission has not seen the change. */
+export function defaultsOfLeavingGuest(service: Service, snapshot: Snapshot): StringMap {
+  const shared = snapshot.owners.sharedBalancerOf(service);
+  if (!shared || shared.public_net.enabled || resolveOwnership(service, snapshot).balancer === shared) return {};
+  return keptDefaults(withAnnotations(service, { [keyOf('name')]: shared.name }), service, shared);
 }
 
 /** The usual defaults, and the name that HCCM would choose if neither the Service nor a template gives one. */
@@ -64,7 +71,7 @@ function defaultsWithName(service: Service, snapshot: Snapshot): StringMap {
  * Admission may have filled in the configured defaults without seeing this balancer. This replaces each such default
  * with the balancer's own setting.
  */
-function correctedDefaults(service: Service, balancer: Balancer): StringMap {
+function correctedDefaults(service: Service, balancer: Balancer, { defaults }: Policy): StringMap {
   const { defaulted } = parseAnnotations(service);
   const isPublic = balancer.public_net.enabled;
   const live = {
@@ -72,7 +79,8 @@ function correctedDefaults(service: Service, balancer: Balancer): StringMap {
     [keyOf('network-zone')]: balancer.location.network_zone,
     [keyOf('type')]: balancer.load_balancer_type.name,
     [keyOf('algorithm-type')]: balancer.algorithm.type,
-    [keyOf('disable-public-network')]: `${!isPublic}`,
+    // Unless it is configured, this key is listed only because admission has put the user's value back.
+    ...(defaults[keyOf('disable-public-network')] && { [keyOf('disable-public-network')]: `${!isPublic}` }),
     ...(!isPublic && { [keyOf('disable-private-ingress')]: 'false' }),
   };
   return Object.fromEntries(

@@ -4,7 +4,7 @@ import { parseAnnotations } from '../annotations/parse.ts';
 import { tlsSecretNames } from '../annotations/tls-secrets.ts';
 import type { Balancer, Certificate } from '../api/hetzner.ts';
 import { LABEL } from '../api/labels.ts';
-import { type Service, tcpPorts } from '../api/service.ts';
+import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { hasKnownUploadFormat, isFromSecret, uploadLabelOf } from '../api/tls-secret.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
@@ -98,11 +98,14 @@ export function blocksOrder(certificate: Certificate): boolean {
 }
 
 /** What to do about a certificate that is in the way of the order of the Service with this UID. */
-export function certificateRemedy({ id, labels }: Certificate, uid: string | undefined): string {
+export function certificateRemedy({ id, labels }: Certificate, uid: string | undefined, { owners }: Snapshot): string {
+  const serve = `To serve it, remove certificate-type and write http-certificates: "${id}"`;
   const isFromHccm = labels[LABEL.hccm] !== undefined && labels[LABEL.cluster] === undefined;
+  const user = isFromHccm && owners.serviceWithUid(labels[LABEL.hccm]);
+  if (user) return `The Service ${serviceKey(user)} ordered it. ${serve}`;
   const handOver =
     isFromHccm && uid
       ? ` If HCCM ordered it for an earlier copy of this Service, run "hcloud certificate add-label --overwrite ${id} ${LABEL.hccm}=${uid}".`
       : '';
-  return `To serve it, remove certificate-type and write http-certificates: "${id}".${handOver} If nothing needs it, run "hcloud certificate delete ${id}"`;
+  return `${serve}.${handOver} If nothing needs it, run "hcloud certificate delete ${id}"`;
 }

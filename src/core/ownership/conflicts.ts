@@ -95,7 +95,7 @@ export function listenerInUse(balancer: Balancer, ports: readonly number[], name
     'listener-in-use',
     keyOf('name'),
     `The balancer ${quote(balancer.name)} was made outside this cluster and already listens on port ${listSome(ports.map(String), 10)}. This Service would take over that traffic.`,
-    `Use another port or name, or ${consentRemedy(balancer, namespace)}`,
+    `Use another ${balancer.labels[LABEL.cluster] ? 'port' : 'name'}, or ${consentRemedy(balancer, namespace)}`,
   );
 }
 
@@ -121,7 +121,7 @@ export function interfaceNeedsConsent(balancer: Balancer, namespace: string): Fi
     'interface-not-ours',
     keyOf('disable-public-network'),
     `This would turn the public interface ${balancer.public_net.enabled ? 'off' : 'on'} also for the listeners that were made on ${quote(balancer.name)} outside this cluster.`,
-    `Remove it, or ${consentRemedy(balancer, namespace)}`,
+    `Write "${!balancer.public_net.enabled}", or ${consentRemedy(balancer, namespace)}`,
   );
 }
 

@@ -2,8 +2,7 @@
 
 import type { Balancer, Listener } from '../api/hetzner.ts';
 import { digest, guestPortsOf, LABEL } from '../api/labels.ts';
-import type { Service } from '../api/service.ts';
-import { tcpPorts } from '../api/service.ts';
+import { hasIngress, type Service, tcpPorts } from '../api/service.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { scopeOf } from './scope.ts';
@@ -40,7 +39,7 @@ export function needsConsent({ services, labels }: Balancer, namespace: string):
 
 /** The balancer on which HCCM serves the Service. Terraform may have removed HCCM's label, and HCCM then goes by the name. */
 export function hccmBalancerServing(service: Service, { owners }: Snapshot): Balancer | undefined {
-  const named = service.status?.loadBalancer?.ingress?.length ? owners.balancerNamed(wantedName(service)) : undefined;
+  const named = hasIngress(service) ? owners.balancerNamed(wantedName(service)) : undefined;
   const forwards = ({ listen_port, destination_port }: Listener): boolean =>
     tcpPorts(service).some(({ port, nodePort }) => port === listen_port && nodePort === destination_port);
   return owners.hccmBalancerOf(service) ?? (named?.services.some(forwards) ? named : undefined);

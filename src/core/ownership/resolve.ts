@@ -4,7 +4,7 @@ import { keyOf, type Values } from '../annotations/table.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { LABEL, type Origin, originOf } from '../api/labels.ts';
-import { type Service, serviceKey } from '../api/service.ts';
+import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { allTargets, targetKey } from '../api/targets.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
@@ -190,7 +190,7 @@ function adoptionBlocker(service: Service, balancer: Balancer, snapshot: Snapsho
   if (!needsConsent(balancer, namespace)) return undefined;
   const { kind } = scopeOf(service, snapshot);
   if (kind === 'left-to-hccm') {
-    const isOwn = hccmBalancerServing(service, snapshot) === balancer || isLeftByHccm(balancer, snapshot);
+    const isOwn = hccmBalancerServing(service, snapshot) === balancer || isLeftByHccm(service, balancer, snapshot);
     return isOwn ? undefined : conflicts.adoptionNeedsConsent(balancer, namespace, { isForHccm: true });
   }
   if (kind !== 'managed') return undefined;
@@ -202,11 +202,13 @@ function adoptionBlocker(service: Service, balancer: Balancer, snapshot: Snapsho
 }
 
 /**
- * Whether HCCM made the balancer's listeners for a Service that has gone, as before a restore. One with a target that is
- * no Node here may be serving another cluster.
+ * Whether HCCM made the balancer for an earlier copy of the Service, as before a restore: it has the Service's ports, and
+ * only this cluster's Nodes as targets. Any other may still be in use.
  */
-function isLeftByHccm(balancer: Balancer, { nodeIndex }: Snapshot): boolean {
-  if (balancer.labels[LABEL.hccm] === undefined) return false;
+function isLeftByHccm(service: Service, balancer: Balancer, { nodeIndex }: Snapshot): boolean {
+  const ports = tcpPorts(service).map(({ port }) => port);
+  const hasSamePorts = balancer.services.every(({ listen_port }) => ports.includes(listen_port));
+  if (balancer.labels[LABEL.hccm] === undefined || !hasSamePorts || allTargets(balancer).length === 0) return false;
   const keys = new Set(nodeIndex.resolved.flatMap(({ keys }) => keys));
   const ids = new Set(nodeIndex.nodes.map(({ providerId }) => providerId));
   return allTargets(balancer).every(

@@ -1,6 +1,6 @@
 import { CLOUD_PROVIDER_FINALIZER, FINALIZER, LOAD_BALANCER_CLASS } from '../api/names.ts';
 import type { Policy } from '../api/policy.ts';
-import { hasFinalizer, hasWardenClass, type Service } from '../api/service.ts';
+import { hasFinalizer, hasIngress, hasWardenClass, type Service } from '../api/service.ts';
 import { describeOther, type OtherController } from '../snapshot/other-controllers.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 
@@ -45,7 +45,7 @@ export function otherControllerOf(service: Service, snapshot: Snapshot): OtherCo
     : undefined;
 }
 
-function skipped(sign: string): Scope {
+export function skipped(sign: string): Scope & { kind: 'skipped' } {
   const cause = `hcloud-warden leaves this Service alone: ${sign}.`;
   return { kind: 'skipped', cause, message: `${cause} ${TAKE_OVER_REMEDY}` };
 }
@@ -72,6 +72,6 @@ function signOfOtherController(service: Service, { owners }: Snapshot): string |
   if (owners.hccmBalancerOf(service)) return "its balancer carries the label of Hetzner's controller (HCCM)";
   if (hasFinalizer(service, CLOUD_PROVIDER_FINALIZER)) return 'it has the finalizer of HCCM or of ServiceLB';
   if (hasFinalizer(service, 'robotlb/finalizer')) return 'it has the finalizer of robotlb';
-  if (service.status?.loadBalancer?.ingress?.length) return 'another controller has given it an address';
+  if (hasIngress(service)) return 'another controller has given it an address';
   return undefined;
 }

@@ -1,5 +1,6 @@
 // Predicts what Hetzner's controller (HCCM) does to a balancer once hcloud-warden has let its Service go. The steps are
 // in HCCM's order, and test/e2e/hccm.test.ts compares them with what the real HCCM does.
+
 import { isPrivateAddress } from '../address.ts';
 import { parseAnnotations } from '../annotations/parse.ts';
 import { keyOf, type Values } from '../annotations/table.ts';
@@ -7,7 +8,7 @@ import type { Balancer, Catalogue, Certificate, NodeTarget } from '../api/hetzne
 import { guestPortsOf, LABEL } from '../api/labels.ts';
 import type { ClusterNode } from '../api/node.ts';
 import { parseProviderId } from '../api/provider-id.ts';
-import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
+import { hasIngress, type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { allTargets, bareTarget, directTargets, isPrivateTarget, targetKey } from '../api/targets.ts';
 import { isFromSecret } from '../api/tls-secret.ts';
 import { hccmTargetSettings } from '../desired/balancer.ts';
@@ -90,7 +91,7 @@ function nameFor(service: Service): string {
 
 function creation(service: Service): ExplainedChange {
   const text = `HCCM finds no balancer named ${quote(nameFor(service), 128)}, and creates one`;
-  const interruptsTraffic = Boolean(service.status?.loadBalancer?.ingress?.length);
+  const interruptsTraffic = hasIngress(service);
   const effect = interruptsTraffic ? " The Service's addresses change." : '';
   return consequence(`${text}.${effect}`, { costsMoney: true, interruptsTraffic });
 }

@@ -31,7 +31,7 @@ interface Evidence extends PortVerdicts {
 export const NO_TARGETS: HealthFault = {
   reason: 'NoTargets',
   message: 'The balancer has no target.',
-  remedy: 'The condition LoadBalancerReady, or hcloud-warden doctor, says why each Node is left out.',
+  remedy: 'hcloud-warden doctor says why each Node is left out.',
 };
 
 export const NO_READY_PODS: HealthFault = {
@@ -186,7 +186,7 @@ function timeout({ listener, failing, verdicts, names }: Evidence): HealthFault 
   return { reason: 'CheckTimesOut', message: `${message}.`, remedy };
 }
 
-const USE_TLS = `If the port speaks TLS, set ${keyOf('health-check-protocol')} to https or tcp.`;
+const USE_TLS = `If the port speaks TLS, set ${keyOf('health-check-protocol')} to https or tcp. With HCCM, only tcp works.`;
 
 function speaksTls({ input, port, listener }: Evidence): boolean {
   const protocol = podProtocols(tcpPorts(input.service)).get(port.port);

@@ -24,9 +24,11 @@ export function planListeners(builder: PlanBuilder, input: ParsedService, rights
   const certificates = planCertificates(builder, input);
   const wanted = ports.flatMap((port) => {
     const ids = certificates.byPort.get(port.port);
-    // Taking over another's listener publishes the port, as adding one does.
-    if (!ids || (builder.withheld.has('add-listener') && !rights.ownsListener(port.port))) return [];
+    if (!ids) return [];
     const listener = desiredListener(service, parsed, port, ids);
+    // Taking over another's listener publishes the port, so it is withheld and reported as adding one is.
+    const isWithheld = builder.withheld.has('add-listener') && !rights.ownsListener(port.port);
+    if (isWithheld && !builder.add({ kind: 'add-listener', listener })) return [];
     const stricter = stricterForms(listener, parsed.forPort(port.port), rights.replaced);
     return isKept(builder.balancer, stricter) ? [] : withRolledBackCheck(builder, listener);
   });

@@ -203,6 +203,11 @@ function order(
   }
   // `cleanUpManaged` deletes the obstacles once no listener has them, and the next plan orders the certificate.
   const isServed = obstacles.some(({ used_by }) => used_by.length > 0);
+  // A listener that is removed could not be added again.
+  if (isServed && builder.withheld.has('add-listener')) {
+    builder.report('Withheld', 'For now, the staging certificate stays');
+    return 'keep';
+  }
   reportPending(builder, request, blocking || isServed);
   return isServed ? 'vacate' : 'keep';
 }
@@ -226,7 +231,7 @@ function explainConflict(other: Certificate, own: readonly Certificate[], { uid,
   if (own.includes(other) || isClusterCertificate(other, snapshot) || isFromSecret(other)) {
     return `${cause} That one is still needed, so it stays. To get another beside it, add or remove a domain`;
   }
-  return `${cause} It is not labelled for this cluster, so it is left as it is. ${certificateRemedy(other, uid)}`;
+  return `${cause} It is not labelled for this cluster, so it is left as it is. ${certificateRemedy(other, uid, snapshot)}`;
 }
 
 function reportPending(builder: PlanBuilder, { domains }: ManagedRequest, blocking: boolean): void {

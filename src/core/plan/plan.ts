@@ -12,7 +12,7 @@ import {
   type StringMap,
   withAnnotations,
 } from '../api/service.ts';
-import { takeoverDefaults } from '../desired/takeover-defaults.ts';
+import { defaultsOfLeavingGuest, takeoverDefaults } from '../desired/takeover-defaults.ts';
 import { explainLeftOut } from '../nodes/left-out.ts';
 import type { GuestOwnership, HolderOwnership, Ownership } from '../ownership/resolve.ts';
 import { holderRightsOf } from '../ownership/rights.ts';
@@ -164,7 +164,7 @@ export function planByOwnership(validation: ValidationResult, history: RetryHist
       ? withoutSteps(waitingStatus(input, ownership))
       : planNew(input, ownership, history);
   const builder = new PlanBuilder(balancer, history);
-  for (const error of errors) for (const kind of stepsThatWorsen(error, balancer)) builder.withheld.add(kind);
+  for (const found of findings) for (const kind of stepsThatWorsen(found, balancer)) builder.withheld.add(kind);
   const plan =
     ownership.role === 'guest' ? planAsGuest(builder, input, ownership) : planExisting(builder, input, ownership);
   return errors.length === 0 ? plan : { ...plan, outcome: withShortfall(plan.outcome, explainFindings(errors)) };
@@ -178,7 +178,7 @@ function stepsThatWorsen({ code }: Finding, { public_net }: Balancer): Step['kin
 
 function planManaged(service: Service, snapshot: Snapshot, history: RetryHistory): Plan {
   const wasManaged = isAlreadyManaged(service, snapshot) || snapshot.owners.releasedBalancerOf(service) !== undefined;
-  const defaults = wasManaged ? {} : takeoverDefaults(service, snapshot);
+  const defaults = wasManaged ? defaultsOfLeavingGuest(service, snapshot) : takeoverDefaults(service, snapshot);
   const validate = (allowed: Service): ValidationResult => validateForPlan(allowed, snapshot);
   return planWithinPolicy(withAnnotations(service, defaults), validate, (validation) => {
     const plan = planByOwnership(validation, history);
@@ -264,7 +264,9 @@ function planInvalid(
   const { balancer } = ownership;
   const explanation = explainFindings(errors);
   if (!balancer || ownership.role === 'guest' || ['adopt', 'reclaim'].includes(ownership.acquisition)) {
-    return withoutSteps(notReady('InvalidService', explanation));
+    // The addresses of a deleted balancer may go to someone else.
+    const isGone = input.snapshot.owners.missingBalancerOf(input.service) !== undefined;
+    return withoutSteps(notReady('InvalidService', explanation, isGone ? [] : undefined));
   }
   const rights = holderRightsOf(input, ownership);
   const builder = new PlanBuilder(balancer, history);

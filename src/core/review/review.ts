@@ -62,6 +62,7 @@ export function clusterValidator(snapshot: Snapshot): Validator {
   return {
     defaults: (service) => (isReviewedHere(service) ? defaultsInCluster(service, snapshot) : {}),
     defaultsOfUpdate: (before, after) => {
+      if (otherControllerOf(after, snapshot)) return {};
       const kept = keptDefaults(before, after, snapshot.owners.sharedBalancerOf(before));
       return completedForHccm(after, kept, hccmDefaultsFor(after, snapshot), snapshot.policy, before);
     },

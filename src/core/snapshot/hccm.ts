@@ -34,6 +34,10 @@ const HCCM_IMAGE = /(^|\/)(hcloud|hetzner)-cloud-controller-manager([:@]|$)/;
 export function findHccm(workload: Workload, kind: string, wardenNamespace: string): HccmInstall | undefined {
   const container = hccmContainerOf(workload);
   if (!container) return undefined;
+  const isTrusted = ['kube-system', wardenNamespace].includes(workload.metadata.namespace);
+  // This is the HCCM of a hosted control plane, which serves another cluster.
+  if (!isTrusted && [container.command, container.args].flat().some((arg) => arg?.startsWith('--kubeconfig')))
+    return undefined;
   const enabled = container.env?.findLast(({ name, value }) => name === BALANCERS_ENABLED_ENV && value !== undefined);
   const { status } = workload;
   const pods = status?.replicas ?? status?.currentNumberScheduled ?? 0;
@@ -44,7 +48,7 @@ export function findHccm(workload: Workload, kind: string, wardenNamespace: stri
   return {
     name: 'HCCM',
     evidence: `the ${kind} ${workloadName(workload)}`,
-    isTrusted: ['kube-system', wardenNamespace].includes(workload.metadata.namespace),
+    isTrusted,
     workload: workloadName(workload),
     runsBalancers: !scaledToZero && !switchedOff,
     mayStillRun: switchedOff ? updatedPods < pods : scaledToZero && pods > 0,

@@ -11,7 +11,7 @@ export interface OtherController {
 }
 
 /** How to keep each controller away from the Services with no class. */
-export const HOW_TO_STOP = {
+const HOW_TO_STOP = {
   HCCM: 'set HCLOUD_LOAD_BALANCERS_ENABLED=false on HCCM',
   robotlb: 'uninstall robotlb',
   MetalLB: 'start its controller and speakers with --lb-class=metallb.io/metallb',

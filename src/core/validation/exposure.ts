@@ -9,6 +9,7 @@ import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import type { Policy } from '../api/policy.ts';
 import { type Service, serviceKey } from '../api/service.ts';
+import { desiredBalancer } from '../desired/balancer.ts';
 import { type ParsedService, parseService } from '../snapshot/parsed-service.ts';
 import { listSome } from '../text.ts';
 import { type RuleInput, yamlLine } from './input.ts';
@@ -32,12 +33,14 @@ export function checkExposure({ service, parsed, context, desired }: RuleInput):
   }
   const isInvalid = parsed.invalid.has(PRIVATE_KEY) && annotationText(service, 'disable-public-network') !== undefined;
   if (context.guest || isInvalid) return [];
-  return openToAll(
-    service,
-    parsed.values,
-    context.policy,
-    `To make it private, write ${yamlLine(PRIVATE_KEY, 'true')}.`,
-  );
+  const privateTargets = desired.privateTargets
+    ? ''
+    : ` and ${yamlLine(keyOf('use-private-ip'), 'true')}, which need a private network`;
+  const fix = `To make it private, write ${yamlLine(PRIVATE_KEY, 'true')}${privateTargets}.`;
+  const findings = openToAll(service, parsed.values, context.policy, fix);
+  // Only the cluster's records show that a deleted balancer was private, as its replacement will be.
+  const rights = findings.length > 0 ? context.rights?.() : undefined;
+  return rights && !desiredBalancer(parsed, context.balancer, undefined, rights).publicInterface ? [] : findings;
 }
 
 /** Call this only for a guest whose balancer is public. */
@@ -58,8 +61,13 @@ export function checkOpening({ parsed, snapshot }: ParsedService, balancer: Bala
 }
 
 /** The rule itself reads `hcloud-warden/accept`, so that the reconciler and admission agree on what is accepted. */
-function openToAll(service: Service, values: Values, { tenantPolicy }: Policy, fix: string): Finding[] {
-  const restrictions = restrictionsOf(service, values);
+export function openToAll(
+  service: Service,
+  values: Values,
+  { tenantPolicy }: Policy,
+  fix: string,
+  restrictions: readonly Restriction[] = restrictionsOf(service, values),
+): Finding[] {
   if (restrictions.length === 0) return [];
   const { accept = [] } = values;
   const isDenied = tenantPolicy?.deny.includes(OPEN_TO_ALL);

@@ -17,19 +17,23 @@ import type { RuleInput } from './input.ts';
 /** The other refusals have findings of their own, whoever runs the balancer. */
 const UNCONFIRMED: readonly AnnotationName[] = ['certificate-type', 'http-certificates', 'http-redirect-http'];
 
+const OWN_CLASS = `loadBalancerClass: ${LOAD_BALANCER_CLASS}`;
+
 export function checkHccmCanBuild(input: RuleInput): Finding[] {
   const { context, values, ports, parsed } = input;
   if (!context.leftToHccm || isControlPlane(parsed)) return [];
   const { hasNetwork, readsPrimaryIps } = context.hccmDefaults ?? {};
   const findings = ports.flatMap((port) => checkListener(input, port));
   if (values['use-private-ip'] && hasNetwork === false) {
-    const remedy = `Write "false", or have an admin set HCLOUD_NETWORK for HCCM (networking.enabled in its chart).`;
+    const instead = values['disable-public-network'] ? `Use ${OWN_CLASS}` : 'Write "false"';
+    const remedy = `${instead}, or have an admin set HCLOUD_NETWORK for HCCM (networking.enabled in its chart).`;
     findings.push(cannotBuild('use-private-ip', 'HCCM has no network, so it could add no private target.', remedy));
   }
   for (const name of readsPrimaryIps === false ? PRIMARY_IPS : []) {
-    const message = 'This HCCM is older than 1.39 and ignores the key, so the balancer would get another address.';
-    const remedy = `Upgrade HCCM, remove the key, or use loadBalancerClass: ${LOAD_BALANCER_CLASS}`;
-    if (values[name] !== undefined) findings.push(cannotBuild(name, message, remedy));
+    const current = context.balancer?.public_net[name === 'public-net-ipv4' ? 'ipv4' : 'ipv6'].id;
+    const message = "Only Hetzner's HCCM from 1.39 on reads this key, so the balancer would get another address.";
+    const remedy = `Run that HCCM, remove the key, or use ${OWN_CLASS}`;
+    if (values[name] !== undefined && values[name] !== current) findings.push(cannotBuild(name, message, remedy));
   }
   // HCCM orders the certificate whatever the protocol. For https, `checkCertificates` reports this.
   if (
@@ -70,7 +74,7 @@ export function checkHccmCertificate({ parsed: { values }, uid, snapshot }: Pars
   const key = other.name === name ? 'http-managed-certificate-name' : 'http-managed-certificate-domains';
   const message = `The project already has the certificate ${quote(other.name)} (ID ${other.id}), so HCCM could order none and would add no listener.`;
   // A Service that is denied at its creation never gets its UID, so only a stored one can be given the label.
-  return [cannotBuild(key, message, certificateRemedy(other, snapshot.owners.serviceWithUid(uid) && uid))];
+  return [cannotBuild(key, message, certificateRemedy(other, snapshot.owners.serviceWithUid(uid) && uid, snapshot))];
 }
 
 function checkListener({ values, parsed }: RuleInput, port: ServicePort): Finding[] {

@@ -13,11 +13,11 @@ import { type RuleInput, yamlLine } from './input.ts';
 export function checkPublicNetwork({ values, parsed, context }: RuleInput): Finding[] {
   if (!values['disable-public-network'] || context.guest) return [];
   const findings: Finding[] = [];
-  // HCCM applies its configured defaults on every reconcile, so they count even though no annotation shows them.
-  const hccmDefault = context.managed
-    ? undefined
+  // A private balancer keeps its private targets, as when a guest inherits it. HCCM goes by its configured default.
+  const implied = context.managed
+    ? context.balancer?.public_net.enabled === false
     : BOOLEAN.parse(context.policy.defaults[keyOf('use-private-ip')] ?? '');
-  if (!(values['use-private-ip'] ?? hccmDefault) && !parsed.invalid.has(keyOf('use-private-ip'))) {
+  if (!(values['use-private-ip'] ?? implied) && !parsed.invalid.has(keyOf('use-private-ip'))) {
     findings.push(
       finding(
         'needs-private-targets',

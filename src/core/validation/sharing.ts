@@ -88,8 +88,9 @@ export function checkHolder(input: ParsedService, ownership: HolderOwnership): F
   if (input.parsed.values['disable-public-network'] === balancer.public_net.enabled)
     return [...findings, interfaceNeedsConsent(balancer, namespace)];
   // The owner may add a listener after the adoption. A Service that is restored must not wait for consent.
-  const isHeld = ownership.acquisition === 'held' && ownership.origin === 'adopted';
-  return isHeld ? [...findings, adoptionNeedsConsent(balancer, namespace, { isHeld })] : findings;
+  if (ownership.origin !== 'adopted' || !['held', 'reclaim'].includes(ownership.acquisition)) return findings;
+  const severity = ownership.acquisition === 'held' ? 'error' : 'warning';
+  return [...findings, { ...adoptionNeedsConsent(balancer, namespace, { isHeld: true }), severity }];
 }
 
 function liveOccupants(

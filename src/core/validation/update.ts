@@ -5,7 +5,7 @@ import { keyOf, PRIMARY_IPS, type Values } from '../annotations/table.ts';
 import { BUILT_IN_CATALOGUE, findLocation } from '../api/catalogue.ts';
 import { finding } from '../api/codes.ts';
 import { type Finding, isError } from '../api/findings.ts';
-import { type Service, tcpPorts } from '../api/service.ts';
+import { hasIngress, type Service, tcpPorts } from '../api/service.ts';
 import { distinctTargets, isPrivateTarget } from '../api/targets.ts';
 import { quote } from '../text.ts';
 import { checkApiListenerUpdate } from './control-plane.ts';
@@ -23,7 +23,7 @@ export function checkUpdate(
 ): Finding[] {
   const old = parseAnnotations(before);
   const findings = checkApiListenerUpdate(before, old, after, now, context);
-  const hasAddress = Boolean(before.status?.loadBalancer?.ingress?.length);
+  const hasAddress = hasIngress(before);
   // When the balancers are known, `checkService` compares the location with the real one instead.
   if (hasAddress && !context.balancer && !context.balancers)
     findings.push(...checkMove(old.values, now.values, context));
@@ -82,7 +82,9 @@ export function ratchet(
           (code === 'missing-node-port' && !losesNodePort),
       );
     }
-    const hadIt = alike.length > 0 || wasHiddenById(code, before);
+    // Of several keys that ask to be closed, only the first has a finding.
+    const wasOpen = code === 'open-to-all' && previous.some((old) => old.code === code);
+    const hadIt = alike.length > 0 || wasOpen || wasHiddenById(code, before);
     return hadIt && before.metadata.annotations?.[key] === after.metadata.annotations?.[key];
   };
   return findings.map((found) =>

@@ -3,7 +3,7 @@ import { withAnnotations } from '../../../src/core/api/service.ts';
 import { clusterValidator, validateChange } from '../../../src/core/review/review.ts';
 import { findHccm } from '../../../src/core/snapshot/hccm.ts';
 import { manifest, report } from '../lint/command.ts';
-import { balancer, PUBLISHED, server, service, snapshot, UNTAKEN } from '../planner/snapshot.ts';
+import { balancer, listener, PUBLISHED, server, service, snapshot, target, UNTAKEN } from '../planner/snapshot.ts';
 
 /** test/e2e/hccm-builds.test.ts holds these verdicts to what the real HCCM does. */
 
@@ -47,6 +47,12 @@ describe("hcloud-warden's defaults", () => {
   const INTERVAL = { defaults: { 'health-check-interval': '5s' } };
   const PUBLIC = { 'disable-private-ingress': 'true' };
   const PRIVATE = { ...PUBLIC, 'use-private-ip': 'true' };
+  const TCP_CHECK = {
+    ...PRIVATE,
+    'health-check-interval': '5s',
+    'health-check-timeout': '5s',
+    'health-check-protocol': 'tcp',
+  };
 
   // biome-ignore format: one case to a row
   test.each([
@@ -58,8 +64,9 @@ describe("hcloud-warden's defaults", () => {
     ['the stated interval is short', { 'health-check-interval': '4s' }, {}, { ...PRIVATE, 'health-check-timeout': '4s' }],
     ["HCCM's interval is short", {}, { env: [NETWORK, variable('HEALTH_CHECK_INTERVAL', '3s')] }, { ...PRIVATE, 'health-check-timeout': '3s' }],
     ['the default timeout is long', {}, { defaults: { 'health-check-timeout': '20s' } }, { ...PRIVATE, 'health-check-timeout': '15s' }],
-    ['an interval would make the check https', HTTPS, INTERVAL, PRIVATE],
-    ['an interval would make the check http', { protocol: 'http', 'hcloud-warden/accept': 'client-protocol-differs' }, INTERVAL, PRIVATE],
+    ['an interval would make the check https', HTTPS, INTERVAL, TCP_CHECK],
+    ['an interval would make the check http', { protocol: 'http', 'hcloud-warden/accept': 'client-protocol-differs' }, INTERVAL, TCP_CHECK],
+    ["HCCM's timeout is unknown", { 'health-check-interval': '4s' }, { env: [NETWORK, { ...NETWORK, name: variable('HEALTH_CHECK_TIMEOUT').name }] }, { ...PRIVATE, 'health-check-timeout': '4s' }],
   ])('fit when %s', (_, annotations, options, defaults) => {
     expect(creating(annotations, options)).toEqual({ defaults, findings: [] });
   });
@@ -67,6 +74,17 @@ describe("hcloud-warden's defaults", () => {
   test('change nothing on a Service that HCCM serves already', () => {
     const validator = validatorWith({ defaults: { type: 'lb21', 'uses-proxyprotocol': 'true' } });
     expect(validator.defaults(written({}, PUBLISHED))).toEqual({});
+  });
+
+  test.each([
+    [{ 'health-check-timeout': '10s' }, { 'health-check-interval': '10s' }],
+    [{ protocol: 'http' }, { 'health-check-protocol': 'tcp' }],
+    [HTTPS, { 'health-check-protocol': 'tcp' }],
+  ])('do not spoil the later change %j', (change, expected) => {
+    const validator = validatorWith(INTERVAL);
+    const before = withAnnotations(written(), validator.defaults(written()));
+    const after = withAnnotations(before, service('web', change).metadata.annotations);
+    expect(short(validator.defaultsOfUpdate(before, after))).toEqual(expected);
   });
 
   test('follow a later interval, and a later change of the public interface', () => {
@@ -118,6 +136,41 @@ test('only a stored Service is told to label a leftover certificate, since a den
   expect(remedy([])).toBe(
     'To serve it, remove certificate-type and write http-certificates: "6". If nothing needs it, run "hcloud certificate delete 6"',
   );
+});
+
+test('the fix leaves alone a certificate that another Service has, and does not open a private Service', () => {
+  const certificates = [{ ...LEFTOVER, labels: { 'hcloud-ccm/service-uid': 'first' } }];
+  const services = [service('first', { name: 'first' }, UNTAKEN)];
+  expect(creating(MANAGED, { certificates, services }).findings[0].remedy).toMatch(/shop\/first.*certificates: "6"$/);
+  expect(creating({ 'disable-public-network': 'true' }, { env: [] }).findings[0].remedy).not.toContain('"false"');
+});
+
+test('a Primary IP that the balancer has already is no error', () => {
+  const { public_net } = balancer();
+  const made = balancer({
+    labels: {},
+    services: [],
+    public_net: { ...public_net, ipv4: { ...public_net.ipv4, id: 9 } },
+  });
+  const { findings } = creating({ 'public-net-ipv4': '9' }, { balancers: [made] });
+  expect(brief(findings)).toEqual(['warning hccm-imports-balancer name']);
+});
+
+test.each([
+  ['its ports and Nodes', { services: [listener(443)], targets: [target(1)] }, false],
+  ['another port', { services: [listener(6443)], targets: [target(1)] }, true],
+  ['no target', { services: [listener(443)], targets: [] }, true],
+  ['another server', { services: [listener(443)], targets: [target(99)] }, true],
+])('whether a balancer that HCCM left with %s needs consent', (_, fields, isDenied) => {
+  const balancers = [balancer({ labels: { 'hcloud-ccm/service-uid': 'earlier' }, ...fields })];
+  expect(brief(creating({}, { balancers }).findings).includes('error adoption-needs-consent name')).toBe(isDenied);
+});
+
+test("the HCCM of a hosted control plane is not taken for the cluster's", () => {
+  const containers = [{ image: 'hetznercloud/hcloud-cloud-controller-manager', args: ['--kubeconfig=/admin.conf'] }];
+  const foundIn = (namespace) =>
+    findHccm({ metadata: { namespace }, spec: { template: { spec: { containers } } } }, 'Deployment', 'kube-system');
+  expect([foundIn('hosted'), foundIn('kube-system')?.runsBalancers]).toEqual([undefined, true]);
 });
 
 test('a rename to a name that is taken is denied', () => {

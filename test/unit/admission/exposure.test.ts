@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { withAnnotations } from '../../../src/core/api/service.ts';
+import { rejectionKey } from '../../../src/core/plan/steps/table.ts';
 import { clusterValidator } from '../../../src/core/review/review.ts';
 import { checkRestoredDefaults } from '../../../src/core/validation/removed-keys.ts';
 import { manifest, report } from '../lint/command.ts';
@@ -12,6 +13,7 @@ const KEY = 'load-balancer.hetzner.cloud/';
 const BETA = 'service.beta.kubernetes.io/';
 const PRIVATE = { 'disable-public-network': 'true', 'use-private-ip': 'true' };
 const OPEN = { 'disable-public-network': 'false' };
+const STAGING = 'http-managed-certificate-acme-staging';
 const ACCEPT = { 'hcloud-warden/accept': 'open-to-all' };
 const RANGES = { spec: { loadBalancerSourceRanges: ['192.0.2.0/24'] } };
 const NETWORK = () => ({ network: true });
@@ -36,6 +38,8 @@ const RESTRICTED = [
   [{ disablePublicNetwork: 'true' }, {}],
   [{ 'disable-public-interface': 'true' }, {}],
   [{ internal: 'true' }, {}],
+  [{ 'private-network-only': 'true' }, {}],
+  [{ 'lb.cloud.example/internal-lb': 'true' }, {}],
   [{ 'public-network': 'false' }, {}],
   [{ 'loadbalancer.hetzner.cloud/disable-public-network': 'true' }, {}],
   [{ 'hetzner.cloud/disable-public-network': 'true' }, {}],
@@ -69,6 +73,14 @@ test.each([
   [{ 'http-redirect-https': 'true' }],
 ])('the unknown key %j stays a warning', (annotations) => {
   expect(codesOf(new Scenario([]).review(written(annotations)))).toEqual(['warning unknown-annotation']);
+});
+
+test('the word "internal" in the domain of a key asks for nothing', () => {
+  expect(new Scenario([]).review(written({ 'loadbalancer.internal.example.com/owner': 'team' }))).toEqual([]);
+});
+
+test('without private targets, the fix names all that a private balancer needs', () => {
+  expect(new Scenario([]).review(written({}, RANGES))[0].text).toMatch(/use-private-ip: "true".*private network/);
 });
 
 test('lint gives the same verdict, for a guest too', async () => {
@@ -115,6 +127,36 @@ describe('a public Service that had source ranges before they were denied', () =
     expect(scenario.update(ACCEPT).steps).toEqual(['add-listener 81']);
   });
 
+  test('can give up one of two keys that have no effect, and cannot add one', () => {
+    const [aws, azure] = ['aws', 'azure'].map((cloud) => ({ [`${BETA}${cloud}-load-balancer-internal`]: 'true' }));
+    const scenario = running({}, NETWORK());
+    scenario.edit('web', { ...aws, ...azure });
+    expect(errorsOf(scenario.review(service('web', azure)))).toEqual([]);
+    expect(errorsOf(exposed().review(service('web', azure, RANGES)))).toEqual(['error open-to-all']);
+  });
+
+  test('gives up no listener for a new certificate, since it would not get it back', () => {
+    const managed = {
+      protocol: 'https',
+      'certificate-type': 'managed',
+      'http-managed-certificate-domains': 'a.example',
+    };
+    const scenario = running({ ...managed, [STAGING]: 'true' }, { fields: { ports: [443] } });
+    scenario.project.setIssuance('completed');
+    scenario.reconcile();
+    scenario.edit('web', { [STAGING]: undefined }, RANGES);
+    const order = scenario.plan().plan.steps.find(({ kind }) => kind === 'create-certificate');
+    const history = { rejections: new Map([[rejectionKey(order), 'exists (uniqueness_error)']]) };
+    expect(scenario.plan('web', history)).toMatchObject({ steps: [], ready: true, degraded: true });
+  });
+
+  test('is not opened again after its balancer was deleted, and loses the addresses that are no longer its own', () => {
+    const scenario = exposed();
+    deleteInConsole(scenario);
+    expect(scenario.reconcile()).toMatchObject({ steps: [], reason: 'InvalidService', ingress: [] });
+    expect(scenario.update(ACCEPT).steps).toEqual(['create-balancer']);
+  });
+
   test('is kept as it is at a hand-over', () => {
     const made = balancer({ labels: { 'hcloud-ccm/service-uid': 'web' } });
     const scenario = new Scenario([], [made], { manage: 'all' });
@@ -137,8 +179,15 @@ describe('a private Service', () => {
     expect(validator.defaultsOfUpdate(before, service('web', OPEN))).not.toHaveProperty(`${KEY}disable-public-network`);
   });
 
-  test('stays private without admission, also when its balancer is replaced', () => {
-    const scenario = running(PRIVATE, NETWORK());
+  test('keeps a restored key when it then adopts a public balancer', () => {
+    const restored = { ...PRIVATE, 'hcloud-warden/defaulted': `${KEY}disable-public-network` };
+    const scenario = new Scenario([], [terraformBalancer({ labels: {}, services: [], targets: [] })], NETWORK());
+    scenario.create('web', restored);
+    expect(isPublic(scenario)).toBe(false);
+  });
+
+  test.each([{}, RANGES])('with %j stays private without admission, also when its balancer is replaced', (fields) => {
+    const scenario = running(PRIVATE, { ...NETWORK(), fields });
     expect(scenario.update(DROPPED).steps).toEqual([]);
     deleteInConsole(scenario);
     expect(scenario.reconcile().steps).toEqual(['create-balancer']);
@@ -206,7 +255,8 @@ describe('a live Service that turns private', () => {
     (services) => {
       const found = terraformBalancer({ services: services.map((each) => ({ ...each, destination_port: 8080 })) });
       const scenario = new Scenario([], [found], NETWORK());
-      expect(scenario.create('web', PRIVATE).reason).toBe('StillPublic');
+      const message = expect.stringMatching(/does not add the tcp listener 80/);
+      expect(scenario.create('web', PRIVATE)).toMatchObject({ reason: 'StillPublic', message });
       expect(scenario.balancer.services).toEqual(found.services);
     },
   );
@@ -238,11 +288,22 @@ describe('on a shared balancer', () => {
     const scenario = shared(PRIVATE, NETWORK());
     const before = scenario.service('smtp');
     const kept = (after) => clusterValidator(scenario.snapshot()).defaultsOfUpdate(before, after);
-    expect(kept(withAnnotations(before, { [`${KEY}name`]: 'own' }))).toHaveProperty(
-      [`${KEY}disable-public-network`],
-      'true',
-    );
+    expect(kept(withAnnotations(before, { [`${KEY}name`]: 'own' }))).toMatchObject({
+      [`${KEY}disable-public-network`]: 'true',
+      [`${KEY}use-private-ip`]: 'true',
+    });
     expect(kept(before)).toEqual({});
+
+    scenario.edit('smtp', { name: 'own' });
+    expect(scenario.reconcile('smtp', { rounds: 3 }).ready).toBe(true);
+    expect(scenario.project.balancers.map(({ public_net }) => public_net.enabled)).toEqual([false, false]);
+  });
+
+  test('a guest that states the key inherits a private one', () => {
+    const scenario = shared(PRIVATE, NETWORK());
+    scenario.update({ 'disable-public-network': 'true' }, {}, 'smtp');
+    scenario.delete('web');
+    expect(scenario.reconcile('smtp', { rounds: 3 }).ready).toBe(true);
   });
 });
 
@@ -258,6 +319,17 @@ test('a Service that adopted a balancer with listeners before consent was needed
     steps: ['record-adoption', `change-type ${LB21.name}`],
     degraded: false,
   });
+});
+
+test('a Service that reclaims such a balancer comes back, and cannot resize it either', () => {
+  const scenario = running({}, { balancers: [terraformBalancer()] });
+  scenario.project.edit({ labels: heldBy('web', 'adopted') });
+  scenario.reconcile();
+  scenario.forceDelete('web');
+  const findings = codesOf(scenario.review(service('new', { type: 'lb21' }, UNTAKEN)));
+  expect(findings).toContain('warning adoption-needs-consent');
+  expect(scenario.create('new', { type: 'lb21' }).ready).toBe(true);
+  expect(scenario.balancer.load_balancer_type.name).toBe('lb11');
 });
 
 test.each(['off', 'on'])("with HCCM %s, the fix for id does not lead to another owner's listeners", (hccm) => {

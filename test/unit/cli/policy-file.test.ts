@@ -29,7 +29,7 @@ describe('the file', () => {
     ['replicas: 2\npolicy:\n  deny: []\n', /line 2: .* These seem to be the chart's values/],
     ['apiVersion: v1\nkind: ConfigMap\n', /line 1: .* This seems to be a Kubernetes object/],
     ['rule: []\n', /line 1: The policy has no field "rule"\. Write rules/],
-    ['rules: []\nmaxBalancers: 1\n', /line 2: The policy has no such field\. Pass a file with only deny and rules/],
+    ['rules: []\nmaxBalancers: 1\n', /line 2: The policy has no field "maxBalancers"/],
     ['rules:\n', /line 1: rules has no value/],
     ['deny: [open-to-al]\n', /line 1: "open-to-al" is not a warning that can be denied\. Write open-to-all/],
     ['rules:\n  - types: lb11\n', /line 2: types must be a list/],

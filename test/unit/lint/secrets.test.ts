@@ -105,3 +105,10 @@ test.each(FORMATS)("%s lets no command of GitHub's runner through in a file's na
   }
   if (format === 'json') expect(JSON.parse(found.stdout).findings.map(({ file }) => file)).toEqual(files);
 });
+
+test('a key that is pasted in place of the name of a certificate is in no format', async () => {
+  const input = manifest(`${KEY}http-certificates: "-----BEGIN PRIVATE KEY-----\\n${MARK}\\n"`);
+  const report = await lintInProcess(['-'], { input });
+  expect(report.findings).toMatchObject([{ code: 'invalid-value' }]);
+  expect(everyFormatOf(report)).not.toMatch(LEAK);
+});
