@@ -19,6 +19,8 @@ const PRIVATE_IF_OFF = /^(enable)?public(net|network|interface|ips?)?$/;
 export function foreignRequestOf(key: string, text: string): ForeignRequest | undefined {
   if (nameOf(key)) return undefined;
   const isMisspelt = looksLikeKnownKey(key);
+  const isRelated = isMisspelt || ABOUT_BALANCERS.test(key);
+  if (!isRelated && !/disable|public/i.test(key)) return undefined;
   const isOn = !OFF.test(text.trim());
   // The real key means the same under any prefix, and in any case or punctuation.
   const letters = key
@@ -27,7 +29,7 @@ export function foreignRequestOf(key: string, text: string): ForeignRequest | un
     .toLowerCase();
   if (isOn && nearest(letters, PRIVATE_KEY, 3)) return 'internal';
   if (isMisspelt && (isOn ? PRIVATE_IF_ON : PRIVATE_IF_OFF).test(letters)) return 'internal';
-  if (!isOn || !(isMisspelt || ABOUT_BALANCERS.test(key))) return undefined;
+  if (!isOn || !isRelated) return undefined;
   if (/source-ranges$|(allow|deny)-rules$|allowed-ip-ranges$|firewall-acl$/.test(key)) return 'source-ranges';
   if (isMisspelt) return undefined;
   if (/\binternal\b[^/]*$|-private$/.test(key)) return 'internal';
@@ -37,13 +39,20 @@ export function foreignRequestOf(key: string, text: string): ForeignRequest | un
 }
 
 /** One review asks several times about the same annotations. */
-const requestsIn = keepLast((annotations: StringMap | undefined) =>
-  Object.entries(annotations ?? {}).flatMap(([key, text]) => {
-    const request = foreignRequestOf(key, text);
-    return request ? { key, request } : [];
-  }),
-);
+const requestsIn = keepLast((annotations: StringMap = {}) => {
+  const found: Record<ForeignRequest, string[]> = {
+    'source-ranges': [],
+    internal: [],
+    'proxy-protocol': [],
+    certificate: [],
+  };
+  for (const key in annotations) {
+    const request = foreignRequestOf(key, annotations[key] ?? '');
+    if (request) found[request].push(key);
+  }
+  return found;
+});
 
-export function keysAsking({ metadata }: Service, wanted: ForeignRequest): string[] {
-  return requestsIn(metadata.annotations).flatMap(({ key, request }) => (request === wanted ? key : []));
+export function keysAsking({ metadata }: Service, wanted: ForeignRequest): readonly string[] {
+  return requestsIn(metadata.annotations)[wanted];
 }

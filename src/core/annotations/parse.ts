@@ -84,7 +84,7 @@ export function parseAnnotations(service: Service): ParsedAnnotations {
 /** Kubernetes applies this limit only after the mutating webhooks, which would have parsed everything by then. */
 export function checkAnnotationSize({ metadata: { annotations = {} } }: Service): Finding | undefined {
   let bytes = 0;
-  for (const key in annotations) bytes += Buffer.byteLength(key) + Buffer.byteLength(annotations[key] ?? '');
+  for (const key in annotations) bytes += key.length + Buffer.byteLength(annotations[key] ?? '');
   if (bytes <= MAX_ANNOTATION_KIB * 1024) return undefined;
   const message = `The annotations take ${Math.ceil(bytes / 1024)} KiB, and Kubernetes allows ${MAX_ANNOTATION_KIB} KiB.`;
   return annotationFinding('invalid-value', 'metadata.annotations', message, 'Shorten or remove the longest.');

@@ -85,7 +85,7 @@ function restrictionsOf(service: Service, values: Values): Restriction[] {
   const restrictions = sourceRangesOf(service);
   const [key] = keysAsking(service, 'internal');
   if (key) restrictions.push({ key, cause: 'Hetzner does not know this key' });
-  if (isPrivateAddress(service.spec.loadBalancerIP ?? ''))
+  if (service.spec.loadBalancerIP && isPrivateAddress(service.spec.loadBalancerIP))
     restrictions.push({ key: 'spec.loadBalancerIP', cause: 'Hetzner ignores this private address' });
   if (values['disable-public-network'])
     restrictions.push({ key: PRIVATE_KEY, cause: 'The shared balancer has its public interface on' });
