@@ -1,13 +1,12 @@
 import { keepsRunning } from '../core/api/codes.ts';
 import type { Balancer } from '../core/api/hetzner.ts';
 import { CLOUD_PROVIDER_FINALIZER } from '../core/api/names.ts';
-import type { Service } from '../core/api/service.ts';
-import { hasFinalizer, hasIngress, type ServicePort, tcpPorts } from '../core/api/service.ts';
+import { hasFinalizer, hasIngress, type Service, type ServicePort, tcpPorts } from '../core/api/service.ts';
 import { hccmBalancerServing } from '../core/ownership/lookup.ts';
 import { scopeOf, skipped } from '../core/ownership/scope.ts';
-import { diagnoseHealth, type PortHealth } from '../core/plan/health.ts';
+import { diagnoseHealth } from '../core/plan/health.ts';
 import { healthOf } from '../core/plan/health-condition.ts';
-import { explainFindings } from '../core/plan/status.ts';
+import { type DesiredCondition, explainFindings } from '../core/plan/status.ts';
 import { describeOther } from '../core/snapshot/other-controllers.ts';
 import { parseService } from '../core/snapshot/parsed-service.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
@@ -15,8 +14,9 @@ import { listSome } from '../core/text.ts';
 import { validateInCluster } from '../core/validation/validate.ts';
 import { aboutService, type EventRecorder } from '../kube/events.ts';
 import { countsOf, type TargetCount } from './health-watch.ts';
+import { HEALTH_TOPIC } from './status.ts';
 
-const HEALTH_TOPIC = 'health';
+type Health = Pick<DesiredCondition, 'status' | 'message'>;
 
 /** Reports on the Services that HCCM runs, in Events and the gauge of targets. Their status stays HCCM's alone. */
 export class HccmWatch {
@@ -35,25 +35,20 @@ export class HccmWatch {
     this.targetCounts = servicesOfHccm(services, snapshot).flatMap((service) => {
       const balancer = hccmBalancerServing(service, snapshot);
       const ports = balancer ? diagnoseHealth(parseService(service, snapshot), balancer) : [];
-      const missing = isVerified ? missingPorts(service, balancer, snapshot) : [];
+      if (!isVerified) return ports.flatMap((port) => countsOf(service, port, false));
+      const missing = missingPorts(service, balancer, snapshot);
       const isBeingBuilt = !hasIngress(service) && !balancer?.targets.length;
-      if (isVerified && !isBeingBuilt) this.#announceHealth(service, ports, missing);
-      if (isVerified) this.#announceErrors(service, balancer, snapshot);
+      if (!isBeingBuilt)
+        this.#announceHealth(service, missing.length > 0 ? unserved(missing) : healthOf(service, ports));
+      this.#announceErrors(service, balancer, snapshot);
       const down = missing.map((port) => ({ port, state: 'down' as const, verdicts: [] }));
-      return [...ports, ...down].flatMap((port) => countsOf(service, port, isVerified));
+      return [...ports, ...down].flatMap((port) => countsOf(service, port, true));
     });
   }
 
-  #announceHealth(service: Service, ports: readonly PortHealth[], missing: readonly ServicePort[]): void {
+  #announceHealth(service: Service, { status, message }: Health): void {
     const about = aboutService(service);
-    const { status, message } = healthOf(service, ports);
-    const numbers = listSome(
-      missing.map(({ port }) => `${port}`),
-      10,
-    );
-    const lost = `No balancer listens on port ${numbers}. HCCM repairs that only when the Service or a Node changes, or when it is restarted.`;
-    if (missing.length > 0 || status === 'False')
-      this.#events.recordState(about, 'LoadBalancerUnhealthy', missing.length > 0 ? lost : message, HEALTH_TOPIC);
+    if (status === 'False') this.#events.recordState(about, 'LoadBalancerUnhealthy', message, HEALTH_TOPIC);
     else if (status === 'True' && this.#events.hasWarned(about, HEALTH_TOPIC))
       this.#events.record(about, 'LoadBalancerRecovered', message, HEALTH_TOPIC);
   }
@@ -76,6 +71,12 @@ function missingPorts(service: Service, balancer: Balancer | undefined, { hccm }
   const isServedByHccm = balancer !== undefined || (hccm === 'on' && hasFinalizer(service, CLOUD_PROVIDER_FINALIZER));
   if (!isServedByHccm || !hasIngress(service)) return [];
   return tcpPorts(service).filter(({ port }) => !balancer?.services.some(({ listen_port }) => listen_port === port));
+}
+
+function unserved(missing: readonly ServicePort[]): Health {
+  const numbers = missing.map(({ port }) => `${port}`);
+  const message = `No balancer listens on port ${listSome(numbers, 10)}. HCCM repairs that only when the Service or a Node changes, or when it is restarted.`;
+  return { status: 'False', message };
 }
 
 export function servicesOfHccm(services: readonly Service[], snapshot: Snapshot): Service[] {

@@ -47,7 +47,7 @@ export class ProviderIdReconciler {
    */
   noteChange(before: ClusterNode | undefined, after: ClusterNode): boolean {
     if (before && isDeepStrictEqual(evidenceOf(before), evidenceOf(after))) return false;
-    if (!this.#needsLookup(after)) return false;
+    if (!this.#needsLookup(after, this.#hasHccm())) return false;
     this.#changedAt.set(after.name, performance.now());
     return true;
   }
@@ -55,7 +55,8 @@ export class ProviderIdReconciler {
   /** Returns false when a lookup or a write failed, so that another run should follow soon. */
   async run(): Promise<boolean> {
     const { clusterCache, signal } = this.#options;
-    const waiting = clusterCache.nodes.values().filter((node) => this.#needsLookup(node));
+    const hasHccm = this.#hasHccm();
+    const waiting = clusterCache.nodes.values().filter((node) => this.#needsLookup(node, hasHccm));
     const names = new Set(waiting.map(({ name }) => name));
     for (const name of this.#changedAt.keys()) if (!names.has(name)) this.#changedAt.delete(name);
     const identities = await this.#identify(waiting);
@@ -84,16 +85,16 @@ export class ProviderIdReconciler {
     }
   }
 
-  #needsLookup(node: ClusterNode): boolean {
+  #hasHccm(): boolean {
+    return this.#options.clusterCache.hccmInstalls.length > 0;
+  }
+
+  #needsLookup(node: ClusterNode, hasHccm: boolean): boolean {
     if (!hasHetznerId(node) && (node.deleting || isOptedOut(node))) return false;
     if (!namesServer(node)) return true;
     const identity = identifyNode(node, this.#options.cloudCache.serverIndex());
     // A Robot server is often renamed just before its Node joins, so a cached name is not believed against the Node.
-    return identity.outcome !== 'found' || this.#nameFault(node, identity) !== undefined;
-  }
-
-  #nameFault(node: ClusterNode, identity: Identity): ReturnType<typeof robotNameFault> {
-    return robotNameFault(node, identity, this.#options.clusterCache.hccmInstalls.length > 0);
+    return identity.outcome !== 'found' || robotNameFault(node, identity, hasHccm) !== undefined;
   }
 
   /** Robot allows few requests, so its list is read again only for the Nodes that match no Cloud server. */
@@ -136,7 +137,7 @@ export class ProviderIdReconciler {
         );
       return identity.outcome !== 'unknown';
     }
-    const fault = this.#nameFault(node, identity);
+    const fault = robotNameFault(node, identity, this.#hasHccm());
     if (fault) this.#warn(node, 'RobotNameDiffers', `${fault.message} ${fault.remedy}`, 'name');
     if (!this.#options.policy.writeProviderIds) return true;
     const providerId = providerIdToWrite(node, identity);

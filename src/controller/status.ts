@@ -21,7 +21,7 @@ import type { KubeWriter } from './kube-writer.ts';
 const LISTENER_WRITES: readonly Step['kind'][] = ['create-balancer', 'add-listener', 'update-listener'];
 
 const WRITES_PER_EVENT = 10;
-const HEALTH_TOPIC = 'health';
+export const HEALTH_TOPIC = 'health';
 const EDITS_TOPIC = 'edits';
 
 /** Reports a reconcile on its Service: in the status, in Events and in the log. It also removes the finalizers. */

@@ -8,8 +8,7 @@ import { hasFinalizer, isInScope, type Service, serviceKey } from '../core/api/s
 import { readsNamespaceLabels } from '../core/api/tenant-policy.ts';
 import { type Workload, workloadName } from '../core/api/workload.ts';
 import { dependsOnEndpoints } from '../core/desired/pods.ts';
-import type { HccmInstall } from '../core/snapshot/hccm.ts';
-import { hccmInstallsIn } from '../core/snapshot/hccm.ts';
+import { type HccmInstall, hccmInstallsIn } from '../core/snapshot/hccm.ts';
 import type { OtherController } from '../core/snapshot/other-controllers.ts';
 import { type EndpointState, type Snapshot, snapshotBuilder } from '../core/snapshot/snapshot.ts';
 import type { KubeClient } from '../kube/client.ts';

@@ -56,8 +56,9 @@ export function parseTenantPolicy(text: string): TenantPolicy {
   // The file may be another by mistake, such as a token's. Nothing of it is quoted until it has the fields of a policy.
   const remedy = `Pass a file with only ${POLICY_FIELDS.join(' and ')}.`;
   if (root.kind !== 'map') fail(root.at, 'The policy must be a map.', remedy);
-  for (const [name, { at }] of POLICY_FIELDS.some((each) => entryOf(root, each)) ? [] : root.entries)
-    if (!nearest(name, POLICY_FIELDS, 2)) fail(at, 'The policy has no such field.', remedy);
+  const isPolicy = POLICY_FIELDS.some((name) => entryOf(root, name));
+  for (const [name, { at }] of root.entries)
+    if (!isPolicy && !nearest(name, POLICY_FIELDS, 2)) fail(at, 'The policy has no such field.', remedy);
   const field = fieldsOf(root, 'The policy', POLICY_FIELDS);
   return {
     deny: field('deny', (tree) => itemsOf(tree, 'deny').map(codeOf)) ?? [],

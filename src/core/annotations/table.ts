@@ -1,5 +1,6 @@
 /** Declares every annotation once. Parsing, defaults, validation and the reference page all read this table. */
 
+import type { Balancer } from '../api/hetzner.ts';
 import { HETZNER_PREFIX, WARDEN_PREFIX } from '../api/names.ts';
 import { quote } from '../text.ts';
 import { LABELS } from './labels.ts';
@@ -211,6 +212,14 @@ export const DEFAULT_VARIABLES: readonly { readonly variable: string; readonly n
   });
 
 export const PRIMARY_IPS = ['public-net-ipv4', 'public-net-ipv6'] as const;
+
+/** The ID of the balancer's Primary IP that this key would choose. */
+export function primaryIpOf(
+  balancer: Balancer | undefined,
+  name: (typeof PRIMARY_IPS)[number],
+): number | null | undefined {
+  return balancer?.public_net[name === 'public-net-ipv4' ? 'ipv4' : 'ipv6'].id;
+}
 
 const KEYS = Object.fromEntries(ANNOTATION_NAMES.map((name) => [name, ANNOTATIONS[name].prefix + name]));
 const NAMES_BY_KEY = new Map(ANNOTATION_NAMES.map((name) => [keyOf(name), name]));

@@ -15,12 +15,12 @@ import type { Policy } from '../api/policy.ts';
 import { hasIngress, type Service, type StringMap, withAnnotations } from '../api/service.ts';
 import { resolveOwnership } from '../ownership/resolve.ts';
 import { isAlreadyManaged, isManagedOffline, scopeOf } from '../ownership/scope.ts';
-import { type HccmDefaults, UNSEEN_HCCM } from '../snapshot/hccm-defaults.ts';
+import type { HccmDefaults } from '../snapshot/hccm-defaults.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import type { CloudState, Snapshot } from '../snapshot/snapshot.ts';
 import { isPrivateOnly } from './balancer.ts';
 import { templatedName } from './name-template.ts';
-import { hccmDefaultsFor, hccmReachesPrivately, keysForHccm, withHccmKeys } from './under-hccm.ts';
+import { hccmDefaultsFor, hccmDefaultsOffline, hccmReachesPrivately, keysForHccm, withHccmKeys } from './under-hccm.ts';
 
 interface DefaultsContext {
   readonly policy: Policy;
@@ -76,9 +76,8 @@ export function defaultsInCluster(written: Service, snapshot: Snapshot): Record<
 
 /** The defaults of a Service where there is no cluster to read. Its balancer is then the one with its name, if any. */
 export function defaultsOffline(service: Service, policy: Policy, cloud: CloudState = {}): Record<string, string> {
-  const managed = isManagedOffline(service, policy);
-  const hccm = managed === false ? UNSEEN_HCCM : undefined;
-  const context = { policy, hccm, isNewAndManaged: !hasIngress(service) && managed };
+  const hccm = hccmDefaultsOffline(service, policy);
+  const context = { policy, hccm, isNewAndManaged: !hasIngress(service) && isManagedOffline(service, policy) };
   const first = defaultsFor(service, context);
   const name = wantedName(service) ?? first[keyOf('name')];
   const balancer = cloud.balancers?.find((each) => each.name === name);
@@ -167,14 +166,15 @@ export function keptDefaults(before: Service, after: Service, shared?: Balancer)
   const candidates: DefaultCandidates = Object.fromEntries(names.map((name) => [name, annotationText(before, name)]));
   if (closing.length > 0) candidates['disable-public-network'] = 'true';
   if (closing.length > 0 && shared) candidates['use-private-ip'] = 'true';
-  const kept = acceptDefaults(after, parseAnnotations(after).values, candidates);
+  const now = parseAnnotations(after);
+  const kept = acceptDefaults(after, now.values, candidates);
 
   // A default that the user has changed leaves the list, so it is not restored if the user later removes the key.
   const remaining = names.filter(
     (name) => candidates[name] && (kept[keyOf(name)] ?? annotationText(after, name)) === candidates[name],
   );
   // The webhook may be called again, on a Service that has what it added the first time.
-  const added = [...parseAnnotations(after).defaulted].filter(
+  const added = [...now.defaulted].filter(
     (key) => !defaulted.has(key) && after.metadata.annotations?.[key] !== undefined,
   );
   const listed = formatKeyList([...remaining.map(keyOf), ...added]);

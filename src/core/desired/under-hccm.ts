@@ -5,7 +5,7 @@ import { annotationText, type ParsedAnnotations, parseAnnotations } from '../ann
 import { type AnnotationName, API_DEFAULTS, keyOf } from '../annotations/table.ts';
 import type { Policy } from '../api/policy.ts';
 import { type Service, type StringMap, withAnnotations } from '../api/service.ts';
-import { scopeOf } from '../ownership/scope.ts';
+import { isManagedOffline, scopeOf } from '../ownership/scope.ts';
 import { type HccmDefaults, UNSEEN_HCCM } from '../snapshot/hccm-defaults.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { hccmTargetSettings } from './balancer.ts';
@@ -18,6 +18,11 @@ const TIMEOUT = 'health-check-timeout';
 /** Returns undefined unless the Service is left to HCCM. */
 export function hccmDefaultsFor(service: Service, snapshot: Snapshot): HccmDefaults | undefined {
   return scopeOf(service, snapshot).kind === 'left-to-hccm' ? (snapshot.hccmDefaults ?? UNSEEN_HCCM) : undefined;
+}
+
+/** The same where there is no cluster to read. */
+export function hccmDefaultsOffline(service: Service, policy: Policy): HccmDefaults | undefined {
+  return isManagedOffline(service, policy) === false ? UNSEEN_HCCM : undefined;
 }
 
 /**

@@ -1,6 +1,6 @@
 /** The ways to a Service's balancer that depend on the name that the Service asks for. */
 
-import type { Balancer, Listener } from '../api/hetzner.ts';
+import type { Balancer } from '../api/hetzner.ts';
 import { digest, guestPortsOf, LABEL } from '../api/labels.ts';
 import { hasIngress, type Service, tcpPorts } from '../api/service.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
@@ -40,7 +40,14 @@ export function needsConsent({ services, labels }: Balancer, namespace: string):
 /** The balancer on which HCCM serves the Service. Terraform may have removed HCCM's label, and HCCM then goes by the name. */
 export function hccmBalancerServing(service: Service, { owners }: Snapshot): Balancer | undefined {
   const named = hasIngress(service) ? owners.balancerNamed(wantedName(service)) : undefined;
-  const forwards = ({ listen_port, destination_port }: Listener): boolean =>
-    tcpPorts(service).some(({ port, nodePort }) => port === listen_port && nodePort === destination_port);
-  return owners.hccmBalancerOf(service) ?? (named?.services.some(forwards) ? named : undefined);
+  return owners.hccmBalancerOf(service) ?? (named && forwardedPorts(named, service).length > 0 ? named : undefined);
+}
+
+/** The Service's ports on which the balancer listens and forwards to their NodePort. */
+export function forwardedPorts({ services }: Balancer, service: Service): number[] {
+  return tcpPorts(service).flatMap(({ port, nodePort }) =>
+    services.some(({ listen_port, destination_port }) => listen_port === port && destination_port === nodePort)
+      ? port
+      : [],
+  );
 }

@@ -2,8 +2,9 @@ import { keyOf } from '../annotations/table.ts';
 import { type AdoptionRecord, emptyRecord } from '../api/adoption-record.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { type GuestPort, guestPortsOf, LABEL, type Origin } from '../api/labels.ts';
-import { type Service, tcpPorts } from '../api/service.ts';
+import type { Service } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
+import { forwardedPorts } from './lookup.ts';
 import { type HolderOwnership, sharesWith } from './resolve.ts';
 import { scopeOf } from './scope.ts';
 
@@ -80,11 +81,8 @@ function recordFor(
 }
 
 /** If the record of a balancer that the Service holds is lost, its listeners are those that forward to its NodePorts. */
-function recognisedPorts({ labels, services }: Balancer, service: Service): number[] {
+function recognisedPorts(balancer: Balancer, service: Service): number[] {
+  const { labels } = balancer;
   if (labels[LABEL.origin] !== 'adopted' || labels[LABEL.serviceUid] !== service.metadata.uid) return [];
-  return tcpPorts(service).flatMap(({ port, nodePort }) =>
-    services.some(({ listen_port, destination_port }) => listen_port === port && destination_port === nodePort)
-      ? port
-      : [],
-  );
+  return forwardedPorts(balancer, service);
 }

@@ -5,11 +5,10 @@ import type { Policy } from '../api/policy.ts';
 import type { Service, StringMap } from '../api/service.ts';
 import { limitsFor } from '../api/tenant-policy.ts';
 import { completedForHccm, defaultsInCluster, defaultsOffline, keptDefaults } from '../desired/defaults.ts';
-import { hccmDefaultsFor } from '../desired/under-hccm.ts';
+import { hccmDefaultsFor, hccmDefaultsOffline } from '../desired/under-hccm.ts';
 import { adoptionNeedsConsent } from '../ownership/conflicts.ts';
 import { needsConsent } from '../ownership/lookup.ts';
 import { isManagedOffline, otherControllerOf } from '../ownership/scope.ts';
-import { UNSEEN_HCCM } from '../snapshot/hccm-defaults.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import type { CloudState, Snapshot } from '../snapshot/snapshot.ts';
 import { withoutAccepted } from '../validation/accept.ts';
@@ -38,10 +37,8 @@ interface Review {
 export function offlineValidator(policy: Policy, cloud: CloudState): Validator {
   return {
     defaults: (service) => defaultsOffline(service, policy, cloud),
-    defaultsOfUpdate: (before, after) => {
-      const hccm = isManagedOffline(after, policy) === false ? UNSEEN_HCCM : undefined;
-      return completedForHccm(after, keptDefaults(before, after), hccm, policy, before);
-    },
+    defaultsOfUpdate: (before, after) =>
+      completedForHccm(after, keptDefaults(before, after), hccmDefaultsOffline(after, policy), policy, before),
     review: (service) => {
       const context = offlineContext(service, policy, cloud);
       const limits = limitsFor(policy.tenantPolicy, service.metadata.namespace, undefined);
@@ -57,10 +54,11 @@ export function offlineValidator(policy: Policy, cloud: CloudState): Validator {
 }
 
 export function clusterValidator(snapshot: Snapshot): Validator {
-  const isReviewedHere = (service: Service): boolean =>
-    snapshot.owners.isInScope(service) && !otherControllerOf(service, snapshot);
   return {
-    defaults: (service) => (isReviewedHere(service) ? defaultsInCluster(service, snapshot) : {}),
+    defaults: (service) =>
+      snapshot.owners.isInScope(service) && !otherControllerOf(service, snapshot)
+        ? defaultsInCluster(service, snapshot)
+        : {},
     defaultsOfUpdate: (before, after) => {
       if (otherControllerOf(after, snapshot)) return {};
       const kept = keptDefaults(before, after, snapshot.owners.sharedBalancerOf(before));
@@ -68,9 +66,10 @@ export function clusterValidator(snapshot: Snapshot): Validator {
     },
     review: (service) => {
       const validation = validateInCluster(service, snapshot);
-      const forecast = isReviewedHere(service) ? [...planWarnings(validation), ...checkNodePorts(validation)] : [];
-      const findings = snapshot.owners.isInScope(service) ? [...validation.findings, ...forecast] : [];
       const { context, input } = validation;
+      if (!snapshot.owners.isInScope(service)) return { findings: [], context, parsed: input.parsed };
+      const forecast = context.leftToOther ? [] : [...planWarnings(validation), ...checkNodePorts(validation)];
+      const findings = [...validation.findings, ...forecast];
       return { findings: withDenials(findings, snapshot.policy), context, parsed: input.parsed };
     },
   };

@@ -2,7 +2,7 @@
 
 import { isControlPlane } from '../annotations/control-plane.ts';
 import { annotationText } from '../annotations/parse.ts';
-import { type AnnotationName, keyOf, PRIMARY_IPS } from '../annotations/table.ts';
+import { type AnnotationName, keyOf, PRIMARY_IPS, primaryIpOf } from '../annotations/table.ts';
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import { LABEL } from '../api/labels.ts';
@@ -30,7 +30,7 @@ export function checkHccmCanBuild(input: RuleInput): Finding[] {
     findings.push(cannotBuild('use-private-ip', 'HCCM has no network, so it could add no private target.', remedy));
   }
   for (const name of readsPrimaryIps === false ? PRIMARY_IPS : []) {
-    const current = context.balancer?.public_net[name === 'public-net-ipv4' ? 'ipv4' : 'ipv6'].id;
+    const current = primaryIpOf(context.balancer, name);
     const message = "Only Hetzner's HCCM from 1.39 on reads this key, so the balancer would get another address.";
     const remedy = `Run that HCCM, remove the key, or use ${OWN_CLASS}`;
     if (values[name] !== undefined && values[name] !== current) findings.push(cannotBuild(name, message, remedy));

@@ -26,11 +26,12 @@ export function checkSharedCertificates(
   // Of a Service that has listeners only what they serve counts, so that it cannot make another one invalid by asking.
   const isListening = (other: Service): boolean =>
     tcpPorts(other).some(({ port }) => listeners.some(({ listen_port }) => listen_port === port));
+  const asked = others.map((other) => ({ other, certificates: certificatesAskedFor(other, snapshot) }));
   const taken = new Set([
     ...listeners.flatMap(({ http }) => http?.certificates ?? []),
-    ...others.filter((other) => !isListening(other)).flatMap((other) => certificatesAskedFor(other, snapshot)),
+    ...asked.flatMap(({ other, certificates }) => (isListening(other) ? [] : certificates)),
   ]);
-  const shared = new Set([...taken, ...others.flatMap((other) => certificatesAskedFor(other, snapshot))]);
+  const shared = new Set([...taken, ...asked.flatMap(({ certificates }) => certificates)]);
   const total = taken.size + new Set(wanted.filter((certificate) => !shared.has(certificate))).size;
   if (total <= type.max_assigned_certificates || (total === taken.size && !isShrinking)) return [];
   return [

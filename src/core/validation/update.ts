@@ -1,7 +1,7 @@
 import { isInRange } from '../address.ts';
 import { isControlPlane } from '../annotations/control-plane.ts';
 import { annotationText, type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
-import { keyOf, PRIMARY_IPS, type Values } from '../annotations/table.ts';
+import { keyOf, PRIMARY_IPS, primaryIpOf, type Values } from '../annotations/table.ts';
 import { BUILT_IN_CATALOGUE, findLocation } from '../api/catalogue.ts';
 import { finding } from '../api/codes.ts';
 import { type Finding, isError } from '../api/findings.ts';
@@ -137,8 +137,7 @@ function checkAddresses(old: Values, now: Values, { balancer, managed }: RuleCon
   }
   for (const name of PRIMARY_IPS) {
     const id = now[name];
-    const current = balancer?.public_net[name === 'public-net-ipv4' ? 'ipv4' : 'ipv6'].id;
-    if (id === undefined || id === old[name] || id === current) continue;
+    if (id === undefined || id === old[name] || id === primaryIpOf(balancer, name)) continue;
     const message = `Primary IPs are read only when a balancer is created, so ${id} is ignored.`;
     findings.push(
       finding('primary-ip-fixed', keyOf(name), message, 'To use it, create a second Service with another name.'),
