@@ -15,8 +15,9 @@ const CHANGES: readonly Step['kind'][] = ['update-listener', 'convert-target', '
 export class RecentWrites {
   readonly #secondMs: number;
   readonly #addedAt = new Map<string, number>();
-  /** The last leader may just have made a change, so a new leader gives that change its full time again. */
-  #changedAt = performance.now();
+  /** The last leader may just have made a change or added any target, so a new leader gives each its full time again. */
+  readonly #startedAt = performance.now();
+  #changedAt = this.#startedAt;
   #hasPods: boolean | undefined;
   /** When the Service got a ready pod after it had lost its last. It is infinite until then. */
   #podsBackAt: number | undefined;
@@ -46,7 +47,7 @@ export class RecentWrites {
     const secondsSince = (time: number): number => (readAt - time) / this.#secondMs;
     for (const [key, time] of this.#addedAt) if (secondsSince(time) > LONGEST_CHECK_SECONDS) this.#addedAt.delete(key);
     return {
-      secondsSinceAdded: new Map([...this.#addedAt].map(([key, time]) => [key, secondsSince(time)])),
+      secondsSinceAdded: (key) => secondsSince(this.#addedAt.get(key) ?? this.#startedAt),
       secondsSinceChange: secondsSince(this.#changedAt),
       secondsWithPods: this.#podsBackAt === undefined ? undefined : Math.max(0, secondsSince(this.#podsBackAt)),
     };

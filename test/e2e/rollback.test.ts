@@ -123,3 +123,22 @@ describe.concurrent.each(Object.keys(BEHAVIOURS))("with Hetzner's %s behaviour",
     expect((await k.hetzner.request('swap', 80)).body).toBe('swap-2 swap:80');
   });
 });
+
+test('a new leader does not rely on a target that Hetzner has yet to check', async ({ expect, onTestFinished }) => {
+  const k = await startRig({ ...BEHAVIOURS.opposite, healthCheckScale: 1, timings: 'production' });
+  onTestFinished(() => k.stop());
+  await k.serve('1h');
+  await k.addPool('old', [{}]);
+  await k.addPool('new', [{}]);
+  await k.expose('web', { 'node-selector': 'pool=old' });
+  await k.runPods('web', ['old-1']);
+  await k.ready('web');
+  const targets = () => [...new Set(k.targetsOf('web'))];
+
+  await k.annotate('web', { 'node-selector': 'pool=new' });
+  await eventually(() => targets().length === 2);
+  await k.serve('1h');
+  const isKept = async () => k.conditionOf(await k.service('web')).message.includes('these targets stay until one is');
+  await eventually(async () => targets().length < 2 || (await isKept()), PATIENTLY);
+  expect(targets()).toEqual(['old-1:private', 'new-1:private']);
+});

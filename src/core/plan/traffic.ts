@@ -74,7 +74,7 @@ function rolesOn(holder: ParsedService, { live, history, changes, steps }: PlanB
     // The endpoints may name no Node at all, as when they are kept by hand. Then only Hetzner's verdict counts.
     const knowsPods = verdicts.some(({ pod }) => pod === 'ready' || pod === 'serving');
     const roleOf = ({ key, status, pod }: Verdict): Role => {
-      const isNew = (secondsSinceAdded?.get(key) ?? trustedAfter) < trustedAfter;
+      const isNew = (secondsSinceAdded?.(key) ?? trustedAfter) < trustedAfter;
       const hasReadyPod = !knowsPods || pod === 'ready' || pod === 'unknown';
       const hasPod = hasReadyPod || pod === 'serving';
       const isInDoubt =

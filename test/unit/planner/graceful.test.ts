@@ -226,7 +226,7 @@ describe.each([GRACEFUL, {}])('the last healthy target (%o)', (annotations) => {
   const selecting = (...ids) => upTo(4).map((id) => node(id, { labels: ids.includes(id) ? { pool: 'a' } : {} }));
   const onPool = () =>
     setVerdicts(running({ ...annotations, 'node-selector': 'pool=a' }, { nodes: selecting(1, 2) }), HEALTHY);
-  const addedAgo = (seconds) => ({ secondsSinceAdded: new Map([['server:3', seconds]]) });
+  const addedAgo = (seconds) => ({ secondsSinceAdded: (key) => (key === 'server:3' ? seconds : 3600) });
 
   test('outlasts the taint of its Node, until another is healthy', () => {
     const scenario = local([1], { annotations });
