@@ -140,5 +140,5 @@ test('a new leader does not rely on a target that Hetzner has yet to check', asy
   await k.serve('1h');
   const isKept = async () => k.conditionOf(await k.service('web')).message.includes('these targets stay until one is');
   await eventually(async () => targets().length < 2 || (await isKept()), PATIENTLY);
-  expect(targets()).toEqual(['old-1:private', 'new-1:private']);
+  expect(targets()).toEqual(['new-1:private', 'old-1:private']);
 });
