@@ -15,8 +15,8 @@ const CHANGES: readonly Step['kind'][] = ['update-listener', 'convert-target', '
 export class RecentWrites {
   readonly #secondMs: number;
   readonly #addedAt = new Map<string, number>();
-  /** The last leader may just have made a change or added any target, so a new leader gives each its full time again. */
   readonly #startedAt = performance.now();
+  /** The last leader may just have made a change, so a new leader gives that change its full time again. */
   #changedAt = this.#startedAt;
   #hasPods: boolean | undefined;
   /** When the Service got a ready pod after it had lost its last. It is infinite until then. */
@@ -43,11 +43,12 @@ export class RecentWrites {
   }
 
   /** Returns the ages of the writes at `readAt`, the time at which the balancers were read. */
-  agesAt(readAt: number): Pick<RetryHistory, 'secondsSinceAdded' | 'secondsSinceChange' | 'secondsWithPods'> {
+  agesAt(readAt: number): Pick<RetryHistory, Extract<keyof RetryHistory, `seconds${string}`>> {
     const secondsSince = (time: number): number => (readAt - time) / this.#secondMs;
     for (const [key, time] of this.#addedAt) if (secondsSince(time) > LONGEST_CHECK_SECONDS) this.#addedAt.delete(key);
     return {
-      secondsSinceAdded: (key) => secondsSince(this.#addedAt.get(key) ?? this.#startedAt),
+      secondsSinceAdded: new Map([...this.#addedAt].map(([key, time]) => [key, secondsSince(time)])),
+      secondsSinceStart: secondsSince(this.#startedAt),
       secondsSinceChange: secondsSince(this.#changedAt),
       secondsWithPods: this.#podsBackAt === undefined ? undefined : Math.max(0, secondsSince(this.#podsBackAt)),
     };

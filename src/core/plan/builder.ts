@@ -44,8 +44,10 @@ export interface RetryHistory {
   readonly createsHaveLapsed?: boolean;
   /** Whether this reconcile has deleted the Service's balancer, which shows that the token is the right project's. */
   readonly hasDeletedBalancer?: boolean;
-  /** The seconds for which the target with this key had surely been on the balancer when that was read. */
-  readonly secondsSinceAdded?: (key: string) => number;
+  /** For each target that was added lately, by key, the seconds from then until the balancer was read. */
+  readonly secondsSinceAdded?: ReadonlyMap<string, number>;
+  /** The seconds from this leader's first plan for the Service until that read. Any target may be only that old. */
+  readonly secondsSinceStart?: number;
   /** The seconds from the last write to a listener, conversion or move of the private address until that read. */
   readonly secondsSinceChange?: number;
   /** If the Service has lost its last ready pod: the seconds for which it had one again at that read, or else 0. */

@@ -12,6 +12,10 @@ interface Role {
   readonly isReliable: boolean;
   /** Whether the target is expected to become reliable without anyone's help. */
   readonly isPending: boolean;
+  /** Whether the last leader may have added the target so lately that Hetzner has yet to check it. */
+  readonly mayBeNew: boolean;
+  /** Whether its pod is stopping or its Node is being drained, so that to keep it would soon lose requests. */
+  readonly isGoing: boolean;
 }
 
 /**
@@ -46,7 +50,12 @@ export class Traffic {
 
   /** Whether every port that the target may serve has a reliable target among `others`. */
   isReplaced(key: string, others: readonly string[]): boolean {
-    return this.#portsServedBy(key).every((roles) => others.some((other) => roles.get(other)?.isReliable));
+    return this.#portsServedBy(key).every((roles) =>
+      others.some((other) => {
+        const role = roles.get(other);
+        return role?.isReliable && (!role.mayBeNew || roles.get(key)?.isGoing);
+      }),
+    );
   }
 
   /** Whether one of `others` may soon replace the target. A target that was not there yet at the read may. */
@@ -60,21 +69,23 @@ export class Traffic {
 }
 
 function rolesOn(holder: ParsedService, { live, history, changes, steps }: PlanBuilder): Map<string, Role>[] {
-  const { secondsSinceAdded, secondsSinceChange } = history;
+  const { secondsSinceAdded, secondsSinceChange, secondsSinceStart } = history;
+  const departing = new Set(holder.snapshot.nodeIndex.departing.map(({ name }) => name));
   const guests = holder.snapshot.owners.activeGuestsOf(live).map((guest) => parseService(guest, holder.snapshot));
   const ports = [holder, ...guests].flatMap((input) => verdictsOf(input, live));
   return ports.map(({ listener, verdicts }) => {
     const port = listener.listen_port;
     const trustedAfter = trustedAfterSeconds(listener.health_check);
     const isJustChanged = (secondsSinceChange ?? trustedAfter) < trustedAfter;
+    const mayBeNew = (secondsSinceStart ?? trustedAfter) < trustedAfter;
     // A check that is being tried, or has only just been rolled back, may fail targets that work.
     const doubtsFailures =
       changes.some((change) => change.kind === 'check' && change.port === port) &&
       (isJustChanged || steps.some((step) => step.kind === 'update-listener' && step.after.listen_port === port));
     // The endpoints may name no Node at all, as when they are kept by hand. Then only Hetzner's verdict counts.
     const knowsPods = verdicts.some(({ pod }) => pod === 'ready' || pod === 'serving');
-    const roleOf = ({ key, status, pod }: Verdict): Role => {
-      const isNew = (secondsSinceAdded?.(key) ?? trustedAfter) < trustedAfter;
+    const roleOf = ({ key, target, status, pod }: Verdict): Role => {
+      const isNew = (secondsSinceAdded?.get(key) ?? trustedAfter) < trustedAfter;
       const hasReadyPod = !knowsPods || pod === 'ready' || pod === 'unknown';
       const hasPod = hasReadyPod || pod === 'serving';
       const isInDoubt =
@@ -83,7 +94,9 @@ function rolesOn(holder: ParsedService, { live, history, changes, steps }: PlanB
         serves: hasPod && status === 'healthy',
         mayServe: hasPod && (status === 'healthy' || isInDoubt),
         isReliable: status === 'healthy' && hasReadyPod && !isNew,
-        isPending: hasReadyPod && (isNew || isInDoubt || status === 'unknown'),
+        isPending: hasReadyPod && (isNew || mayBeNew || isInDoubt || status === 'unknown'),
+        mayBeNew,
+        isGoing: !hasReadyPod || departing.has(target),
       };
     };
     return new Map(verdicts.map((verdict) => [verdict.key, roleOf(verdict)]));

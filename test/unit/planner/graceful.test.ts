@@ -226,7 +226,7 @@ describe.each([GRACEFUL, {}])('the last healthy target (%o)', (annotations) => {
   const selecting = (...ids) => upTo(4).map((id) => node(id, { labels: ids.includes(id) ? { pool: 'a' } : {} }));
   const onPool = () =>
     setVerdicts(running({ ...annotations, 'node-selector': 'pool=a' }, { nodes: selecting(1, 2) }), HEALTHY);
-  const addedAgo = (seconds) => ({ secondsSinceAdded: (key) => (key === 'server:3' ? seconds : 3600) });
+  const addedAgo = (seconds) => ({ secondsSinceAdded: new Map([['server:3', seconds]]) });
 
   test('outlasts the taint of its Node, until another is healthy', () => {
     const scenario = local([1], { annotations });
@@ -249,6 +249,14 @@ describe.each([GRACEFUL, {}])('the last healthy target (%o)', (annotations) => {
     setVerdicts(scenario, HEALTHY);
     expect(scenario.plan('web', addedAgo(4)).steps).toEqual([]);
     expect(scenario.plan('web', addedAgo(80)).steps).toEqual(['remove-target 1', 'remove-target 2']);
+  });
+
+  test('is not replaced by a target that the last leader may just have added', () => {
+    const scenario = onPool();
+    after(scenario, { nodes: selecting(3) });
+    setVerdicts(scenario, HEALTHY);
+    expect(scenario.plan('web', { secondsSinceStart: 4 })).toMatchObject({ steps: [], plan: { awaitsVerdict: true } });
+    expect(scenario.plan('web', { secondsSinceStart: 80 }).steps).toEqual(['remove-target 1', 'remove-target 2']);
   });
 
   test('outlasts an update of the listener that resets its verdict', () => {
