@@ -43,7 +43,9 @@ export class RecentWrites {
   }
 
   /** Returns the ages of the writes at `readAt`, the time at which the balancers were read. */
-  agesAt(readAt: number): Pick<RetryHistory, Extract<keyof RetryHistory, `seconds${string}`>> {
+  agesAt(
+    readAt: number,
+  ): Pick<RetryHistory, 'secondsSinceAdded' | 'secondsSinceStart' | 'secondsSinceChange' | 'secondsWithPods'> {
     const secondsSince = (time: number): number => (readAt - time) / this.#secondMs;
     for (const [key, time] of this.#addedAt) if (secondsSince(time) > LONGEST_CHECK_SECONDS) this.#addedAt.delete(key);
     return {
