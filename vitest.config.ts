@@ -11,7 +11,7 @@ const e2eFiles = (names: string[]): string[] => names.map((name) => `test/e2e/${
 /** The tests that `npm test` leaves to `npm run test:release`, unless its command line names their file. */
 const RELEASE_ONLY = [
   ...e2eFiles(['demo', 'hccm', 'hccm-builds', 'image', 'package', 'rollback']),
-  'test/unit/live/live-test.test.ts',
+  'test/unit/dev/live/live-test.test.ts',
 ];
 /** The end-to-end tests that `npm run test:release` runs once more: at production timings, or with further seeds. */
 const REPEATED_FOR_RELEASE = e2eFiles(['endpoints', 'hetzner-faults', 'kube-faults', 'model', 'replicas']);
@@ -72,7 +72,7 @@ class LongestFirst extends BaseSequencer {
 function e2eProject(name: string, options: { include: string[]; exclude?: string[]; env?: object }) {
   const env = { ...shared.env, ...options.env };
   return {
-    test: { ...shared, ...options, name, env, testTimeout: 180_000, globalSetup: 'test/sandbox/setup-tools.ts' },
+    test: { ...shared, ...options, name, env, testTimeout: 180_000, globalSetup: 'dev/sandbox/setup-tools.ts' },
   };
 }
 
@@ -120,7 +120,7 @@ const PROJECTS_BY_MODE = { release: releaseProjects, traffic: () => [trafficProj
 export default defineConfig(({ mode }) => ({
   test: {
     maxWorkers: shared.maxWorkers,
-    globalSetup: 'test/sandbox/setup-build.ts',
+    globalSetup: 'dev/sandbox/setup-build.ts',
     sequence: { sequencer: LongestFirst },
     projects: (PROJECTS_BY_MODE[mode] ?? everydayProjects)(),
   },

@@ -34,7 +34,7 @@ jobs:
       - uses: actions/cache@v4
         with:
           path: ~/.cache/hcloud-warden
-          key: tools-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('test/sandbox/tool-catalogue.ts') }}
+          key: tools-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('dev/sandbox/tool-catalogue.ts') }}
       - run: .ci/run
       # These skip in .ci/run, since they need root to make namespaces.
       - if: matrix.node == '24'

@@ -6,7 +6,7 @@ import { uploadCertificate } from '../core/api/hetzner-writes.ts';
 import { type Service, serviceKey, tcpPorts } from '../core/api/service.ts';
 import { certificatesServing, managedCertificatesOf } from '../core/ownership/certificates.ts';
 import { scopeOf } from '../core/ownership/scope.ts';
-import { riskOf } from '../core/plan/certificate-expiry.ts';
+import { riskOf } from '../core/plan/certificates/expiry.ts';
 import type { StepOf } from '../core/plan/steps/step.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import type { CloudWriter } from '../hetzner/writer.ts';

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { keyOf } from '../core/annotations/table.ts';
 import { DEFAULTED_ANNOTATION, IGNORE_LABEL } from '../core/api/names.ts';
 import type { Service, StringMap } from '../core/api/service.ts';
-import { outdatesVerdicts } from '../core/plan/health-condition.ts';
+import { outdatesVerdicts } from '../core/health/condition.ts';
 import type { Step } from '../core/plan/steps/step.ts';
 import { isKubernetesStep } from '../core/plan/steps/table.ts';
 import type { EditTimings } from '../runtime/timings.ts';

@@ -1,10 +1,10 @@
 import type { Balancer } from '../core/api/hetzner.ts';
 import { healthyCondition, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
-import { countVerdicts, diagnoseHealth, type PortHealth } from '../core/plan/health.ts';
-import { AWAITING_VERDICT, healthOf, outdatesVerdicts, unverified } from '../core/plan/health-condition.ts';
+import { timeOutSeconds, verdictsOf } from '../core/health/assess.ts';
+import { AWAITING_VERDICT, healthOf, outdatesVerdicts, unverified } from '../core/health/condition.ts';
+import { countVerdicts, diagnoseHealth, type PortHealth } from '../core/health/diagnose.ts';
 import type { Plan } from '../core/plan/plan.ts';
-import type { DesiredCondition } from '../core/plan/status.ts';
-import { timeOutSeconds, verdictsOf } from '../core/plan/verdicts.ts';
+import type { DesiredCondition } from '../core/plan/status/ready.ts';
 import { parseService } from '../core/snapshot/parsed-service.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { PAGE_SIZE } from '../hetzner/paging.ts';

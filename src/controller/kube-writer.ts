@@ -1,7 +1,7 @@
 import { ADOPTIONS_CONFIG_MAP, BALANCERS_CONFIG_MAP, PRODUCT } from '../core/api/names.ts';
 import { configMapPath, servicePath } from '../core/api/paths.ts';
 import { type Service, type StringMap, serviceKey } from '../core/api/service.ts';
-import { type StatusDiff, statusPatch } from '../core/plan/status-diff.ts';
+import { type StatusDiff, statusPatch } from '../core/plan/status/diff.ts';
 import type { KubeWrite, RecordChanges } from '../core/plan/steps/definition.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { hasStatus } from '../kube/error.ts';

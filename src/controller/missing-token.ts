@@ -1,10 +1,10 @@
 import type { Logger } from 'pino';
 import type { Policy } from '../core/api/policy.ts';
 import { readyCondition, type Service, serviceKey } from '../core/api/service.ts';
+import { unverified } from '../core/health/condition.ts';
 import { scopeOf } from '../core/ownership/scope.ts';
-import { unverified } from '../core/plan/health-condition.ts';
-import { notReady } from '../core/plan/status.ts';
-import { diffStatus, type StatusDiff } from '../core/plan/status-diff.ts';
+import { diffStatus, type StatusDiff } from '../core/plan/status/diff.ts';
+import { notReady } from '../core/plan/status/ready.ts';
 import { errorMessage } from '../core/text.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { aboutService, EventRecorder } from '../kube/events.ts';

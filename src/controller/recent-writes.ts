@@ -1,5 +1,5 @@
 import { targetKey } from '../core/api/targets.ts';
-import type { RetryHistory } from '../core/plan/builder.ts';
+import type { RetryHistory } from '../core/plan/steps/builder.ts';
 import type { Step } from '../core/plan/steps/step.ts';
 
 /** No health check that Hetzner allows takes this long to reach a verdict. */

@@ -1,7 +1,7 @@
 import type { Logger } from 'pino';
 import { LABEL } from '../core/api/labels.ts';
 import { orphansIn } from '../core/ownership/standing.ts';
-import { planUnattendedRecords } from '../core/plan/records.ts';
+import { planUnattendedRecords } from '../core/plan/records/write-ahead.ts';
 import { recordChange } from '../core/plan/steps/records.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { quote } from '../core/text.ts';

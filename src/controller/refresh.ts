@@ -1,5 +1,5 @@
 import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
-import { setsPrice } from '../core/plan/cost.ts';
+import { setsPrice } from '../core/forecast/cost.ts';
 import type { Plan } from '../core/plan/plan.ts';
 import { definitionOf, isKubernetesStep } from '../core/plan/steps/table.ts';
 import { pagesOf } from '../hetzner/paging.ts';

@@ -1,4 +1,4 @@
-import type { RetryHistory } from '../core/plan/builder.ts';
+import type { RetryHistory } from '../core/plan/steps/builder.ts';
 import type { Step } from '../core/plan/steps/step.ts';
 import { CONVERSIONS, rejectionKey } from '../core/plan/steps/table.ts';
 import { nextDelay } from '../runtime/backoff.ts';

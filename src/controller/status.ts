@@ -1,12 +1,12 @@
 import type { Logger } from 'pino';
 import type { EventReason } from '../core/api/reasons.ts';
 import { hasIngress, healthyCondition, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
-import { warningsAbout } from '../core/plan/balancer-warnings.ts';
-import { priceClause } from '../core/plan/cost.ts';
-import { AWAITING_VERDICT } from '../core/plan/health-condition.ts';
+import { priceClause } from '../core/forecast/cost.ts';
+import { AWAITING_VERDICT } from '../core/health/condition.ts';
+import { warningsAbout } from '../core/health/warnings.ts';
 import type { Finalization, Plan, PlanWarning } from '../core/plan/plan.ts';
-import { type DesiredCondition, type DesiredStatus, notReady } from '../core/plan/status.ts';
-import { diffStatus, finalizerPatchOf, isFinalized } from '../core/plan/status-diff.ts';
+import { diffStatus, finalizerPatchOf, isFinalized } from '../core/plan/status/diff.ts';
+import { type DesiredCondition, type DesiredStatus, notReady } from '../core/plan/status/ready.ts';
 import { describeWithChanges } from '../core/plan/steps/explain.ts';
 import type { Step } from '../core/plan/steps/step.ts';
 import { describeStep, isKubernetesStep } from '../core/plan/steps/table.ts';

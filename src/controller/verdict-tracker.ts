@@ -1,5 +1,5 @@
-import type { OutdatedVerdicts } from '../core/plan/health.ts';
-import { type PortVerdicts, timeOutSeconds, type Verdict, whatIsChecked } from '../core/plan/verdicts.ts';
+import { type PortVerdicts, timeOutSeconds, type Verdict, whatIsChecked } from '../core/health/assess.ts';
+import type { OutdatedVerdicts } from '../core/health/diagnose.ts';
 
 /** A verdict as it was last read. */
 interface Sighting extends Pick<Verdict, 'status' | 'pod'> {

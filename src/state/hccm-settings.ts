@@ -3,7 +3,7 @@
 import { ANNOTATIONS, DEFAULT_VARIABLES, type Values } from '../core/annotations/table.ts';
 import { BOOLEAN } from '../core/annotations/value-types.ts';
 import { type Workload, workloadName } from '../core/api/workload.ts';
-import type { HccmSettings } from '../core/plan/hccm-forecast.ts';
+import type { HccmSettings } from '../core/forecast/hccm.ts';
 import { hccmContainerOf, hccmInstallsIn } from '../core/snapshot/hccm.ts';
 import { errorMessage } from '../core/text.ts';
 import type { CloudClient } from '../hetzner/client.ts';

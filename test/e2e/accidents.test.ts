@@ -1,12 +1,12 @@
 import { afterAll, afterEach, beforeAll, beforeEach, expect, onTestFinished, test } from 'vitest';
+import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { ADOPTIONS, ownershipAccidentsFor, RECORDS, startOtherProject } from '../../dev/sandbox/ownership-accidents.ts';
+import { outputOf } from '../../dev/sandbox/processes.ts';
+import { type Sandbox, startSandbox, type Warden, type WardenOptions } from '../../dev/sandbox/sandbox.ts';
 import { FINALIZER, LOAD_BALANCER_CLASS } from '../../src/core/api/names.ts';
-import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
-import { ADOPTIONS, ownershipAccidentsFor, RECORDS, startOtherProject } from '../sandbox/ownership-accidents.ts';
-import { outputOf } from '../sandbox/processes.ts';
-import { type Sandbox, startSandbox, type Warden, type WardenOptions } from '../sandbox/sandbox.ts';
 
-/** What operators do to Services, balancers and records. The variations are in test/unit/ownership/accidents.test.ts. */
+/** What operators do to Services, balancers and records. The variations are in test/unit/core/ownership/accidents.test.ts. */
 
 const RETAIN = { 'hcloud-warden/retain': 'true' };
 const SHARED = { 'hcloud-warden/share-with': 'mail' };

@@ -1,8 +1,8 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { renderChart } from '../sandbox/chart.ts';
-import { driverFor } from '../sandbox/driver.ts';
-import { eventuallyPasses } from '../sandbox/eventually.ts';
-import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
+import { renderChart } from '../../dev/sandbox/chart.ts';
+import { driverFor } from '../../dev/sandbox/driver.ts';
+import { eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
 
 let sandbox: Sandbox;
 let rules: { alert: string; expr: string }[];

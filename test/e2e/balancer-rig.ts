@@ -2,12 +2,12 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
-import { driverFor } from '../sandbox/driver.ts';
-import { eventually } from '../sandbox/eventually.ts';
-import type { Options } from '../sandbox/hetzner/simulator.ts';
-import { hetznerAnnotations } from '../sandbox/objects.ts';
-import { PROJECT_ROOT } from '../sandbox/product.ts';
-import { startSandbox, WARDEN_USER, type Warden, type WardenOptions } from '../sandbox/sandbox.ts';
+import { driverFor } from '../../dev/sandbox/driver.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { hetznerAnnotations } from '../../dev/sandbox/objects.ts';
+import { PROJECT_ROOT } from '../../dev/sandbox/product.ts';
+import { startSandbox, WARDEN_USER, type Warden, type WardenOptions } from '../../dev/sandbox/sandbox.ts';
+import type { Options } from '../../dev/simulator/simulator.ts';
 
 const SUBNETS = [
   { ip_range: '10.0.1.0/24' },

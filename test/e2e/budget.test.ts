@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { WARDEN_USER } from '../../dev/sandbox/sandbox.ts';
 import { TIMINGS } from '../../src/runtime/timings.ts';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
-import { WARDEN_USER } from '../sandbox/sandbox.ts';
 import { EXCLUSION, HCCM, type Rig, startRig } from './balancer-rig.ts';
 import { healthDriver } from './health-rig.ts';
 

@@ -1,8 +1,8 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
 import { denial, type Rig, startRig } from './balancer-rig.ts';
 
-/** Set-ups that Hetzner accepts and that would not work. The many cases are in test/unit/admission/. */
+/** Set-ups that Hetzner accepts and that would not work. The many cases are in test/unit/core/review/. */
 
 const HTTPS = { protocol: 'https', 'http-certificates': 'site' };
 const NOT_GRACEFUL = { 'hcloud-warden/graceful': 'false' };

@@ -1,8 +1,8 @@
 import { generateKeyPairSync } from 'node:crypto';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
-import { eventually } from '../sandbox/eventually.ts';
-import { WARDEN_USER } from '../sandbox/sandbox.ts';
-import { pemOf, piecesOfKeyIn, rsaKey, tlsPair, writeTlsSecret } from '../sandbox/tls-secrets.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { WARDEN_USER } from '../../dev/sandbox/sandbox.ts';
+import { pemOf, piecesOfKeyIn, rsaKey, tlsPair, writeTlsSecret } from '../../dev/sandbox/tls-secrets.ts';
 import { type Rig, startRig } from './balancer-rig.ts';
 
 const NODES = ['web-1', 'web-2'];

@@ -1,12 +1,12 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { MANIFESTS, renderChart } from '../sandbox/chart.ts';
-import { type Cluster, startCluster } from '../sandbox/cluster.ts';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
-import { loadBalancerService, nodeFor } from '../sandbox/objects.ts';
-import { freePort } from '../sandbox/ports.ts';
-import { outputOf } from '../sandbox/processes.ts';
-import { installChart, uninstallChart } from '../sandbox/release.ts';
-import { WARDEN_USER } from '../sandbox/warden.ts';
+import { MANIFESTS, renderChart } from '../../dev/sandbox/chart.ts';
+import { type Cluster, startCluster } from '../../dev/sandbox/cluster.ts';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { loadBalancerService, nodeFor } from '../../dev/sandbox/objects.ts';
+import { freePort } from '../../dev/sandbox/ports.ts';
+import { outputOf } from '../../dev/sandbox/processes.ts';
+import { installChart, uninstallChart } from '../../dev/sandbox/release.ts';
+import { WARDEN_USER } from '../../dev/sandbox/warden.ts';
 
 const SERVICES = '/api/v1/namespaces/default/services';
 const NODES = '/api/v1/nodes';

@@ -2,11 +2,11 @@ import { readFile, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
-import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventuallyPasses } from '../sandbox/eventually.ts';
-import { outputOf } from '../sandbox/processes.ts';
-import { PROJECT_ROOT } from '../sandbox/product.ts';
-import { type Sandbox, startSandbox, type Warden } from '../sandbox/sandbox.ts';
+import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
+import { eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { outputOf } from '../../dev/sandbox/processes.ts';
+import { PROJECT_ROOT } from '../../dev/sandbox/product.ts';
+import { type Sandbox, startSandbox, type Warden } from '../../dev/sandbox/sandbox.ts';
 
 const API = 'kube-system/kube-api';
 const [EXTERNAL, INTERNAL] = ['kubeapi.example.com', 'kubeapi-internal.example.com'];

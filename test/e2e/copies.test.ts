@@ -1,8 +1,8 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventually } from '../sandbox/eventually.ts';
-import { outputOf } from '../sandbox/processes.ts';
-import { type Sandbox, startSandbox, type Warden } from '../sandbox/sandbox.ts';
+import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { outputOf } from '../../dev/sandbox/processes.ts';
+import { type Sandbox, startSandbox, type Warden } from '../../dev/sandbox/sandbox.ts';
 
 /** Copies of etcd that run with the original's token. The tests follow one original, in order. */
 

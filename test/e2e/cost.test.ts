@@ -1,9 +1,9 @@
 // What a balancer costs and whose it is: `list`, the prices in `plan` and in Events, and the user's labels.
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
-import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventually } from '../sandbox/eventually.ts';
-import { ownershipAccidentsFor } from '../sandbox/ownership-accidents.ts';
-import { type Sandbox, startSandbox, type Warden } from '../sandbox/sandbox.ts';
+import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { ownershipAccidentsFor } from '../../dev/sandbox/ownership-accidents.ts';
+import { type Sandbox, startSandbox, type Warden } from '../../dev/sandbox/sandbox.ts';
 
 const LABELS = 'hcloud-warden/labels';
 const PRICING = { path: /^\/pricing$/, times: Number.POSITIVE_INFINITY };

@@ -1,10 +1,10 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { ownershipAccidentsFor } from '../../dev/sandbox/ownership-accidents.ts';
+import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
+import { tlsPair, writeTlsSecret } from '../../dev/sandbox/tls-secrets.ts';
+import { WARDEN_NAME, WARDEN_NAMESPACE } from '../../dev/sandbox/warden.ts';
 import { parseTenantPolicy } from '../../src/cli/config/policy-syntax.ts';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
-import { ownershipAccidentsFor } from '../sandbox/ownership-accidents.ts';
-import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
-import { tlsPair, writeTlsSecret } from '../sandbox/tls-secrets.ts';
-import { WARDEN_NAME, WARDEN_NAMESPACE } from '../sandbox/warden.ts';
 import { startController } from './model/harness.ts';
 import { type OutcomeDriver, outcomeDriverFor } from './operations/outcome.ts';
 import { expectDenials, LEASE } from './operations/replica.ts';

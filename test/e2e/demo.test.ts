@@ -1,15 +1,15 @@
 import { readdirSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
-import { eventually } from '../sandbox/eventually.ts';
-import { livingProcesses, outputOf, run, startDaemon } from '../sandbox/processes.ts';
-import { PROJECT_ROOT } from '../sandbox/product.ts';
-import { temporaryFolder } from '../sandbox/reaper.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { livingProcesses, outputOf, run, startDaemon } from '../../dev/sandbox/processes.ts';
+import { PROJECT_ROOT } from '../../dev/sandbox/product.ts';
+import { temporaryFolder } from '../../dev/sandbox/reaper.ts';
 
 const PARTS = 6;
 
 function startDemo(...args) {
   const folder = temporaryFolder('demo');
-  const demo = startDaemon(process.execPath, ['--import', 'tsx', 'test/sandbox/demo/main.ts', ...args], {
+  const demo = startDaemon(process.execPath, ['--import', 'tsx', 'dev/demo/main.ts', ...args], {
     cwd: PROJECT_ROOT,
     env: { ...process.env, TMPDIR: folder, TSX_DISABLE_CACHE: '1' },
   });

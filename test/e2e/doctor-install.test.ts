@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { outputOf, run } from '../sandbox/processes.ts';
-import { CHART, PROJECT_ROOT } from '../sandbox/product.ts';
+import { outputOf, run } from '../../dev/sandbox/processes.ts';
+import { CHART, PROJECT_ROOT } from '../../dev/sandbox/product.ts';
 import { add, addHccm, addHccmService, addWorkload, doctor, k, sandbox, text, useSandbox } from './doctor-rig.ts';
 
 const IMAGE = 'registry.example.com/hcloud-warden';

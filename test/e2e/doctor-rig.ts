@@ -1,8 +1,8 @@
 // One sandbox for a file of doctor's tests, and the objects that they put into it.
 import { afterAll, afterEach, beforeAll, expect, onTestFinished } from 'vitest';
-import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventually } from '../sandbox/eventually.ts';
-import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
+import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
 
 const APPS = '/apis/apps/v1/namespaces/kube-system';
 

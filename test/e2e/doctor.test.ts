@@ -1,7 +1,7 @@
 import { beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { certificateFault } from '../../src/commands/doctor/webhooks.ts';
 import { FINALIZER, LOAD_BALANCER_CLASS, READY_CONDITION, UNINITIALIZED_TAINT } from '../../src/core/api/names.ts';
-import { certificateFault } from '../../src/doctor/webhooks.ts';
-import { eventually } from '../sandbox/eventually.ts';
 import {
   actingAs,
   add,

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { WARDEN_USER } from '../../dev/sandbox/sandbox.ts';
 import { keyOf } from '../../src/core/annotations/table.ts';
-import { WARDEN_USER } from '../sandbox/sandbox.ts';
 import { HCCM, type Rig, startRig } from './balancer-rig.ts';
 
 const SLICES = '/apis/discovery.k8s.io/v1/namespaces/default/endpointslices';

@@ -1,8 +1,8 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
 import { connect } from '../../src/kube/connect.ts';
 import { LeaseLock } from '../../src/kube/lease-lock.ts';
-import { eventuallyPasses } from '../sandbox/eventually.ts';
-import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
 import { outcomeDriverFor } from './operations/outcome.ts';
 import { expectDenials, LEASE, logLines, metric, probe } from './operations/replica.ts';
 

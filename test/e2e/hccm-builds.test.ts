@@ -1,10 +1,10 @@
 import fc from 'fast-check';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
-import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventually } from '../sandbox/eventually.ts';
-import { declareHccm, hasHccm, startHccm } from '../sandbox/hccm.ts';
-import type { Daemon } from '../sandbox/processes.ts';
-import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
+import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { declareHccm, hasHccm, startHccm } from '../../dev/sandbox/hccm.ts';
+import type { Daemon } from '../../dev/sandbox/processes.ts';
+import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
 import { denial } from './balancer-rig.ts';
 
 /** Holds admission's defaults and denials to what the real HCCM builds on the simulator. */

@@ -1,5 +1,5 @@
+import type { Hetzner } from '../../dev/simulator/simulator.ts';
 import { HETZNER_PREFIX } from '../../src/core/api/names.ts';
-import type { Hetzner } from '../sandbox/hetzner/simulator.ts';
 
 /** The Services state these keys, because the two controllers' defaults for them differ. */
 const PRIVATE = { 'use-private-ip': 'true', 'disable-private-ingress': 'true' };

@@ -1,8 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { CLOUD_PROVIDER_FINALIZER, FINALIZER, HETZNER_PREFIX, LOAD_BALANCER_CLASS } from '../../src/core/api/names.ts';
-import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
+import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
 import {
   declareHccm,
   HCCM_AGENT,
@@ -12,9 +11,10 @@ import {
   hccmEnvironment,
   startHccm,
   undeclareHccm,
-} from '../sandbox/hccm.ts';
-import type { Daemon } from '../sandbox/processes.ts';
-import { type Sandbox, startSandbox, WARDEN_USER } from '../sandbox/sandbox.ts';
+} from '../../dev/sandbox/hccm.ts';
+import type { Daemon } from '../../dev/sandbox/processes.ts';
+import { type Sandbox, startSandbox, WARDEN_USER } from '../../dev/sandbox/sandbox.ts';
+import { CLOUD_PROVIDER_FINALIZER, FINALIZER, HETZNER_PREFIX, LOAD_BALANCER_CLASS } from '../../src/core/api/names.ts';
 import { HANDED_BACK, observedChanges, predictedChanges } from './hccm-forecast.ts';
 import { REFUSED_CHECKS, SAME_RESULT, summaryOf, trafficSettings, VARIED_SERVICES } from './hccm-services.ts';
 

@@ -1,8 +1,8 @@
 // The health checks and the controller both run at their real pace here, with no resync in the test's time.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { eventually } from '../sandbox/eventually.ts';
-import { OPPOSITE_BEHAVIOUR } from '../sandbox/hetzner/unconfirmed.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { OPPOSITE_BEHAVIOUR } from '../../dev/simulator/unconfirmed.ts';
 import { type Rig, startRig } from './balancer-rig.ts';
 import { healthDriver, healthOf } from './health-rig.ts';
 

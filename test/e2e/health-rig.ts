@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { eventually } from '../sandbox/eventually.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
 import type { Rig } from './balancer-rig.ts';
 
 export const healthOf = (service) => service?.status?.conditions?.find(({ type }) => type === 'LoadBalancerHealthy');

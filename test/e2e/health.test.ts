@@ -1,8 +1,8 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
-import { WARDEN_USER } from '../sandbox/sandbox.ts';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { WARDEN_USER } from '../../dev/sandbox/sandbox.ts';
 import { type Rig, startRig } from './balancer-rig.ts';
 import { healthDriver, healthOf } from './health-rig.ts';
 

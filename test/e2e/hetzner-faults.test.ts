@@ -1,9 +1,9 @@
 import { renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from 'vitest';
-import { eventually } from '../sandbox/eventually.ts';
-import { type Sandbox, startSandbox, type Warden } from '../sandbox/sandbox.ts';
-import { HAS_SHORT_TIMINGS } from '../sandbox/timings.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { type Sandbox, startSandbox, type Warden } from '../../dev/sandbox/sandbox.ts';
+import { HAS_SHORT_TIMINGS } from '../../dev/sandbox/timings.ts';
 import { type OutcomeDriver, outcomeDriverFor } from './operations/outcome.ts';
 import { expectDenials, metric, probe } from './operations/replica.ts';
 

@@ -1,9 +1,9 @@
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { nodeAccidentsFor } from '../../dev/sandbox/node-accidents.ts';
+import { nodeFor } from '../../dev/sandbox/objects.ts';
+import { type Sandbox, startSandbox, type Warden } from '../../dev/sandbox/sandbox.ts';
 import { UNINITIALIZED_TAINT } from '../../src/core/api/names.ts';
-import { eventuallyPasses } from '../sandbox/eventually.ts';
-import { nodeAccidentsFor } from '../sandbox/node-accidents.ts';
-import { nodeFor } from '../sandbox/objects.ts';
-import { type Sandbox, startSandbox, type Warden } from '../sandbox/sandbox.ts';
 import { type OutcomeDriver, outcomeDriverFor } from './operations/outcome.ts';
 
 const IGNORE = 'hcloud-warden/ignore';

@@ -2,13 +2,18 @@
 import { chmodSync, mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { delimiter, dirname, join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import {
+  BUILD_TIMEOUT_MS,
+  type ImageBuilder,
+  startImageBuilder,
+  whyNoImages,
+} from '../../dev/sandbox/image-builder.ts';
+import { freePort } from '../../dev/sandbox/ports.ts';
+import { outputOf, run, startDaemon } from '../../dev/sandbox/processes.ts';
+import { PROJECT_ROOT } from '../../dev/sandbox/product.ts';
+import { temporaryFolder } from '../../dev/sandbox/reaper.ts';
+import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
 import manifest from '../../package.json' with { type: 'json' };
-import { BUILD_TIMEOUT_MS, type ImageBuilder, startImageBuilder, whyNoImages } from '../sandbox/image-builder.ts';
-import { freePort } from '../sandbox/ports.ts';
-import { outputOf, run, startDaemon } from '../sandbox/processes.ts';
-import { PROJECT_ROOT } from '../sandbox/product.ts';
-import { temporaryFolder } from '../sandbox/reaper.ts';
-import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
 import { outcomeDriverFor } from './operations/outcome.ts';
 import { expectDenials, logLines, probe } from './operations/replica.ts';
 

@@ -1,11 +1,11 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { type Cluster, startCluster } from '../../dev/sandbox/cluster.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
 import type { KubeClient } from '../../src/kube/client.ts';
 import { connect } from '../../src/kube/connect.ts';
 import { Informer } from '../../src/kube/informer.ts';
 import { electionIdentity, leaseHolder, runElection } from '../../src/kube/leader-election.ts';
 import { LeaseLock } from '../../src/kube/lease-lock.ts';
-import { type Cluster, startCluster } from '../sandbox/cluster.ts';
-import { eventually } from '../sandbox/eventually.ts';
 import { installChartRbac } from '../unit/kube/chart-rbac.ts';
 import { recordingLog } from '../unit/kube/recording-log.ts';
 import { startTcpProxy } from '../unit/kube/tcp-proxy.ts';

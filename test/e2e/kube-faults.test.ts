@@ -1,6 +1,6 @@
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from 'vitest';
-import { eventually } from '../sandbox/eventually.ts';
-import { startSandbox, WARDEN_USER } from '../sandbox/sandbox.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { startSandbox, WARDEN_USER } from '../../dev/sandbox/sandbox.ts';
 import { startTcpProxy } from '../unit/kube/tcp-proxy.ts';
 import { outcomeDriverFor } from './operations/outcome.ts';
 import { expectDenials, metric, probe } from './operations/replica.ts';

@@ -1,8 +1,8 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { loadBalancerService } from '../../dev/sandbox/objects.ts';
+import { tlsPair, writeTlsSecret } from '../../dev/sandbox/tls-secrets.ts';
 import { ANNOTATION_NAMES, ANNOTATIONS, keyOf } from '../../src/core/annotations/table.ts';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
-import { loadBalancerService } from '../sandbox/objects.ts';
-import { tlsPair, writeTlsSecret } from '../sandbox/tls-secrets.ts';
 import { CERTIFICATES, EFFECTS, PRIMARY_IPS, TLS_SECRETS } from './annotation-effects.ts';
 import { denial, EXCLUSION, HCCM, healthyTargets, type Rig, startRig } from './balancer-rig.ts';
 

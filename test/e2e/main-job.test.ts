@@ -1,10 +1,10 @@
 import { mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
-import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventually } from '../sandbox/eventually.ts';
-import { loadBalancerService, nodeFor } from '../sandbox/objects.ts';
-import { type Sandbox, startSandbox, type Warden } from '../sandbox/sandbox.ts';
+import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { loadBalancerService, nodeFor } from '../../dev/sandbox/objects.ts';
+import { type Sandbox, startSandbox, type Warden } from '../../dev/sandbox/sandbox.ts';
 
 const KEY = 'load-balancer.hetzner.cloud/';
 const EXCLUDED = { 'node.kubernetes.io/exclude-from-external-load-balancers': '' };

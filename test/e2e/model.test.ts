@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, onTestFinished, test } from 'vitest';
-import { type Cluster, startCluster } from '../sandbox/cluster.ts';
+import { type Cluster, startCluster } from '../../dev/sandbox/cluster.ts';
 import { type ApiProxy, startApiProxy } from './model/api-proxy.ts';
 import { REGRESSIONS } from './model/regressions.ts';
 import { play, scriptFor, Tally } from './model/script.ts';

@@ -1,7 +1,7 @@
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { WARDEN_USER } from '../../dev/sandbox/sandbox.ts';
 import { LOAD_BALANCER_CLASS } from '../../src/core/api/names.ts';
-import { eventually } from '../sandbox/eventually.ts';
-import { WARDEN_USER } from '../sandbox/sandbox.ts';
 import { denial, HCCM, type Rig, startRig } from './balancer-rig.ts';
 
 /** The other controllers are declared and do not run. The real HCCM runs in hccm.test.ts and hccm-builds.test.ts. */

@@ -1,4 +1,9 @@
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
+import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { declareHccm, undeclareHccm } from '../../dev/sandbox/hccm.ts';
+import { loadBalancerService } from '../../dev/sandbox/objects.ts';
+import { type Sandbox, startSandbox, WARDEN_USER, type Warden } from '../../dev/sandbox/sandbox.ts';
 import {
   CLOUD_PROVIDER_FINALIZER,
   FINALIZER,
@@ -6,15 +11,10 @@ import {
   HETZNER_PREFIX as KEY,
   LOAD_BALANCER_CLASS,
 } from '../../src/core/api/names.ts';
-import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
-import { declareHccm, undeclareHccm } from '../sandbox/hccm.ts';
-import { loadBalancerService } from '../sandbox/objects.ts';
-import { type Sandbox, startSandbox, WARDEN_USER, type Warden } from '../sandbox/sandbox.ts';
 
 /**
  * One test for each row of the table in docs/ownership.md, and the cases that need a real API server or the simulator.
- * The other cases are tested on plain data, in test/unit/ownership/ and test/unit/planner/.
+ * The other cases are tested on plain data, in test/unit/core/ownership/ and test/unit/core/plan/.
  */
 
 const HCCM = 'hetznercloud/hcloud-cloud-controller-manager';

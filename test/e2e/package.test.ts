@@ -2,9 +2,9 @@ import { cpSync, existsSync, mkdirSync, readdirSync, symlinkSync, writeFileSync 
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
-import { outputOf, run } from '../sandbox/processes.ts';
-import { PROJECT_ROOT } from '../sandbox/product.ts';
-import { temporaryFolder } from '../sandbox/reaper.ts';
+import { outputOf, run } from '../../dev/sandbox/processes.ts';
+import { PROJECT_ROOT } from '../../dev/sandbox/product.ts';
+import { temporaryFolder } from '../../dev/sandbox/reaper.ts';
 import { startStandalone } from '../unit/cli/standalone.ts';
 import { KEY, review, service } from '../unit/webhook/client.ts';
 

@@ -1,9 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventually } from '../sandbox/eventually.ts';
-import { RECORDS } from '../sandbox/ownership-accidents.ts';
-import { type Sandbox, startSandbox, WARDEN_USER, type Warden } from '../sandbox/sandbox.ts';
+import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { RECORDS } from '../../dev/sandbox/ownership-accidents.ts';
+import { type Sandbox, startSandbox, WARDEN_USER, type Warden } from '../../dev/sandbox/sandbox.ts';
 
 let sandbox: Sandbox;
 let k: Driver;

@@ -2,11 +2,11 @@
 import { mkdtempSync, readFileSync, renameSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { parse, stringify } from 'yaml';
-import { driverFor } from '../sandbox/driver.ts';
-import { eventually } from '../sandbox/eventually.ts';
-import { PROJECT_ROOT } from '../sandbox/product.ts';
-import { temporaryFolder } from '../sandbox/reaper.ts';
-import { startSandbox, type Warden } from '../sandbox/sandbox.ts';
+import { driverFor } from '../../dev/sandbox/driver.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { PROJECT_ROOT } from '../../dev/sandbox/product.ts';
+import { temporaryFolder } from '../../dev/sandbox/reaper.ts';
+import { startSandbox, type Warden } from '../../dev/sandbox/sandbox.ts';
 
 const POLICY_CONFIG_MAP = '/api/v1/namespaces/kube-system/configmaps/hcloud-warden-policy';
 /** The options of a Service that the webhooks are never asked about. */

@@ -1,7 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { eventually } from '../sandbox/eventually.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
 import { denial } from './balancer-rig.ts';
 import { type PolicyRig, startPolicyRig, UNREVIEWED } from './policy-rig.ts';
 

@@ -1,11 +1,11 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
-import { hetznerAnnotations, loadBalancerService } from '../sandbox/objects.ts';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { hetznerAnnotations, loadBalancerService } from '../../dev/sandbox/objects.ts';
 import { denial, type Rig, startRig } from './balancer-rig.ts';
 
-/** What asks to be closed is never reachable from the internet. The many cases are in test/unit/admission/exposure.test.ts. */
+/** What asks to be closed is never reachable from the internet. The many cases are in test/unit/core/review/exposure.test.ts. */
 
 const KEY = 'load-balancer.hetzner.cloud/disable-public-network';
 const RANGES = { spec: { loadBalancerSourceRanges: ['192.0.2.0/24'] } };

@@ -1,6 +1,6 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
 import { UNINITIALIZED_TAINT } from '../../src/core/api/names.ts';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
 import { addHccm, addSecret, addWorkload, doctor, k, sandbox, useSandbox } from './doctor-rig.ts';
 
 const TAINTED = { taints: [{ key: UNINITIALIZED_TAINT, effect: 'NoSchedule' }] };

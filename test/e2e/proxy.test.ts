@@ -4,9 +4,9 @@ import { connect } from 'node:net';
 import { join } from 'node:path';
 import { createServer } from 'node:tls';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { createAuthority } from '../sandbox/authority.ts';
-import { startForwardProxy } from '../sandbox/forward-proxy.ts';
-import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
+import { createAuthority } from '../../dev/sandbox/authority.ts';
+import { startForwardProxy } from '../../dev/sandbox/forward-proxy.ts';
+import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
 import { outcomeDriverFor } from './operations/outcome.ts';
 
 let sandbox: Sandbox;

@@ -3,12 +3,12 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { parse } from 'yaml';
-import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventually } from '../sandbox/eventually.ts';
-import { ownershipAccidentsFor, RECORDS, startOtherProject } from '../sandbox/ownership-accidents.ts';
-import { startDaemon } from '../sandbox/processes.ts';
-import { PRODUCT } from '../sandbox/product.ts';
-import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
+import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { ownershipAccidentsFor, RECORDS, startOtherProject } from '../../dev/sandbox/ownership-accidents.ts';
+import { startDaemon } from '../../dev/sandbox/processes.ts';
+import { PRODUCT } from '../../dev/sandbox/product.ts';
+import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
 
 const NOW = ['--yes', '--min-age', '0s'];
 const NO_CLUSTER = { KUBECONFIG: undefined };

@@ -2,12 +2,12 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { parseAllDocuments } from 'yaml';
-import { renderChart } from '../sandbox/chart.ts';
-import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
-import { outputOf } from '../sandbox/processes.ts';
-import { CHART, PROJECT_ROOT } from '../sandbox/product.ts';
-import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
+import { renderChart } from '../../dev/sandbox/chart.ts';
+import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { outputOf } from '../../dev/sandbox/processes.ts';
+import { CHART, PROJECT_ROOT } from '../../dev/sandbox/product.ts';
+import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
 import { denial, EXCLUSION } from './balancer-rig.ts';
 
 const NAME = 'load-balancer.hetzner.cloud/name';

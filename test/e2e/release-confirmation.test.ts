@@ -1,11 +1,11 @@
 // The question that `release` asks needs a terminal, so these tests answer it in-process.
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
 import { readPolicy } from '../../src/cli/config/policy.ts';
+import { releaseResources } from '../../src/commands/release/release.ts';
 import { CloudClient } from '../../src/hetzner/client.ts';
 import { connect } from '../../src/kube/connect.ts';
-import { releaseResources } from '../../src/release/release.ts';
 import { createLog } from '../../src/runtime/log.ts';
-import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
 
 const MANAGED = { 'hcloud-warden/cluster': 'prod' };
 

@@ -1,6 +1,6 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
-import { type Driver, driverFor } from '../sandbox/driver.ts';
-import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
+import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
+import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
 
 const FINALIZER = 'hcloud-warden/cleanup';
 const RECORDS = '/api/v1/namespaces/kube-system/configmaps/hcloud-warden-adoptions';

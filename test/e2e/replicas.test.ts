@@ -1,9 +1,9 @@
 import { once } from 'node:events';
 import { connect } from 'node:tls';
 import { afterAll, afterEach, beforeAll, beforeEach, expect, test } from 'vitest';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
-import { loadBalancerService } from '../sandbox/objects.ts';
-import { type Sandbox, startSandbox, WARDEN_USER, type Warden } from '../sandbox/sandbox.ts';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { loadBalancerService } from '../../dev/sandbox/objects.ts';
+import { type Sandbox, startSandbox, WARDEN_USER, type Warden } from '../../dev/sandbox/sandbox.ts';
 import { type OutcomeDriver, outcomeDriverFor } from './operations/outcome.ts';
 import {
   CONFIGURATIONS,

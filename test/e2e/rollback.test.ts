@@ -1,8 +1,8 @@
 // Every wait of the planner for a verdict, with health checks at their real pace.
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, test } from 'vitest';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
-import { OPPOSITE_BEHAVIOUR } from '../sandbox/hetzner/unconfirmed.ts';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { OPPOSITE_BEHAVIOUR } from '../../dev/simulator/unconfirmed.ts';
 import { healthyTargets, type Rig, startRig } from './balancer-rig.ts';
 
 const RECORD = 'hcloud-warden/rollback';

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { type Cluster, startCluster } from '../../dev/sandbox/cluster.ts';
 import { matchesSelector, parseSelector } from '../../src/core/annotations/selector.ts';
-import { type Cluster, startCluster } from '../sandbox/cluster.ts';
 
 const LABEL_SETS = [
   {},

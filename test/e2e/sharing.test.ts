@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { eventually } from '../../dev/sandbox/eventually.ts';
 import { keyOf } from '../../src/core/annotations/table.ts';
-import { eventually } from '../sandbox/eventually.ts';
 import { denial, HCCM, type Rig, startRig } from './balancer-rig.ts';
 
 const SHARE_WITH = keyOf('share-with');

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
-import { eventually } from '../sandbox/eventually.ts';
-import { nodeFor } from '../sandbox/objects.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { nodeFor } from '../../dev/sandbox/objects.ts';
 import { type Rig, startRig } from './balancer-rig.ts';
 
 const RESERVE = 10;

@@ -1,6 +1,6 @@
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { eventually } from '../sandbox/eventually.ts';
-import { nodeFor } from '../sandbox/objects.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { nodeFor } from '../../dev/sandbox/objects.ts';
 import { EXCLUSION, HCCM, healthyTargets, type Rig, startRig } from './balancer-rig.ts';
 
 const PUBLIC = { 'use-private-ip': 'false' };

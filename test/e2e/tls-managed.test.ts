@@ -4,14 +4,14 @@ import { createServer, type Server } from 'node:https';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
+import { type Cluster, startCluster } from '../../dev/sandbox/cluster.ts';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
 import { readTimings } from '../../src/cli/config/serve.ts';
 import type { KubeClient } from '../../src/kube/client.ts';
 import { connect } from '../../src/kube/connect.ts';
 import { isIssuedBy, splitBundle } from '../../src/tls/inspect.ts';
 import { LIFETIMES } from '../../src/tls/issue.ts';
 import { managedCertificate } from '../../src/tls/managed.ts';
-import { type Cluster, startCluster } from '../sandbox/cluster.ts';
-import { eventually, eventuallyPasses } from '../sandbox/eventually.ts';
 import { installChartRbac, SERVICE_ACCOUNT } from '../unit/kube/chart-rbac.ts';
 import { recordingLog } from '../unit/kube/recording-log.ts';
 

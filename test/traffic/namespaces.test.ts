@@ -1,14 +1,14 @@
 import { networkInterfaces } from 'node:os';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { eventually } from '../sandbox/eventually.ts';
-import { findNodePrograms, whyNoNodes } from '../sandbox/nodes/programs.ts';
-import { livingProcesses, startDaemon } from '../sandbox/processes.ts';
-import { PROJECT_ROOT } from '../sandbox/product.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
+import { findNodePrograms, whyNoNodes } from '../../dev/sandbox/nodes/programs.ts';
+import { livingProcesses, startDaemon } from '../../dev/sandbox/processes.ts';
+import { PROJECT_ROOT } from '../../dev/sandbox/product.ts';
 
 /** Runs `script` in a new network namespace, with `startNetwork` and `programs` at hand. */
 async function startIsolated(script: string) {
   const preamble = `
-    import { startNetwork } from './test/sandbox/nodes/network.ts';
+    import { startNetwork } from './dev/sandbox/nodes/network.ts';
     const programs = ${JSON.stringify(await findNodePrograms())};`;
   const args = ['--net', process.execPath, '--import', 'tsx', '--input-type=module', '--eval', preamble + script];
   const daemon = startDaemon('unshare', args, { cwd: PROJECT_ROOT });

@@ -1,9 +1,9 @@
 import { describe, test } from 'vitest';
-import { DEFAULT_BEHAVIOUR, OPPOSITE_BEHAVIOUR } from '../sandbox/hetzner/unconfirmed.ts';
-import { whyNoNodes } from '../sandbox/nodes/programs.ts';
-import { trialRunner } from './runner.ts';
-import { SCENARIOS, type ScenarioName } from './scenarios.ts';
-import type { Trial } from './trial.ts';
+import { whyNoNodes } from '../../dev/sandbox/nodes/programs.ts';
+import { DEFAULT_BEHAVIOUR, OPPOSITE_BEHAVIOUR } from '../../dev/simulator/unconfirmed.ts';
+import { trialRunner } from '../../dev/traffic/runner.ts';
+import { SCENARIOS, type ScenarioName } from '../../dev/traffic/scenarios.ts';
+import type { Trial } from '../../dev/traffic/trial.ts';
 
 const BEHAVIOURS = { default: DEFAULT_BEHAVIOUR, opposite: OPPOSITE_BEHAVIOUR };
 /** The longest scenarios are listed last, and start first, so that none of them is left to run alone at the end. */

@@ -2,6 +2,10 @@ import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
+import { renderChart } from '../../dev/sandbox/chart.ts';
+import { outputOf, run } from '../../dev/sandbox/processes.ts';
+import { CHART, PRODUCT, PROJECT_ROOT } from '../../dev/sandbox/product.ts';
+import { temporaryFolder } from '../../dev/sandbox/reaper.ts';
 import { ANNOTATION_NAMES, isPerPort, keyOf, portKeyOf } from '../../src/core/annotations/table.ts';
 import { ADMISSION_CODES, CLUSTER_CODES } from '../../src/core/api/codes.ts';
 import { DOCTOR_CODES } from '../../src/core/api/doctor-codes.ts';
@@ -19,10 +23,6 @@ import {
 import { CONDITION_REASONS, CONDITION_TYPES, EVENT_REASONS, HEALTH_REASONS } from '../../src/core/api/reasons.ts';
 import { isReservedLabel, withUserLabels } from '../../src/core/api/user-labels.ts';
 import { STEPS } from '../../src/core/plan/steps/table.ts';
-import { renderChart } from '../sandbox/chart.ts';
-import { outputOf, run } from '../sandbox/processes.ts';
-import { CHART, PRODUCT, PROJECT_ROOT } from '../sandbox/product.ts';
-import { temporaryFolder } from '../sandbox/reaper.ts';
 import { LOOPBACK, startStandalone } from './cli/standalone.ts';
 
 const LIST = 'test/fixtures/public-names.json';

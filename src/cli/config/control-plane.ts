@@ -1,6 +1,6 @@
 import { isIP } from 'node:net';
-import { type AddressOptions, readFqdn, type Side, type SideOptions } from '../../control-plane/endpoints.ts';
-import type { ExtraPort } from '../../control-plane/manifest.ts';
+import { type AddressOptions, readFqdn, type Side, type SideOptions } from '../../commands/control-plane/endpoints.ts';
+import type { ExtraPort } from '../../commands/control-plane/manifest.ts';
 import { invalid } from './setting.ts';
 
 export interface ControlPlaneFlags {

@@ -1,8 +1,8 @@
+import { FileFault } from '../../commands/lint/codes.ts';
+import { readFile } from '../../commands/lint/inputs.ts';
+import { locatorFor } from '../../commands/lint/locate.ts';
 import type { TenantPolicy } from '../../core/api/tenant-policy.ts';
 import { printable } from '../../core/text.ts';
-import { FileFault } from '../../lint/codes.ts';
-import { readFile } from '../../lint/inputs.ts';
-import { locatorFor } from '../../lint/locate.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
 import { POLICY_FILE_FLAG } from './flags.ts';
 import { parseTenantPolicy } from './policy-syntax.ts';

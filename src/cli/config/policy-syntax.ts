@@ -1,12 +1,13 @@
 // Parses the text of a policy file. It is strict, because a field that was ignored would lift a limit.
+
+import { FileFault } from '../../commands/lint/codes.ts';
+import { documentsIn } from '../../commands/lint/documents.ts';
+import { entryOf, type MapTree, type Tree } from '../../commands/lint/tree.ts';
 import { matchesSelector, parseSelector } from '../../core/annotations/selector.ts';
 import { nearest } from '../../core/annotations/value-types.ts';
 import type { StringMap } from '../../core/api/service.ts';
 import { DENIABLE_CODES, type PolicyRule, type TenantPolicy } from '../../core/api/tenant-policy.ts';
 import { quote } from '../../core/text.ts';
-import { FileFault } from '../../lint/codes.ts';
-import { documentsIn } from '../../lint/documents.ts';
-import { entryOf, type MapTree, type Tree } from '../../lint/tree.ts';
 
 const MAX_KIB = 256;
 

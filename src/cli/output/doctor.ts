@@ -1,10 +1,10 @@
+import type { Problem } from '../../commands/doctor/codes.ts';
+import type { ServiceController } from '../../commands/doctor/controller.ts';
+import type { DoctorReport } from '../../commands/doctor/diagnose.ts';
+import type { NodeReport } from '../../commands/doctor/nodes.ts';
+import type { ServiceReport } from '../../commands/doctor/services.ts';
 import { isError } from '../../core/api/findings.ts';
 import { listSome, plural, quote } from '../../core/text.ts';
-import type { Problem } from '../../doctor/codes.ts';
-import type { ServiceController } from '../../doctor/controller.ts';
-import type { DoctorReport } from '../../doctor/diagnose.ts';
-import type { NodeReport } from '../../doctor/nodes.ts';
-import type { ServiceReport } from '../../doctor/services.ts';
 import { describeInstallAdvice } from './install-advice.ts';
 import { describeHeader } from './report-header.ts';
 import { columns, type Page } from './terminal.ts';

@@ -1,5 +1,5 @@
+import type { Denial, InstallAdvice } from '../../commands/doctor/install.ts';
 import { listSome } from '../../core/text.ts';
-import type { Denial, InstallAdvice } from '../../doctor/install.ts';
 import type { Page } from './terminal.ts';
 
 const MAX_LISTED_SERVICES = 12;

@@ -1,12 +1,12 @@
 import { isAbsolute, sep } from 'node:path';
 import { pathToFileURL } from 'node:url';
+import { isFileFault } from '../../commands/lint/codes.ts';
+import { STDIN } from '../../commands/lint/inputs.ts';
+import type { FileFinding, FilePlace, LintReport } from '../../commands/lint/lint.ts';
 import { ADMISSION_CODES, CLUSTER_CODES } from '../../core/api/codes.ts';
 import { LINT_CODES } from '../../core/api/lint-codes.ts';
 import { PRODUCT } from '../../core/api/names.ts';
 import { printable } from '../../core/text.ts';
-import { isFileFault } from '../../lint/codes.ts';
-import { STDIN } from '../../lint/inputs.ts';
-import type { FileFinding, FilePlace, LintReport } from '../../lint/lint.ts';
 import { summaryOf } from './lint-text.ts';
 
 export function jsonReport({ findings, files, services, gateways, inPart, unchecked, outOfScope }: LintReport): string {

@@ -1,7 +1,13 @@
+import { isFileFault } from '../../commands/lint/codes.ts';
+import {
+  type FileFinding,
+  type FilePlace,
+  isEmpty,
+  type LintReport,
+  type Unchecked,
+} from '../../commands/lint/lint.ts';
 import { isError } from '../../core/api/findings.ts';
 import { hasPem, plural, printable } from '../../core/text.ts';
-import { isFileFault } from '../../lint/codes.ts';
-import { type FileFinding, type FilePlace, isEmpty, type LintReport, type Unchecked } from '../../lint/lint.ts';
 import { type Paint, WIDTH, wrap } from './terminal.ts';
 
 /** This is wider than the terminal, so that an annotation is shown whole. */

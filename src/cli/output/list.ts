@@ -1,6 +1,6 @@
+import { type BalancerList, type ListedBalancer, totalOf } from '../../commands/inventory/list.ts';
 import { describePrice } from '../../core/api/prices.ts';
 import { listSome, plural, quote } from '../../core/text.ts';
-import { type BalancerList, type ListedBalancer, totalOf } from '../../inventory/list.ts';
 import type { Page } from './terminal.ts';
 
 const MARKS: Partial<Record<ListedBalancer['standing'], string>> = { orphan: '[orphan]', unowned: '[unowned]' };

@@ -1,7 +1,7 @@
+import type { CostChange } from '../../commands/plan/cost.ts';
+import type { Preview } from '../../commands/plan/preview.ts';
 import { describePrice } from '../../core/api/prices.ts';
 import { plural } from '../../core/text.ts';
-import type { CostChange } from '../../preview/cost.ts';
-import type { Preview } from '../../preview/preview.ts';
 import type { ReportHeader } from '../../state/read-once.ts';
 import { describeChange, describeForecasts, forecastSummary, serviceHeading } from './changes.ts';
 import { describeHeader } from './report-header.ts';

@@ -1,10 +1,10 @@
+import { deletable } from '../../commands/inventory/leftovers.ts';
+import { describeBalancer, totalOf } from '../../commands/inventory/list.ts';
+import type { Deletion, PruneProposal } from '../../commands/inventory/prune.ts';
 import type { Balancer, Certificate } from '../../core/api/hetzner.ts';
 import { LABEL } from '../../core/api/labels.ts';
 import { describePrice, type Pricing } from '../../core/api/prices.ts';
 import { listSome, plural, quote } from '../../core/text.ts';
-import { deletable } from '../../inventory/leftovers.ts';
-import { describeBalancer, totalOf } from '../../inventory/list.ts';
-import type { Deletion, PruneProposal } from '../../inventory/prune.ts';
 import { typeAndPrice } from './list.ts';
 import type { Page } from './terminal.ts';
 

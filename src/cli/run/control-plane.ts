@@ -1,11 +1,11 @@
 import yaml from 'yaml';
-import { certificateFix } from '../../control-plane/certificate-fix.ts';
-import { checkEndpoint, resolveName } from '../../control-plane/checks.ts';
-import { type AddressOptions, endpointOf, sidesOf, urlOf } from '../../control-plane/endpoints.ts';
-import { readCa, withServer, writePrivately } from '../../control-plane/kubeconfig.ts';
-import { findService } from '../../control-plane/lookup.ts';
-import { DEFAULT_NAME, serviceFor, validateService } from '../../control-plane/manifest.ts';
-import { probeTls } from '../../control-plane/tls-probe.ts';
+import { certificateFix } from '../../commands/control-plane/certificate-fix.ts';
+import { checkEndpoint, resolveName } from '../../commands/control-plane/checks.ts';
+import { type AddressOptions, endpointOf, sidesOf, urlOf } from '../../commands/control-plane/endpoints.ts';
+import { readCa, withServer, writePrivately } from '../../commands/control-plane/kubeconfig.ts';
+import { findService } from '../../commands/control-plane/lookup.ts';
+import { DEFAULT_NAME, serviceFor, validateService } from '../../commands/control-plane/manifest.ts';
+import { probeTls } from '../../commands/control-plane/tls-probe.ts';
 import { controlPlaneNamespaces } from '../../core/annotations/control-plane.ts';
 import { keyOf } from '../../core/annotations/table.ts';
 import { addressesOf, type Service } from '../../core/api/service.ts';

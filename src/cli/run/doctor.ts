@@ -1,5 +1,5 @@
+import { diagnose } from '../../commands/doctor/diagnose.ts';
 import { isError } from '../../core/api/findings.ts';
-import { diagnose } from '../../doctor/diagnose.ts';
 import type { Env, Flags } from '../config/setting.ts';
 import { describeReport, reportJson } from '../output/doctor.ts';
 import { printerFor } from '../output/report.ts';

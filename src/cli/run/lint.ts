@@ -1,10 +1,10 @@
 import { isatty } from 'node:tty';
+import { isFileFault } from '../../commands/lint/codes.ts';
+import { inputsAt } from '../../commands/lint/inputs.ts';
+import { isEmpty, type LintReport, lintFiles } from '../../commands/lint/lint.ts';
 import { isError } from '../../core/api/findings.ts';
 import { PRODUCT } from '../../core/api/names.ts';
 import { printable } from '../../core/text.ts';
-import { isFileFault } from '../../lint/codes.ts';
-import { inputsAt } from '../../lint/inputs.ts';
-import { isEmpty, type LintReport, lintFiles } from '../../lint/lint.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
 import { readPolicy } from '../config/policy.ts';
 import { readTenantPolicy } from '../config/policy-file.ts';

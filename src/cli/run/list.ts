@@ -1,4 +1,4 @@
-import { listBalancers } from '../../inventory/list.ts';
+import { listBalancers } from '../../commands/inventory/list.ts';
 import type { Env, Flags } from '../config/setting.ts';
 import { describeList } from '../output/list.ts';
 import { printerFor } from '../output/report.ts';

@@ -1,4 +1,4 @@
-import { previewOf } from '../../preview/preview.ts';
+import { previewOf } from '../../commands/plan/preview.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
 import { headerOf } from '../../state/read-once.ts';
 import type { Env, Flags } from '../config/setting.ts';

@@ -1,7 +1,7 @@
+import { deletable, type PruneRules } from '../../commands/inventory/leftovers.ts';
+import { deleteAgreed, proposePrune } from '../../commands/inventory/prune.ts';
 import { parseDuration } from '../../core/annotations/duration.ts';
 import { plural } from '../../core/text.ts';
-import { deletable, type PruneRules } from '../../inventory/leftovers.ts';
-import { deleteAgreed, proposePrune } from '../../inventory/prune.ts';
 import { readPrices } from '../../state/read-prices.ts';
 import { askOnTerminal } from '../ask.ts';
 import { asClusterName } from '../config/policy.ts';

@@ -1,7 +1,7 @@
+import { type ProjectView, snapshotOfLabels } from '../../commands/inventory/view.ts';
 import type { Policy } from '../../core/api/policy.ts';
 import { errorMessage } from '../../core/text.ts';
 import type { CloudClient } from '../../hetzner/client.ts';
-import { type ProjectView, snapshotOfLabels } from '../../inventory/view.ts';
 import { createLog } from '../../runtime/log.ts';
 import { NoClusterError, UsageError } from '../../runtime/usage-error.ts';
 import { type ReadError, ReadErrors } from '../../state/read-errors.ts';

@@ -1,7 +1,7 @@
+import type { ManagedResources } from '../../commands/release/managed-resources.ts';
+import { type ReleaseProposal, releaseResources } from '../../commands/release/release.ts';
 import { PRODUCT } from '../../core/api/names.ts';
 import { plural, printable } from '../../core/text.ts';
-import type { ManagedResources } from '../../release/managed-resources.ts';
-import { type ReleaseProposal, releaseResources } from '../../release/release.ts';
 import { createLog } from '../../runtime/log.ts';
 import { askOnTerminal } from '../ask.ts';
 import { readClusterSettings } from '../config/cluster.ts';

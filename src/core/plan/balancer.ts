@@ -9,16 +9,22 @@ import {
 } from '../desired/balancer.ts';
 import type { HolderRights } from '../ownership/rights.ts';
 import { quote } from '../text.ts';
-import { NO_HISTORY, PlanBuilder } from './builder.ts';
 import { unlabelledBalancer } from './create.ts';
 import { ownerLabels, writeAheadLabels } from './labels.ts';
 import { planListeners } from './listeners.ts';
 import { canTurnPrivate, disablePublicInterface, enablePublicInterface, planNetwork } from './network.ts';
-import { placementOf } from './placement.ts';
-import { judgeChanges, recordChanges, rolledBackConversion } from './rollback.ts';
 import { changeAlgorithm, changeProtection, changeReverseDns, changeType } from './settings.ts';
-import { countTargets, type DesiredTargets, planTargets, type TargetForecast, type TargetReport } from './targets.ts';
+import { NO_HISTORY, PlanBuilder } from './steps/builder.ts';
+import { placementOf } from './targets/placement.ts';
+import {
+  countTargets,
+  type DesiredTargets,
+  planTargets,
+  type TargetForecast,
+  type TargetReport,
+} from './targets/select.ts';
 import { Traffic } from './traffic.ts';
+import { judgeChanges, recordChanges, rolledBackConversion } from './trials/judge.ts';
 import { planUserLabels } from './user-labels.ts';
 
 /**

@@ -20,12 +20,12 @@ import { scopeOf } from '../ownership/scope.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { findType } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
-import { PlanBuilder, type PlanProblem, type RetryHistory } from './builder.ts';
-import { cleanUpCertificates, leftoverCertificateDeletions } from './certificates.ts';
+import { cleanUpCertificates, leftoverCertificateDeletions } from './certificates/choose.ts';
 import { labelGuestPorts, planGuestCleanup } from './guest.ts';
 import { removeListeners } from './listeners.ts';
 import { disablePublicInterface, enablePublicInterface } from './network.ts';
 import { changeAlgorithm, changeReverseDns, changeType } from './settings.ts';
+import { PlanBuilder, type PlanProblem, type RetryHistory } from './steps/builder.ts';
 import type { Step } from './steps/step.ts';
 import { rejectionKey } from './steps/table.ts';
 

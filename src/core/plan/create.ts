@@ -2,9 +2,9 @@ import { isLocation } from '../api/catalogue.ts';
 import type { Balancer, Location, NewBalancer } from '../api/hetzner.ts';
 import { type DesiredBalancer, desiredBalancer } from '../desired/balancer.ts';
 import type { HolderRights } from '../ownership/rights.ts';
-import { PLANNED_BALANCER_ID, type PlanBuilder } from './builder.ts';
-import { addsCertificate, lacksCertificateForGood } from './certificates.ts';
+import { addsCertificate, lacksCertificateForGood } from './certificates/choose.ts';
 import { writeAheadLabels } from './labels.ts';
+import { PLANNED_BALANCER_ID, type PlanBuilder } from './steps/builder.ts';
 import type { Step } from './steps/step.ts';
 import { withWantedLabels } from './user-labels.ts';
 

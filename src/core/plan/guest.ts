@@ -1,10 +1,10 @@
 import { digest, type GuestPort, guestPortsOf, portsOfGuest, withGuestPorts } from '../api/labels.ts';
 import { tcpPorts } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
-import type { PlanBuilder } from './builder.ts';
-import { cleanUpCertificates } from './certificates.ts';
+import { cleanUpCertificates } from './certificates/choose.ts';
 import { planListeners, removeListeners } from './listeners.ts';
-import { judgeChanges, recordChanges } from './rollback.ts';
+import type { PlanBuilder } from './steps/builder.ts';
+import { judgeChanges, recordChanges } from './trials/judge.ts';
 
 /**
  * Plans a guest's listeners, which are all that a guest may change on a shared balancer. Each port is labelled as the

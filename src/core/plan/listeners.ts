@@ -3,10 +3,10 @@ import { desiredListener, REDIRECT_PORT } from '../annotations/listener.ts';
 import type { Balancer, Listener } from '../api/hetzner.ts';
 import { tcpPorts } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
-import type { PlanBuilder } from './builder.ts';
-import { cleanUpCertificates, planCertificates } from './certificates.ts';
-import { withRolledBackCheck } from './rollback.ts';
+import { cleanUpCertificates, planCertificates } from './certificates/choose.ts';
+import type { PlanBuilder } from './steps/builder.ts';
 import { failsEverywhere, stricterForms } from './stricter-checks.ts';
+import { withRolledBackCheck } from './trials/judge.ts';
 
 interface ListenerRights {
   /** Whether the Service may remove the listener on this port. */

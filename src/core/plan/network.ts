@@ -6,9 +6,9 @@ import { LABEL } from '../api/labels.ts';
 import { isPrivateTarget, targetKey } from '../api/targets.ts';
 import type { HolderRights } from '../ownership/rights.ts';
 import { quote } from '../text.ts';
-import { PLANNED_BALANCER_ID, type PlanBuilder } from './builder.ts';
-import { rolledBackMove } from './rollback.ts';
+import { PLANNED_BALANCER_ID, type PlanBuilder } from './steps/builder.ts';
 import type { StepOf } from './steps/step.ts';
+import { rolledBackMove } from './trials/judge.ts';
 
 type AttachStep = StepOf<'attach-network'>;
 

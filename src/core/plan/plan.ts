@@ -20,17 +20,17 @@ import { isAlreadyManaged, scopeOf } from '../ownership/scope.ts';
 import { type ParsedService, parseService } from '../snapshot/parsed-service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { type ValidationResult, validateInCluster } from '../validation/validate.ts';
-import { recordedSteps } from './adoption.ts';
 import { planBalancer, planOwnerLabels, planTargetsOnly } from './balancer.ts';
-import { blockingReason, NO_HISTORY, PlanBuilder, type RetryHistory } from './builder.ts';
 import { type CleanupPlan, planRelease, planTeardown } from './cleanup.ts';
 import { creationSteps, plannedBalancer } from './create.ts';
 import { planGuest, planGuestCleanup } from './guest.ts';
-import { holdOn } from './holds.ts';
-import { ipModeSteps } from './ingress.ts';
 import { isOnBalancer, planWithinPolicy, withoutRefusedRetention } from './policy.ts';
-import { withRecords } from './records.ts';
+import { recordedSteps } from './records/adoption.ts';
+import { holdOn } from './records/holds.ts';
+import { withRecords } from './records/write-ahead.ts';
 import { withoutRefusedRecords } from './refused-records.ts';
+import { diffStatus, isFinalized } from './status/diff.ts';
+import { ipModeSteps } from './status/ingress.ts';
 import {
   type DesiredStatus,
   desiredStatusOf,
@@ -38,10 +38,10 @@ import {
   explainProblems,
   notReady,
   withShortfall,
-} from './status.ts';
-import { diffStatus, isFinalized } from './status-diff.ts';
+} from './status/ready.ts';
+import { blockingReason, NO_HISTORY, PlanBuilder, type RetryHistory } from './steps/builder.ts';
 import type { Step } from './steps/step.ts';
-import type { TargetReport } from './targets.ts';
+import type { TargetReport } from './targets/select.ts';
 import { withUnansweredWrites } from './unanswered.ts';
 import { mustWait, planUnheldTargets, waitingStatus } from './without-holder.ts';
 

@@ -12,7 +12,7 @@ import type { Excess } from '../validation/policy-excess.ts';
 import { isRetainedFor } from '../validation/policy-limits.ts';
 import type { ValidationResult } from '../validation/validate.ts';
 import type { Plan } from './plan.ts';
-import { explainFindings, notReady, withShortfall } from './status.ts';
+import { explainFindings, notReady, withShortfall } from './status/ready.ts';
 
 const KEEPS_MANAGING = `The policy limits this namespace, so hcloud-warden keeps this balancer despite the label ${IGNORE_LABEL} or a change of class. To release it, label the namespace.`;
 

@@ -1,9 +1,9 @@
 /** What a plan does when the API server refuses a record, because the ConfigMap is full, over quota or forbidden. */
 
 import { BALANCERS_CONFIG_MAP } from '../api/names.ts';
-import type { RetryHistory } from './builder.ts';
 import type { Plan } from './plan.ts';
-import { notReady, withShortfall } from './status.ts';
+import { notReady, withShortfall } from './status/ready.ts';
+import type { RetryHistory } from './steps/builder.ts';
 import type { Step } from './steps/step.ts';
 import { rejectionKey } from './steps/table.ts';
 

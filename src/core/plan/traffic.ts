@@ -1,6 +1,6 @@
+import { trustedAfterSeconds, type Verdict, verdictsOf } from '../health/assess.ts';
 import { type ParsedService, parseService } from '../snapshot/parsed-service.ts';
-import type { PlanBuilder } from './builder.ts';
-import { trustedAfterSeconds, type Verdict, verdictsOf } from './verdicts.ts';
+import type { PlanBuilder } from './steps/builder.ts';
 
 /** What one target does for one port. */
 interface Role {

@@ -7,9 +7,9 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Service } from '../api/service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
-import type { RetryHistory } from './builder.ts';
 import type { Plan } from './plan.ts';
-import { notReady } from './status.ts';
+import { notReady } from './status/ready.ts';
+import type { RetryHistory } from './steps/builder.ts';
 import type { Step } from './steps/step.ts';
 
 const WAITING = notReady(

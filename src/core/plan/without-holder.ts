@@ -7,10 +7,10 @@ import { waitsForHolder } from '../ownership/conflicts.ts';
 import { type GuestOwnership, heldOrigin, successorOf } from '../ownership/resolve.ts';
 import { holderRightsOf } from '../ownership/rights.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
-import { recordedSteps } from './adoption.ts';
 import { planTargetsOnly } from './balancer.ts';
-import type { PlanBuilder } from './builder.ts';
-import { type DesiredStatus, explainFindings, notReady } from './status.ts';
+import { recordedSteps } from './records/adoption.ts';
+import { type DesiredStatus, explainFindings, notReady } from './status/ready.ts';
+import type { PlanBuilder } from './steps/builder.ts';
 import type { Step } from './steps/step.ts';
 
 /** A Service joins a balancer only once Hetzner shows the holder's label on it. */

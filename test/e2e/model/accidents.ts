@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { ADOPTIONS, asBackedUp, ownershipAccidentsFor, RECORDS } from '../../sandbox/ownership-accidents.ts';
+import { ADOPTIONS, asBackedUp, ownershipAccidentsFor, RECORDS } from '../../../dev/sandbox/ownership-accidents.ts';
 import { API_PORT, CLUSTER, guestUidsIn, HOLDER } from './balancer-log.ts';
 import { REVOKED_TOKEN } from './leader.ts';
 import { keyOf, readyOn } from './service-log.ts';

@@ -3,8 +3,8 @@ import { createServer, type ServerResponse } from 'node:http';
 import { type ClientHttp2Session, connect, constants } from 'node:http2';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Cluster } from '../../sandbox/cluster.ts';
-import { closerOf, listen } from '../../sandbox/hetzner/loopback.ts';
+import type { Cluster } from '../../../dev/sandbox/cluster.ts';
+import { closerOf, listen } from '../../../dev/simulator/loopback.ts';
 
 export type ApiProxy = Awaited<ReturnType<typeof startApiProxy>>;
 

@@ -1,4 +1,4 @@
-import type { Hetzner } from '../../sandbox/hetzner/simulator.ts';
+import type { Hetzner } from '../../../dev/simulator/simulator.ts';
 
 // The model spells the labels out, so that it notices when the product changes what it stores.
 export const CLUSTER = 'hcloud-warden/cluster';

@@ -1,7 +1,7 @@
 import { expect } from 'vitest';
-import { eventually } from '../../sandbox/eventually.ts';
-import { loadBalancerService } from '../../sandbox/objects.ts';
-import { ADOPTIONS, RECORDS } from '../../sandbox/ownership-accidents.ts';
+import { eventually } from '../../../dev/sandbox/eventually.ts';
+import { loadBalancerService } from '../../../dev/sandbox/objects.ts';
+import { ADOPTIONS, RECORDS } from '../../../dev/sandbox/ownership-accidents.ts';
 import { CLUSTER } from './balancer-log.ts';
 import { keyOf, readyCondition, readyOn } from './service-log.ts';
 import { pick, picked, type Subject } from './subject.ts';

@@ -1,8 +1,8 @@
 import pino from 'pino';
 import { expect } from 'vitest';
+import { deletable } from '../../../src/commands/inventory/leftovers.ts';
+import { deleteAgreed, proposePrune } from '../../../src/commands/inventory/prune.ts';
 import { CloudClient } from '../../../src/hetzner/client.ts';
-import { deletable } from '../../../src/inventory/leftovers.ts';
-import { deleteAgreed, proposePrune } from '../../../src/inventory/prune.ts';
 import { CloudCache, cachedCloud } from '../../../src/state/cloud-cache.ts';
 import { guestUidsIn, HOLDER, ORIGIN } from './balancer-log.ts';
 import { keyOf, readyOn } from './service-log.ts';

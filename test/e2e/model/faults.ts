@@ -1,5 +1,5 @@
 import fc from 'fast-check';
-import { hetznerAnnotations } from '../../sandbox/objects.ts';
+import { hetznerAnnotations } from '../../../dev/sandbox/objects.ts';
 import { UNANSWERED_MS } from './harness.ts';
 import { ignore } from './scope.ts';
 import { keyOf } from './service-log.ts';

@@ -1,9 +1,9 @@
 import pino from 'pino';
+import { releaseResources } from '../../../src/commands/release/release.ts';
 import { Controller } from '../../../src/controller/controller.ts';
 import { CloudClient } from '../../../src/hetzner/client.ts';
 import { RobotClient } from '../../../src/hetzner/robot.ts';
 import { connect } from '../../../src/kube/connect.ts';
-import { releaseResources } from '../../../src/release/release.ts';
 import { TIMINGS } from '../../../src/runtime/timings.ts';
 import { CloudCache } from '../../../src/state/cloud-cache.ts';
 import { ClusterCache } from '../../../src/state/cluster-cache.ts';

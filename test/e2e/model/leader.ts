@@ -1,8 +1,8 @@
 import pino from 'pino';
-import { NO_HISTORY } from '../../../src/core/plan/builder.ts';
+import { eventually, eventuallyPasses } from '../../../dev/sandbox/eventually.ts';
 import { isSettled, planService } from '../../../src/core/plan/plan.ts';
+import { NO_HISTORY } from '../../../src/core/plan/steps/builder.ts';
 import { cachedCloud } from '../../../src/state/cloud-cache.ts';
-import { eventually, eventuallyPasses } from '../../sandbox/eventually.ts';
 import { startReplica } from './harness.ts';
 import { keyOf } from './service-log.ts';
 

@@ -1,5 +1,5 @@
 import { expect } from 'vitest';
-import { nodeAccidentsFor } from '../../sandbox/node-accidents.ts';
+import { nodeAccidentsFor } from '../../../dev/sandbox/node-accidents.ts';
 import { node, one, type Subject } from './subject.ts';
 
 export const EXCLUSION = 'node.kubernetes.io/exclude-from-external-load-balancers';

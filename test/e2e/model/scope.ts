@@ -1,8 +1,8 @@
 import { expect } from 'vitest';
+import { eventually } from '../../../dev/sandbox/eventually.ts';
+import { loadBalancerService } from '../../../dev/sandbox/objects.ts';
 import { CLOUD_PROVIDER_FINALIZER, FINALIZER } from '../../../src/core/api/names.ts';
 import { hccmStateOf } from '../../../src/core/snapshot/hccm.ts';
-import { eventually } from '../../sandbox/eventually.ts';
-import { loadBalancerService } from '../../sandbox/objects.ts';
 import { HCCM_LABEL } from './balancer-log.ts';
 import { runRelease } from './harness.ts';
 import { keyOf, readyCondition } from './service-log.ts';

@@ -1,4 +1,4 @@
-import { driverFor } from '../../sandbox/driver.ts';
+import { driverFor } from '../../../dev/sandbox/driver.ts';
 
 /** The Services as the API server has them, by `namespace/name`. */
 // biome-ignore lint/suspicious/noExplicitAny: tests read raw JSON of every kind

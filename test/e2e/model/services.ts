@@ -1,6 +1,6 @@
 import fc from 'fast-check';
+import { hetznerAnnotations, loadBalancerService } from '../../../dev/sandbox/objects.ts';
 import { LOAD_BALANCER_CLASS } from '../../../src/core/api/names.ts';
-import { hetznerAnnotations, loadBalancerService } from '../../sandbox/objects.ts';
 import { keyOf } from './service-log.ts';
 import { API_SERVICE, anyService, node, one, SERVICES, type Subject, service } from './subject.ts';
 

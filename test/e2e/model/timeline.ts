@@ -1,4 +1,4 @@
-import type { Hetzner } from '../../sandbox/hetzner/simulator.ts';
+import type { Hetzner } from '../../../dev/simulator/simulator.ts';
 
 const LONGEST_LINE = 400;
 

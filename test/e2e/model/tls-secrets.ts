@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { expect } from 'vitest';
-import { eventually } from '../../sandbox/eventually.ts';
-import { hetznerAnnotations } from '../../sandbox/objects.ts';
-import { pemOf, rsaKey, tlsPair, writeTlsSecret } from '../../sandbox/tls-secrets.ts';
+import { eventually } from '../../../dev/sandbox/eventually.ts';
+import { hetznerAnnotations } from '../../../dev/sandbox/objects.ts';
+import { pemOf, rsaKey, tlsPair, writeTlsSecret } from '../../../dev/sandbox/tls-secrets.ts';
 import { one, type Subject, service } from './subject.ts';
 
 const SECRETS = ['default/front', 'default/back', 'tenant/front', 'tenant/back'];

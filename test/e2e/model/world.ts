@@ -1,8 +1,8 @@
 import { expect } from 'vitest';
-import type { Cluster } from '../../sandbox/cluster.ts';
-import { driverFor } from '../../sandbox/driver.ts';
-import { startHetzner } from '../../sandbox/hetzner/simulator.ts';
-import { startOtherProject } from '../../sandbox/ownership-accidents.ts';
+import type { Cluster } from '../../../dev/sandbox/cluster.ts';
+import { driverFor } from '../../../dev/sandbox/driver.ts';
+import { startOtherProject } from '../../../dev/sandbox/ownership-accidents.ts';
+import { startHetzner } from '../../../dev/simulator/simulator.ts';
 import type { ApiProxy } from './api-proxy.ts';
 import { balancerLog } from './balancer-log.ts';
 import { leaderOf } from './leader.ts';

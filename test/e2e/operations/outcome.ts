@@ -1,7 +1,7 @@
 import { expect } from 'vitest';
-import { driverFor } from '../../sandbox/driver.ts';
-import { eventually, eventuallyPasses } from '../../sandbox/eventually.ts';
-import type { Sandbox } from '../../sandbox/sandbox.ts';
+import { driverFor } from '../../../dev/sandbox/driver.ts';
+import { eventually, eventuallyPasses } from '../../../dev/sandbox/eventually.ts';
+import type { Sandbox } from '../../../dev/sandbox/sandbox.ts';
 
 const ADOPTIONS = '/api/v1/namespaces/kube-system/configmaps/hcloud-warden-adoptions';
 

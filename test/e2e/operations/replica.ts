@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect } from 'vitest';
-import type { Cluster } from '../../sandbox/cluster.ts';
-import { eventually, eventuallyPasses } from '../../sandbox/eventually.ts';
-import { loadBalancerService } from '../../sandbox/objects.ts';
-import type { Warden } from '../../sandbox/sandbox.ts';
+import type { Cluster } from '../../../dev/sandbox/cluster.ts';
+import { eventually, eventuallyPasses } from '../../../dev/sandbox/eventually.ts';
+import { loadBalancerService } from '../../../dev/sandbox/objects.ts';
+import type { Warden } from '../../../dev/sandbox/sandbox.ts';
 
 export const LEASE = '/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/hcloud-warden';
 export const TLS_SECRET = '/api/v1/namespaces/kube-system/secrets/hcloud-warden-tls';

@@ -1,14 +1,14 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { renderChart } from '../../../dev/sandbox/chart.ts';
+import { run } from '../../../dev/sandbox/processes.ts';
+import { CHART, PRODUCT, PROJECT_ROOT } from '../../../dev/sandbox/product.ts';
+import { temporaryFolder } from '../../../dev/sandbox/reaper.ts';
 import { tenantPolicyIn } from '../../../src/cli/config/policy-file.ts';
 import { ADMISSION_CODES, CLUSTER_CODES } from '../../../src/core/api/codes.ts';
 import { DENIABLE_CODES, limitsFor } from '../../../src/core/api/tenant-policy.ts';
-import { renderChart } from '../../sandbox/chart.ts';
-import { run } from '../../sandbox/processes.ts';
-import { CHART, PRODUCT, PROJECT_ROOT } from '../../sandbox/product.ts';
-import { temporaryFolder } from '../../sandbox/reaper.ts';
-import { lint, manifest } from '../lint/command.ts';
+import { lint, manifest } from '../commands/lint/command.ts';
 import { KEY, review, service } from '../webhook/client.ts';
 import { LOOPBACK, startStandalone } from './standalone.ts';
 

@@ -1,12 +1,12 @@
 import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
+import { outputOf, run } from '../../../dev/sandbox/processes.ts';
+import { PRODUCT } from '../../../dev/sandbox/product.ts';
+import { temporaryFolder } from '../../../dev/sandbox/reaper.ts';
 import manifest from '../../../package.json' with { type: 'json' };
 import { readServeSettings } from '../../../src/cli/config/serve.ts';
 import { UsageError } from '../../../src/runtime/usage-error.ts';
-import { outputOf, run } from '../../sandbox/processes.ts';
-import { PRODUCT } from '../../sandbox/product.ts';
-import { temporaryFolder } from '../../sandbox/reaper.ts';
 import { LOOPBACK } from './standalone.ts';
 
 const cwd = temporaryFolder('program');

@@ -1,10 +1,10 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { freePort } from '../../sandbox/ports.ts';
-import { startDaemon } from '../../sandbox/processes.ts';
-import { PRODUCT } from '../../sandbox/product.ts';
-import { temporaryFolder } from '../../sandbox/reaper.ts';
+import { freePort } from '../../../dev/sandbox/ports.ts';
+import { startDaemon } from '../../../dev/sandbox/processes.ts';
+import { PRODUCT } from '../../../dev/sandbox/product.ts';
+import { temporaryFolder } from '../../../dev/sandbox/reaper.ts';
 import { LOOPBACK } from './standalone.ts';
 
 test('with the API server out of reach it is alive, says why it is not ready, and stops cleanly', async () => {

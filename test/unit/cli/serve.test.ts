@@ -2,12 +2,12 @@ import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { afterAll, beforeEach, expect, onTestFinished, test } from 'vitest';
-import { createAuthority } from '../../sandbox/authority.ts';
-import { eventually } from '../../sandbox/eventually.ts';
-import { startHetzner } from '../../sandbox/hetzner/simulator.ts';
-import { outputOf, run } from '../../sandbox/processes.ts';
-import { PRODUCT } from '../../sandbox/product.ts';
-import { temporaryFolder } from '../../sandbox/reaper.ts';
+import { createAuthority } from '../../../dev/sandbox/authority.ts';
+import { eventually } from '../../../dev/sandbox/eventually.ts';
+import { outputOf, run } from '../../../dev/sandbox/processes.ts';
+import { PRODUCT } from '../../../dev/sandbox/product.ts';
+import { temporaryFolder } from '../../../dev/sandbox/reaper.ts';
+import { startHetzner } from '../../../dev/simulator/simulator.ts';
 import { KEY, requestHead, review, service, webhookClient } from '../webhook/client.ts';
 import { startStandalone } from './standalone.ts';
 

@@ -1,8 +1,8 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { startDaemon } from '../../sandbox/processes.ts';
-import { PRODUCT } from '../../sandbox/product.ts';
-import { temporaryFolder } from '../../sandbox/reaper.ts';
+import { startDaemon } from '../../../dev/sandbox/processes.ts';
+import { PRODUCT } from '../../../dev/sandbox/product.ts';
+import { temporaryFolder } from '../../../dev/sandbox/reaper.ts';
 import { webhookClient } from '../webhook/client.ts';
 
 export const LOOPBACK = { WARDEN_HOST: '127.0.0.1', WARDEN_PORT: '0', WARDEN_METRICS_PORT: '0' };

@@ -1,14 +1,14 @@
 import pino from 'pino';
 import { beforeEach, expect, onTestFinished, test } from 'vitest';
+import { tlsPair } from '../../../dev/sandbox/tls-secrets.ts';
 import { applySteps } from '../../../src/controller/apply.ts';
 import { ServiceChanged } from '../../../src/controller/kube-writer.ts';
 import { balancerAction } from '../../../src/core/api/hetzner-writes.ts';
 import { definitionOf, isKubernetesStep, STEPS } from '../../../src/core/plan/steps/table.ts';
 import { NEED } from '../../../src/hetzner/turn.ts';
 import { CloudCache } from '../../../src/state/cloud-cache.ts';
-import { tlsPair } from '../../sandbox/tls-secrets.ts';
+import { LB11, LB21, listener, service, target } from '../core/plan/snapshot.ts';
 import { cloudClient, hetzner, useSimulator } from '../hetzner/clients.ts';
-import { LB11, LB21, listener, service, target } from '../planner/snapshot.ts';
 
 useSimulator();
 

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
+import { loadBalancerService } from '../../../dev/sandbox/objects.ts';
 import { EditCoalescer } from '../../../src/controller/edits.ts';
 import { TIMINGS } from '../../../src/runtime/timings.ts';
-import { loadBalancerService } from '../../sandbox/objects.ts';
 
 const HOUR_MS = 3_600_000;
 const WRITE = [{ kind: 'change-algorithm' }] as never;

@@ -2,8 +2,8 @@ import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
 import { HealthWatch } from '../../../src/controller/health-watch.ts';
 import { TIMINGS } from '../../../src/runtime/timings.ts';
 import { CachedRead } from '../../../src/state/cached-read.ts';
+import { balancer, heldBy, listener, service, snapshot, target, upTo } from '../core/plan/snapshot.ts';
 import { recordingLog } from '../kube/recording-log.ts';
-import { balancer, heldBy, listener, service, snapshot, target, upTo } from '../planner/snapshot.ts';
 
 const HOUR = 3600;
 const CHECK = { protocol: 'tcp', port: 30_080, interval: 3, timeout: 2, retries: 2 };

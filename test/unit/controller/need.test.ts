@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
+import { loadBalancerService } from '../../../dev/sandbox/objects.ts';
 import { needOf } from '../../../src/controller/need.ts';
-import { loadBalancerService } from '../../sandbox/objects.ts';
 
 function serviceWith(ready: string, healthy: string) {
   const conditions = [

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, beforeEach } from 'vitest';
+import { type Hetzner, startHetzner } from '../../../dev/simulator/simulator.ts';
 import { CloudClient } from '../../../src/hetzner/client.ts';
 import { RobotClient } from '../../../src/hetzner/robot.ts';
-import { type Hetzner, startHetzner } from '../../sandbox/hetzner/simulator.ts';
 import { recordingLog } from '../kube/recording-log.ts';
 
 export const QUICK = {

@@ -1,9 +1,9 @@
 import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
+import { eventually } from '../../../dev/sandbox/eventually.ts';
+import { startForwardProxy } from '../../../dev/sandbox/forward-proxy.ts';
 import { readProxy } from '../../../src/cli/config/proxy.ts';
-import { eventually } from '../../sandbox/eventually.ts';
-import { startForwardProxy } from '../../sandbox/forward-proxy.ts';
 import { addServers, cloudClient, hetzner, robotClient, useSimulator } from './clients.ts';
 
 useSimulator();

@@ -1,6 +1,6 @@
-import { renderChart } from '../../sandbox/chart.ts';
-import { eventually } from '../../sandbox/eventually.ts';
-import { outputOf } from '../../sandbox/processes.ts';
+import { renderChart } from '../../../dev/sandbox/chart.ts';
+import { eventually } from '../../../dev/sandbox/eventually.ts';
+import { outputOf } from '../../../dev/sandbox/processes.ts';
 
 export const SERVICE_ACCOUNT = 'system:serviceaccount:kube-system:hcloud-warden';
 

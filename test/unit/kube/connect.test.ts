@@ -6,11 +6,11 @@ import { connect as dial } from 'node:net';
 import { tmpdir } from 'node:os';
 import { dirname, join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
+import { eventually } from '../../../dev/sandbox/eventually.ts';
 import { connect } from '../../../src/kube/connect.ts';
 import { Informer } from '../../../src/kube/informer.ts';
 import type { KeyPair } from '../../../src/tls/inspect.ts';
 import { issueAuthority, issueLeaf, LIFETIMES } from '../../../src/tls/issue.ts';
-import { eventually } from '../../sandbox/eventually.ts';
 import { recordingLog } from './recording-log.ts';
 
 const folder = mkdtempSync(join(tmpdir(), 'warden-connect-'));

@@ -2,12 +2,12 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
+import { MANIFESTS, renderChart, renderPlainManifests } from '../../../dev/sandbox/chart.ts';
+import { CHART, PROJECT_ROOT } from '../../../dev/sandbox/product.ts';
+import { findTool } from '../../../dev/sandbox/tools.ts';
 import { readServeSettings } from '../../../src/cli/config/serve.ts';
 import { Metrics } from '../../../src/cli/serve/metrics.ts';
 import { DEFAULT_VARIABLES } from '../../../src/core/annotations/table.ts';
-import { MANIFESTS, renderChart, renderPlainManifests } from '../../sandbox/chart.ts';
-import { CHART, PROJECT_ROOT } from '../../sandbox/product.ts';
-import { findTool } from '../../sandbox/tools.ts';
 
 const read = (...path) => readFileSync(join(...path), 'utf8');
 const ofKind = (objects, kind) => objects.filter((object) => object.kind === kind);

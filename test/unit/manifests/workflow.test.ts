@@ -2,10 +2,10 @@ import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
-import { run } from '../../sandbox/processes.ts';
-import { PROJECT_ROOT } from '../../sandbox/product.ts';
-import { temporaryFolder } from '../../sandbox/reaper.ts';
-import { findTool } from '../../sandbox/tools.ts';
+import { run } from '../../../dev/sandbox/processes.ts';
+import { PROJECT_ROOT } from '../../../dev/sandbox/product.ts';
+import { temporaryFolder } from '../../../dev/sandbox/reaper.ts';
+import { findTool } from '../../../dev/sandbox/tools.ts';
 
 const WORKFLOWS = '.github/workflows';
 const RELEASE = join(PROJECT_ROOT, 'scripts/release.sh');

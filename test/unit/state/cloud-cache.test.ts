@@ -2,9 +2,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { identifyNode } from '../../../src/core/nodes/identify.ts';
 import { CloudCache } from '../../../src/state/cloud-cache.ts';
+import { node } from '../core/nodes/servers.ts';
 import { addServers, cloudClient, hetzner, requestsTo, robotClient, useSimulator } from '../hetzner/clients.ts';
 import { recordingLog } from '../kube/recording-log.ts';
-import { node } from '../nodes/servers.ts';
 
 useSimulator();
 const ALWAYS = Number.POSITIVE_INFINITY;

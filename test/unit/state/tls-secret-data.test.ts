@@ -1,9 +1,9 @@
 import { createPrivateKey, generateKeyPairSync, X509Certificate } from 'node:crypto';
 import { inspect } from 'node:util';
 import { describe, expect, test } from 'vitest';
+import { paddedTo, pemOf, piecesOfKeyIn, rsaKey, tlsPair, tlsSecret } from '../../../dev/sandbox/tls-secrets.ts';
 import { withoutPrivateKey } from '../../../src/hetzner/redact-key.ts';
 import { checkSecret, tlsSecretNamed } from '../../../src/state/tls-secret-data.ts';
-import { paddedTo, pemOf, piecesOfKeyIn, rsaKey, tlsPair, tlsSecret } from '../../sandbox/tls-secrets.ts';
 
 const pair = tlsPair('shop.example.com');
 const issuer = tlsPair('issuer.example.com').cert;

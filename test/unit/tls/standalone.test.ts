@@ -3,12 +3,12 @@ import { copyFileSync, mkdtempSync, readFileSync, rmSync, statSync, writeFileSyn
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
+import { createAuthority } from '../../../dev/sandbox/authority.ts';
+import { eventually } from '../../../dev/sandbox/eventually.ts';
 import { fileCertificate } from '../../../src/tls/file.ts';
 import { generatedCertificate } from '../../../src/tls/generated.ts';
 import { covers, isIssuedBy } from '../../../src/tls/inspect.ts';
 import { LIFETIMES } from '../../../src/tls/issue.ts';
-import { createAuthority } from '../../sandbox/authority.ts';
-import { eventually } from '../../sandbox/eventually.ts';
 import { recordingLog } from '../kube/recording-log.ts';
 
 const root = mkdtempSync(join(tmpdir(), 'warden-tls-'));

@@ -2,9 +2,9 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { eventually } from '../../../dev/sandbox/eventually.ts';
 import { ANNOTATION_NAMES, keyOf } from '../../../src/core/annotations/table.ts';
 import { TIMINGS } from '../../../src/runtime/timings.ts';
-import { eventually } from '../../sandbox/eventually.ts';
 import { startStandalone } from '../cli/standalone.ts';
 import { KEY, requestHead, review, service } from './client.ts';
 

@@ -1,12 +1,12 @@
 import jsonPatch from 'fast-json-patch';
 import { pino } from 'pino';
 import { afterAll, beforeEach, expect, test } from 'vitest';
+import { eventually } from '../../../dev/sandbox/eventually.ts';
+import { startHetzner } from '../../../dev/simulator/simulator.ts';
 import { readHetznerSettings } from '../../../src/cli/config/hetzner.ts';
 import { connectHetzner } from '../../../src/cli/connect-hetzner.ts';
 import { TokenBucket } from '../../../src/runtime/token-bucket.ts';
 import { nodeHandler } from '../../../src/webhook/nodes.ts';
-import { eventually } from '../../sandbox/eventually.ts';
-import { startHetzner } from '../../sandbox/hetzner/simulator.ts';
 
 const hetzner = await startHetzner({ dataPlane: false });
 beforeEach(() => hetzner.reset());

@@ -2,8 +2,8 @@ import { expect, test } from 'vitest';
 import { ANNOTATION_NAMES } from '../../../src/core/annotations/table.ts';
 import { checkService } from '../../../src/core/validation/validate.ts';
 import { responseFor } from '../../../src/webhook/response.ts';
-import { policyWith } from '../admission/context.ts';
-import { full, serviceWith } from '../annotations/services.ts';
+import { full, serviceWith } from '../core/annotations/services.ts';
+import { policyWith } from '../core/review/context.ts';
 
 const findingsOf = (service) => checkService(service, { policy: policyWith(), managed: true });
 const respond = (service, enforcement = 'deny') => responseFor(findingsOf(service), enforcement, service);

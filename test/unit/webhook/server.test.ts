@@ -2,12 +2,12 @@ import { once } from 'node:events';
 import { Agent } from 'node:https';
 import { pino } from 'pino';
 import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
+import { createAuthority } from '../../../dev/sandbox/authority.ts';
+import { eventually } from '../../../dev/sandbox/eventually.ts';
 import { TIMINGS } from '../../../src/runtime/timings.ts';
 import type { Handler } from '../../../src/webhook/handler.ts';
 import { allowWithWarnings, responseFor } from '../../../src/webhook/response.ts';
 import { WebhookServer } from '../../../src/webhook/server.ts';
-import { createAuthority } from '../../sandbox/authority.ts';
-import { eventually } from '../../sandbox/eventually.ts';
 import { review, service, webhookClient } from './client.ts';
 
 const VALIDATE = '/validate/services';

@@ -1,11 +1,11 @@
 import { pino } from 'pino';
 import { afterAll, beforeEach, expect, test } from 'vitest';
+import { loadBalancerService } from '../../../dev/sandbox/objects.ts';
+import { startHetzner } from '../../../dev/simulator/simulator.ts';
 import { readHetznerSettings } from '../../../src/cli/config/hetzner.ts';
 import { readPolicy } from '../../../src/cli/config/policy.ts';
 import { connectHetzner } from '../../../src/cli/connect-hetzner.ts';
 import { serviceHandlers } from '../../../src/webhook/services.ts';
-import { startHetzner } from '../../sandbox/hetzner/simulator.ts';
-import { loadBalancerService } from '../../sandbox/objects.ts';
 
 const hetzner = await startHetzner({ dataPlane: false });
 beforeEach(() => hetzner.reset());

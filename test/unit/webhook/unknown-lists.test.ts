@@ -1,15 +1,15 @@
 import { pino } from 'pino';
 import { afterAll, beforeEach, describe, expect, test } from 'vitest';
+import { startHetzner } from '../../../dev/simulator/simulator.ts';
 import { readHetznerSettings } from '../../../src/cli/config/hetzner.ts';
 import { readPolicy } from '../../../src/cli/config/policy.ts';
 import { connectHetzner } from '../../../src/cli/connect-hetzner.ts';
+import { examineServices } from '../../../src/commands/doctor/services.ts';
 import { isError } from '../../../src/core/api/findings.ts';
 import { snapshotBuilder } from '../../../src/core/snapshot/snapshot.ts';
-import { examineServices } from '../../../src/doctor/services.ts';
 import { ReadErrors } from '../../../src/state/read-errors.ts';
 import { serviceHandlers } from '../../../src/webhook/services.ts';
-import { startHetzner } from '../../sandbox/hetzner/simulator.ts';
-import { heldBy, service, upTo } from '../planner/snapshot.ts';
+import { heldBy, service, upTo } from '../core/plan/snapshot.ts';
 
 const hetzner = await startHetzner({ dataPlane: false });
 afterAll(() => hetzner.stop());

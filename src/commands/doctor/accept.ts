@@ -1,0 +1,15 @@
+import type { Service } from '../../core/api/service.ts';
+import { withoutAccepted } from '../../core/validation/accept.ts';
+import { objectOf, type Problem } from './codes.ts';
+
+/** Leaves out each warning that is about Services only, all of which accept it. */
+export function withoutAcceptedProblems(services: readonly Service[], problems: readonly Problem[]): Problem[] {
+  const byObject = new Map(services.map((service) => [objectOf(service), service]));
+  return problems.flatMap((found) => {
+    const verdicts = found.objects.map((object) => {
+      const service = byObject.get(object);
+      return service ? withoutAccepted([found], service) : [found];
+    });
+    return verdicts.length === 0 ? found : verdicts.flat().slice(0, 1);
+  });
+}

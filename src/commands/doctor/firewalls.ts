@@ -1,0 +1,158 @@
+// What Hetzner's firewalls do to a Service's NodePorts. They filter only the public interfaces of Cloud servers. A
+// server with no firewall accepts everything, and one with any accepts only what a rule allows.
+import { isInRange } from '../../core/address.ts';
+import { keyOf } from '../../core/annotations/table.ts';
+import type { Balancer, CloudServer, Firewall, FirewallRule, ServerTarget } from '../../core/api/hetzner.ts';
+import { tcpPorts } from '../../core/api/service.ts';
+import { allTargets } from '../../core/api/targets.ts';
+import { healthOn } from '../../core/plan/target-health.ts';
+import type { Snapshot } from '../../core/snapshot/snapshot.ts';
+import { errorMessage, listSome, quote } from '../../core/text.ts';
+import type { ClusterRead } from '../../state/read-once.ts';
+import { objectOf, type Problem, problem } from './codes.ts';
+import type { ServiceContext } from './targets.ts';
+
+/** A Node whose Cloud server has a public address, with the firewalls of that server. */
+export interface PublicNode {
+  readonly name: string;
+  readonly server: CloudServer;
+  readonly firewalls: readonly Firewall[];
+}
+
+const MAX_NAMES = 3;
+
+/** Returns undefined if the firewalls or the servers could not be read. */
+export async function readPublicNodes(clusterRead: ClusterRead): Promise<PublicNode[] | undefined> {
+  const { cloudReader, readErrors, snapshot } = clusterRead;
+  if (!cloudReader || !snapshot.cloud.serverIndex?.servers) return undefined;
+  try {
+    return publicNodesOf(snapshot, await cloudReader.listFirewalls());
+  } catch (error) {
+    readErrors.add('extras', "Hetzner's firewalls", errorMessage(error));
+    return undefined;
+  }
+}
+
+export function publicNodesOf({ nodeIndex }: Snapshot, all: readonly Firewall[]): PublicNode[] {
+  const covered = all.map((firewall) => ({
+    firewall,
+    ids: new Set(firewall.applied_to.map(({ server }) => server?.id)),
+  }));
+  return nodeIndex.resolved.flatMap(({ node, identity }) => {
+    if (identity.outcome !== 'found' || identity.server.kind !== 'cloud') return [];
+    const server = identity.server.details;
+    if (!server.public_net.ipv4 && !server.public_net.ipv6) return [];
+    const firewalls = covered.flatMap(({ firewall, ids }) => (ids.has(server.id) ? firewall : []));
+    return { name: node.name, server, firewalls };
+  });
+}
+
+export function checkFirewalls({ input, balancer }: ServiceContext, nodes: readonly PublicNode[]): Problem[] {
+  if (!balancer) return [];
+  const context = { input, balancer, nodes };
+  return [...checkClosed(context), ...checkOpenRules(context), ...checkUnfiltered(context)];
+}
+
+interface FirewallContext extends Pick<ServiceContext, 'input'> {
+  readonly balancer: Balancer;
+  readonly nodes: readonly PublicNode[];
+}
+
+/** The fix adds a rule to a firewall that the server has already, which can shut nothing out. */
+function checkClosed(context: FirewallContext): Problem[] {
+  const { input, balancer, nodes } = context;
+  const closed = allTargets(balancer).flatMap((target) => {
+    if (target.type !== 'server' || target.use_private_ip) return [];
+    const node = nodes.find(({ server }) => server.id === target.server.id);
+    const source = balancer.public_net[target.server.ip ? 'ipv6' : 'ipv4'].ip;
+    const [firewall] = node?.firewalls ?? [];
+    if (!node || !firewall || !source) return [];
+    const range = `${source}/${target.server.ip ? 128 : 32}`;
+    return closedPorts(context, target, node, source).map((port) => ({
+      name: node.name,
+      command: `hcloud firewall add-rule ${firewall.id} --direction in --protocol tcp --port ${port} --source-ips ${range}`,
+    }));
+  });
+  if (closed.length === 0) return [];
+  const names = listSome([...new Set(closed.map(({ name }) => name))].sort(), MAX_NAMES);
+  return [
+    problem('node-port-closed', objectOf(input.service), {
+      message: `No rule of Hetzner's firewalls lets the balancer reach the ports that it uses on ${names}.`,
+      remedy: `Use private targets, which firewalls do not filter (${keyOf('use-private-ip')}: "true"). Or add these rules, in Terraform too if it manages the firewall:`,
+      commands: [...new Set(closed.map(({ command }) => command))],
+    }),
+  ];
+}
+
+function closedPorts(
+  { input, balancer }: FirewallContext,
+  target: ServerTarget,
+  { firewalls }: PublicNode,
+  source: string,
+): number[] {
+  const rules = firewalls.flatMap((firewall) => firewall.rules);
+  const isClosed = (port: number): boolean =>
+    !rules.some((rule) => covers(rule, port) && rule.source_ips.some((range) => isInRange(source, range)));
+  return listenersOf(input, balancer).flatMap(({ listen_port, destination_port, health_check }) => {
+    // Hetzner does not document the address that a balancer connects from. A check that passes shows that it is another.
+    if (isClosed(health_check.port) && healthOn(target, listen_port).status === 'healthy') return [];
+    return [destination_port, health_check.port].filter(isClosed);
+  });
+}
+
+/** No command removes the rule, because it may serve other ports and other balancers. */
+function checkOpenRules({ input, nodes }: FirewallContext): Problem[] {
+  const ports = nodePortsOf(input);
+  const opensToAll = (rule: FirewallRule, { public_net }: CloudServer): boolean =>
+    ports.some((port) => covers(rule, port)) &&
+    rule.source_ips.some((range) => /\/[01]$/.test(range) && public_net[range.includes(':') ? 'ipv6' : 'ipv4']);
+  const open = new Set(
+    nodes.flatMap(({ server, firewalls }) =>
+      firewalls.filter(({ rules }) => rules.some((rule) => opensToAll(rule, server))),
+    ),
+  );
+  return [...open].map(({ id, name }) =>
+    problem('node-port-open', objectOf(input.service), {
+      message: `The firewall ${quote(name)} opens the Service's NodePorts to everyone, so clients can bypass the balancer.`,
+      remedy:
+        'First give each balancer with public targets a rule for its own address. Private targets need none. Then take the NodePorts out of the rule that admits everyone, and keep its other ports:',
+      commands: [`hcloud firewall describe ${id}`],
+    }),
+  );
+}
+
+/**
+ * A cluster with no Hetzner firewall at all may filter on its Nodes, and a bypass exposes nothing more than a plain
+ * public balancer does. So it is reported only if the bypass defeats something, or if some Nodes were left out. There is
+ * no command, because a first firewall with only these ports would shut out SSH and the Kubernetes API.
+ */
+function checkUnfiltered({ input, balancer, nodes }: FirewallContext): Problem[] {
+  const unfiltered = nodes.filter(({ firewalls }) => firewalls.length === 0).map(({ name }) => name);
+  const isGuarded =
+    !balancer.public_net.enabled ||
+    listenersOf(input, balancer).some(({ protocol, proxyprotocol }) => proxyprotocol || protocol === 'https');
+  if (unfiltered.length === 0 || nodePortsOf(input).length === 0) return [];
+  if (unfiltered.length === nodes.length && !isGuarded) return [];
+  return [
+    problem('node-port-open', objectOf(input.service), {
+      message: `No Hetzner firewall covers ${listSome(unfiltered, MAX_NAMES)}. Unless the Nodes filter traffic themselves, clients can reach the Service's NodePorts there and bypass the balancer.`,
+      remedy:
+        'Apply a firewall, but first give it a rule for everything public that those servers need: SSH, the Kubernetes API, traffic between Nodes, and each balancer with public targets. Whatever no rule allows is dropped at once.',
+    }),
+  ];
+}
+
+function nodePortsOf({ service }: FirewallContext['input']): number[] {
+  return tcpPorts(service).flatMap(({ nodePort }) => nodePort ?? []);
+}
+
+function listenersOf({ service }: FirewallContext['input'], { services }: Balancer): Balancer['services'] {
+  return services.filter(({ listen_port }) => tcpPorts(service).some(({ port }) => port === listen_port));
+}
+
+function covers({ direction, protocol, port: range }: FirewallRule, port: number): boolean {
+  if (direction !== 'in' || protocol !== 'tcp') return false;
+  if (range === null || range === 'any') return true;
+  const [from = 0, to = from] = range.split('-').map(Number);
+  return from <= port && port <= to;
+}

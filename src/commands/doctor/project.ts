@@ -1,0 +1,107 @@
+import { mayBeWrongProject } from '../../core/ownership/project.ts';
+import { resolveOwnership } from '../../core/ownership/resolve.ts';
+import { standingOf } from '../../core/ownership/standing.ts';
+import type { Snapshot } from '../../core/snapshot/snapshot.ts';
+import { quote } from '../../core/text.ts';
+import { BUDGET_SHARES } from '../../hetzner/rate-limit.ts';
+import type { ClusterRead } from '../../state/read-once.ts';
+import { type Problem, problem } from './codes.ts';
+
+export interface UnclaimedBalancer {
+  readonly id: number;
+  readonly name: string;
+  readonly labelledBy: 'this-cluster' | 'another-cluster' | 'hccm';
+  /** Its Service went without a cleanup. */
+  readonly isOrphan: boolean;
+}
+
+const LABELLED_BY = {
+  retained: 'this-cluster',
+  orphan: 'this-cluster',
+  'other-cluster': 'another-cluster',
+  hccm: 'hccm',
+} as const;
+
+/** Checks the token, the network and the rate limit of the Hetzner project. */
+export function checkProject({ snapshot, install, inherited, tokenRejection, budget }: ClusterRead): Problem[] {
+  const problems: Problem[] = [];
+  const token = inherited.get('HCLOUD_TOKEN');
+  const tokenSource = token ? `the ${token.source}` : 'HCLOUD_TOKEN';
+  const tokenPage = "the Hetzner Console, under the project's Security, API tokens";
+  if (tokenRejection) {
+    const remedy = `Create a token in ${tokenPage}, and put it in ${tokenSource}.`;
+    problems.push(
+      problem('token-rejected', undefined, { message: `Hetzner refuses the token in ${tokenSource}.`, remedy }),
+    );
+  }
+  if (typeof install !== 'string' && token && !token.value && !token.unreadable) {
+    const message = `There is no token in ${tokenSource}, so hcloud-warden sets no provider IDs and runs no balancers.`;
+    const remedy = `Create a Read & Write token in ${tokenPage}, and put it there under the key of the chart's hcloud.tokenKey, by default "token".`;
+    problems.push(problem('token-missing', undefined, { message, remedy }));
+  }
+  if (isWrongProject(snapshot)) {
+    const message = `The project of the token in ${tokenSource} has none of the Nodes' servers, and no balancer of this cluster.`;
+    const remedy = `Use a token of the project that has the servers, from ${tokenPage}.`;
+    problems.push(problem('wrong-project', undefined, { message, remedy }));
+  }
+  if (snapshot.cloud.network === null) {
+    const message = `The project has no network ${quote(snapshot.policy.network ?? '')}, so no balancer can be created.`;
+    const remedy = 'Set it to a name or an ID from:';
+    const commands = ['hcloud network list'];
+    const causes = [{ codes: ['wrong-project'] }];
+    problems.push(
+      problem('network-not-found', undefined, { key: 'HCLOUD_NETWORK', message, remedy, commands, causes }),
+    );
+  }
+  if (budget && budget.remaining < budget.limit * BUDGET_SHARES.slow) {
+    const message = `Only ${budget.remaining} of the project's ${budget.limit} hourly API requests are left, so changes made at Hetzner are noticed later.`;
+    const remedy =
+      'Find what spends them: HCCM, the CSI driver, the autoscaler and every other token of the project share them.';
+    problems.push(problem('budget-low', undefined, { message, remedy }));
+  }
+  return problems;
+}
+
+function isWrongProject(snapshot: Snapshot): boolean {
+  const { balancers, serverIndex } = snapshot.cloud;
+  return balancers !== undefined && serverIndex?.servers !== undefined && mayBeWrongProject(snapshot);
+}
+
+/**
+ * Finds the balancers that hcloud-warden or HCCM has labelled and that no Service here uses. Returns undefined unless
+ * all Services, all balancers and the cluster's name could be read.
+ */
+export function findUnclaimed({ snapshot, readErrors, services }: ClusterRead): UnclaimedBalancer[] | undefined {
+  if (!readErrors.hasRead('services', 'settings', 'records')) return undefined;
+  const ownerships = services
+    .filter((service) => snapshot.owners.isActive(service))
+    .map((service) => resolveOwnership(service, snapshot));
+  const wanted = new Set(
+    ownerships.map((ownership) => (ownership.role === 'holder' ? ownership.balancer?.id : undefined)),
+  );
+  return snapshot.cloud.balancers?.flatMap((balancer) => {
+    const { id, name } = balancer;
+    const { kind } = standingOf(balancer, snapshot);
+    if (kind === 'in-use' || kind === 'unowned' || wanted.has(id)) return [];
+    return { id, name, labelledBy: LABELLED_BY[kind], isOrphan: kind === 'orphan' };
+  });
+}
+
+/** A balancer that is labelled for another cluster is listed in the report, but is not a problem of this cluster. */
+export function unclaimedProblems({ id, labelledBy, isOrphan }: UnclaimedBalancer): Problem[] {
+  if (labelledBy === 'another-cluster') return [];
+  const ownMessage = isOrphan
+    ? "The balancer's Service was deleted without a cleanup. The balancer still costs money, and still forwards to that Service's NodePorts."
+    : 'The balancer was kept when its Service was deleted, and still costs money.';
+  const message =
+    labelledBy === 'hccm'
+      ? "The balancer has HCCM's label for a Service that is not in this cluster. It costs money, and may belong to another cluster."
+      : ownMessage;
+  const prune = `hcloud-warden prune${isOrphan ? '' : ' --retained'}`;
+  const remedy =
+    labelledBy === 'hccm'
+      ? 'hcloud-warden never deletes it. If nothing needs it or its addresses, delete it yourself. To look at it first:'
+      : `If nothing needs it or its addresses, "${prune}" deletes it, or says why not. To look at it first:`;
+  const commands = [`hcloud load-balancer describe ${id}`];
+  return [problem('balancer-unclaimed', `Balancer/${id}`, { message, remedy, commands })];
+}

@@ -1,0 +1,124 @@
+import { isError } from '../../core/api/findings.ts';
+import type { Balancer } from '../../core/api/hetzner.ts';
+import { readyCondition, type Service, serviceKey, withAnnotations } from '../../core/api/service.ts';
+import { takeoverDefaults } from '../../core/desired/takeover-defaults.ts';
+import { isIntended } from '../../core/nodes/left-out.ts';
+import { isAlreadyManaged, otherControllerOf } from '../../core/ownership/scope.ts';
+import { planService } from '../../core/plan/plan.ts';
+import { validateInCluster } from '../../core/validation/validate.ts';
+import { admissionProblems } from './admission.ts';
+import { causedBy, nodeCause } from './causes.ts';
+import type { Problem } from './codes.ts';
+import { checkCondition } from './condition.ts';
+import { type ControllerRead, checkController, controllerOf, type ServiceController } from './controller.ts';
+import { checkFirewalls, type PublicNode } from './firewalls.ts';
+import { checkHealth, type UnhealthyTarget } from './health.ts';
+import { checkLostBalancer } from './lost-balancer.ts';
+import { checkSelector, checkTargets, type NodeTargetState, nodeTargetStates, type ServiceContext } from './targets.ts';
+
+export interface ServiceReport {
+  readonly service: string;
+  readonly owner: ServiceController;
+  /** Null when the Service has no balancer, and undefined when that is unknown. */
+  readonly balancer: { id: number; name: string; type: string; location: string } | null | undefined;
+  readonly addresses: readonly string[];
+  /** Undefined when the targets could not be worked out. */
+  readonly nodes: readonly Omit<NodeTargetState, 'blocker'>[] | undefined;
+  readonly unhealthy: readonly UnhealthyTarget[];
+}
+
+/** Admission's warnings about the targets that a Service will get. Other checks see the targets that it has. */
+const NO_TARGET_WARNINGS = ['no-targets', 'no-reachable-targets'];
+const TARGET_WARNINGS = [...NO_TARGET_WARNINGS, 'too-many-targets', 'hccm-skips-nodes'];
+
+/** Reports on every LoadBalancer Service: who runs it, its balancer and targets, and its problems. */
+export function examineServices(
+  clusterRead: ControllerRead,
+  publicNodes: readonly PublicNode[],
+): { services: ServiceReport[]; problems: Problem[] } {
+  const examined = clusterRead.services
+    .filter((service) => service.spec.type === 'LoadBalancer')
+    .map((service) => examine(service, clusterRead, publicNodes));
+  return { services: examined.map(({ report }) => report), problems: examined.flatMap(({ problems }) => problems) };
+}
+
+function examine(
+  live: Service,
+  clusterRead: ControllerRead,
+  publicNodes: readonly PublicNode[],
+): { report: ServiceReport; problems: Problem[] } {
+  const { snapshot, readErrors } = clusterRead;
+  // The reconciler's defaults are added, so that a key which the reconciler would fill is not reported as missing.
+  const getsDefaults = !isAlreadyManaged(live, snapshot) && !otherControllerOf(live, snapshot);
+  const service = getsDefaults ? withAnnotations(live, takeoverDefaults(live, snapshot)) : live;
+  const validation = validateInCluster(service, snapshot);
+  const { input, ownership, scope, context } = validation;
+  const owner = controllerOf(scope, clusterRead);
+  const balancer = owner === 'out-of-scope' ? snapshot.owners.hccmBalancerOf(service) : context.balancer;
+  const report: ServiceReport = {
+    service: serviceKey(service),
+    owner,
+    balancer: balancer ? summaryOf(balancer) : snapshot.cloud.balancers && null,
+    addresses: service.status?.loadBalancer?.ingress?.flatMap(({ ip, hostname }) => ip ?? hostname ?? []) ?? [],
+    nodes: undefined,
+    unhealthy: [],
+  };
+  if (!snapshot.owners.isActive(service)) return { report, problems: [] };
+
+  const canPlan = readErrors.blocker === undefined;
+  const isManaged = scope.kind === 'managed';
+  const plan = canPlan && isManaged ? planService(live, snapshot) : undefined;
+  const holder = ownership.role === 'guest' && ownership.holder ? serviceKey(ownership.holder) : undefined;
+  const serviceContext: ServiceContext = { input, balancer, owner, isManaged, holder, planned: plan?.targets };
+  const nodes = canPlan && (owner !== 'other' || balancer) ? nodeTargetStates(serviceContext) : undefined;
+  const health = checkHealth(serviceContext);
+  const mistakes = [...checkSelector(input), ...admissionProblems(live, validation, clusterRead)];
+  const ofTargets = [...checkTargets(serviceContext, nodes ?? [], clusterRead.hccm), ...health.problems];
+  const ofController = checkController(serviceContext, scope, clusterRead);
+  const errorCodes = mistakes.filter(isError).map(({ code }) => code);
+  return {
+    report: {
+      ...report,
+      nodes: nodes?.map(({ node, isTarget, reason }) => ({ node, isTarget, reason })),
+      unhealthy: health.unhealthy,
+    },
+    problems: [
+      ...withTargetCauses(mistakes, ofTargets, nodes ?? []),
+      ...checkLostBalancer(serviceContext, clusterRead, isManaged ? errorCodes : []),
+      ...checkFirewalls(serviceContext, publicNodes),
+      ...ofTargets,
+      ...(owner === 'nobody' || owner === 'other' ? ofController : causedBy(ofController, { codes: errorCodes })),
+      ...(repeatsCondition(live, [...mistakes, ...ofTargets], errorCodes) ? [] : checkCondition(serviceContext, plan)),
+    ],
+  };
+}
+
+/** A warning that there will be no target is dropped if another problem says that there is none, or why. */
+function withTargetCauses(
+  mistakes: readonly Problem[],
+  ofTargets: readonly Problem[],
+  states: readonly NodeTargetState[],
+): Problem[] {
+  const isSaid = [...mistakes, ...ofTargets].some(({ code }) =>
+    ['selector-on-server', 'balancer-empty', 'port-down'].includes(code),
+  );
+  const blocked = states.flatMap(({ node, blocker }) => (blocker && !isIntended(blocker) ? node : []));
+  const skipped = states.flatMap(({ node, blocker }) => (blocker?.code === 'skipped-by-hccm' ? node : []));
+  return mistakes.flatMap((one) => {
+    if (one.code === 'hccm-skips-nodes') return causedBy([one], nodeCause(skipped));
+    if (!NO_TARGET_WARNINGS.includes(one.code)) return one;
+    return isSaid ? [] : causedBy([one], nodeCause(blocked));
+  });
+}
+
+/** Whether the Service's condition, or the one that it is about to get, only says what these problems say. */
+function repeatsCondition(service: Service, problems: readonly Problem[], errorCodes: readonly string[]): boolean {
+  if (errorCodes.length > 0) return true;
+  const condition = readyCondition(service);
+  if (condition?.status === 'False' && condition.reason !== 'NoTargets') return false;
+  return problems.some(({ code }) => code === 'balancer-empty' || TARGET_WARNINGS.includes(code));
+}
+
+function summaryOf({ id, name, load_balancer_type, location }: Balancer): ServiceReport['balancer'] {
+  return { id, name, type: load_balancer_type.name, location: location.name };
+}

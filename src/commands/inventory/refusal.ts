@@ -1,0 +1,50 @@
+/** The doubts about a whole cluster, under which `prune` deletes nothing. */
+
+import { LABEL } from '../../core/api/labels.ts';
+import { mayBeWrongProject } from '../../core/ownership/project.ts';
+import { heldOrigin } from '../../core/ownership/resolve.ts';
+import type { Snapshot } from '../../core/snapshot/snapshot.ts';
+import { quote } from '../../core/text.ts';
+import { hasOpenQuestion } from './holder.ts';
+import { hasHealthyTarget } from './leftovers.ts';
+import type { ProjectView } from './view.ts';
+
+/** Why the cluster that was read must not be pruned, if there is a reason. */
+export function refusalForCluster({ snapshot, noCluster, isPartlyRead }: ProjectView): string | undefined {
+  if (isPartlyRead) return noCluster;
+  if (noCluster) return `${noCluster} If the cluster no longer exists, pass --gone-cluster with its name.`;
+  const { clusterName = '' } = snapshot.policy;
+  const { writer } = snapshot.owners.records;
+  const name = quote(clusterName);
+  if (writer?.cluster !== clusterName) {
+    const recorded = writer ? `It last ran here as ${quote(writer.cluster)}. ` : '';
+    return `This cluster has no record of hcloud-warden running under the name ${name}. ${recorded}Check the kubeconfig and --cluster-name.`;
+  }
+  if (writer.state === 'stopped') return `Another running cluster has the name ${name}, and the balancers may be its.`;
+  if (writer.state === 'asking' || hasOpenQuestion(snapshot))
+    return `hcloud-warden has yet to find out whether another cluster runs under the name ${name}. While it runs, that takes about two resync periods.`;
+  if (mayBeWrongProject(snapshot))
+    return "The token's project has none of the Nodes' servers and no balancer of this cluster, so it may be the wrong one.";
+  return undefined;
+}
+
+/** Why a cluster that is said to be gone may still exist. `gone` is a snapshot with that cluster's name. */
+export function refusalForGoneCluster(gone: Snapshot, read: ProjectView): string | undefined {
+  const { snapshot: here, noCluster, isPartlyRead } = read;
+  const { clusterName = '' } = gone.policy;
+  const name = quote(clusterName);
+  if (isPartlyRead)
+    return `The cluster in the kubeconfig answers, and may be ${name}. ${noCluster} If it is another one, set KUBECONFIG=/dev/null.`;
+  if (here.policy.clusterName === clusterName || here.owners.records.writer?.cluster === clusterName)
+    return `The cluster ${name} exists: it is the one in the kubeconfig. Run prune without --gone-cluster.`;
+  const own = gone.owners.balancers.filter((balancer) => gone.owners.isOwn(balancer));
+  const held = own.find(({ labels }) => here.owners.serviceWithUid(labels[LABEL.serviceUid]));
+  if (held)
+    return `The Service of the balancer ${quote(held.name)} is in the cluster of the kubeconfig, which may be ${name} under a new name.`;
+  // An adopted balancer also has its owner's targets, which say nothing of the cluster.
+  const serving = own.find((balancer) => heldOrigin(balancer, gone) !== 'adopted' && hasHealthyTarget(balancer));
+  return (
+    serving &&
+    `The balancer ${quote(serving.name)} has a healthy target, so the cluster ${name} may still run. If it has only just gone, try again in a minute.`
+  );
+}

@@ -1,0 +1,27 @@
+import { type Finding, findingsOf } from '../../core/api/findings.ts';
+import { LINT_CODES } from '../../core/api/lint-codes.ts';
+
+export const lintFinding = findingsOf(LINT_CODES);
+
+export interface PlacedFinding extends Finding {
+  /** An offset into the file's text. It is absent if the finding is about the whole file. */
+  readonly at?: number;
+}
+
+type FaultReason = 'syntax' | 'template' | 'limit';
+
+/** A file cannot be read or parsed any further. lint reports the finding and goes on to the next file. */
+export class FileFault extends Error {
+  readonly finding: PlacedFinding;
+  readonly reason: FaultReason;
+
+  constructor(message: string, remedy: string, at?: number, reason: FaultReason = 'syntax') {
+    super(message);
+    this.reason = reason;
+    this.finding = { ...lintFinding(at === undefined ? 'unreadable-file' : 'parse-error', '', message, remedy), at };
+  }
+}
+
+export function isFileFault({ code }: Finding): boolean {
+  return code === 'unreadable-file' || code === 'parse-error';
+}

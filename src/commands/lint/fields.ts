@@ -1,0 +1,118 @@
+import type { StringMap } from '../../core/api/service.ts';
+import { quote, shorten } from '../../core/text.ts';
+import { lintFinding, type PlacedFinding } from './codes.ts';
+import { entryOf, type MapEntry, type Tree } from './tree.ts';
+import { isVariable } from './variables.ts';
+
+/** One field of a manifest, decoded as the API server would. A value that it would reject is added to `findings`. */
+export class Field {
+  readonly #tree: Tree | undefined;
+  readonly #key: string;
+  readonly #findings: PlacedFinding[];
+
+  constructor(tree: Tree | undefined, key: string, findings: PlacedFinding[]) {
+    this.#tree = tree?.kind === 'scalar' && tree.value === null ? undefined : tree;
+    this.#key = key;
+    this.#findings = findings;
+  }
+
+  /** Checks that this is a map, and gives access to its fields. */
+  fields(): (name: string) => Field {
+    const keyOf = (name: string): string => (this.#key ? `${this.#key}.${name}` : name);
+    this.#entries(keyOf);
+    return (name) => new Field(entryOf(this.#tree, name)?.value, keyOf(name), this.#findings);
+  }
+
+  items(): Field[] {
+    if (this.#tree?.kind !== 'list') return this.#reportWrongType('a list', 'Start each item with "- ".') ?? [];
+    return this.#tree.items.map((item, index) => new Field(item, `${this.#key}[${index}]`, this.#findings));
+  }
+
+  /** A null value becomes an empty string. A finding has the entry's key with no path, as admission's findings do. */
+  textMap(): StringMap {
+    const entries = [...this.#entries((name) => name)];
+    return Object.fromEntries(
+      entries.map(([key, { value }]) => [key, new Field(value, key, this.#findings).text() ?? '']),
+    );
+  }
+
+  /** An unquoted value is returned as written, so that the same run also reports what is wrong once it is quoted. */
+  text(): string | undefined {
+    if (this.#tree?.kind !== 'scalar') return this.#reportWrongType('text', 'Write one quoted value, such as "a,b".');
+    const { at, value, text } = this.#tree;
+    if (typeof value === 'string') return value;
+    const message = `Without quotes, ${shorten(text, 64)} is a ${typeof value} to kubectl, so the manifest would be refused.`;
+    this.#findings.push({ ...lintFinding('unquoted-value', this.#key, message, `Write ${quote(text)}.`), at });
+    return text;
+  }
+
+  /** A misspelt choice is reported, and the intended one is returned, so that the rest of the manifest is checked. */
+  choice(...choices: readonly string[]): string | undefined {
+    const text = this.text();
+    if (!text || choices.includes(text)) return text;
+    const meant = choices.find((choice) => resembles(text, choice));
+    this.#reportWrongType(choices.join(' or '), `Write ${meant ?? 'one of them'}.`);
+    return meant;
+  }
+
+  integer(): number | undefined {
+    const value = this.#scalar();
+    if (typeof value === 'number' && Number.isInteger(value)) return value;
+    return this.#reportWrongType('a whole number', 'Write the number without quotes.');
+  }
+
+  integerOrText(): number | string | undefined {
+    return typeof this.#scalar() === 'string' ? this.text() : this.integer();
+  }
+
+  boolean(): boolean | undefined {
+    const value = this.#scalar();
+    return typeof value === 'boolean'
+      ? value
+      : this.#reportWrongType('a boolean', 'Write true or false, without quotes.');
+  }
+
+  /** Reports a map that lacks `name`. */
+  require(name: string, example: string): void {
+    if (this.#tree?.kind !== 'map') return;
+    const value = entryOf(this.#tree, name)?.value;
+    if (!value || (value.kind === 'scalar' && value.value === null)) {
+      this.#reportWrongType(`a map with the key ${name}`, `Add a line such as ${name}: ${example}`);
+    }
+  }
+
+  #scalar(): unknown {
+    return this.#tree?.kind === 'scalar' ? this.#tree.value : undefined;
+  }
+
+  #entries(keyOf: (name: string) => string): ReadonlyMap<string, MapEntry> {
+    if (this.#tree?.kind !== 'map') {
+      return (
+        this.#reportWrongType('a map', 'Write indented lines of key: value, with a space after the colon.') ?? new Map()
+      );
+    }
+    for (const [name, entry] of this.#tree.entries)
+      if (entry.repeats) this.#findings.push(duplicateKeyFinding(keyOf(name), entry));
+    return this.#tree.entries;
+  }
+
+  /** Reports a value of the wrong type, unless the field is absent, null or an unfilled variable. */
+  #reportWrongType(expected: string, remedy: string): undefined {
+    if (!this.#tree || isVariable(this.#tree)) return;
+    const message = `This must be ${expected}, or the manifest is refused.`;
+    this.#findings.push({ ...lintFinding('wrong-type', this.#key, message, remedy), at: this.#tree.at });
+  }
+}
+
+/** Whether `text` and `word` differ only in case, width, spaces or punctuation. */
+export function resembles(text: string, word: string): boolean {
+  return text.normalize('NFKC').replace(/\P{L}/gu, '').toLowerCase() === word.toLowerCase();
+}
+
+export function duplicateKeyFinding(key: string, { at, repeats }: MapEntry): PlacedFinding {
+  const lost =
+    repeats?.value.kind === 'scalar' ? `the earlier value ${quote(repeats.value.text)}` : 'the earlier value';
+  const message = `This key appears twice. kubectl drops ${lost} without a word, and Kustomize refuses the file.`;
+  const remedy = key === 'kind' ? 'Put a line of --- between the two objects.' : 'Keep only one of them.';
+  return { ...lintFinding('duplicate-key', key, message, remedy), at };
+}

@@ -1,0 +1,140 @@
+// Judges the Services of one run that name the same balancer, with the rules that admission applies in a cluster.
+
+import { annotationText } from '../../core/annotations/parse.ts';
+import { keyOf } from '../../core/annotations/table.ts';
+import { BUILT_IN_CATALOGUE } from '../../core/api/catalogue.ts';
+import { CLUSTER_CODES } from '../../core/api/codes.ts';
+import type { Finding } from '../../core/api/findings.ts';
+import type { Policy } from '../../core/api/policy.ts';
+import { NO_RECORDS } from '../../core/api/records.ts';
+import { type Service, serviceKey, withAnnotations } from '../../core/api/service.ts';
+import { wantedName } from '../../core/snapshot/owner-index.ts';
+import { snapshotBuilder } from '../../core/snapshot/snapshot.ts';
+import { validateInCluster } from '../../core/validation/validate.ts';
+
+export interface Member {
+  readonly file: string;
+  /** The Service with its defaults. */
+  readonly service: Service;
+  /** False if the manifest leaves the namespace to `kubectl -n`, kustomize or a variable. */
+  readonly hasNamespace: boolean;
+  /** The annotations whose value has a variable. */
+  readonly unfilledKeys: readonly string[];
+}
+
+export interface SharingVerdict {
+  readonly isGuest: boolean;
+  readonly findings: readonly Finding[];
+}
+
+/** No balancer type has this many listeners, so comparing a Service with more would only cost time. */
+const MAX_COMPARED = 32;
+const MAX_JUDGED_IN_FILE = 2 * MAX_COMPARED;
+
+/** Returns a verdict for each member that names the same balancer as another. */
+export function judgeTogether(members: readonly Member[], policy: Policy): Map<Member, SharingVerdict> {
+  const verdicts = new Map<Member, SharingVerdict>();
+  for (const [name, group] of groupBy(members, ({ service }) => wantedName(service))) {
+    if (name === undefined || group.length < 2) continue;
+    const unfilled = new Set(group.flatMap(({ unfilledKeys }) => unfilledKeys));
+    if (unfilled.has(keyOf('name'))) continue;
+    const isConsentUnknown = unfilled.has(keyOf('share-with')) || group.some(({ hasNamespace }) => !hasNamespace);
+    const ranked = new Map(
+      group.map((member, index) => [
+        member,
+        asCreated(isConsentUnknown ? sharingWithAll(member.service) : member.service, index),
+      ]),
+    );
+    const firstOf = (some: readonly Member[]): Service[] =>
+      distinct(some.flatMap((member) => ranked.get(member) ?? []).sort(bySharing)).slice(0, MAX_COMPARED);
+    const everywhere = firstOf(group);
+    for (const inFile of groupBy(group, ({ file }) => file).values()) {
+      const local = firstOf(inFile);
+      for (const member of inFile.slice(0, MAX_JUDGED_IN_FILE)) {
+        const service = ranked.get(member);
+        if (!service) continue;
+        const { isGuest, findings } = judge(service, local, everywhere, policy);
+        verdicts.set(member, { isGuest, findings: findings.filter(({ key }) => !unfilled.has(key)) });
+      }
+    }
+  }
+  return verdicts;
+}
+
+/** A clash is an error only if the Service's own file has one too, since other files may be for other clusters. */
+function judge(service: Service, local: Service[], everywhere: Service[], policy: Policy): SharingVerdict {
+  const inFile = verdictAmong(service, local, policy);
+  const holderIsElsewhere = !local.some(shares) && everywhere.some(shares);
+  if (inFile.findings.length > 0 && !holderIsElsewhere) return inFile;
+  // A holder in the Service's own file is its holder, whatever other files say.
+  const others = local.some(shares) && !shares(service) ? everywhere.filter((other) => !shares(other)) : everywhere;
+  const inRun = verdictAmong(service, [...local, ...others], policy);
+  if (inFile.findings.length > 0) return inRun;
+  const findings = inRun.findings.map(
+    (found): Finding => ({
+      ...found,
+      severity: 'warning',
+      message: `${found.message} The other Service is in another file, which may be for another cluster.`,
+    }),
+  );
+  return { isGuest: inRun.isGuest, findings };
+}
+
+/** Asks the rules about a cluster that has only these Services, no HCCM, and no balancer yet. */
+function verdictAmong(service: Service, others: readonly Service[], policy: Policy): SharingVerdict {
+  const snapshot = snapshotBuilder(policy)(
+    {
+      services: distinct([service, ...others]),
+      nodes: [],
+      ignoredNamespaces: new Set(),
+      hccm: 'off',
+      adoptions: new Map(),
+      records: NO_RECORDS,
+      endpointsOf: () => undefined,
+      endpointNodes: () => undefined,
+    },
+    { balancers: [], catalogue: BUILT_IN_CATALOGUE },
+  );
+  const { ownership, findings } = validateInCluster(service, snapshot);
+  // A Service that is refused a place on a balancer would not create one either.
+  return {
+    isGuest: ownership.role === 'guest' || findings.some(({ code }) => code === 'sharing-not-allowed'),
+    findings: findings.filter(
+      ({ code }) => code in CLUSTER_CODES || (code === 'open-to-all' && ownership.role === 'guest'),
+    ),
+  };
+}
+
+/** Services count as created in the order of the input, except that one with `share-with` is meant as the holder. */
+function asCreated(service: Service, index: number): Service {
+  const creationTimestamp = new Date((shares(service) ? 0 : 1e12) + index * 1000).toISOString();
+  return { ...service, metadata: { ...service.metadata, uid: serviceKey(service), creationTimestamp } };
+}
+
+/** Where the files do not show which namespaces a holder admits, or which one a guest is in, the guest is admitted. */
+function sharingWithAll(service: Service): Service {
+  return shares(service) ? withAnnotations(service, { [keyOf('share-with')]: '*' }) : service;
+}
+
+function shares(service: Service): boolean {
+  return Boolean(annotationText(service, 'share-with'));
+}
+
+function bySharing(a: Service, b: Service): number {
+  return Number(shares(b)) - Number(shares(a));
+}
+
+/** Keeps the first Service of each namespace and name. The others are versions of it, and never meet it in a cluster. */
+function distinct(services: readonly Service[]): Service[] {
+  return [...groupBy(services, serviceKey).values()].flatMap((versions) => versions.slice(0, 1));
+}
+
+function groupBy<T, Key>(items: readonly T[], keyFor: (item: T) => Key): Map<Key, T[]> {
+  const groups = new Map<Key, T[]>();
+  for (const item of items) {
+    const group = groups.get(keyFor(item));
+    if (group) group.push(item);
+    else groups.set(keyFor(item), [item]);
+  }
+  return groups;
+}

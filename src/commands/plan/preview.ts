@@ -1,0 +1,137 @@
+import { parseAnnotations } from '../../core/annotations/parse.ts';
+import { type Service, serviceKey, tcpPorts } from '../../core/api/service.ts';
+import { forecastHccm, type HccmForecast, isForHccm } from '../../core/forecast/hccm.ts';
+import { providerIdToWrite } from '../../core/nodes/identify.ts';
+import { explainLeftOut } from '../../core/nodes/left-out.ts';
+import { scopeOf } from '../../core/ownership/scope.ts';
+import { type Plan, planService } from '../../core/plan/plan.ts';
+import { competesWithHccm } from '../../core/snapshot/hccm.ts';
+import type { Snapshot } from '../../core/snapshot/snapshot.ts';
+import { listSome } from '../../core/text.ts';
+import { readHccmSettings } from '../../state/hccm-settings.ts';
+import type { ClusterRead } from '../../state/read-once.ts';
+import { type CostChange, costOf } from './cost.ts';
+import { statusWrites } from './status-writes.ts';
+import { patchWrite, stepWrite, type Write } from './writes.ts';
+
+interface ServicePreview {
+  readonly service: string;
+  readonly balancer: { readonly id: number; readonly name: string } | undefined;
+  readonly writes: readonly Write[];
+  /** Sentences about the writes that depend on something which does not exist yet, and so cannot be listed. */
+  readonly later: readonly string[];
+  readonly notes: readonly string[];
+}
+
+export interface Preview {
+  readonly warnings: readonly string[];
+  readonly nodes: readonly { readonly node: string; readonly writes: readonly Write[] }[];
+  readonly services: readonly ServicePreview[];
+  /** What HCCM does afterwards to the balancer of each Service that the plan releases. */
+  readonly hccm: readonly HccmForecast[];
+  /** Undefined if the plan buys, resizes and deletes no balancer. */
+  readonly cost: CostChange | undefined;
+}
+
+const HCCM_STILL_ON =
+  'HCCM still runs its balancer controller, and both would write to the same balancers. Set HCLOUD_LOAD_BALANCERS_ENABLED=false on it before the hand-over.';
+
+/** Returns the writes that the controller would make. The snapshot must be complete, as `planService` requires. */
+export async function previewOf(clusterRead: ClusterRead): Promise<Preview> {
+  const { services, snapshot } = clusterRead;
+  const plans = new Map(services.map((service) => [service, planService(service, snapshot)]));
+  const previews = [...plans].map(([service, plan]) => previewService(service, plan, plans, snapshot));
+  const released = [...plans].flatMap(([service, { outcome }]) =>
+    outcome.kind === 'finalize' && outcome.released && isForHccm(service) ? service : [],
+  );
+  const { forecasts, assumptions } = await forecastsFor(released, clusterRead);
+  return {
+    warnings: [...(competesWithHccm(snapshot.policy, snapshot.hccm) ? [HCCM_STILL_ON] : []), ...assumptions],
+    nodes: snapshot.nodeIndex.resolved.flatMap(({ node, identity }) => {
+      const providerId = providerIdToWrite(node, identity);
+      if (providerId === undefined || !snapshot.policy.writeProviderIds) return [];
+      const summary = `set the provider ID to ${providerId}`;
+      return { node: node.name, writes: [patchWrite('set-provider-id', summary, `/api/v1/nodes/${node.name}`, [])] };
+    }),
+    services: previews.filter(({ writes, later, notes }) => writes.length + later.length + notes.length > 0),
+    hccm: forecasts,
+    cost: await costOf(plans, clusterRead),
+  };
+}
+
+async function forecastsFor(
+  released: readonly Service[],
+  { client, cloudReader, hccm, services, snapshot }: ClusterRead,
+): Promise<{ forecasts: HccmForecast[]; assumptions: readonly string[] }> {
+  if (released.length === 0 || !cloudReader) return { forecasts: [], assumptions: [] };
+  const { settings, assumptions } = await readHccmSettings(client, hccm?.raw, cloudReader);
+  const { balancers = [], certificates = [], catalogue } = snapshot.cloud;
+  const input = { hccm: settings, services, nodes: snapshot.nodeIndex.nodes, balancers, certificates, catalogue };
+  return { forecasts: released.map((service) => forecastHccm(service, input)), assumptions };
+}
+
+function previewService(
+  service: Service,
+  plan: Plan,
+  plans: ReadonlyMap<Service, Plan>,
+  snapshot: Snapshot,
+): ServicePreview {
+  const { balancer, steps, targets } = plan;
+  const context = { service, balancer, namespace: snapshot.policy.namespace };
+  const writes = steps.map((step) => stepWrite(step, context, targets?.nodes ?? []));
+  const later = laterWrites(service, plan, plans, snapshot);
+  return {
+    service: serviceKey(service),
+    balancer: balancer && { id: balancer.id, name: balancer.name },
+    writes: [...writes, ...statusWrites(service, plan)],
+    later,
+    notes: notesOn(service, plan, snapshot, later.length > 0),
+  };
+}
+
+function laterWrites(service: Service, plan: Plan, plans: ReadonlyMap<Service, Plan>, snapshot: Snapshot): string[] {
+  const { outcome } = plan;
+  if (outcome.kind !== 'status') return [];
+  if (plan.steps.some(({ kind }) => kind === 'upload-certificate')) {
+    return [
+      'Once the certificate is uploaded, the HTTPS listeners are written with it, and any upload that it replaces is deleted.',
+    ];
+  }
+  if (plan.awaitsCertificate) {
+    return [
+      'Once Hetzner has issued the certificate, the HTTPS listeners are written with it, and the status follows.',
+    ];
+  }
+  const [ready] = outcome.conditions;
+  if (ready.reason === 'WaitingForHolder') {
+    const ports = tcpPorts(service).map(({ port }) => port);
+    return [
+      `${ready.message} Once it does, this Service gets hcloud-warden's finalizer, its listeners there (${ports.join(', ')}) and the addresses.`,
+    ];
+  }
+  const { owners } = snapshot;
+  const balancer = owners.sharedBalancerOf(service) ?? owners.balancerNamed(parseAnnotations(service).values.name);
+  const holder = balancer && owners.serviceWithUid(owners.holderUidOf(balancer));
+  const leaving = [...new Set([holder ?? [], owners.relatedServicesOf(service)].flat())].filter(
+    (other) => plans.get(other)?.outcome.kind === 'finalize',
+  );
+  if (leaving.length === 0) return [];
+  return [`Once ${listSome(leaving.map(serviceKey), 3)} has left the balancer, this Service is planned again.`];
+}
+
+function notesOn(service: Service, plan: Plan, snapshot: Snapshot, hasLaterWrites: boolean): string[] {
+  const { outcome, targets, steps } = plan;
+  if (outcome.kind === 'finalize') return [];
+  if (outcome.kind === 'untouched') {
+    const isLeft = scopeOf(service, snapshot).kind === 'left-to-hccm';
+    return isLeft ? ['Left to HCCM. To preview the hand-over, add --manage all.'] : [outcome.notice ?? []].flat();
+  }
+  const notes: string[] = [];
+  const isNew = steps.some(({ kind }) => kind === 'create-balancer');
+  if (isNew && parseAnnotations(service).values.id !== undefined) {
+    notes.push('The id annotation is ignored, so this is a second balancer. "hcloud-warden doctor" gives the fix.');
+  }
+  if (outcome.degraded && !hasLaterWrites) notes.push(outcome.conditions[0].message);
+  else if (isNew && targets?.leftOut.size) notes.push(explainLeftOut(targets, snapshot.nodeIndex));
+  return notes;
+}

@@ -1,0 +1,114 @@
+// Describes what `release` is about to remove, and what the user should know before agreeing to it.
+
+import { annotationText, parseAnnotations } from '../../core/annotations/parse.ts';
+import { keyOf } from '../../core/annotations/table.ts';
+import { tlsSecretNames } from '../../core/annotations/tls-secrets.ts';
+import { LABEL } from '../../core/api/labels.ts';
+import { ADOPTIONS_CONFIG_MAP, FINALIZER, LOAD_BALANCER_CLASS } from '../../core/api/names.ts';
+import { hasFinalizer, type Service, serviceKey, wardenConditions } from '../../core/api/service.ts';
+import { isForHccm } from '../../core/forecast/hccm.ts';
+import { wantedName } from '../../core/snapshot/owner-index.ts';
+import { listSome, plural, quote, shellWord } from '../../core/text.ts';
+import {
+  hasManagedCondition,
+  type LabelledResource,
+  type ManagedResources,
+  type ReleaseInput,
+} from './managed-resources.ts';
+
+export function describeLabelled({ kind, name, id }: LabelledResource): string {
+  return `${kind} ${quote(name, 128)} (ID ${id})`;
+}
+
+/** Lists what will be removed, in the order of removal. */
+export function listRemovals({ labelled, adoptions, services }: ManagedResources): string[] {
+  return [
+    ...labelled.map((each) => `${describeLabelled(each)}: the hcloud-warden/ labels`),
+    ...(adoptions ? [`ConfigMap ${ADOPTIONS_CONFIG_MAP}: ${plural(adoptions.size, 'adoption record')}`] : []),
+    ...services.map((service) => {
+      const parts = [
+        hasFinalizer(service, FINALIZER) && `the finalizer ${FINALIZER}`,
+        ...(hasManagedCondition(service) ? wardenConditions(service) : []).map(({ type }) => `the condition ${type}`),
+        annotationText(service, 'rollback') !== undefined && `the annotation ${keyOf('rollback')}`,
+      ];
+      return `Service ${serviceKey(service)}: ${parts.filter(Boolean).join(', ')}`;
+    }),
+  ];
+}
+
+export function listWarnings(input: ReleaseInput, resources: ManagedResources): string[] {
+  const warnings = resources.services.flatMap((service) =>
+    service.metadata.deletionTimestamp
+      ? deletionWarnings(service, resources)
+      : [...hccmImportWarnings(service, input, resources), ...tlsSecretWarnings(service, input)],
+  );
+  if (!input.project) {
+    warnings.push(
+      'HCLOUD_TOKEN is not set, so only the Services are released. The hcloud-warden/ labels at Hetzner stay, and ' +
+        'with them any adoption records. Run release again with a token to remove those.',
+    );
+  }
+  if (resources.otherClusters.length > 0) {
+    const names = listSome(
+      resources.otherClusters.map((name) => quote(name)),
+      5,
+    );
+    warnings.push(
+      `What is labelled for another cluster (${names}) is left alone. If that is this cluster, give it as --cluster-name.`,
+    );
+  }
+  return warnings;
+}
+
+export function stillRunningWarning(holder: string, namespace: string): string {
+  return (
+    `hcloud-warden is still running (${quote(holder)} holds its Lease), and will take its Services straight back. ` +
+    `Stop it first, with "helm uninstall hcloud-warden -n ${shellWord(namespace)}" or by deleting its Deployment ` +
+    'and webhook configurations, then run release again.'
+  );
+}
+
+function balancerOf({ metadata }: Service, { labelled }: ManagedResources): LabelledResource | undefined {
+  return labelled.find(({ kind, serviceUids }) => kind === 'balancer' && serviceUids.includes(metadata.uid ?? ''));
+}
+
+function deletionWarnings(service: Service, resources: ManagedResources): string[] {
+  if (!hasFinalizer(service, FINALIZER)) return [];
+  const balancer = balancerOf(service, resources);
+  const subject = balancer ? `Its ${describeLabelled(balancer)}` : 'Its balancer, if it has one,';
+  return [
+    `${serviceKey(service)} is being deleted, and that now completes. ${subject} stays and keeps costing money ` +
+      'until you delete it at Hetzner.',
+  ];
+}
+
+function tlsSecretWarnings(service: Service, { project }: ReleaseInput): string[] {
+  // The forecast of what HCCM does says this for the Services that it covers.
+  if (project && isForHccm(service)) return [];
+  if (tlsSecretNames(service, parseAnnotations(service)).length === 0) return [];
+  return [
+    `${serviceKey(service)} takes its certificate from a Secret. After the release nothing uploads or renews ` +
+      'it, and HCCM does not read hcloud-warden/tls-secret. Name a certificate in http-certificates instead.',
+  ];
+}
+
+/** HCCM finds a balancer by name when none carries its label for the Service, and then treats it as its own. */
+function hccmImportWarnings(service: Service, input: ReleaseInput, resources: ManagedResources): string[] {
+  const name = wantedName(service);
+  if (name === undefined || service.spec.type !== 'LoadBalancer' || service.spec.loadBalancerClass) return [];
+  const { uid } = service.metadata;
+  const balancer = balancerOf(service, resources);
+  const isRecorded = [...(input.adoptions?.values() ?? [])].some(
+    (record) => record !== 'unreadable' && record.serviceUid === uid,
+  );
+  const isKept = balancer
+    ? balancer.labels[LABEL.hccm] !== uid
+    : isRecorded || parseAnnotations(service).values.retain === true;
+  if (!isKept) return [];
+  return [
+    `${serviceKey(service)} has no class and names the adopted, retained or shared balancer ${quote(name, 128)}. ` +
+      "Hetzner's controller (HCCM) would take it over, remove the listeners and targets that it does not expect, and " +
+      'delete it with the Service. Before HCCM runs balancers here, remove that Service, or recreate it with ' +
+      `"loadBalancerClass: ${LOAD_BALANCER_CLASS}", which HCCM ignores.`,
+  ];
+}

@@ -1,0 +1,58 @@
+// `release` leaves a record of each Service's balancer, from which a later install takes the balancer back as it was.
+import type { Balancer } from '../../core/api/hetzner.ts';
+import { LABEL } from '../../core/api/labels.ts';
+import { type Records, WRITER_KEY } from '../../core/api/records.ts';
+import type { Service } from '../../core/api/service.ts';
+import { releasedRecord } from '../../core/plan/records/write-ahead.ts';
+import { OwnerIndex } from '../../core/snapshot/owner-index.ts';
+import { quote } from '../../core/text.ts';
+import type { ManagedResources, ReleaseInput } from './managed-resources.ts';
+
+const WITHOUT_TOKEN = 'To release the Services alone, run this with no Hetzner token.';
+
+/**
+ * The --cluster-name under which hcloud-warden last ran here, which no Deployment shows after an uninstall. Where no
+ * record has it, it is the name on the balancers that these Services hold.
+ */
+export function lastClusterName(
+  { writer }: Records,
+  services: readonly Service[],
+  balancers: readonly Balancer[],
+): string | undefined {
+  if (writer) return writer.cluster;
+  const uids = new Set(services.map(({ metadata }) => metadata.uid));
+  const held = balancers.filter(({ labels }) => uids.has(labels[LABEL.serviceUid] ?? ''));
+  const names = new Set(held.map(({ labels }) => labels[LABEL.cluster]));
+  return names.size === 1 ? [...names][0] : undefined;
+}
+
+/**
+ * Returns the records to write, by key, and the IDs of the balancers that another cluster has. It throws if the
+ * balancers of this project may not be the cluster's to release.
+ */
+export function releaseRecords(
+  input: ReleaseInput,
+): Pick<ManagedResources, 'records'> & { readonly foreignIds: readonly number[] } {
+  const { services, project, adoptions = new Map(), records, clusterName } = input;
+  if (!project) return { records: {}, foreignIds: [] };
+  const owners = new OwnerIndex(services, project.balancers, adoptions, new Set(), records, clusterName);
+  if (records.writer?.state === 'stopped' && records.writer.cluster === clusterName)
+    throw new Error(
+      `The balancers belong to another running cluster of the name ${quote(clusterName)}. ${WITHOUT_TOKEN}`,
+    );
+  if (owners.missesBalancers && !owners.hasRecordedBalancer)
+    throw new Error(`The token's project has none of this cluster's balancers. Check the token. ${WITHOUT_TOKEN}`);
+  const entries = owners.balancers
+    .map((balancer) => owners.withHolderLabels(balancer))
+    .filter((balancer) => owners.isOwn(balancer))
+    .map((balancer): [number | string, string | null] => {
+      if (!owners.serviceWithUid(balancer.labels[LABEL.serviceUid])) return [balancer.id, null];
+      const record = releasedRecord(balancer, records.balancers.get(balancer.id), owners.recordOf(balancer));
+      return [balancer.id, JSON.stringify(record)];
+    });
+  // A copy under another name keeps the writer's record, so that a second run does not take it for the original.
+  const isCopy = services.some((service) => owners.otherClustersBalancerOf(service));
+  if (entries.length > 0 && !isCopy) entries.push([WRITER_KEY, null]);
+  const foreignIds = owners.balancers.filter((balancer) => owners.isOtherClusters(balancer)).map(({ id }) => id);
+  return { records: Object.fromEntries(entries), foreignIds };
+}

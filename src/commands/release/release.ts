@@ -1,0 +1,97 @@
+// `release` removes hcloud-warden's labels, records, finalizers and conditions, and leaves the balancers running.
+import { isDeepStrictEqual } from 'node:util';
+import { parseAdoptions } from '../../core/api/adoption-record.ts';
+import { PRODUCT } from '../../core/api/names.ts';
+import { adoptionsPath, recordsPath } from '../../core/api/paths.ts';
+import type { Policy } from '../../core/api/policy.ts';
+import { parseRecords } from '../../core/api/records.ts';
+import { errorMessage } from '../../core/text.ts';
+import type { CloudClient } from '../../hetzner/client.ts';
+import type { KubeClient } from '../../kube/client.ts';
+import { leaseHolder } from '../../kube/leader-election.ts';
+import { policyInCluster } from '../../state/cluster-name.ts';
+import { type RawConfigMap, SERVICES } from '../../state/resources.ts';
+import { listRemovals, listWarnings, stillRunningWarning } from './describe.ts';
+import { forecastRelease, type ReleaseForecast } from './forecast.ts';
+import { type ManagedResources, managedResourcesOf, type ReleaseInput } from './managed-resources.ts';
+import { lastClusterName } from './records.ts';
+import { remove } from './remove.ts';
+
+interface ReleaseOptions {
+  readonly client: KubeClient;
+  /** Undefined without a token. Only the Services are then released. */
+  readonly cloud: CloudClient | undefined;
+  readonly policy: Policy;
+  readonly show: (proposal: ReleaseProposal) => void;
+  /** Asks the user whether to go ahead with the proposal that was shown. Undefined under --yes. */
+  readonly confirm: (() => Promise<boolean>) | undefined;
+}
+
+export interface ReleaseProposal extends ReleaseForecast {
+  readonly resources: ManagedResources;
+  /** One line for each object that would change. Empty when there is nothing to release. */
+  readonly removals: readonly string[];
+}
+
+type ReleaseResult =
+  | { readonly outcome: 'unreadable'; readonly reason: string }
+  | { readonly outcome: 'nothing-to-release' | 'declined' }
+  | { readonly outcome: 'released'; readonly resources: ManagedResources; readonly failures: readonly string[] };
+
+export async function releaseResources(options: ReleaseOptions): Promise<ReleaseResult> {
+  const { client, cloud, policy, show, confirm } = options;
+  let confirmed: readonly string[] | undefined;
+  for (;;) {
+    const proposal = await propose(options).catch(errorMessage);
+    if (typeof proposal === 'string') return { outcome: 'unreadable', reason: proposal };
+    const { resources, removals } = proposal;
+    if (!isDeepStrictEqual(removals, confirmed)) {
+      show(proposal);
+      if (removals.length === 0) return { outcome: 'nothing-to-release' };
+      if (confirm) {
+        if (!(await confirm())) return { outcome: 'declined' };
+        // A write replaces all of an object's labels, and they may have changed while the user was being asked. So
+        // everything is read again, and the user is asked again if the list of removals is no longer the same.
+        confirmed = removals;
+        continue;
+      }
+    }
+    const writer = cloud?.writer({ signal: new AbortController().signal, assertMayWrite: () => undefined });
+    const failures = await remove(resources, { client, namespace: policy.namespace, cloud: writer });
+    return { outcome: 'released', resources, failures };
+  }
+}
+
+async function propose({ client, cloud, policy }: ReleaseOptions): Promise<ReleaseProposal> {
+  const { namespace } = policy;
+  const [services, configMap, recordsMap, leader, project] = await Promise.all([
+    client.list(SERVICES.path, SERVICES.transform),
+    // The ConfigMaps are read by name, so that the user needs no permission to list ConfigMaps.
+    client.get<RawConfigMap>(adoptionsPath(namespace)),
+    client.get<RawConfigMap>(recordsPath(namespace)),
+    leaseHolder({ client, namespace, name: PRODUCT }),
+    cloud && readProject(cloud),
+  ]);
+  const adoptions = configMap && parseAdoptions(configMap.data);
+  const records = parseRecords(recordsMap?.data);
+  const name = policy.clusterName ?? lastClusterName(records, services, project?.balancers ?? []);
+  const { clusterName } = await policyInCluster(client, { ...policy, clusterName: name });
+  const input = { clusterName, services, project, adoptions, records };
+  const resources = managedResourcesOf(input);
+  const forecast = await forecastRelease(resources.services, input, { client, cloud, namespace });
+  const warnings = [
+    ...listWarnings(input, resources),
+    ...forecast.warnings,
+    ...(leader ? [stillRunningWarning(leader, namespace)] : []),
+  ];
+  return { resources, removals: listRemovals(resources), forecasts: forecast.forecasts, warnings };
+}
+
+async function readProject(cloud: CloudClient): Promise<ReleaseInput['project']> {
+  try {
+    const [balancers, certificates] = await Promise.all([cloud.listBalancers(), cloud.listCertificates()]);
+    return { balancers, certificates };
+  } catch (error) {
+    throw new Error(`${errorMessage(error)}. To release the Services alone, run this with no Hetzner token.`);
+  }
+}

@@ -1,0 +1,82 @@
+/** The `LoadBalancerHealthy` condition. It reports what Hetzner observes, so it is no part of a plan. */
+
+import { HEALTHY_CONDITION } from '../api/names.ts';
+import { HEALTH_REASONS, type HealthReason } from '../api/reasons.ts';
+import { type Service, tcpPorts } from '../api/service.ts';
+import type { DesiredCondition } from '../plan/status/ready.ts';
+import type { Step } from '../plan/steps/step.ts';
+import { plural } from '../text.ts';
+import { whatIsChecked } from './assess.ts';
+import { countVerdicts, type PortHealth } from './diagnose.ts';
+
+export const AWAITING_VERDICT = healthyWith(
+  'AwaitingVerdict',
+  "A listener, a target or a pod has changed, and Hetzner's health checks have yet to show the result.",
+);
+
+/** `ports` is the diagnosis of the Service's listeners. A port that is down outweighs one with no verdict. */
+export function healthOf(service: Service, ports: readonly PortHealth[]): DesiredCondition {
+  const down = ports.filter(({ state }) => state === 'down');
+  const missing = tcpPorts(service).filter(({ port }) => !ports.some((each) => each.port.port === port));
+  const faults = [...down, ...ports].flatMap((port) => port.faults);
+  const explanations = [...new Set(faults.map(({ message, remedy }) => `${message} ${remedy}`))].slice(0, 4);
+  const message = (...sentences: string[]): string => [...describeCounts(ports), ...sentences].join(' ');
+
+  const [fault] = faults;
+  if (down.length > 0) return healthyWith(fault?.reason ?? 'TargetsFailing', message(...explanations));
+  if (missing.length > 0 || ports.length === 0) {
+    const where = missing.length > 0 ? ` on ${namePorts(missing.map(({ port }) => port))}` : '';
+    return healthyWith('NotChecked', message(`There is no listener${where}. LoadBalancerReady says why.`));
+  }
+  if (ports.some(({ state }) => state === 'awaited')) return AWAITING_VERDICT;
+  if (ports.some(({ state }) => state === 'unknown')) {
+    return healthyWith('NoVerdict', message('If this lasts, check that the servers are running.', ...explanations));
+  }
+  return healthyWith('Healthy', message(...explanations));
+}
+
+/** `cause` says why Hetzner cannot be read, and how to mend that. */
+export function unverified(cause: string): DesiredCondition {
+  return healthyWith(
+    'Unverified',
+    `The balancer cannot be verified, and may have no healthy target. ${cause.replace(/\.?$/, '.')}`,
+  );
+}
+
+/** Whether the steps make a listener whose health the verdicts so far say nothing about, or take all targets away. */
+export function outdatesVerdicts(steps: readonly Step[]): boolean {
+  return steps.some((step) => {
+    if (step.kind === 'update-listener') return whatIsChecked(step.before) !== whatIsChecked(step.after);
+    if (step.kind === 'convert-target') return step.isOnlyTarget;
+    if (step.kind === 'detach-network') return step.dropsTargets;
+    return step.kind === 'add-listener' || step.kind === 'create-balancer';
+  });
+}
+
+function healthyWith(reason: HealthReason, message: string): DesiredCondition {
+  return { type: HEALTHY_CONDITION, status: HEALTH_REASONS[reason].status, reason, message };
+}
+
+/** Returns one sentence for each set of ports that have the same counts. */
+function describeCounts(ports: readonly PortHealth[]): string[] {
+  const portsByCounts = new Map<string, number[]>();
+  for (const { port, state, verdicts, withoutPod, faults } of ports) {
+    const { healthy, unknown } = countVerdicts(verdicts);
+    const counts = [
+      state === 'down' && healthy > 0
+        ? `0 of ${plural(verdicts.length, 'target')} can serve, although the health check still passes on ${healthy}`
+        : `${healthy} of ${plural(verdicts.length, 'target')} ${healthy === 1 || verdicts.length === 1 ? 'is' : 'are'} healthy`,
+      unknown > 0 && `Hetzner has no verdict on ${unknown}`,
+      withoutPod.length > 0 &&
+        faults[0]?.reason !== 'NoReadyPods' &&
+        `${plural(withoutPod.length, 'Node')} with no pod ${withoutPod.length === 1 ? 'is' : 'are'} meant to fail under externalTrafficPolicy: Local`,
+    ];
+    const text = counts.filter(Boolean).join(', and ');
+    portsByCounts.set(text, [...(portsByCounts.get(text) ?? []), port.port]);
+  }
+  return [...portsByCounts].map(([counts, numbers]) => `On ${namePorts(numbers)}, ${counts}.`);
+}
+
+export function namePorts(ports: readonly number[]): string {
+  return ports.length === 1 ? `port ${ports[0]}` : `ports ${ports.slice(0, -1).join(', ')} and ${ports.at(-1)}`;
+}

@@ -1,0 +1,143 @@
+/** The certificates that come from Secrets. Services whose Secrets hold the same certificate share one upload. */
+
+import type { Certificate } from '../../api/hetzner.ts';
+import { changeLabels, digest, LABEL } from '../../api/labels.ts';
+import { PRODUCT } from '../../api/names.ts';
+import type { ConditionReason } from '../../api/reasons.ts';
+import type { StringMap } from '../../api/service.ts';
+import { explainForbidden, type SecretCertificate, type TlsSecret, uploadLabelOf } from '../../api/tls-secret.ts';
+import { isAwaited, isClusterCertificate } from '../../ownership/certificates.ts';
+import type { ParsedService } from '../../snapshot/parsed-service.ts';
+import { quote } from '../../text.ts';
+import type { PlanBuilder } from '../steps/builder.ts';
+import type { Step } from '../steps/step.ts';
+import { type RejectedSteps, rejectionKey } from '../steps/table.ts';
+
+/** An issuer's clock may be this far ahead. */
+const CLOCK_SKEW_MS = 5 * 60_000;
+
+/**
+ * Returns the certificate at Hetzner that matches the Secret. If there is none, it plans the upload or reports why
+ * there can be none. `blocking` says that the listener has no other certificate to serve meanwhile.
+ */
+export function resolveSecret(
+  builder: PlanBuilder,
+  input: ParsedService,
+  name: string,
+  blocking: boolean,
+): Certificate | undefined {
+  const { service, snapshot } = input;
+  const secret = withinValidity(snapshot.tlsSecretOf(service.metadata.namespace, name), snapshot.now);
+  if (secret?.kind !== 'valid') {
+    const [reason, cause, remedy] = explainUnusable(secret, service.metadata.namespace, name);
+    const effect = blocking ? 'waits' : 'keeps the certificate that it has';
+    // An unread Secret is no fault of a listener that serves. The user of `doctor` often may not read Secrets.
+    if (secret || blocking) builder.report(reason, `${cause} The HTTPS listener ${effect}. ${remedy}`, blocking);
+    return undefined;
+  }
+
+  const matching = (snapshot.cloud.certificates ?? []).filter(({ fingerprint }) => fingerprint === secret.fingerprint);
+  // Hetzner may refuse to hold a certificate twice, so one that someone else uploaded is served as it is.
+  const found =
+    matching.find(({ labels }) => labels[LABEL.tlsSecret] === uploadLabelOf(secret)) ??
+    matching.find((certificate) => !isClusterCertificate(certificate, snapshot));
+  if (found) {
+    restoreLabels(builder, input, found, secret);
+    return found;
+  }
+
+  // An upload that still matches has the same certificate with another chain. It serves if Hetzner refuses this one.
+  const [otherChain] = matching;
+  const upload = uploadStep(input, name, secret);
+  const isPlanned = builder.steps.some(
+    (step) => step.kind === 'upload-certificate' && step.chainDigest === secret.chainDigest,
+  );
+  if (isPlanned || builder.add(upload, blocking && !otherChain)) {
+    if (blocking) builder.report('CertificatePending', `Uploading the certificate in the Secret ${quote(name)}`, true);
+    return undefined;
+  }
+  return otherChain;
+}
+
+/**
+ * The deletions of this cluster's uploads that no listener has and no Service is about to use. Every Service plans
+ * them, because the Service that made an upload may be gone before the last one that shares it.
+ */
+export function unusedUploadDeletions(
+  { uid, snapshot }: ParsedService,
+  isInUse: (certificate: Certificate) => boolean,
+  rejections: RejectedSteps,
+): Step[] {
+  return (snapshot.cloud.certificates ?? []).flatMap((certificate) => {
+    const { id, name, type, labels } = certificate;
+    if (type === 'managed' || !isClusterCertificate(certificate, snapshot)) return [];
+    if (isInUse(certificate) || isAwaited(certificate, snapshot)) return [];
+    const step: Step = { kind: 'delete-certificate', id, name };
+    // If Hetzner refuses, only the Service that made the upload reports that, and keeps its finalizer for it.
+    return labels[LABEL.serviceUid] === uid || !rejections.has(rejectionKey(step)) ? step : [];
+  });
+}
+
+/** A certificate that clients would reject for its dates must not replace one that works. */
+function withinValidity(secret: TlsSecret | undefined, now: number | undefined): TlsSecret | undefined {
+  if (secret?.kind !== 'valid' || now === undefined) return secret;
+  const { notBefore, notAfter } = secret;
+  if (Date.parse(notAfter) <= now) return { kind: 'invalid', problem: `has a certificate that expired at ${notAfter}` };
+  if (Date.parse(notBefore) <= now + CLOCK_SKEW_MS) return secret;
+  return { kind: 'invalid', problem: `has a certificate that is not valid before ${notBefore}` };
+}
+
+function explainUnusable(
+  secret: Exclude<TlsSecret, SecretCertificate> | undefined,
+  namespace: string,
+  name: string,
+): [reason: ConditionReason, cause: string, remedy: string] {
+  const subject = `The Secret ${quote(name, 253)}`;
+  if (!secret) {
+    return ['TlsSecretUnread', `${subject} has not been read yet.`, "If this lasts, see hcloud-warden's log."];
+  }
+  if (secret.kind === 'invalid') {
+    return ['TlsSecretInvalid', `${subject} ${secret.problem}.`, 'Correct the Secret, or name another in tls-secret.'];
+  }
+  if (secret.kind === 'absent') {
+    const remedy = 'Create the Secret with the type kubernetes.io/tls, or wait for cert-manager to do so.';
+    return ['TlsSecretMissing', `${subject} does not exist in the namespace ${namespace}.`, remedy];
+  }
+  const { message, remedy } = explainForbidden(namespace);
+  return ['TlsSecretForbidden', message, remedy];
+}
+
+/** The name depends only on the content, so Hetzner refuses a second upload even if two writers send one at once. */
+function uploadNameOf({ chainDigest }: SecretCertificate): string {
+  return `${PRODUCT}-${chainDigest}`;
+}
+
+function uploadLabels({ service, uid, snapshot }: ParsedService, secret: SecretCertificate): StringMap {
+  return {
+    [LABEL.cluster]: snapshot.policy.clusterName ?? '',
+    [LABEL.namespace]: service.metadata.namespace,
+    [LABEL.serviceUid]: uid,
+    [LABEL.tlsSecret]: uploadLabelOf(secret),
+  };
+}
+
+function uploadStep(input: ParsedService, secretName: string, secret: SecretCertificate): Step {
+  const plain = uploadNameOf(secret);
+  const isTaken = input.snapshot.cloud.certificates?.some(({ name }) => name === plain);
+  const certificate = { name: isTaken ? `${plain}-${digest(input.uid)}` : plain, labels: uploadLabels(input, secret) };
+  return { kind: 'upload-certificate', secret: secretName, chainDigest: secret.chainDigest, certificate };
+}
+
+/** An upload loses its labels to `release` or to an edit at Hetzner. Its name still shows that hcloud-warden made it. */
+function restoreLabels(
+  builder: PlanBuilder,
+  input: ParsedService,
+  found: Certificate,
+  secret: SecretCertificate,
+): void {
+  const { id, name, labels } = found;
+  if (labels[LABEL.cluster] !== undefined || !name.startsWith(uploadNameOf(secret))) return;
+  if (builder.steps.some((step) => step.kind === 'update-certificate' && step.id === id)) return;
+  const after = { name, labels: changeLabels(labels, uploadLabels(input, secret)) };
+  builder.add({ kind: 'update-certificate', id, before: { name, labels }, after });
+}

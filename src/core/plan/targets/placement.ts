@@ -1,0 +1,78 @@
+import type { Balancer, NodeTarget } from '../../api/hetzner.ts';
+import type { ClusterNode } from '../../api/node.ts';
+import { tcpPorts } from '../../api/service.ts';
+import { allTargets, targetKey } from '../../api/targets.ts';
+import { hasGracefulTargets, isLocal, localGuestEndpoints, removesTerminating } from '../../desired/pods.ts';
+import type { LeftOutReason } from '../../nodes/left-out.ts';
+import type { ParsedService } from '../../snapshot/parsed-service.ts';
+import { healthyPorts } from '../target-health.ts';
+
+/** What the state of an eligible Node, and the pods on it, mean for its being a target right now. */
+export interface Placement {
+  /** Whether the places of any pods are known. If not, a Node has a reason to wait only while it is not ready. */
+  readonly knowsPods: boolean;
+  /** Whether the Node is among the first to be chosen when the balancer's type has no room for all. */
+  hasPod(node: ClusterNode): boolean;
+  /** Whether the Node's target may be removed to make room for a Node that has a pod. */
+  givesWay(node: ClusterNode): boolean;
+  /** Why the Node is not added yet. Hetzner may send traffic to a new target before it has checked that target. */
+  reasonToWait(node: ClusterNode): LeftOutReason | undefined;
+  /** Whether the Node's target must be removed because it passes its check although its pods are going or gone. */
+  mustLeave(node: ClusterNode, keys: readonly string[]): boolean;
+}
+
+const NO_NODES: ReadonlySet<string> = new Set();
+
+/** `live` is the holder's balancer as it was read. */
+export function placementOf(holder: ParsedService, live: Balancer): Placement {
+  const { service, snapshot } = holder;
+  const isGraceful = hasGracefulTargets(holder);
+  const own = isLocal(holder) ? snapshot.endpointsOf(service) : undefined;
+  const guests = isGraceful ? localGuestEndpoints(holder) : [];
+  const ports = tcpPorts(service).map(({ port }) => port);
+  const passes = (target: NodeTarget): boolean => healthyPorts(target).some((port) => ports.includes(port));
+  const targets = allTargets(live);
+  const isServing = targets.some(passes);
+  if (!own && guests.length === 0) return placementWithoutPods(isGraceful, isServing);
+
+  const { ready, serving } = own ?? { ready: NO_NODES, serving: NO_NODES };
+  // The controller limits how often this set changes, so pods that keep moving cannot spend the request budget.
+  const settled = (own && snapshot.endpointNodes(service)) ?? ready;
+  const guestsServing = new Set(guests.flatMap((guest) => [...guest.serving]));
+  const guestsReady = new Set(guests.flatMap((guest) => [...guest.ready]));
+  const hasPod = (node: ClusterNode): boolean => settled.has(node.name) || guestsServing.has(node.name);
+  const hasPodsOnNodes = [...ready].some((name) => name !== '');
+  const followsPods = hasPodsOnNodes && removesTerminating(holder);
+  const passing = new Set(followsPods ? targets.filter(passes).map(targetKey) : []);
+
+  return {
+    knowsPods: true,
+    hasPod,
+    // Without `graceful`, a balancer that serves stays as it is.
+    givesWay: (node) => (isGraceful || !isServing) && !hasPod(node) && !serving.has(node.name),
+    reasonToWait(node) {
+      // A balancer that serves nothing has no request to lose. It gets every Node, so that its health check can follow
+      // the pods even while hcloud-warden is down.
+      if (!isGraceful || (!isServing && !followsPods)) return undefined;
+      const hasReadyPod = ready.has(node.name) || guestsReady.has(node.name);
+      if (hasPodsOnNodes) return hasReadyPod ? undefined : { code: 'no-endpoint' };
+      // A stopping pod keeps a drained Node among the targets, but does not bring it back.
+      if (guestsServing.has(node.name) && !hasReadyPod && snapshot.nodeIndex.departing.includes(node))
+        return { code: 'no-endpoint' };
+      return node.notReady ? { code: 'not-ready' } : undefined;
+    },
+    mustLeave: (node, keys) =>
+      followsPods && !hasPod(node) && (serving.has(node.name) || keys.some((key) => passing.has(key))),
+  };
+}
+
+/** Gives the placement when no pod's Node is known, which is so in every review. */
+function placementWithoutPods(isGraceful: boolean, isServing: boolean): Placement {
+  return {
+    knowsPods: false,
+    hasPod: () => false,
+    givesWay: () => isGraceful || !isServing,
+    reasonToWait: (node) => (isGraceful && isServing && node.notReady ? { code: 'not-ready' } : undefined),
+    mustLeave: () => false,
+  };
+}

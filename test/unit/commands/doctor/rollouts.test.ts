@@ -1,0 +1,58 @@
+import { expect, test } from 'vitest';
+import { checkRollout, checkRollouts } from '../../../../src/commands/doctor/rollouts.ts';
+import { KubeError } from '../../../../src/kube/error.ts';
+import { ReadErrors } from '../../../../src/state/read-errors.ts';
+import { balancer, heldBy, listener, service, snapshot } from '../../core/plan/snapshot.ts';
+
+const LABELS = { app: 'web' };
+const GRACEFUL = { interval: 3, timeout: 2, retries: 2 };
+const sleeps = (seconds) => ({ lifecycle: { preStop: { sleep: { seconds } } } });
+const runs = (...command) => ({ lifecycle: { preStop: { exec: { command } } } });
+
+function clusterWith(externalTrafficPolicy, check) {
+  const web = service('web', {}, { spec: { selector: LABELS, externalTrafficPolicy } });
+  const services = [{ ...listener(80), health_check: { ...listener(80).health_check, ...check } }];
+  return { services: [web], snapshot: snapshot([web], [balancer({ labels: heldBy('web'), services })]) };
+}
+
+function findings(container, { policy = 'Local', check = GRACEFUL, labels = LABELS, pod, ...spec } = {}) {
+  const cluster = clusterWith(policy, check);
+  const containers = [{ name: 'sidecar' }, { name: 'web', ports: [{ containerPort: 80 }], ...container }];
+  const template = { metadata: { labels }, spec: { containers, ...pod } };
+  const workload = { metadata: { name: 'web', namespace: 'shop' }, spec: { minReadySeconds: 10, template, ...spec } };
+  return checkRollout(cluster.services[0], 'Deployment', workload, cluster.snapshot);
+}
+
+test.each([
+  ['a sleep', sleeps(15), {}],
+  ['a shell that sleeps', runs('sh', '-c', 'sleep 15; nginx -s quit'), {}],
+  ['a hook that cannot be judged', runs('/drain'), {}],
+  ['the flag of ingress-nginx', { ...runs('/wait-shutdown'), args: ['--shutdown-grace-period=15'] }, {}],
+  ['the flag of Traefik', { args: ['--entryPoints.web.transport.lifeCycle.requestAcceptGraceTimeout=1m'] }, {}],
+  ['a short sleep under Cluster', sleeps(5), { policy: 'Cluster', minReadySeconds: 0 }],
+  ["another Service's pods", {}, { labels: { app: 'other' } }],
+  ['no replicas', {}, { replicas: 0 }],
+])('%s draws no finding', (_name, container, options) => {
+  expect(findings(container, options)).toEqual([]);
+});
+
+// biome-ignore format: one case to a row
+test.each([
+  [{}, { minReadySeconds: undefined }, /ready for 0 s, and a stopping pod has no preStop delay.* 8 s/, /"minReadySeconds":10.*"name":"web".*"seconds":15/],
+  [{ ...runs('/wait-shutdown'), args: ['--post-shutdown-grace-period=20'] }, {}, /no preStop delay/, /"seconds":15/],
+  [runs('sleep', '2'), {}, /serves for 2 s/, /"seconds":15/],
+  [sleeps(15), { pod: { terminationGracePeriodSeconds: 5 } }, /serves for 5 s/, /\{"terminationGracePeriodSeconds":20\}/],
+  [sleeps(15), { check: {} }, /up to 55 s/, /"minReadySeconds":55.*"seconds":60/],
+  [{}, { policy: 'Cluster', minReadySeconds: 0 }, /kube-proxy needs a moment/, /'\{"spec":\{"template".*"seconds":5\}/],
+])('%j with %j is named, with a patch', (container, options, message, patch) => {
+  expect(findings(container, options)).toMatchObject([
+    { code: 'rollout-drops-requests', message: expect.stringMatching(message), commands: [expect.stringMatching(patch)] },
+  ]);
+});
+
+test('workloads that may not be read are named as unseen, and stop nothing else', async () => {
+  const readErrors = new ReadErrors();
+  const client = { list: () => Promise.reject(new KubeError(403, 'Forbidden', 'deployments is forbidden')) };
+  expect(await checkRollouts({ ...clusterWith('Local', GRACEFUL), client, readErrors })).toEqual([]);
+  expect([readErrors.all.length, readErrors.blocker]).toEqual([1, undefined]);
+});
