@@ -13,18 +13,18 @@ const RELEASE_ONLY = [
   ...e2eFiles(['demo', 'hccm', 'hccm-builds', 'image', 'package', 'rollback']),
   'test/unit/dev/live/live-test.test.ts',
 ];
-/** The end-to-end tests that `npm run test:release` runs once more: at production timings, or with further seeds. */
-const REPEATED_FOR_RELEASE = e2eFiles(['endpoints', 'hetzner-faults', 'kube-faults', 'model', 'replicas']);
-const RELEASE_SEEDS = '5-12';
+/** The end-to-end tests that `npm run test:release` runs once more, at production timings. */
+const REPEATED_FOR_RELEASE = e2eFiles(['endpoints', 'hetzner-faults', 'kube-faults', 'replicas']);
 
 /** These files start first, so that none of them is left to run alone at the end. */
 const LONGEST_FIRST = [
+  'ownership-scripts',
+  'traffic-scripts',
   'rollback',
   'budget',
   'control-plane',
   'replicas',
   'crash',
-  'model',
   'doctor',
   'tls-managed',
   'hetzner-faults',
@@ -97,10 +97,17 @@ function trafficProject() {
   return { test: { ...shared, name: 'traffic', include, maxConcurrency: 7, testTimeout: 900_000, globalSetup } };
 }
 
+/** These tests replace the timers and the network of their process. */
+function simulationProject() {
+  const project = e2eProject('simulation', { include: ['test/simulation/*.test.ts'] });
+  return { test: { ...project.test, isolate: true, testTimeout: 600_000 } };
+}
+
 function everydayProjects() {
   const namesFile = process.argv.some((argument) => argument.endsWith('.test.ts'));
   return [
     ...unitProjects(),
+    simulationProject(),
     e2eProject('e2e', {
       include: ['test/e2e/**/*.test.ts'],
       exclude: RELEASE_ONLY,
@@ -112,7 +119,7 @@ function everydayProjects() {
 
 function releaseProjects() {
   const include = [...RELEASE_ONLY, ...REPEATED_FOR_RELEASE];
-  return [e2eProject('release', { include, env: { MODEL_SEEDS: process.env.MODEL_SEEDS ?? RELEASE_SEEDS } })];
+  return [e2eProject('release', { include })];
 }
 
 const PROJECTS_BY_MODE = { release: releaseProjects, traffic: () => [trafficProject()] };

@@ -16,8 +16,11 @@ export interface Check {
   status: Health['status'];
 }
 
+/** Runs one listener's check once against one target. */
+export type Probe = (balancer: Balancer, service: Service, destination: Destination) => Health | Promise<Health>;
+
 interface Monitor {
-  balancerId: number;
+  balancer: Balancer;
   service: Service;
   destination: Destination;
   /** Oldest first, and never empty. The balancer acts on the last, and the API may still report an earlier one. */
@@ -34,10 +37,12 @@ const healthOf = (monitor?: Monitor) => monitor?.verdicts.at(-1)?.health ?? UNKN
 export class HealthChecks {
   readonly hooks = new Set<(check: Check) => void>();
   readonly #project: Project;
+  readonly #probe: Probe;
   #monitors = new Map<string, Monitor>();
 
-  constructor(project: Project) {
+  constructor(project: Project, run: Probe = (_, service, destination) => probe(project, service, destination)) {
     this.#project = project;
+    this.#probe = run;
   }
 
   /** Whether the balancer sends new connections to this destination. */
@@ -70,7 +75,7 @@ export class HealthChecks {
             this.#monitors.set(key, Object.assign(previous, { service }));
             old.delete(key);
           } else {
-            this.#start(key, { balancerId: balancer.id, service, destination, verdicts: previous?.verdicts ?? [] });
+            this.#start(key, { balancer, service, destination, verdicts: previous?.verdicts ?? [] });
           }
         }
       }
@@ -114,13 +119,13 @@ export class HealthChecks {
   }
 
   async #run(key: string, monitor: Monitor) {
-    const result = await probe(this.#project, monitor.service, monitor.destination);
+    const result = await this.#probe(monitor.balancer, monitor.service, monitor.destination);
     if (this.#monitors.get(key) !== monitor) return;
     this.#count(monitor, result);
-    const { balancerId, service, destination } = monitor;
+    const { balancer, service, destination } = monitor;
     const { status } = healthOf(monitor);
     for (const hook of this.hooks) {
-      hook({ balancerId, listenPort: service.listen_port, host: destination.host, result, status });
+      hook({ balancerId: balancer.id, listenPort: service.listen_port, host: destination.host, result, status });
     }
     const pause = Math.max(this.#project.scaledMs(service.health_check.interval), this.#monitors.size * MS_PER_CHECK);
     monitor.timer = setTimeout(() => this.#run(key, monitor), pause).unref();

@@ -19,6 +19,8 @@ export interface HttpServerOptions {
   handle(request: LoggedRequest): Reply;
   headers?(request: LoggedRequest): object;
   onError(error: unknown): void;
+  /** Serves the handler in place of a socket on loopback. Gives its origin. */
+  listen?(handler: (incoming: IncomingMessage, response: ServerResponse) => unknown): string;
 }
 
 const USUAL_CODES: Record<number, string> = {
@@ -115,14 +117,16 @@ async function exchange(options: HttpServerOptions, request: LoggedRequest, resp
 
 /** Serves one API over HTTP, with the request log and the faults in front of it. */
 export async function startHttpServer(options: HttpServerOptions) {
-  const server = createServer({ keepAliveTimeout: 120_000 }, async (incoming, response) => {
+  const handler = async (incoming: IncomingMessage, response: ServerResponse) => {
     const request = await read(options.api, incoming).catch(() => undefined);
     if (!request) return;
     await exchange(options, request, response).catch((error) => {
       options.onError(error);
       response.destroy();
     });
-  });
+  };
+  if (options.listen) return { origin: options.listen(handler), close: async () => {} };
+  const server = createServer({ keepAliveTimeout: 120_000 }, handler);
   const close = closerOf(server);
   return { origin: `http://127.0.0.1:${await listen(server, '127.0.0.1', 0)}`, close };
 }

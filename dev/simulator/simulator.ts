@@ -64,13 +64,14 @@ import { byNameOrId } from './catalog.ts';
 import { CloudAccess, newToken, type RateLimit } from './cloud-access.ts';
 import { cloudApi } from './cloud-api.ts';
 import { type Fault, Faults, isWrite } from './faults.ts';
-import { HealthChecks } from './health.ts';
-import { splitUrl, startHttpServer } from './http-server.ts';
+import { HealthChecks, type Probe } from './health.ts';
+import { type HttpServerOptions, splitUrl, startHttpServer } from './http-server.ts';
 import { reserveLoopbackRange } from './loopback.ts';
 import type { ApiRequest, LoggedRequest } from './model.ts';
 import { Project, type Settings, type TypeLimits } from './project.ts';
 import { RobotApi } from './robot-api.ts';
 import { type NameOrId, seeding } from './seeding.ts';
+import { allDestinations } from './targets.ts';
 import { dataPlane } from './traffic.ts';
 import { DEFAULT_BEHAVIOUR, type Unconfirmed } from './unconfirmed.ts';
 import { viewsOf } from './views.ts';
@@ -83,6 +84,8 @@ export interface Options extends Partial<Settings> {
   typeLimits?: TypeLimits;
   /** Hetzner's OpenAPI document, by default $HCLOUD_OPENAPI. Every reply, and each request of hcloud-warden, must match it. */
   openapi?: string | false;
+  /** Runs the simulator without a socket. `listen` serves an API and gives its origin, and `probe` runs a health check. */
+  inMemory?: { listen: HttpServerOptions['listen']; probe: Probe };
 }
 
 export type Hetzner = Awaited<ReturnType<typeof startHetzner>>;
@@ -107,9 +110,9 @@ const settingsFrom = (options: Options): Settings => ({
 });
 
 export async function startHetzner(options: Options = {}) {
-  const { dataPlane: forwards = true, openapi = process.env.HCLOUD_OPENAPI } = options;
+  const { inMemory, dataPlane: forwards = !inMemory, openapi = process.env.HCLOUD_OPENAPI } = options;
   const checks = openapi ? (await import('./openapi.ts')).openApiChecks(openapi) : undefined;
-  const range = await reserveLoopbackRange(forwards);
+  const range = inMemory ? { prefix: '127.1', release() {} } : await reserveLoopbackRange(forwards);
   const errors: unknown[] = [];
   const onError = (error: unknown) => void errors.push(error);
   const violations: string[] = [];
@@ -118,7 +121,7 @@ export async function startHetzner(options: Options = {}) {
 
   const project = new Project(range.prefix, settingsFrom(options));
   const { actions, settings } = project;
-  const health = new HealthChecks(project);
+  const health = new HealthChecks(project, inMemory?.probe);
   const views = viewsOf(project, health);
   const traffic = dataPlane(project, health, forwards, onError);
   const cloud = cloudApi(project, views);
@@ -133,6 +136,7 @@ export async function startHetzner(options: Options = {}) {
 
   actions.onChange = (change) => {
     traffic.sync();
+    if (inMemory) health.sync();
     for (const hook of hooks) {
       try {
         hook(change);
@@ -166,7 +170,7 @@ export async function startHetzner(options: Options = {}) {
   }
 
   await reset();
-  const common = { actions, faults, onError, signal: () => delays.signal };
+  const common = { actions, faults, onError, signal: () => delays.signal, listen: inMemory?.listen };
   const cloudServer = await startHttpServer({
     ...common,
     api: 'cloud',
@@ -231,6 +235,16 @@ export async function startHetzner(options: Options = {}) {
     server(nameOrId: NameOrId) {
       const server = byNameOrId(project.servers, nameOrId);
       return server && views.server(server);
+    },
+    /** The stored balancer, which must not be changed, and the state of each target on one of its ports. */
+    peek(name: string, listenPort: number) {
+      const balancer = byNameOrId(project.balancers, name);
+      const targets = (balancer ? allDestinations(project, balancer) : []).map((destination) => ({
+        ...destination,
+        isInUse: health.isInUse(balancer, listenPort, destination),
+        reported: health.reported(balancer, listenPort, destination).status,
+      }));
+      return { balancer, targets };
     },
     onChange(hook: (change: Change) => void) {
       hooks.add(hook);

@@ -5,7 +5,7 @@ import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
 import { tlsPair, writeTlsSecret } from '../../dev/sandbox/tls-secrets.ts';
 import { WARDEN_NAME, WARDEN_NAMESPACE } from '../../dev/sandbox/warden.ts';
 import { parseTenantPolicy } from '../../src/cli/config/policy-syntax.ts';
-import { startController } from './model/harness.ts';
+import { startController } from './controller-rig.ts';
 import { type OutcomeDriver, outcomeDriverFor } from './operations/outcome.ts';
 import { expectDenials, LEASE } from './operations/replica.ts';
 

@@ -1,13 +1,12 @@
-import fc from 'fast-check';
+import type fc from 'fast-check';
+import { one } from '../script.ts';
+import type { World } from '../world/world.ts';
 import type { ServiceMap } from './service-log.ts';
-import type { World } from './world.ts';
 
 /** One kind of change that a script may contain. */
 export interface Change {
   /** How often it is drawn, relative to the others. */
-  weight?: number;
-  /** In place of a weight, for a costly change: it is made once in every seed that leaves 2 when divided by this. */
-  everyNthSeed?: number;
+  weight: number;
   fields?: Record<string, fc.Arbitrary<unknown>>;
   /** The change stages its own timing, so it starts from a settled state. Any other may strike in the middle of work. */
   atRest?: boolean;
@@ -18,7 +17,7 @@ export interface Change {
   apply(step, world: World): unknown;
 }
 
-/** A part of the model: its changes, and what must hold for it. subjects.ts lists them all. */
+/** One subject of the scripts: its changes, and what must hold for it. suite.ts lists them all. */
 export interface Subject {
   changes?: Record<string, Change>;
   /** Runs before the first leader starts. A subject may keep its own state on `world`. */
@@ -29,17 +28,11 @@ export interface Subject {
   followUp?(world: World, services: ServiceMap): unknown;
   /** Runs once every Service has been deleted. */
   expectEnd?(world: World): unknown;
-  /** Leaves the cluster as it was, for the next seed. No leader runs. */
-  tearDown?(world: World): unknown;
 }
 
 export const SERVICES = ['default/a', 'default/b', 'default/c', 'tenant/d'];
 export const API_SERVICE = 'kube-system/api';
 
-export const one = fc.constantFrom;
 export const service = one(...SERVICES);
 export const anyService = one(...SERVICES, ...SERVICES, API_SERVICE);
 export const node = one('n1', 'n2', 'n3', 'n4', 'n5', 'n6', 'n7');
-/** Chooses among whatever exists when the change is made, through `picked`. */
-export const pick = fc.nat(59);
-export const picked = <T>(items: T[], number: number): T | undefined => items[number % items.length];

@@ -1,8 +1,9 @@
 import fc from 'fast-check';
 import { hetznerAnnotations, loadBalancerService } from '../../../dev/sandbox/objects.ts';
 import { LOAD_BALANCER_CLASS } from '../../../src/core/api/names.ts';
+import { one } from '../script.ts';
 import { keyOf } from './service-log.ts';
-import { API_SERVICE, anyService, node, one, SERVICES, type Subject, service } from './subject.ts';
+import { API_SERVICE, anyService, node, SERVICES, type Subject, service } from './subject.ts';
 
 const managedCertificate = (domains: string, staging: string | null = null) => ({
   'hcloud-warden/port.443.protocol': 'https',
@@ -156,11 +157,5 @@ export const serviceChanges: Subject = {
         return readyNodes.set(service, new Set(nodes));
       },
     },
-  },
-
-  async tearDown({ cluster, services, readyNodes }) {
-    for (const key of (await services.list()).keys()) await services.forceDelete(key);
-    for (const [namespace, name] of [...readyNodes.keys()].map((key) => key.split('/')))
-      await cluster.api('DELETE', `${SLICES(namespace)}/${name}`);
   },
 };

@@ -1,11 +1,11 @@
 import { expect } from 'vitest';
 import { nodeAccidentsFor } from '../../../dev/sandbox/node-accidents.ts';
-import { node, one, type Subject } from './subject.ts';
+import { one } from '../script.ts';
+import { node, type Subject } from './subject.ts';
 
 export const EXCLUSION = 'node.kubernetes.io/exclude-from-external-load-balancers';
 export const CONTROL_PLANE = 'node-role.kubernetes.io/control-plane';
 const IGNORE = 'hcloud-warden/ignore';
-const SYSELF = '/apis/apps/v1/namespaces/kube-system/deployments/ccm';
 const AUTOSCALERS_TAINT = { key: 'ToBeDeletedByClusterAutoscaler', effect: 'NoSchedule' };
 
 const newNode = {
@@ -81,17 +81,6 @@ async function joinDedicated({ crashes }, world) {
   return world.nodes.delete(name);
 }
 
-/** Whether the watch has delivered every Node as the model last wrote it. */
-function hasArrived(world, { nodes }) {
-  const isCurrent = ({ metadata: { name, uid, labels = {} }, spec }) => {
-    const seen = nodes.get(name);
-    const sameLabels = ['pool', EXCLUSION, IGNORE].every((key) => seen?.labels[key] === labels[key]);
-    return seen?.uid === uid && sameLabels && seen.taints.length === (spec.taints?.filter(isAutoscalers).length ?? 0);
-  };
-  return nodes.values().length === world.nodes.size && [...world.nodes.values()].every(isCurrent);
-}
-const isAutoscalers = ({ key }) => key === AUTOSCALERS_TAINT.key;
-
 /** Nodes and their servers. No Node gets a wrong ID, and no server that was never a Node's becomes a target. */
 export const nodes: Subject = {
   changes: {
@@ -150,7 +139,6 @@ export const nodes: Subject = {
 
   async setUp(world) {
     Object.assign(world, { nodes: new Map(), nodeServerIds: new Set(), strangeTargets: [] });
-    world.leader.deliveries.push((clusterCache) => hasArrived(world, clusterCache));
     // This Node shows which project is the cluster's. It is in another network zone, so it is never a target.
     await addNode({ node: 'far', server: { location: 'ash', network: undefined }, id: 'hcloud' }, world);
     world.hetzner.onChange(({ command, request }) => {
@@ -169,6 +157,4 @@ export const nodes: Subject = {
     const ids = identified.map(({ providerId }) => providerId);
     expect(ids, 'no wrong ID: no server is given to two Nodes').toEqual([...new Set(ids)]);
   },
-
-  tearDown: ({ cluster }) => Promise.all(['/api/v1/nodes', SYSELF].map((path) => cluster.api('DELETE', path))),
 };

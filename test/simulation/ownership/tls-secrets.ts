@@ -1,32 +1,34 @@
 import fc from 'fast-check';
 import { expect } from 'vitest';
-import { eventually } from '../../../dev/sandbox/eventually.ts';
 import { hetznerAnnotations } from '../../../dev/sandbox/objects.ts';
-import { pemOf, rsaKey, tlsPair, writeTlsSecret } from '../../../dev/sandbox/tls-secrets.ts';
-import { one, type Subject, service } from './subject.ts';
+import { pemOf, rsaKey, writeTlsSecret } from '../../../dev/sandbox/tls-secrets.ts';
+import { one } from '../script.ts';
+import { tlsPairsFor } from '../world/tls-pairs.ts';
+import { type Subject, service } from './subject.ts';
 
 const SECRETS = ['default/front', 'default/back', 'tenant/front', 'tenant/back'];
 const KEY = 'hcloud-warden/tls-secret';
 
-const PAIRS = { a1: tlsPair('a.example.org'), a2: tlsPair('a.example.org'), b1: tlsPair('b.example.org') };
-const WITHOUT_KEY = tlsPair('never.example.org');
+const [a1, a2, b1, WITHOUT_KEY] = await tlsPairsFor(
+  'a.example.org',
+  'a.example.org',
+  'b.example.org',
+  'no.example.org',
+);
+const PAIRS = { a1, a2, b1 };
 const CONTENTS = {
   ...PAIRS,
   'wrong key': { cert: WITHOUT_KEY.cert, key: pemOf(rsaKey(1)) },
   malformed: { cert: 'not PEM', key: PAIRS.a1.key },
   deleted: undefined,
 };
-const PROBLEMS = { 'wrong key': 'does not belong', malformed: 'well-formed' };
 
 const content = one(...Object.keys(PAIRS), ...Object.keys(CONTENTS));
 
-async function setTlsSecret({ secret, content }, { cluster, leader, secrets }) {
+async function setTlsSecret({ secret, content }, { cluster, secrets }) {
   await writeTlsSecret(cluster, secret, CONTENTS[content]);
   secrets.set(secret, content);
-  // The controller's watch, if it has one, must deliver the content before the invariants can be checked.
-  const expected = content === 'deleted' ? 'absent' : (PAIRS[content]?.fingerprint ?? PROBLEMS[content]);
-  const isCurrent = (seen) => !seen || JSON.stringify(seen).includes(expected);
-  return eventually(() => isCurrent(leader.clusterCache.tlsSecrets.lookUp(...secret.split('/'))), { intervalMs: 2 });
+  return true;
 }
 
 async function nameTlsSecrets({ service: key, names }, { k, services }) {
@@ -101,7 +103,4 @@ export const tlsSecrets: Subject = {
       'no upload is left behind',
     ).toEqual([]);
   },
-
-  tearDown: ({ cluster, secrets }) =>
-    Promise.all([...secrets.keys()].map((secret) => writeTlsSecret(cluster, secret, undefined))),
 };

@@ -1,12 +1,12 @@
 import { expect } from 'vitest';
 import { eventually } from '../../../dev/sandbox/eventually.ts';
 import { loadBalancerService } from '../../../dev/sandbox/objects.ts';
+import { releaseResources } from '../../../src/commands/release/release.ts';
 import { CLOUD_PROVIDER_FINALIZER, FINALIZER } from '../../../src/core/api/names.ts';
-import { hccmStateOf } from '../../../src/core/snapshot/hccm.ts';
+import { one, pick, picked } from '../script.ts';
 import { HCCM_LABEL } from './balancer-log.ts';
-import { runRelease } from './harness.ts';
 import { keyOf, readyCondition } from './service-log.ts';
-import { one, pick, picked, type Subject, service } from './subject.ts';
+import { type Subject, service } from './subject.ts';
 
 const IGNORE = 'hcloud-warden/ignore';
 const HCCM = '/apis/apps/v1/namespaces/kube-system/deployments/hccm';
@@ -90,13 +90,17 @@ async function releaseAndReinstall(_, world) {
   // Orphans and retained balancers lose their labels too.
   for (const { id } of balancers.own()) for (const uid of balancers.users.get(id)) services.released.add(uid);
   await leader.stop();
-  const { outcome } = await eventually(async () => {
-    const result = await runRelease(world);
-    await leader.lateWritesArrived();
-    return !result.failures?.length && result;
-  });
+  const { outcome } = await eventually(
+    async () => {
+      const { client, cloud } = world.cluster.connect();
+      const result = await releaseResources({ client, cloud, policy: leader.policy, show() {}, confirm: undefined });
+      await eventually(() => leader.lateWrites.size === 0);
+      return !result.failures?.length && result;
+    },
+    { timeoutMs: 300_000 },
+  );
   if (outcome === 'released') balancers.noteRelease();
-  await leader.start({ moves: true });
+  await leader.start();
   return outcome === 'released';
 }
 
@@ -120,7 +124,6 @@ export const scope: Subject = {
 
   setUp(world) {
     world.hccm = 'off';
-    world.leader.deliveries.push(({ hccmInstalls }) => hccmStateOf(hccmInstalls) === world.hccm);
   },
 
   expectSettled(world, services) {
@@ -143,6 +146,4 @@ export const scope: Subject = {
     const isLeaving = own?.metadata.deletionTimestamp && hasHccmFinalizer(own);
     return isLeaving && k.tryPatch(HCCM_SERVICE, { metadata: { finalizers: null } });
   },
-
-  tearDown: ({ cluster }) => cluster.api('DELETE', HCCM),
 };

@@ -6,7 +6,7 @@ const add = (name = 'one', ...settings) => ({ kind: 'addService', service, ports
 const annotate = (settings) => ({ kind: 'annotate', service, settings });
 const SETTLE = { ...NODE, node: 'n2', when: 'at rest' };
 
-export const REGRESSIONS = {
+const STEPS = {
   'a token that changes in the middle of a plan': [
     NODE,
     add(),
@@ -29,3 +29,7 @@ export const REGRESSIONS = {
     { ...add(), kind: 'addDuringLateCreate', when: 'at rest', meanwhile: 'rename' },
   ],
 };
+
+export const REGRESSIONS = Object.fromEntries(
+  Object.entries(STEPS).map(([name, steps]) => [name, { seed: 1, setUp: {}, steps }]),
+);

@@ -1,9 +1,10 @@
 import { expect } from 'vitest';
 import { ADOPTIONS, asBackedUp, ownershipAccidentsFor, RECORDS } from '../../../dev/sandbox/ownership-accidents.ts';
+import { one, pick, picked } from '../script.ts';
 import { API_PORT, CLUSTER, guestUidsIn, HOLDER } from './balancer-log.ts';
 import { REVOKED_TOKEN } from './leader.ts';
 import { keyOf, readyOn } from './service-log.ts';
-import { one, pick, picked, type Subject, service } from './subject.ts';
+import { type Subject, service } from './subject.ts';
 
 const annotationOf = ({ metadata }, key) => metadata.annotations[key];
 const nameIn = (service) => annotationOf(service, 'load-balancer.hetzner.cloud/name');
@@ -12,8 +13,10 @@ const nameIn = (service) => annotationOf(service, 'load-balancer.hetzner.cloud/n
 const createdBalancers = ({ balancers }) => balancers.own().filter(({ id }) => balancers.created.has(id));
 
 /** The manual says that labels can be put back once they have been recorded, which follows their write. */
-function isRecorded({ id, labels }, { holdings, leader }) {
-  const recorded = JSON.parse(leader.clusterCache.records.data[id] ?? '{}').labels ?? {};
+function isRecorded({ id, labels }, { holdings, cluster }) {
+  const recorded =
+    JSON.parse(cluster.store.get('configmaps', 'kube-system', 'hcloud-warden-balancers')?.data?.[id] ?? '{}').labels ??
+    {};
   const usersIn = (each) => [each[HOLDER], ...guestUidsIn(each).sort()].join();
   return holdings.has(id) && recorded[CLUSTER] && usersIn(recorded) === usersIn(labels);
 }
@@ -55,7 +58,7 @@ async function restoreServices({ pick }, world) {
   const bought = world.balancers.created.size;
   for (const each of [...ready.slice(first), ...ready.slice(0, first)]) {
     await services.create(asBackedUp(each));
-    await leader.resync();
+    await leader.pause();
   }
   await leader.converge();
   expect(world.balancers.created.size, 'no duplicate: a restore buys nothing').toBe(bought);
@@ -154,6 +157,4 @@ export const accidents: Subject = {
     world.deletedConfigMaps = new Set();
     world.leader.beforeStart.push(() => noteLostRecords(world));
   },
-
-  tearDown: ({ cluster }) => Promise.all([ADOPTIONS, RECORDS].map((path) => cluster.api('DELETE', path))),
 };

@@ -2,10 +2,11 @@ import fc from 'fast-check';
 import { expect } from 'vitest';
 import { hetznerAnnotations } from '../../../dev/sandbox/objects.ts';
 import { parseTenantPolicy } from '../../../src/cli/config/policy-syntax.ts';
+import { one, pick, picked } from '../script.ts';
 import { guestUidsIn, HCCM_LABEL, HOLDER, ORIGIN } from './balancer-log.ts';
 import { keyOf } from './service-log.ts';
 import { newService, serviceChanges } from './services.ts';
-import { one, pick, picked, type Subject } from './subject.ts';
+import type { Subject } from './subject.ts';
 
 const NAMESPACE = 'hcloud-warden/namespace';
 const LIMITED = ['default', 'tenant'];
@@ -130,7 +131,7 @@ async function limitTenants({ limits, attempts }, world) {
   return true;
 }
 
-/** No webhook runs in the model, so only the reconciler stands between a tenant and what the policy forbids. */
+/** No webhook denies anything in these scripts, so only the reconciler stands between a tenant and what the policy forbids. */
 export const policy: Subject = {
   changes: {
     limitTenants: {

@@ -1,10 +1,10 @@
 import fc from 'fast-check';
 import { hetznerAnnotations } from '../../../dev/sandbox/objects.ts';
-import { UNANSWERED_MS } from './harness.ts';
+import { one } from '../script.ts';
 import { ignore } from './scope.ts';
 import { keyOf } from './service-log.ts';
 import { addService, newService } from './services.ts';
-import { one, type Subject } from './subject.ts';
+import type { Subject } from './subject.ts';
 
 const skip = fc.nat(2);
 const isWrite = ({ method }) => method !== 'GET';
@@ -25,7 +25,7 @@ function arm(hetzner, effect, fits, skip = 0, onStrike = (_request) => {}) {
 
 /** The connection breaks, and Hetzner carries the write out well within the time that the controller allows for that. */
 function late(fits) {
-  const delayMs = UNANSWERED_MS / 2;
+  const delayMs = 30_000;
   return ({ skip }, { hetzner, leader: { lateWrites } }) =>
     arm(hetzner, { cutFirst: true, delayMs }, fits, skip, (request) => {
       lateWrites.add(request);
@@ -51,7 +51,7 @@ export const faults: Subject = {
       weight: 2,
       fields: { method: one('GET', 'POST', 'PUT'), skip },
       apply: ({ method, skip }, { hetzner }) =>
-        arm(hetzner, { method, after() {}, delayMs: 60 }, method === 'GET' ? isListing : isWrite, skip),
+        arm(hetzner, { method, after() {}, delayMs: 6000 }, method === 'GET' ? isListing : isWrite, skip),
     },
     lateWrite: { weight: 2, fields: { skip }, apply: late(isWrite) },
     lateCreate: { weight: 1, apply: late(isCreate) },
@@ -65,7 +65,7 @@ export const faults: Subject = {
         const hasStruck = late(isCreate)({}, world);
         const added = await addService({ ...step, name: 'late' }, world);
         if (!added) return false;
-        await leader.resync();
+        await leader.pause();
         const key = keyOf(added);
         const name = { rename: 'renamed', adopt: 'terraform' }[step.meanwhile];
         if (name) await services.patch(key, { metadata: { annotations: hetznerAnnotations({ name }) } });
@@ -78,15 +78,14 @@ export const faults: Subject = {
     lostApiReply: {
       weight: 2,
       fields: { skip: fc.nat(5) },
-      apply: ({ skip }, { apiProxy }) => apiProxy.loseReply(skip),
+      apply: ({ skip }, { cluster }) => cluster.server.loseReply(skip),
     },
-    apiOutage: { weight: 2, apply: (_, { apiProxy }) => apiProxy.interrupt(40).then(() => true) },
-    restartApiServer: { everyNthSeed: 20, apply: (_, { cluster }) => cluster.restartApiServer().then(() => true) },
-    handOverLease: { weight: 3, apply: (_, { leader }) => leader.isRunning && leader.handOver().then(() => true) },
-    crashLeader: {
+    apiOutage: {
       weight: 3,
-      fields: { moves: one(false, false, true) },
-      apply: ({ moves }, { leader }) => leader.isRunning && leader.restart({ moves }).then(() => true),
+      fields: { seconds: one(1, 1, 20), restarts: fc.boolean() },
+      apply: ({ seconds, restarts }, { cluster }) => cluster.server.interrupt(seconds, { restarts }).then(() => true),
     },
+    handOverLease: { weight: 3, apply: (_, { leader }) => leader.isRunning && leader.handOver().then(() => true) },
+    crashLeader: { weight: 3, apply: (_, { leader }) => leader.isRunning && leader.restart().then(() => true) },
   },
 };

@@ -8,7 +8,7 @@ const KEY = 'load-balancer.hetzner.cloud/';
 const serverIds = (balancer) => balancer.targets.map((target) => target.server.id);
 
 /** Records each write by the controller that leaves a serving balancer without a target, or the API without its listener. */
-function watchWrites({ hetzner, balancers, leader }) {
+function watchWrites({ hetzner, balancers, cluster }) {
   const emptied = [];
   const lockouts = [];
   // Someone else may take a target away between the controller's read and its write.
@@ -24,7 +24,7 @@ function watchWrites({ hetzner, balancers, leader }) {
       !hasOutsideRemoval
     ) {
       const server = hetzner.server(request.body.server.id);
-      const hadNode = leader.clusterCache.nodes.get(server.name) !== undefined;
+      const hadNode = cluster.store.get('nodes', undefined, server.name) !== undefined;
       emptied.push({ id, serverId: server.id, hadNode, at: hetzner.requests.length });
     }
     const wouldCutOff = ['remove_target', 'detach_from_network'].includes(command)
@@ -96,7 +96,7 @@ function askedServers({ hetzner, leader }, { metadata: { annotations } }, ready 
 }
 
 /** No write cuts traffic off, and a Service that says it is ready has its listeners and its targets. */
-export const traffic: Subject = {
+export const targets: Subject = {
   setUp(world) {
     world.expectNoOutage = watchWrites(world);
   },

@@ -81,7 +81,9 @@ export const otherOwners: Subject = {
     const writes = otherProject.writes().map(({ method, path }) => `${method} ${path}`);
     expect(writes, 'nothing of another owner changed: the other project').toEqual([]);
     for (const balancer of unmanaged)
-      expect(hetzner.balancer(balancer.id), `nothing of another owner changed: ${balancer.name}`).toEqual(balancer);
+      expect(asWritten(hetzner.balancer(balancer.id)), `nothing of another owner changed: ${balancer.name}`).toEqual(
+        asWritten(balancer),
+      );
     for (const { used_by, ...certificate } of theirCertificates)
       expect(hetzner.certificates(), `nothing of another owner changed: ${certificate.name}`).toContainEqual(
         expect.objectContaining(certificate),

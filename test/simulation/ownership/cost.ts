@@ -2,11 +2,11 @@ import pino from 'pino';
 import { expect } from 'vitest';
 import { deletable } from '../../../src/commands/inventory/leftovers.ts';
 import { deleteAgreed, proposePrune } from '../../../src/commands/inventory/prune.ts';
-import { CloudClient } from '../../../src/hetzner/client.ts';
 import { CloudCache, cachedCloud } from '../../../src/state/cloud-cache.ts';
+import { one, pick, picked } from '../script.ts';
 import { guestUidsIn, HOLDER, ORIGIN } from './balancer-log.ts';
 import { keyOf, readyOn } from './service-log.ts';
-import { one, pick, picked, type Subject } from './subject.ts';
+import type { Subject } from './subject.ts';
 
 const KEY = 'hcloud-warden/labels';
 /** Terraform's balancer has a label `made` of its own. */
@@ -17,9 +17,9 @@ const readyServices = async ({ services }) => [...(await services.list()).values
 
 /** Runs what `prune --yes --min-age 0s` runs, on the leader's view of the cluster. Returns whether it deleted anything. */
 async function prune(world, includesRetained: boolean) {
-  const { hetzner, leader, balancers } = world;
+  const { leader, balancers } = world;
   const log = pino({ level: 'silent' });
-  const cloud = new CloudClient({ endpoint: hetzner.endpoint, token: () => hetzner.token, version: 'test', log });
+  const { cloud } = world.cluster.connect();
   async function read() {
     const cache = new CloudCache({ cloud, log });
     await Promise.all([cache.balancers, cache.servers, cache.certificates].map((list) => list.readAfter(0)));
@@ -64,8 +64,7 @@ export const cost: Subject = {
       apply: ({ balancerLabels }, { leader }) => leader.restart({ policy: { balancerLabels } }).then(() => true),
     },
     orphanAndPrune: {
-      weight: 1,
-      everyNthSeed: 3,
+      weight: 3,
       atRest: true,
       fields: { pick, includesRetained: one(false, true) },
       async apply({ pick, includesRetained }, world) {

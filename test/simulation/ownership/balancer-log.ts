@@ -1,6 +1,6 @@
 import type { Hetzner } from '../../../dev/simulator/simulator.ts';
 
-// The model spells the labels out, so that it notices when the product changes what it stores.
+// The labels are spelt out, so that the simulation notices when the product changes what it stores.
 export const CLUSTER = 'hcloud-warden/cluster';
 export const HOLDER = 'hcloud-warden/service-uid';
 export const ORIGIN = 'hcloud-warden/origin';
