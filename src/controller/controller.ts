@@ -6,8 +6,8 @@ import { hasLocalPolicy, healthyCondition, readyCondition, type Service, service
 import { needsReconcile } from '../core/plan/plan.ts';
 import { competesWithHccm, hccmStateOf } from '../core/snapshot/hccm.ts';
 import type { CloudClient } from '../hetzner/client.ts';
+import { PRIORITY, type Priority } from '../hetzner/priority.ts';
 import { BUDGET_SHARES } from '../hetzner/rate-limit.ts';
-import { NEED, type Need } from '../hetzner/turn.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { EventRecorder } from '../kube/events.ts';
 import type { Leadership } from '../kube/leader-election.ts';
@@ -22,7 +22,7 @@ import { EndpointWatcher } from './endpoints.ts';
 import { HccmWatch, servicesOfHccm } from './hccm-watch.ts';
 import { HealthWatch, type TargetCount } from './health-watch.ts';
 import { KubeWriter } from './kube-writer.ts';
-import { isUrgentChange, needOf, type Trigger, triggerOf } from './need.ts';
+import { isUrgentChange, priorityOf, type Trigger, triggerOf } from './priority.ts';
 import { ProviderIdReconciler } from './provider-ids.ts';
 import { type ReconcileContext, reconcile } from './reconcile.ts';
 import { CacheRefresher } from './refresh.ts';
@@ -95,9 +95,13 @@ export class Controller {
     this.#serviceQueue = new WorkQueue({
       concurrency: CONCURRENCY,
       signal,
-      work: (key, need) => this.#reconcileService(key, need),
+      work: (key, priority) => this.#reconcileService(key, priority),
     });
-    this.#nodeQueue = new WorkQueue({ concurrency: 1, signal, work: (_key, need) => this.#reconcileNodes(need) });
+    this.#nodeQueue = new WorkQueue({
+      concurrency: 1,
+      signal,
+      work: (_key, priority) => this.#reconcileNodes(priority),
+    });
     this.#nodeRetries = new RetryState(timings);
     this.#providerIds = new ProviderIdReconciler({ client, clusterCache, cloudCache, policy, events, log, signal });
     this.#context = {
@@ -169,7 +173,7 @@ export class Controller {
     clusterCache.on('records', this.#upkeep.onRecords);
     this.#upkeep.schedule();
     this.#onScope();
-    this.#nodeQueue.add(ALL_NODES, NEED.change);
+    this.#nodeQueue.add(ALL_NODES, PRIORITY.change);
     for (let tick = 1; !leadership.signal.aborted; tick++) {
       await pause(resyncMs, leadership.signal);
       if (leadership.signal.aborted) break;
@@ -201,7 +205,7 @@ export class Controller {
     });
     this.#reportOnHccm();
     this.#upkeep.schedule();
-    this.#nodeQueue.add(ALL_NODES, NEED.drift);
+    this.#nodeQueue.add(ALL_NODES, PRIORITY.drift);
   }
 
   /** Resolves when no reconcile runs or waits. */
@@ -216,23 +220,23 @@ export class Controller {
     this.#hccmWatch.report(this.#options.clusterCache.services.values(), snapshot(), health.obstacle === undefined);
   }
 
-  async #reconcileService(key: string, need: Need): Promise<void> {
-    const { outcome, requeueAfterMs, alsoEnqueue = [] } = await reconcile(key, need, this.#context);
+  async #reconcileService(key: string, priority: Priority): Promise<void> {
+    const { outcome, requeueAfterMs, alsoEnqueue = [] } = await reconcile(key, priority, this.#context);
     if (outcome) this.#options.onReconcile(outcome);
-    if (requeueAfterMs !== undefined) this.#enqueue(key, triggerOf(need), requeueAfterMs);
-    for (const other of alsoEnqueue) this.#enqueue(other, triggerOf(need));
+    if (requeueAfterMs !== undefined) this.#enqueue(key, triggerOf(priority), requeueAfterMs);
+    for (const other of alsoEnqueue) this.#enqueue(other, triggerOf(priority));
   }
 
-  async #reconcileNodes(need: Need): Promise<void> {
+  async #reconcileNodes(priority: Priority): Promise<void> {
     if (await this.#providerIds.run()) this.#nodeRetries.succeed(0, false);
-    else this.#nodeQueue.addAfter(ALL_NODES, this.#nodeRetries.fail(), need);
-    for (const key of this.#keysToReconcile()) this.#enqueueUnlessFailing(key, triggerOf(need));
+    else this.#nodeQueue.addAfter(ALL_NODES, this.#nodeRetries.fail(), priority);
+    for (const key of this.#keysToReconcile()) this.#enqueueUnlessFailing(key, triggerOf(priority));
   }
 
   #enqueue(key: string, trigger: Trigger = 'change', delayMs?: number): void {
-    const need = needOf(this.#options.clusterCache.services.get(key), trigger);
-    if (delayMs === undefined) this.#serviceQueue.add(key, need);
-    else this.#serviceQueue.addAfter(key, delayMs, need);
+    const priority = priorityOf(this.#options.clusterCache.services.get(key), trigger);
+    if (delayMs === undefined) this.#serviceQueue.add(key, priority);
+    else this.#serviceQueue.addAfter(key, delayMs, priority);
   }
 
   /** A Service whose last reconcile failed is left to its own backoff. */
@@ -267,7 +271,7 @@ export class Controller {
     if (before && before.uid !== after?.uid) this.#events.forget(before.uid);
     if (before && before.notReady !== after?.notReady) this.#context.health.noteNodeChange();
     if (after && this.#providerIds.noteChange(before, after)) this.#context.refresher.invalidateServers();
-    this.#nodeQueue.addAfter(ALL_NODES, NODE_BATCH_MS, NEED.change);
+    this.#nodeQueue.addAfter(ALL_NODES, NODE_BATCH_MS, PRIORITY.change);
   }
 
   /** Called when HCCM or a namespace's ignore label changes, which may change who manages any Service. */

@@ -169,7 +169,7 @@ export class HealthWatch {
 }
 
 function balancerOf(service: Service, { owners }: Snapshot): Balancer | undefined {
-  return owners.sharedBalancerOf(service) ?? owners.balancerHeldBy(service);
+  return owners.bindingOf(service).shared ?? owners.bindingOf(service).held;
 }
 
 /** No target counts as healthy while its port is down, or while Hetzner cannot be read. */

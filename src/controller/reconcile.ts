@@ -1,5 +1,5 @@
 import { parseAnnotations } from '../core/annotations/parse.ts';
-import { LABEL } from '../core/api/labels.ts';
+import { labelsOf } from '../core/api/labels.ts';
 import { readyCondition, type Service, serviceKey } from '../core/api/service.ts';
 import { targetKey } from '../core/api/targets.ts';
 import { dependsOnEndpoints, removesTerminating } from '../core/desired/pods.ts';
@@ -10,7 +10,7 @@ import { definitionOf, describeStep, isKubernetesStep } from '../core/plan/steps
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { errorMessage } from '../core/text.ts';
 import { hasCode } from '../hetzner/errors.ts';
-import { NEED, type Need } from '../hetzner/turn.ts';
+import { PRIORITY, type Priority } from '../hetzner/priority.ts';
 import { type ApplyContext, applySteps } from './apply.ts';
 import type { BalancerLocks } from './balancer-locks.ts';
 import { followTlsSecrets, usesCertificates } from './certificates.ts';
@@ -66,7 +66,7 @@ const MOST_ROUNDS = 16;
 const LOCKED_RETRY_MS = 200;
 
 /** Brings one Service's balancer and status in line with the Service. It never rejects: a failure is in the result. */
-export async function reconcile(key: string, need: Need, context: ReconcileContext): Promise<ReconcileResult> {
+export async function reconcile(key: string, priority: Priority, context: ReconcileContext): Promise<ReconcileResult> {
   const service = context.serviceAt(key);
   if (!service) return {};
   const before = context.snapshot();
@@ -78,7 +78,7 @@ export async function reconcile(key: string, need: Need, context: ReconcileConte
   }
 
   const retries = context.retriesOf(key);
-  const progress: Progress = { startedAt: performance.now(), reader: newReader(need), applied: [] };
+  const progress: Progress = { startedAt: performance.now(), reader: newReader(priority), applied: [] };
   followEndpoints(retries.edits.versionOf(service, progress.startedAt), before, context.endpoints);
   const result = await converge(service, retries, progress, context)
     .finally(() => wrapUp(key, retries, progress, context))
@@ -165,8 +165,8 @@ async function converge(
     try {
       // 3. Apply the steps. The next round reads the balancer again and sees what they did.
       if (plan.steps.length > 0) {
-        const need = plan.steps.some(opensGap) ? NEED.noHealthyTarget : reader.need;
-        const cloud = context.cloud.withToken(token).withNeed(need);
+        const priority = plan.steps.some(opensGap) ? PRIORITY.noHealthyTarget : reader.priority;
+        const cloud = context.cloud.withToken(token).withPriority(priority);
         await applyPlan(service, plan, withCertificates, retries, progress, { ...context, cloud });
         continue;
       }
@@ -302,7 +302,7 @@ function namesToLock({ balancer, steps }: Plan): string[] {
  */
 function namespaceLock({ metadata }: Service, { balancer, steps }: Plan, snapshot: Snapshot): string[] {
   const { namespace } = metadata;
-  const mayGain = steps.length > 0 && balancer?.labels[LABEL.namespace] !== namespace;
+  const mayGain = steps.length > 0 && labelsOf(balancer).namespace !== namespace;
   return mayGain && snapshot.limitsOf(namespace)?.maxBalancers !== undefined ? [` ${namespace}`] : [];
 }
 

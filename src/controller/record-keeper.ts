@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
-import { LABEL } from '../core/api/labels.ts';
-import { orphansIn } from '../core/ownership/standing.ts';
+import { labelsOf } from '../core/api/labels.ts';
+import { orphansIn } from '../core/ownership/use.ts';
 import { planUnattendedRecords } from '../core/plan/records/write-ahead.ts';
 import { recordChange } from '../core/plan/steps/records.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
@@ -51,7 +51,7 @@ export class RecordKeeper {
   #reportOrphans(snapshot: Snapshot): void {
     const orphans = orphansIn(snapshot);
     for (const { id, name, labels } of orphans.filter(({ id }) => !this.#orphanIds.has(id))) {
-      const namespace = labels[LABEL.namespace];
+      const { namespace } = labelsOf({ labels });
       this.#log.warn(
         { balancer: id, namespace },
         `The balancer ${quote(name, 128)} is an orphan: its Service was deleted without a cleanup, so it still forwards to the old NodePorts and costs money. A Service that names it in the namespace ${quote(namespace ?? '')} reclaims it. Otherwise look at it with: hcloud load-balancer describe ${id}`,

@@ -3,7 +3,7 @@ import { setsPrice } from '../core/forecast/cost.ts';
 import type { Plan } from '../core/plan/plan.ts';
 import { definitionOf, isKubernetesStep } from '../core/plan/steps/table.ts';
 import { pagesOf } from '../hetzner/paging.ts';
-import { NEED, type Need } from '../hetzner/turn.ts';
+import { PRIORITY, type Priority } from '../hetzner/priority.ts';
 import { pause, withDeadline } from '../runtime/abort.ts';
 import { type CloudCache, ROBOT_MAX_AGE_MS } from '../state/cloud-cache.ts';
 
@@ -21,15 +21,15 @@ const LONGEST_GATHER_MS = 1000;
 
 /** What one reconcile asks of the lists. Its locks and writes make the balancers stale for it alone. */
 export interface Reader {
-  readonly need: Need;
+  readonly priority: Priority;
   /** The balancers are stale if their last read began before this time. */
   balancersAfter: number;
   /** How often they have become stale. */
   reads: number;
 }
 
-export function newReader(need: Need): Reader {
-  return { need, balancersAfter: ANY_TIME, reads: 0 };
+export function newReader(priority: Priority): Reader {
+  return { priority, balancersAfter: ANY_TIME, reads: 0 };
 }
 
 /** Decides when the cached Hetzner lists are too old to act on. Reconciles that wait for a list share one read of it. */
@@ -75,7 +75,7 @@ export class CacheRefresher {
    * Reads each list that is stale or was never read. It rejects if a list that the plan needs cannot be read, because
    * the planner would take the items of a missing list as absent.
    */
-  async readStaleLists(needsCertificates: boolean, reader: Reader = newReader(NEED.change)): Promise<void> {
+  async readStaleLists(needsCertificates: boolean, reader: Reader = newReader(PRIORITY.change)): Promise<void> {
     // Another caller may be the first to notice a new token, so each compares with the count that it started with.
     let changes: number;
     do {
@@ -106,17 +106,17 @@ export class CacheRefresher {
     return ++this.#tokenChanges;
   }
 
-  async #readStaleLists(needsCertificates: boolean, { need, balancersAfter }: Reader): Promise<void> {
+  async #readStaleLists(needsCertificates: boolean, { priority, balancersAfter }: Reader): Promise<void> {
     const { balancers, servers, catalogue, network, certificates, robotServers } = this.#cloudCache;
     const signal = this.#signal;
     const staleBefore = Math.max(this.#balancersAfter, balancersAfter);
     if (balancers.current && balancers.current.startedAt < staleBefore && this.balancerPages > 1) await this.#gather();
-    const certificatesRead = certificates.readAfter(this.#certificatesAfter, signal, need);
+    const certificatesRead = certificates.readAfter(this.#certificatesAfter, signal, priority);
     await Promise.all([
-      balancers.readAfter(staleBefore, signal, need),
-      servers.readAfter(this.#serversAfter, signal, need),
-      catalogue.readAfter(ANY_TIME, signal, need),
-      network?.readAfter(this.#networkAfter, signal, need),
+      balancers.readAfter(staleBefore, signal, priority),
+      servers.readAfter(this.#serversAfter, signal, priority),
+      catalogue.readAfter(ANY_TIME, signal, priority),
+      network?.readAfter(this.#networkAfter, signal, priority),
       needsCertificates ? certificatesRead : certificatesRead.catch(() => undefined),
       // Without Robot's list the dedicated servers are unknown, and the planner leaves their targets alone.
       robotServers?.readAfter(ANY_TIME, signal).catch(() => undefined),
@@ -134,7 +134,7 @@ export class CacheRefresher {
 
   /** Marks as stale the lists that the plan's writes depend on, so that the next plan is made on a fresh read. */
   async invalidateBefore({ steps, outcome }: Plan, withCertificates: boolean, reader: Reader): Promise<void> {
-    if (steps.some(setsPrice)) await this.#readPrices(reader.need);
+    if (steps.some(setsPrice)) await this.#readPrices(reader.priority);
     this.#invalidateFor(reader, withCertificates);
     const maxAgeMs = Math.min(TARGET_WRITE_MAX_AGE_MS, this.#resyncMs);
     if (steps.some((step) => step.kind === 'create-balancer' || definitionOf(step).resource === 'target')) {
@@ -144,8 +144,8 @@ export class CacheRefresher {
     // The Service may seem not ready only because it names a subnet or a type that is newer than the cache.
     const { catalogue, network } = this.#cloudCache;
     await Promise.allSettled([
-      network?.readWithin(maxAgeMs, this.#signal, reader.need),
-      catalogue.readWithin(this.#resyncMs, this.#signal, reader.need),
+      network?.readWithin(maxAgeMs, this.#signal, reader.priority),
+      catalogue.readWithin(this.#resyncMs, this.#signal, reader.priority),
     ]);
   }
 
@@ -187,18 +187,18 @@ export class CacheRefresher {
     const signal = this.#signal;
     const needsServers = needs.balancers || needs.urgentServers;
     await Promise.allSettled([
-      needsServers && servers.readWithin(periods(needs.urgentServers ? pages : 2 * pages), signal, NEED.drift),
-      needsServers && network?.readWithin(periods(10), signal, NEED.drift),
+      needsServers && servers.readWithin(periods(needs.urgentServers ? pages : 2 * pages), signal, PRIORITY.drift),
+      needsServers && network?.readWithin(periods(10), signal, PRIORITY.drift),
       needsServers && robotServers?.readWithin(ROBOT_MAX_AGE_MS, signal),
-      (needs.balancers || needs.health) && balancers.readWithin(periods(1), signal, NEED.drift),
-      (needs.balancers || needs.certificates) && certificates.readWithin(periods(10), signal, NEED.drift),
-      needs.balancers && catalogue.readWithin(periods(60), signal, NEED.drift),
+      (needs.balancers || needs.health) && balancers.readWithin(periods(1), signal, PRIORITY.drift),
+      (needs.balancers || needs.certificates) && certificates.readWithin(periods(10), signal, PRIORITY.drift),
+      needs.balancers && catalogue.readWithin(periods(60), signal, PRIORITY.drift),
     ]);
   }
 
-  async #readPrices(need: Need): Promise<void> {
+  async #readPrices(priority: Priority): Promise<void> {
     const read = (signal: AbortSignal): Promise<unknown> =>
-      this.#cloudCache.pricing.readWithin(PRICES_MAX_AGE_MS, signal, need);
+      this.#cloudCache.pricing.readWithin(PRICES_MAX_AGE_MS, signal, priority);
     const timeoutError = (): Error => new Error('The prices did not arrive in time');
     await withDeadline({ timeoutMs: PRICES_WAIT_MS, timeoutError, signal: this.#signal }, read).catch(() => undefined);
   }

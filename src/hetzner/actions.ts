@@ -1,8 +1,8 @@
 import { errorMessage, shorten } from '../core/text.ts';
 import { onAbort } from '../runtime/abort.ts';
 import { HetznerError, hasCode, invalidResponse } from './errors.ts';
+import { PRIORITY, type Priority, RequestGroup } from './priority.ts';
 import type { CloudApi } from './requests.ts';
-import { NEED, type Need, Turn } from './turn.ts';
 
 interface Action {
   readonly id: number;
@@ -16,7 +16,7 @@ type ActionResult = 'succeeded' | 'vanished';
 interface Waiter {
   readonly id: number;
   readonly what: string;
-  readonly need: Need;
+  readonly priority: Priority;
   readonly startedAt: number;
   dueAt: number;
   lastFailure?: unknown;
@@ -26,7 +26,7 @@ interface Waiter {
 
 interface Poll {
   readonly stop: AbortController;
-  readonly turn: Turn;
+  readonly group: RequestGroup;
 }
 
 const IDS_PER_POLL = 25;
@@ -49,7 +49,12 @@ export class ActionPoller {
   }
 
   /** Waits for the `action` in a write's reply. Rejects if the action fails, or if its result is not known in time. */
-  async wait(what: string, action: unknown, signal: AbortSignal, need: Need = NEED.change): Promise<ActionResult> {
+  async wait(
+    what: string,
+    action: unknown,
+    signal: AbortSignal,
+    priority: Priority = PRIORITY.change,
+  ): Promise<ActionResult> {
     if (!isAction(action)) throw invalidResponse(what, 'the reply has no action');
     if (action.status === 'success') return 'succeeded';
     if (action.status === 'error') throw actionError(what, action);
@@ -70,7 +75,7 @@ export class ActionPoller {
       const waiter: Waiter = {
         id: action.id,
         what,
-        need,
+        priority,
         startedAt,
         dueAt: this.#nextDue(startedAt, startedAt),
         resolve: withCleanup(resolve),
@@ -79,7 +84,7 @@ export class ActionPoller {
       const unsubscribe = onAbort(signal, () => waiter.reject(signal.reason));
       const deadline = setTimeout(() => waiter.reject(timeoutError(waiter, actionMs)), actionMs);
       this.#waiters.add(waiter);
-      this.#polling?.turn.raise(need);
+      this.#polling?.group.raise(priority);
       this.#schedule();
     });
   }
@@ -101,9 +106,9 @@ export class ActionPoller {
   }
 
   async #pollAll(): Promise<void> {
-    const poll = { stop: new AbortController(), turn: new Turn(NEED.drift) };
+    const poll = { stop: new AbortController(), group: new RequestGroup(PRIORITY.drift) };
     this.#polling = poll;
-    for (const { need } of this.#waiters) poll.turn.raise(need);
+    for (const { priority } of this.#waiters) poll.group.raise(priority);
     // The actions are chosen as the first request is sent, since more may start while it waits for the request budget.
     let unasked: Waiter[] | undefined;
     const nextBatch = (): Waiter[] => {
@@ -120,7 +125,7 @@ export class ActionPoller {
   #startPoll(): Waiter[] {
     this.#lastPollAt = performance.now();
     for (const waiter of this.#waiters) waiter.dueAt = this.#nextDue(waiter.startedAt, this.#lastPollAt);
-    return [...this.#waiters].sort((a, b) => a.need - b.need);
+    return [...this.#waiters].sort((a, b) => a.priority - b.priority);
   }
 
   async #poll(choose: () => readonly Waiter[], poll: Poll): Promise<void> {
@@ -132,7 +137,7 @@ export class ActionPoller {
     };
     const query = (): string => Array.from(batchOf(), ({ id }) => `id=${id}`).join('&');
     try {
-      const { actions } = await this.#api.readOnce(path, poll.stop.signal, poll.turn, query);
+      const { actions } = await this.#api.readOnce(path, poll.stop.signal, poll.group, query);
       if (!Array.isArray(actions) || !actions.every(isAction)) {
         throw invalidResponse(this.#api.describe('GET', path), 'the reply has no "actions" list');
       }

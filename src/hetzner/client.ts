@@ -24,9 +24,9 @@ import {
 } from './decode.ts';
 import { hasCode } from './errors.ts';
 import { listAll, NEWEST_FIRST, pagesOf } from './paging.ts';
+import type { RequestGroup } from './priority.ts';
 import type { Budget } from './rate-limit.ts';
 import { CloudApi, type CloudOptions, type WriteGuard } from './requests.ts';
-import type { Turn } from './turn.ts';
 import { CloudWriter } from './writer.ts';
 
 /** A client of the Hetzner Cloud API. A read returns the complete answer or rejects. Writes go through `writer`. */
@@ -44,19 +44,19 @@ export class CloudClient {
     this.token = options.token;
   }
 
-  async listServers(signal?: AbortSignal, turn?: Turn, last?: readonly CloudServer[]): Promise<CloudServer[]> {
+  async listServers(signal?: AbortSignal, group?: RequestGroup, last?: readonly CloudServer[]): Promise<CloudServer[]> {
     const collection = { name: 'servers', decodeItem: decodeServer, query: NEWEST_FIRST, last };
-    const servers = await listAll(this.#api, collection, signal, turn);
+    const servers = await listAll(this.#api, collection, signal, group);
     this.#api.budget.serverPages = pagesOf(servers);
     return servers;
   }
 
-  listBalancers(signal?: AbortSignal, turn?: Turn, last?: readonly Balancer[]): Promise<Balancer[]> {
+  listBalancers(signal?: AbortSignal, group?: RequestGroup, last?: readonly Balancer[]): Promise<Balancer[]> {
     return listAll(
       this.#api,
       { name: 'load_balancers', decodeItem: decodeBalancer, query: NEWEST_FIRST, last },
       signal,
-      turn,
+      group,
     );
   }
 
@@ -65,17 +65,17 @@ export class CloudClient {
   }
 
   /** Nothing depends on a price, so this read is not retried. */
-  async readPricing(signal?: AbortSignal, turn?: Turn): Promise<Pricing> {
-    const { pricing } = await this.#api.readOnce('/pricing', signal, turn);
+  async readPricing(signal?: AbortSignal, group?: RequestGroup): Promise<Pricing> {
+    const { pricing } = await this.#api.readOnce('/pricing', signal, group);
     return decode(this.#api.describe('GET', '/pricing'), pricing, decodePricing);
   }
 
-  listCertificates(signal?: AbortSignal, turn?: Turn, last?: readonly Certificate[]): Promise<Certificate[]> {
+  listCertificates(signal?: AbortSignal, group?: RequestGroup, last?: readonly Certificate[]): Promise<Certificate[]> {
     return listAll(
       this.#api,
       { name: 'certificates', decodeItem: decodeCertificate, query: NEWEST_FIRST, last },
       signal,
-      turn,
+      group,
     );
   }
 
@@ -84,14 +84,14 @@ export class CloudClient {
   }
 
   /** As in HCCM, a string of digits is tried first as an ID and then as a name. */
-  async findNetwork(nameOrId: string, signal?: AbortSignal, turn?: Turn): Promise<Network | null> {
+  async findNetwork(nameOrId: string, signal?: AbortSignal, group?: RequestGroup): Promise<Network | null> {
     const id = parseHetznerId(nameOrId);
     if (id !== undefined) {
       const path = `/networks/${id}`;
       try {
         return decode(
           this.#api.describe('GET', path),
-          (await this.#api.read(path, signal, turn)).network,
+          (await this.#api.read(path, signal, group)).network,
           decodeNetwork,
         );
       } catch (error) {
@@ -100,15 +100,15 @@ export class CloudClient {
     }
     if (nameOrId === '') return null;
     const query = { ...NEWEST_FIRST, name: nameOrId };
-    const networks = await listAll(this.#api, { name: 'networks', decodeItem: decodeNetwork, query }, signal, turn);
+    const networks = await listAll(this.#api, { name: 'networks', decodeItem: decodeNetwork, query }, signal, group);
     return networks.find((network) => network.name === nameOrId) ?? null;
   }
 
-  async readCatalogue(signal?: AbortSignal, turn?: Turn): Promise<Catalogue> {
+  async readCatalogue(signal?: AbortSignal, group?: RequestGroup): Promise<Catalogue> {
     const [locations, types] = await Promise.all([
-      listAll(this.#api, { name: 'locations', decodeItem: decodeLocation, query: NEWEST_FIRST }, signal, turn),
+      listAll(this.#api, { name: 'locations', decodeItem: decodeLocation, query: NEWEST_FIRST }, signal, group),
       // This list takes no `sort`.
-      listAll(this.#api, { name: 'load_balancer_types', decodeItem: decodeBalancerType, query: {} }, signal, turn),
+      listAll(this.#api, { name: 'load_balancer_types', decodeItem: decodeBalancerType, query: {} }, signal, group),
     ]);
     return { locations, types };
   }

@@ -1,8 +1,8 @@
 import { decode } from './decode.ts';
 import { invalidResponse } from './errors.ts';
+import { PRIORITY, RequestGroup } from './priority.ts';
 import type { CloudApi } from './requests.ts';
 import { reusing } from './reuse.ts';
-import { NEED, Turn } from './turn.ts';
 
 interface Collection<T> {
   /** The collection's name, which is both its path and the key of the list in a reply. */
@@ -51,12 +51,12 @@ export async function listAll<T extends { readonly id: number }>(
   api: CloudApi,
   collection: Collection<T>,
   signal: AbortSignal | undefined,
-  turn: Turn = new Turn(),
+  group: RequestGroup = new RequestGroup(),
 ): Promise<T[]> {
-  const isThrifty = (): boolean => api.budget.isSpent && turn.need !== NEED.joiningNode;
+  const isThrifty = (): boolean => api.budget.isSpent && group.priority !== PRIORITY.joiningNode;
   const reuse = reusing(collection.last, ({ id }) => id);
   const decodeItem = (raw: T): T => reuse(collection.decodeItem(raw));
-  const read = (page: number): Promise<Page<T>> => readPage(api, { ...collection, decodeItem }, page, signal, turn);
+  const read = (page: number): Promise<Page<T>> => readPage(api, { ...collection, decodeItem }, page, signal, group);
   for (let attempt = 0; attempt < LIST_ATTEMPTS; attempt++) {
     const items = await readPages(read, isThrifty);
     if (items) return items.sort((a, b) => a.id - b.id);
@@ -90,12 +90,12 @@ async function readPage<T>(
   { name, decodeItem, query }: Collection<T>,
   page: number,
   signal: AbortSignal | undefined,
-  turn: Turn,
+  group: RequestGroup,
 ): Promise<Page<T>> {
   const what = api.describe('GET', `/${name}`);
   if (page > MAX_PAGES) throw invalidResponse(what, `the list is longer than ${MAX_PAGES} pages`);
   const search = new URLSearchParams({ ...query, page: `${page}`, per_page: `${PAGE_SIZE}` });
-  const body = await api.read(`/${name}?${search}`, signal, turn);
+  const body = await api.read(`/${name}?${search}`, signal, group);
   const entries = body[name];
   const pagination = (body.meta as Meta | null | undefined)?.pagination;
   if (!Array.isArray(entries)) throw invalidResponse(what, `the reply has no "${name}" list`);

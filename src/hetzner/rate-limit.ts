@@ -3,13 +3,13 @@ import { onAbort } from '../runtime/abort.ts';
 import { nextDelay } from '../runtime/backoff.ts';
 import type { HetznerTimings } from '../runtime/timings.ts';
 import { TokenBucket } from '../runtime/token-bucket.ts';
+import { PRIORITY, type Priority, type RequestGroup } from './priority.ts';
 import type { HetznerReply } from './transport.ts';
-import { NEED, type Need, type Turn } from './turn.ts';
 
 const DEFAULT_LIMIT = 3600;
 /** The reserve is this many requests, or two reads of the server list if those take more. */
 const LEAST_RESERVE = 10;
-/** The line is looked at this often, since tokens come back and a turn may have become more urgent. */
+/** The line is looked at this often, since tokens come back and a group may have become more urgent. */
 const RECHECK_MS = 50;
 
 /** Drift repair runs five times less often below the `slow` share of the hourly budget, and stops below `stop`. */
@@ -20,21 +20,21 @@ type Permit = (reply: HetznerReply | undefined) => void;
 
 interface WaitingRequest {
   readonly path: string;
-  readonly turn: Turn;
+  readonly group: RequestGroup;
   readonly giveUpAt: number;
   readonly settle: (permit: Permit | undefined) => void;
 }
 
 /**
  * The project's hourly request budget, which HCCM, the CSI driver and the autoscaler spend too. Its last requests are a
- * reserve for the lookups of joining Nodes. Once only those are left, the other requests wait in the order of need.
+ * reserve for the lookups of joining Nodes. Once only those are left, the other requests wait in order of priority.
  */
 export class Budget {
   /** How many pages the server list has. A read of it may take one request more. */
   serverPages = 1;
   readonly #timings: HetznerTimings;
   readonly #general: Bucket;
-  /** Hetzner documents one bucket, but a second has been measured for paths under `actions`. Its limit gives it away. */
+  /** Hetzner documents one bucket, but a second has been measured for paths under `actions`. It is detected by a different RateLimit-Limit header. */
   #actions: Bucket | undefined;
   readonly #waiting = new Set<WaitingRequest>();
   #timer: NodeJS.Timeout | undefined;
@@ -62,11 +62,16 @@ export class Budget {
   }
 
   /** Waits until the request may be sent. Resolves with undefined if that is not so by `giveUpAt`. */
-  permit(path: string, turn: Turn, giveUpAt: number, signal: AbortSignal | undefined): Promise<Permit | undefined> {
+  permit(
+    path: string,
+    group: RequestGroup,
+    giveUpAt: number,
+    signal: AbortSignal | undefined,
+  ): Promise<Permit | undefined> {
     return new Promise((resolve, reject) => {
       const request: WaitingRequest = {
         path,
-        turn,
+        group,
         giveUpAt,
         settle: (permit) => {
           this.#waiting.delete(request);
@@ -94,28 +99,28 @@ export class Budget {
   #serve(): void {
     clearTimeout(this.#timer);
     const now = performance.now();
-    const line = [...this.#waiting].sort(({ turn: a }, { turn: b }) => a.need - b.need || a.since - b.since);
-    for (const { path, turn, giveUpAt, settle } of line) {
+    const line = [...this.#waiting].sort(({ group: a }, { group: b }) => a.priority - b.priority || a.since - b.since);
+    for (const { path, group, giveUpAt, settle } of line) {
       const bucket = this.#bucketOf(path);
-      if (bucket.take(this.#keptFrom(turn.need, bucket), now)) settle(this.#permitFor(path, turn));
+      if (bucket.take(this.#keptFrom(group.priority, bucket), now)) settle(this.#permitFor(path, group));
       else if (now > giveUpAt) settle(undefined);
-      else turn.noteWaiting();
+      else group.noteWaiting();
     }
     if (this.#waiting.size > 0) this.#timer = setTimeout(() => this.#serve(), RECHECK_MS);
   }
 
-  #keptFrom(need: Need, bucket: Bucket): number {
-    return bucket === this.#general && need !== NEED.joiningNode ? this.#reserve : 0;
+  #keptFrom(priority: Priority, bucket: Bucket): number {
+    return bucket === this.#general && priority !== PRIORITY.joiningNode ? this.#reserve : 0;
   }
 
-  #permitFor(path: string, turn: Turn): Permit {
+  #permitFor(path: string, group: RequestGroup): Permit {
     const endedBefore = this.#ended;
     this.#sent++;
-    turn.noteSent();
+    group.noteSent();
     return (reply) => {
       this.#ended++;
       if (!reply) return;
-      if (reply.status === 429) turn.noteRateLimited();
+      if (reply.status === 429) group.noteRateLimited();
       const { limit } = figuresIn(reply.headers);
       if (limit && isUnderActions(path))
         this.#actions = limit === this.limit ? undefined : (this.#actions ?? new Bucket(this.#timings));

@@ -3,11 +3,11 @@ import { sleepUntil } from '../runtime/abort.ts';
 import { jitter, nextDelay } from '../runtime/backoff.ts';
 import { type HetznerTimings, TIMINGS } from '../runtime/timings.ts';
 import { errorFromReply, HetznerError, hasCode } from './errors.ts';
+import { RequestGroup } from './priority.ts';
 import { Budget } from './rate-limit.ts';
 import { withoutPrivateKey } from './redact-key.ts';
 import { isSendableToken } from './token.ts';
 import { type HetznerReply, HetznerTransport, type TransportOptions } from './transport.ts';
-import { Turn } from './turn.ts';
 
 export interface CloudOptions extends TransportOptions {
   readonly token: () => string | undefined;
@@ -21,7 +21,7 @@ export interface WriteGuard {
   readonly assertMayWrite: () => void;
   /** The token to write with, in place of the current one. */
   readonly token?: string | undefined;
-  readonly turn?: Turn;
+  readonly group?: RequestGroup;
 }
 
 /** A reply's top-level object. */
@@ -32,7 +32,7 @@ interface Call {
   readonly path: string;
   /** Makes the query at the moment of sending. */
   readonly query?: () => string;
-  readonly turn: Turn;
+  readonly group: RequestGroup;
   /** When the call stops waiting for the request budget. */
   readonly waitsUntil: number;
   readonly body?: object;
@@ -67,18 +67,23 @@ export class CloudApi {
     return this.#transport.describe(method, path);
   }
 
-  read(path: string, signal: AbortSignal | undefined, turn?: Turn): Promise<ReplyBody> {
+  read(path: string, signal: AbortSignal | undefined, group?: RequestGroup): Promise<ReplyBody> {
     const giveUpAt = performance.now() + 2 * this.timings.requestMs;
     return this.#withRetries(
-      this.#readCall(path, signal, turn),
+      this.#readCall(path, signal, group),
       READ_ATTEMPTS,
       (error) => error.kind === 'transient' && error.code !== 'maintenance' && performance.now() < giveUpAt,
     );
   }
 
   /** Reads without retrying, for a caller that has its own schedule. */
-  readOnce(path: string, signal: AbortSignal | undefined, turn?: Turn, query?: () => string): Promise<ReplyBody> {
-    return this.#attempt({ ...this.#readCall(path, signal, turn), query });
+  readOnce(
+    path: string,
+    signal: AbortSignal | undefined,
+    group?: RequestGroup,
+    query?: () => string,
+  ): Promise<ReplyBody> {
+    return this.#attempt({ ...this.#readCall(path, signal, group), query });
   }
 
   /**
@@ -86,19 +91,19 @@ export class CloudApi {
    * again.
    */
   write(method: string, path: string, body: object | undefined, guard: WriteGuard): Promise<ReplyBody> {
-    const { signal, token, turn = new Turn() } = guard;
+    const { signal, token, group = new RequestGroup() } = guard;
     const patience = path.endsWith('/add_target') ? BUDGET_WAITS.newTarget : BUDGET_WAITS.write;
     const waitsUntil = performance.now() + patience * this.timings.budgetWaitMs;
     return this.#withRetries(
-      { method, path, body, signal, token, turn, waitsUntil, assertMayWrite: () => guard.assertMayWrite() },
+      { method, path, body, signal, token, group, waitsUntil, assertMayWrite: () => guard.assertMayWrite() },
       WRITE_ATTEMPTS,
       (error) => error.status === 429 || (error.status < 500 && hasCode(error, 'locked', 'conflict')),
     );
   }
 
-  #readCall(path: string, signal: AbortSignal | undefined, turn: Turn = new Turn()): Call {
+  #readCall(path: string, signal: AbortSignal | undefined, group: RequestGroup = new RequestGroup()): Call {
     const waitsUntil = performance.now() + BUDGET_WAITS.read * this.timings.budgetWaitMs;
-    return { method: 'GET', path, signal, turn, waitsUntil };
+    return { method: 'GET', path, signal, group, waitsUntil };
   }
 
   async #withRetries(call: Call, attempts: number, mayRetry: (error: HetznerError) => boolean): Promise<ReplyBody> {
@@ -129,7 +134,7 @@ export class CloudApi {
 
   async #send(what: string, call: Call): Promise<HetznerReply> {
     const { method, body, signal, query } = call;
-    const permit = await this.budget.permit(call.path, call.turn, call.waitsUntil, signal);
+    const permit = await this.budget.permit(call.path, call.group, call.waitsUntil, signal);
     if (!permit) {
       const message = `${what} was not sent: the project's hourly request budget is spent. If that lasts, find the client that spends it.`;
       throw new HetznerError(message, { code: 'budget_reserved', kind: 'transient' });

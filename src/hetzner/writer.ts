@@ -3,8 +3,8 @@ import { type CloudWrite, createBalancer } from '../core/api/hetzner-writes.ts';
 import type { ActionPoller } from './actions.ts';
 import { decode, decodeBalancer } from './decode.ts';
 import { HetznerError, hasCode, invalidResponse } from './errors.ts';
+import { type Priority, RequestGroup } from './priority.ts';
 import type { CloudApi, ReplyBody, WriteGuard } from './requests.ts';
-import { type Need, Turn } from './turn.ts';
 
 /** Sends writes to the Cloud API. A write that rejects with a transient error may still have been applied. */
 export class CloudWriter {
@@ -23,16 +23,16 @@ export class CloudWriter {
     return new CloudWriter(this.#api, this.#actions, { ...this.#guard, token });
   }
 
-  /** Returns a writer for one plan. Its writes share one place in the line for the request budget. */
-  withNeed(need: Need): CloudWriter {
-    return new CloudWriter(this.#api, this.#actions, { ...this.#guard, turn: new Turn(need) });
+  /** Returns a writer for one plan. Its writes wait for the request budget as one group. */
+  withPriority(priority: Priority): CloudWriter {
+    return new CloudWriter(this.#api, this.#actions, { ...this.#guard, group: new RequestGroup(priority) });
   }
 
   /** Whether waiting for the request budget has left this writer's plan too old for a further step. */
   get isPlanTooOld(): boolean {
-    const { turn } = this.#guard;
-    if (!turn || performance.now() - turn.since <= this.#api.timings.budgetWaitMs) return false;
-    return turn.hasWaited || this.#api.budget.isSpent;
+    const { group } = this.#guard;
+    if (!group || performance.now() - group.since <= this.#api.timings.budgetWaitMs) return false;
+    return group.hasWaited || this.#api.budget.isSpent;
   }
 
   /** Resolves with the reply once the write is done. Deleting or removing what is already gone succeeds. */
@@ -60,7 +60,7 @@ export class CloudWriter {
     const isDeletion = method === 'DELETE';
     if (isDeletion && !action) return;
     const what = this.#api.describe(method, path);
-    const result = await this.#actions.wait(what, action, this.#guard.signal, this.#guard.turn?.need);
+    const result = await this.#actions.wait(what, action, this.#guard.signal, this.#guard.group?.priority);
     if (result === 'vanished' && !isDeletion)
       throw invalidResponse(what, 'Hetzner no longer lists its action, so the result is unknown');
   }

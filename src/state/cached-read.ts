@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { errorMessage } from '../core/text.ts';
 import { HetznerError } from '../hetzner/errors.ts';
-import { NEED, type Need, Turn } from '../hetzner/turn.ts';
+import { PRIORITY, type Priority, RequestGroup } from '../hetzner/priority.ts';
 import { raceAbort, sleepUntil } from '../runtime/abort.ts';
 import { type Backoff, nextDelay } from '../runtime/backoff.ts';
 import { LogOnce } from '../runtime/log.ts';
@@ -12,7 +12,7 @@ export interface CachedReadOptions<T> {
   /** Names the value in log lines. */
   readonly subject: string;
   /** Gets the last value too, so that it can keep the parts that have not changed. */
-  readonly read: (signal: AbortSignal | undefined, turn: Turn, last: T | undefined) => Promise<T>;
+  readonly read: (signal: AbortSignal | undefined, group: RequestGroup, last: T | undefined) => Promise<T>;
   /** The least time between the starts of two reads. */
   readonly spacingMs: number;
   /** How long after a failed read callers get the same error, without a new read. */
@@ -24,7 +24,7 @@ export interface CachedReadOptions<T> {
 
 interface Read<T> {
   readonly result: Promise<T>;
-  readonly turn: Turn;
+  readonly group: RequestGroup;
 }
 
 /**
@@ -58,26 +58,26 @@ export class CachedRead<T> {
    * Returns a value whose read began at or after `time`, which must not be in the future. The signal ends only this
    * caller's wait, and not the read. A read that still waits for the request budget has not begun.
    */
-  async readAfter(time: number, signal?: AbortSignal, need: Need = NEED.change): Promise<T> {
+  async readAfter(time: number, signal?: AbortSignal, priority: Priority = PRIORITY.change): Promise<T> {
     if (this.#current && this.#current.startedAt >= time) return this.#current.value;
     signal?.throwIfAborted();
-    // Even a read that is too old for this caller is in its way.
-    this.#running?.turn.raise(need);
-    if (this.#running && (this.#running.turn.beganAt ?? this.#lastStartedAt) >= time)
+    // Reads run one at a time, so the running read gets this priority even if its result is too old to use.
+    this.#running?.group.raise(priority);
+    if (this.#running && (this.#running.group.beganAt ?? this.#lastStartedAt) >= time)
       return raceAbort(this.#running.result, signal);
     if (!this.#next) {
-      const turn = new Turn(need);
-      this.#next = { turn, result: this.#readWhenDue(turn) };
+      const group = new RequestGroup(priority);
+      this.#next = { group, result: this.#readWhenDue(group) };
     }
-    this.#next.turn.raise(need);
+    this.#next.group.raise(priority);
     return raceAbort(this.#next.result, signal);
   }
 
-  readWithin(maxAgeMs: number, signal?: AbortSignal, need?: Need): Promise<T> {
-    return this.readAfter(performance.now() - maxAgeMs, signal, need);
+  readWithin(maxAgeMs: number, signal?: AbortSignal, priority?: Priority): Promise<T> {
+    return this.readAfter(performance.now() - maxAgeMs, signal, priority);
   }
 
-  async #readWhenDue(turn: Turn): Promise<T> {
+  async #readWhenDue(group: RequestGroup): Promise<T> {
     try {
       await this.#running?.result.catch(() => undefined);
       if (this.#failure && performance.now() < this.#failure.until) throw this.#failure.error;
@@ -86,19 +86,19 @@ export class CachedRead<T> {
       this.#next = undefined;
     }
     this.#lastStartedAt = performance.now();
-    const result = this.#read(turn).finally(() => {
+    const result = this.#read(group).finally(() => {
       this.#running = undefined;
     });
-    this.#running = { turn, result };
+    this.#running = { group, result };
     return result;
   }
 
-  async #read(turn: Turn): Promise<T> {
+  async #read(group: RequestGroup): Promise<T> {
     const { subject, read, log, signal } = this.#options;
     try {
-      const value = this.#keepEqual(await read(signal, turn, this.#current?.value));
+      const value = this.#keepEqual(await read(signal, group, this.#current?.value));
       if (this.#logOnce.reset()) log.info(`${subject} can be read again`);
-      this.#current = { value, startedAt: turn.beganAt ?? this.#lastStartedAt };
+      this.#current = { value, startedAt: group.beganAt ?? this.#lastStartedAt };
       this.#failure = undefined;
       return value;
     } catch (error) {

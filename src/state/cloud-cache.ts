@@ -5,9 +5,9 @@ import { keepLast } from '../core/keep-last.ts';
 import { indexServers, type ServerIndex, type ServerLists } from '../core/nodes/servers.ts';
 import type { CloudState } from '../core/snapshot/snapshot.ts';
 import type { CloudClient } from '../hetzner/client.ts';
+import { PRIORITY } from '../hetzner/priority.ts';
 import { reusing } from '../hetzner/reuse.ts';
 import type { RobotClient } from '../hetzner/robot.ts';
-import { NEED } from '../hetzner/turn.ts';
 import { type CloudCacheTimings, TIMINGS } from '../runtime/timings.ts';
 import { CachedRead, type CachedReadOptions } from './cached-read.ts';
 
@@ -61,14 +61,16 @@ export class CloudCache {
     this.certificates = cached<readonly Certificate[]>('The certificate list', (...read) =>
       cloud.listCertificates(...read),
     );
-    this.catalogue = cached('The list of locations and types', (stop, turn) => cloud.readCatalogue(stop, turn));
-    this.pricing = cached('The price list', (stop, turn) => cloud.readPricing(stop, turn));
-    this.network = network ? cached('The network', (stop, turn) => cloud.findNetwork(network, stop, turn)) : undefined;
+    this.catalogue = cached('The list of locations and types', (stop, group) => cloud.readCatalogue(stop, group));
+    this.pricing = cached('The price list', (stop, group) => cloud.readPricing(stop, group));
+    this.network = network
+      ? cached('The network', (stop, group) => cloud.findNetwork(network, stop, group))
+      : undefined;
     this.robotServers =
       robot &&
       cached<readonly RobotServer[]>(
         "Robot's server list",
-        async (stop, _turn, last) =>
+        async (stop, _group, last) =>
           (await robot.listServers(stop)).map(reusing(last, (server) => server.server_number)),
         ofServers,
       );
@@ -90,10 +92,10 @@ export class CloudCache {
     if (robotFromCache) this.robotServers?.readWithin(ROBOT_MAX_AGE_MS).catch(() => undefined);
     const networkMaxAge = this.network?.current?.value ? NETWORK_MAX_AGE_MS : MISSING_NETWORK_MAX_AGE_MS;
     const [servers, robot] = await Promise.allSettled([
-      this.servers.readAfter(time, signal, NEED.joiningNode),
+      this.servers.readAfter(time, signal, PRIORITY.joiningNode),
       robotFromCache ? undefined : this.robotServers?.readAfter(time, signal),
       // A network's ID never changes, so an expired value is still used if this read fails.
-      this.network?.readWithin(networkMaxAge, signal, NEED.joiningNode),
+      this.network?.readWithin(networkMaxAge, signal, PRIORITY.joiningNode),
     ]);
     if (servers.status === 'fulfilled' && robot.status === 'fulfilled') return this.serverIndex();
     const cached = this.#cachedLists();

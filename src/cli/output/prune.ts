@@ -2,7 +2,7 @@ import { deletable } from '../../commands/inventory/leftovers.ts';
 import { describeBalancer, totalOf } from '../../commands/inventory/list.ts';
 import type { Deletion, PruneProposal } from '../../commands/inventory/prune.ts';
 import type { Balancer, Certificate } from '../../core/api/hetzner.ts';
-import { LABEL } from '../../core/api/labels.ts';
+import { labelsOf } from '../../core/api/labels.ts';
 import { describePrice, type Pricing } from '../../core/api/prices.ts';
 import { listSome, plural, quote } from '../../core/text.ts';
 import { typeAndPrice } from './list.ts';
@@ -28,7 +28,7 @@ export function describeProposal(proposal: PruneProposal, pricing: Pricing | und
     // The other names show a mistyped --gone-cluster for what it is.
     const { owners } = view.snapshot;
     const others = new Set(
-      owners.balancers.flatMap((each) => (owners.isOtherClusters(each) && each.labels[LABEL.cluster]) || []),
+      owners.balancers.flatMap((each) => (owners.isOtherClusters(each) && labelsOf(each).cluster) || []),
     );
     page.heading('Nothing to delete.');
     if (others.size > 0) page.prose('', `Other clusters with balancers here: ${listSome([...others].sort(), 10)}.`);

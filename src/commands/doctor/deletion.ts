@@ -57,7 +57,7 @@ function hccmObstacleOf(service: Service, clusterRead: ControllerRead): ProblemD
 
 /** The command that removes the finalizer is given only when it leaves no balancer behind. */
 function withoutHccm(service: Service, { snapshot }: ControllerRead): Pick<ProblemDetails, 'remedy' | 'commands'> {
-  if (snapshot.cloud.balancers && !snapshot.owners.hccmBalancerOf(service)) {
+  if (snapshot.cloud.balancers && !snapshot.owners.bindingOf(service).hccm) {
     const patch = { metadata: { '$deleteFromPrimitiveList/finalizers': [CLOUD_PROVIDER_FINALIZER] } };
     return {
       remedy: 'The project has no balancer for the Service, so remove the finalizer:',

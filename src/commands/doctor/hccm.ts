@@ -40,7 +40,7 @@ async function checkSettings(hccm: HccmWorkload, clusterRead: ClusterRead): Prom
     const format = (text: string | undefined): string => (text === undefined ? 'unset' : quote(text));
     const setting = hccmValue === undefined ? `${name}-` : `${name}=${hccmValue}`;
     const message = `It is ${format(hccmValue)} for HCCM and ${format(wardenValue)} for hcloud-warden.`;
-    if (name === 'HCLOUD_NETWORK' && services.some((service) => snapshot.owners.balancerHeldBy(service))) {
+    if (name === 'HCLOUD_NETWORK' && services.some((service) => snapshot.owners.bindingOf(service).held)) {
       // Following HCCM could take the network away from balancers that reach their targets over it.
       const remedy = "Give both the network that the Nodes are on, in their charts' values.";
       return problem('hccm-setting-differs', undefined, { key: name, message, remedy });

@@ -1,8 +1,9 @@
 // Chooses the chart's values for a cluster in which hcloud-warden is not installed yet.
+
 import { ANNOTATIONS, DEFAULT_VARIABLES, keyOf } from '../../core/annotations/table.ts';
 import { BOOLEAN } from '../../core/annotations/value-types.ts';
 import type { Balancer, CloudServer } from '../../core/api/hetzner.ts';
-import { LABEL } from '../../core/api/labels.ts';
+import { labelsOf } from '../../core/api/labels.ts';
 import type { Policy } from '../../core/api/policy.ts';
 import type { KeySelector } from '../../core/api/workload.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
@@ -103,7 +104,7 @@ function chooseManage({ snapshot, hccmVariables, otherControllers }: InstallFact
   if (snapshot.hccm === 'on') return undefined;
   const [other] = otherControllers;
   if (other) return { value: 'class', why: `leaves the Services with no class to ${other}` };
-  const hasHccmBalancer = ownBalancers(snapshot).some(({ labels }) => labels[LABEL.cluster] === undefined);
+  const hasHccmBalancer = ownBalancers(snapshot).some((each) => labelsOf(each).cluster === undefined);
   if (hccmVariables || !hasHccmBalancer) return undefined;
   return { value: 'class', why: "some Services have HCCM's balancers, and HCCM may run where it cannot be seen" };
 }
@@ -114,7 +115,7 @@ function chooseClusterName({ snapshot, givenClusterName }: InstallFacts): Choice
   if (givenClusterName && givenClusterName !== recorded) return { value: givenClusterName, why: GIVEN };
   if (recorded)
     return { value: recorded, why: 'as in the earlier install. Choose another if this is a copy of that cluster' };
-  const value = commonest(ownBalancers(snapshot).map(({ labels }) => labels[LABEL.cluster]));
+  const value = commonest(ownBalancers(snapshot).map((each) => labelsOf(each).cluster));
   if (value === undefined || value === snapshot.policy.clusterName) return undefined;
   return { value, why: 'labels the balancers of these Services. Choose another if this is a copy of that cluster' };
 }
@@ -161,9 +162,7 @@ function chooseLocation(snapshot: Snapshot): Choice<string | undefined> {
 }
 
 function ownBalancers({ cloud, owners }: Snapshot): Balancer[] {
-  return (cloud.balancers ?? []).filter(({ labels }) =>
-    owners.serviceWithUid(labels[LABEL.serviceUid] ?? labels[LABEL.hccm]),
-  );
+  return (cloud.balancers ?? []).filter(({ labels }) => owners.serviceWithUid(labelsOf({ labels }).madeFor));
 }
 
 function serversOf({ nodeIndex }: Snapshot): CloudServer[] {

@@ -98,7 +98,7 @@ async function readFacts(clusterRead: ClusterRead, otherControllers: readonly st
  */
 function denialsUnder(policy: Policy, services: readonly Service[], live: Snapshot): Denial[] {
   const { owners } = live;
-  const own = services.flatMap((service) => owners.balancerHeldBy(service) ?? owners.hccmBalancerOf(service) ?? []);
+  const own = services.flatMap((service) => owners.bindingOf(service).held ?? owners.bindingOf(service).hccm ?? []);
   const ownIds = new Set(own.map(({ id }) => id));
   const balancers = live.cloud.balancers?.filter(({ id }) => !ownIds.has(id));
   const cloud = { ...live.cloud, balancers };

@@ -14,7 +14,7 @@ export function checkLostBalancer(
   const { service, snapshot } = context.input;
   const { owners, cloud } = snapshot;
   if (!cloud.balancers || context.owner === 'unknown') return [];
-  const record = context.balancer ? undefined : owners.missingBalancerOf(service)?.record;
+  const record = context.balancer ? undefined : owners.bindingOf(service).missing?.record;
   const wasAdopted = !context.balancer && owners.missesAdoptedBalancer(service);
   if (!record && !wasAdopted && !publishesLostAddress(context)) return [];
   const [address = 'its address'] = record?.addresses ?? addressesOf(service);
@@ -37,7 +37,7 @@ function publishesLostAddress({ input: { service, snapshot }, balancer, owner }:
   if (!isWardens && owner !== 'hccm' && !hasFinalizer(service, CLOUD_PROVIDER_FINALIZER)) return false;
   const addresses = addressesOf(service);
   // The status may hold a host name in place of the addresses. An address beside HCCM's balancer is MetalLB's.
-  if (addresses.length === 0 || (!isWardens && snapshot.owners.hccmBalancerOf(service))) return !balancer;
+  if (addresses.length === 0 || (!isWardens && snapshot.owners.bindingOf(service).hccm)) return !balancer;
   const known = new Set([
     ...(snapshot.cloud.balancers ?? []).flatMap(({ public_net, private_net }) =>
       [public_net.ipv4, public_net.ipv6, ...private_net].map(({ ip }) => ip),

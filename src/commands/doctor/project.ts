@@ -1,6 +1,6 @@
 import { mayBeWrongProject } from '../../core/ownership/project.ts';
 import { resolveOwnership } from '../../core/ownership/resolve.ts';
-import { standingOf } from '../../core/ownership/standing.ts';
+import { useOf } from '../../core/ownership/use.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { quote } from '../../core/text.ts';
 import { BUDGET_SHARES } from '../../hetzner/rate-limit.ts';
@@ -81,7 +81,7 @@ export function findUnclaimed({ snapshot, readErrors, services }: ClusterRead): 
   );
   return snapshot.cloud.balancers?.flatMap((balancer) => {
     const { id, name } = balancer;
-    const { kind } = standingOf(balancer, snapshot);
+    const { kind } = useOf(balancer, snapshot);
     if (kind === 'in-use' || kind === 'unowned' || wanted.has(id)) return [];
     return { id, name, labelledBy: LABELLED_BY[kind], isOrphan: kind === 'orphan' };
   });

@@ -79,7 +79,7 @@ export function checkRollout(service: Service, kind: Kind, workload: Workload, s
 /** Returns undefined for a Service that selects no pods, or that has no listener. */
 function overlapFor(service: Service, snapshot: Snapshot): Overlap | undefined {
   const { owners } = snapshot;
-  const balancer = owners.sharedBalancerOf(service) ?? owners.balancerHeldBy(service) ?? owners.hccmBalancerOf(service);
+  const balancer = owners.bindingOf(service).shared ?? owners.bindingOf(service).held ?? owners.bindingOf(service).hccm;
   const listeners = balancer?.services.filter((one) => tcpPorts(service).some(({ port }) => port === one.listen_port));
   if (!listeners?.length || Object.keys(service.spec.selector ?? {}).length === 0) return undefined;
   if (!isLocal(parseService(service, snapshot))) return UNDER_CLUSTER;

@@ -54,7 +54,7 @@ function examine(
   const validation = validateInCluster(service, snapshot);
   const { input, ownership, scope, context } = validation;
   const owner = controllerOf(scope, clusterRead);
-  const balancer = owner === 'out-of-scope' ? snapshot.owners.hccmBalancerOf(service) : context.balancer;
+  const balancer = owner === 'out-of-scope' ? snapshot.owners.bindingOf(service).hccm : context.balancer;
   const report: ServiceReport = {
     service: serviceKey(service),
     owner,

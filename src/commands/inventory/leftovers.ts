@@ -2,12 +2,12 @@
 
 import { parseAnnotations } from '../../core/annotations/parse.ts';
 import type { Balancer, Certificate } from '../../core/api/hetzner.ts';
-import { LABEL } from '../../core/api/labels.ts';
+import { labelsOf } from '../../core/api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../../core/api/service.ts';
 import { distinctTargets, targetKey } from '../../core/api/targets.ts';
 import { findReferenced, isClusterCertificate } from '../../core/ownership/certificates.ts';
 import { heldOrigin } from '../../core/ownership/resolve.ts';
-import { standingOf } from '../../core/ownership/standing.ts';
+import { useOf } from '../../core/ownership/use.ts';
 import { healthyPorts } from '../../core/plan/target-health.ts';
 import { wantedName } from '../../core/snapshot/owner-index.ts';
 import { contradicts } from '../../core/snapshot/recorded-labels.ts';
@@ -56,7 +56,8 @@ export function leftoversIn(view: ProjectView, rules: PruneRules): Leftovers {
   const certificates = (cloud.certificates ?? [])
     .filter((certificate) => isClusterCertificate(certificate, snapshot))
     .filter(
-      ({ labels, used_by }) => !uids.has(labels[LABEL.serviceUid] ?? '') && used_by.every(({ id }) => going.has(id)),
+      ({ labels, used_by }) =>
+        !uids.has(labelsOf({ labels }).serviceUid ?? '') && used_by.every(({ id }) => going.has(id)),
     )
     .map((resource) => ({
       resource,
@@ -78,11 +79,11 @@ function whyKept(balancer: Balancer, snapshot: Snapshot, { includesRetained }: P
   if (origin === 'adopted' || snapshot.owners.adoptions.has(balancer.id))
     return 'It was adopted, so it is for whoever made it to delete.';
   // An origin that is lost or unknown counts as retained, which is no proof that the cluster created the balancer.
-  if (origin === 'retained' && !['created', 'retained'].includes(balancer.labels[LABEL.origin] ?? ''))
+  if (origin === 'retained' && !['created', 'retained'].includes(labelsOf(balancer).origin ?? ''))
     return `Its labels do not say that this cluster created it. ${byHand(balancer)}`;
   if (balancer.protection.delete)
     return `It is protected. To lift that: hcloud load-balancer disable-protection ${balancer.id} delete`;
-  const isRetained = origin === 'retained' || standingOf(balancer, snapshot).kind === 'retained';
+  const isRetained = origin === 'retained' || useOf(balancer, snapshot).kind === 'retained';
   return isRetained && !includesRetained ? 'It is retained. To delete it too, pass --retained.' : undefined;
 }
 
@@ -90,11 +91,12 @@ function whyKept(balancer: Balancer, snapshot: Snapshot, { includesRetained }: P
 function whyInUse(balancer: Balancer, { snapshot, services }: ProjectView): string | undefined {
   const guests = snapshot.owners.guestsOf(balancer);
   if (guests.length > 0) return `It is still shared with ${listSome(guests.map(serviceKey), 3)}.`;
-  const { labels, public_net, private_net } = balancer;
+  const { public_net, private_net } = balancer;
   const addresses = [public_net.ipv4, public_net.ipv6, ...private_net].flatMap(({ ip }) => ip || []);
   for (const service of services) {
     const subject = `The Service ${serviceKey(service)}`;
-    if (service.metadata.uid === (labels[LABEL.serviceUid] ?? '')) return `It is labelled for ${serviceKey(service)}.`;
+    if (service.metadata.uid === (labelsOf(balancer).serviceUid ?? ''))
+      return `It is labelled for ${serviceKey(service)}.`;
     if (wantedName(service) === balancer.name) return `${subject} names it.`;
     if (service.status?.loadBalancer?.ingress?.some(({ ip }) => ip && addresses.includes(ip)))
       return `${subject} publishes its address.`;

@@ -1,10 +1,10 @@
 import type { Balancer, BalancerTraffic } from '../../core/api/hetzner.ts';
-import { guestPortsOf, LABEL, type Origin } from '../../core/api/labels.ts';
+import { guestPortsOf, labelsOf, type Origin } from '../../core/api/labels.ts';
 import { monthlyPrice, type Price, type Pricing, sumOf } from '../../core/api/prices.ts';
 import { serviceKey } from '../../core/api/service.ts';
 import { distinctTargets } from '../../core/api/targets.ts';
 import { heldOrigin } from '../../core/ownership/resolve.ts';
-import { type Standing, standingOf } from '../../core/ownership/standing.ts';
+import { type BalancerUse, useOf } from '../../core/ownership/use.ts';
 import { healthyPorts } from '../../core/plan/target-health.ts';
 import { errorMessage } from '../../core/text.ts';
 import { readPrices } from '../../state/read-prices.ts';
@@ -17,7 +17,7 @@ export interface ListedBalancer {
   readonly id: number;
   readonly name: string;
   /** `unknown` means that it is labelled for a Service, and that no cluster was read to look for that Service. */
-  readonly standing: Standing['kind'] | 'unknown';
+  readonly standing: BalancerUse['kind'] | 'unknown';
   /** The holder, as `namespace/name`. */
   readonly service: string | null;
   readonly guests: readonly string[];
@@ -78,12 +78,12 @@ export function describeBalancer(
   pricing: Pricing | undefined,
   traffic: readonly BalancerTraffic[] = [],
 ): ListedBalancer {
-  const { id, name, labels, load_balancer_type: type, location, public_net, private_net } = balancer;
-  const { kind } = standingOf(balancer, snapshot);
+  const { id, name, load_balancer_type: type, location, public_net, private_net } = balancer;
+  const { kind } = useOf(balancer, snapshot);
   const namesService = kind === 'orphan' || (kind === 'retained' && guestPortsOf(balancer).length > 0);
   const holder = kind === 'in-use' ? holderOf(balancer, snapshot) : undefined;
-  const cluster = labels[LABEL.cluster] ?? null;
-  const originWithoutCluster = labels[LABEL.hccm] === undefined ? null : 'hccm';
+  const cluster = labelsOf(balancer).cluster ?? null;
+  const originWithoutCluster = labelsOf(balancer).hccm === undefined ? null : 'hccm';
   const targets = distinctTargets(balancer);
   const counters = traffic.find((each) => each.id === id);
   return {
@@ -93,7 +93,7 @@ export function describeBalancer(
     service: holder ? serviceKey(holder) : null,
     guests: kind === 'in-use' ? snapshot.owners.guestsOf(balancer).map(serviceKey).sort() : [],
     cluster,
-    namespace: holder?.metadata.namespace ?? labels[LABEL.namespace] ?? null,
+    namespace: holder?.metadata.namespace ?? labelsOf(balancer).namespace ?? null,
     origin: cluster === null ? originWithoutCluster : heldOrigin(balancer, snapshot),
     protected: balancer.protection.delete,
     type: type.name,

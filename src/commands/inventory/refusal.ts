@@ -1,6 +1,6 @@
 /** The doubts about a whole cluster, under which `prune` deletes nothing. */
 
-import { LABEL } from '../../core/api/labels.ts';
+import { labelsOf } from '../../core/api/labels.ts';
 import { mayBeWrongProject } from '../../core/ownership/project.ts';
 import { heldOrigin } from '../../core/ownership/resolve.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
@@ -38,7 +38,7 @@ export function refusalForGoneCluster(gone: Snapshot, read: ProjectView): string
   if (here.policy.clusterName === clusterName || here.owners.records.writer?.cluster === clusterName)
     return `The cluster ${name} exists: it is the one in the kubeconfig. Run prune without --gone-cluster.`;
   const own = gone.owners.balancers.filter((balancer) => gone.owners.isOwn(balancer));
-  const held = own.find(({ labels }) => here.owners.serviceWithUid(labels[LABEL.serviceUid]));
+  const held = own.find((each) => here.owners.serviceWithUid(labelsOf(each).serviceUid));
   if (held)
     return `The Service of the balancer ${quote(held.name)} is in the cluster of the kubeconfig, which may be ${name} under a new name.`;
   // An adopted balancer also has its owner's targets, which say nothing of the cluster.

@@ -110,7 +110,7 @@ function laterWrites(service: Service, plan: Plan, plans: ReadonlyMap<Service, P
     ];
   }
   const { owners } = snapshot;
-  const balancer = owners.sharedBalancerOf(service) ?? owners.balancerNamed(parseAnnotations(service).values.name);
+  const balancer = owners.bindingOf(service).shared ?? owners.balancerNamed(parseAnnotations(service).values.name);
   const holder = balancer && owners.serviceWithUid(owners.holderUidOf(balancer));
   const leaving = [...new Set([holder ?? [], owners.relatedServicesOf(service)].flat())].filter(
     (other) => plans.get(other)?.outcome.kind === 'finalize',

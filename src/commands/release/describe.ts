@@ -3,7 +3,7 @@
 import { annotationText, parseAnnotations } from '../../core/annotations/parse.ts';
 import { keyOf } from '../../core/annotations/table.ts';
 import { tlsSecretNames } from '../../core/annotations/tls-secrets.ts';
-import { LABEL } from '../../core/api/labels.ts';
+import { labelsOf } from '../../core/api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP, FINALIZER, LOAD_BALANCER_CLASS } from '../../core/api/names.ts';
 import { hasFinalizer, type Service, serviceKey, wardenConditions } from '../../core/api/service.ts';
 import { isForHccm } from '../../core/forecast/hccm.ts';
@@ -102,7 +102,7 @@ function hccmImportWarnings(service: Service, input: ReleaseInput, resources: Ma
     (record) => record !== 'unreadable' && record.serviceUid === uid,
   );
   const isKept = balancer
-    ? balancer.labels[LABEL.hccm] !== uid
+    ? labelsOf(balancer).hccm !== uid
     : isRecorded || parseAnnotations(service).values.retain === true;
   if (!isKept) return [];
   return [

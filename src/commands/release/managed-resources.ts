@@ -1,6 +1,6 @@
 import type { Adoptions } from '../../core/api/adoption-record.ts';
 import type { Balancer, Certificate } from '../../core/api/hetzner.ts';
-import { guestPortsOf, LABEL, withoutWardenLabels } from '../../core/api/labels.ts';
+import { guestPortsOf, labelsOf, withoutWardenLabels } from '../../core/api/labels.ts';
 import { FINALIZER } from '../../core/api/names.ts';
 import type { Records } from '../../core/api/records.ts';
 import { hasFinalizer, hasWardenClass, hasWardenConditions, type Service } from '../../core/api/service.ts';
@@ -47,7 +47,7 @@ export function managedResourcesOf(input: ReleaseInput): ManagedResources {
     ...(project?.certificates ?? []).map((certificate) => asLabelled('certificate', certificate, [])),
   ].filter(({ labels }) => Object.keys(withoutWardenLabels(labels)).length < Object.keys(labels).length);
   const belongsToCluster = ({ labels, serviceUids }: LabelledResource): boolean => {
-    const cluster = labels[LABEL.cluster];
+    const { cluster } = labelsOf({ labels });
     if (cluster === undefined) return serviceUids.some((uid) => uids.has(uid));
     return cluster === clusterName;
   };
@@ -62,7 +62,7 @@ export function managedResourcesOf(input: ReleaseInput): ManagedResources {
     keepsAdoptions,
     services: services.filter((service) => hasFinalizer(service, FINALIZER) || hasManagedCondition(service)),
     otherClusters: [
-      ...new Set(labelled.flatMap((each) => (belongsToCluster(each) ? [] : (each.labels[LABEL.cluster] ?? [])))),
+      ...new Set(labelled.flatMap((each) => (belongsToCluster(each) ? [] : (labelsOf(each).cluster ?? [])))),
     ],
   };
 }
@@ -82,6 +82,6 @@ function asLabelled(
   guestUids: readonly string[],
 ): LabelledResource {
   const { id, name, labels } = object;
-  const holder = labels[LABEL.serviceUid];
+  const holder = labelsOf(object).serviceUid;
   return { kind, id, name, labels, serviceUids: holder === undefined ? guestUids : [holder, ...guestUids] };
 }

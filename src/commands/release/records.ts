@@ -1,6 +1,7 @@
 // `release` leaves a record of each Service's balancer, from which a later install takes the balancer back as it was.
+
 import type { Balancer } from '../../core/api/hetzner.ts';
-import { LABEL } from '../../core/api/labels.ts';
+import { labelsOf } from '../../core/api/labels.ts';
 import { type Records, WRITER_KEY } from '../../core/api/records.ts';
 import type { Service } from '../../core/api/service.ts';
 import { releasedRecord } from '../../core/plan/records/write-ahead.ts';
@@ -21,8 +22,8 @@ export function lastClusterName(
 ): string | undefined {
   if (writer) return writer.cluster;
   const uids = new Set(services.map(({ metadata }) => metadata.uid));
-  const held = balancers.filter(({ labels }) => uids.has(labels[LABEL.serviceUid] ?? ''));
-  const names = new Set(held.map(({ labels }) => labels[LABEL.cluster]));
+  const held = balancers.filter((each) => uids.has(labelsOf(each).serviceUid ?? ''));
+  const names = new Set(held.map((each) => labelsOf(each).cluster));
   return names.size === 1 ? [...names][0] : undefined;
 }
 
@@ -46,12 +47,12 @@ export function releaseRecords(
     .map((balancer) => owners.withHolderLabels(balancer))
     .filter((balancer) => owners.isOwn(balancer))
     .map((balancer): [number | string, string | null] => {
-      if (!owners.serviceWithUid(balancer.labels[LABEL.serviceUid])) return [balancer.id, null];
+      if (!owners.serviceWithUid(labelsOf(balancer).serviceUid)) return [balancer.id, null];
       const record = releasedRecord(balancer, records.balancers.get(balancer.id), owners.recordOf(balancer));
       return [balancer.id, JSON.stringify(record)];
     });
   // A copy under another name keeps the writer's record, so that a second run does not take it for the original.
-  const isCopy = services.some((service) => owners.otherClustersBalancerOf(service));
+  const isCopy = services.some((service) => owners.bindingOf(service).foreign);
   if (entries.length > 0 && !isCopy) entries.push([WRITER_KEY, null]);
   const foreignIds = owners.balancers.filter((balancer) => owners.isOtherClusters(balancer)).map(({ id }) => id);
   return { records: Object.fromEntries(entries), foreignIds };

@@ -28,6 +28,36 @@ export const LABEL = {
   hccm: 'hcloud-ccm/service-uid',
 } as const;
 
+type LabelName = keyof typeof LABEL;
+export type WardenLabels = { readonly [Name in LabelName]?: string | undefined };
+
+interface ParsedLabels extends WardenLabels {
+  /** The UID of the Service that hcloud-warden labelled the object for, or else of the one that HCCM did. */
+  readonly madeFor?: string | undefined;
+  /**
+   * Whether the holder asks to retain the balancer, and so keeps HCCM's label off it. This outlasts the annotation, as
+   * after a deletion without a cleanup.
+   */
+  readonly isRetained?: boolean;
+}
+
+const parsedLabels = new WeakMap<StringMap, ParsedLabels>();
+
+/** Returns hcloud-warden's labels on a balancer, a certificate or a record, by their names in `LABEL`. */
+export function labelsOf(object: { readonly labels: StringMap } | undefined): ParsedLabels {
+  if (!object) return {};
+  let parsed = parsedLabels.get(object.labels);
+  if (!parsed) {
+    const named: WardenLabels = Object.fromEntries(
+      Object.entries(LABEL).map(([name, key]) => [name, object.labels[key]]),
+    );
+    const { serviceUid, hccm } = named;
+    parsed = { ...named, madeFor: serviceUid ?? hccm, isRetained: serviceUid !== undefined && hccm === undefined };
+    parsedLabels.set(object.labels, parsed);
+  }
+  return parsed;
+}
+
 /** Says that an inherited balancer's targets are private, which its holder need not state. */
 export const INHERITED_PRIVATE = 'private-targets';
 
@@ -48,12 +78,10 @@ export interface GuestPort {
 }
 
 export function originOf(balancer: Balancer): Origin {
-  const { labels } = balancer;
-  const origin = labels[LABEL.origin];
+  const { origin, serviceUid: holder, hccm } = labelsOf(balancer);
   if (origin === 'created' || origin === 'retained' || origin === 'adopted') return origin;
-  const holder = labels[LABEL.serviceUid];
   // A balancer counts as retained, and so is never deleted, unless HCCM's label proves that it was made for its holder.
-  return holder !== undefined && labels[LABEL.hccm] === holder ? 'created' : 'retained';
+  return holder !== undefined && hccm === holder ? 'created' : 'retained';
 }
 
 export function guestPortsOf(balancer: Pick<Balancer, 'labels'>): GuestPort[] {
@@ -77,13 +105,12 @@ export function withGuestPorts(labels: StringMap, ports: readonly GuestPort[]): 
   ]);
 }
 
-/** Sets each key that has a value and drops each that has none. */
-export function changeLabels(labels: StringMap, changes: Readonly<Record<string, string | undefined>>): StringMap {
+/** Sets each of hcloud-warden's labels that has a value in `changes`, and drops each that has none. */
+export function changeLabels(labels: StringMap, changes: WardenLabels): StringMap {
   const changed = { ...labels };
-  for (const key in changes) {
-    const value = changes[key];
-    if (value !== undefined) changed[key] = value;
-    else if (key in changed) delete changed[key];
+  for (const [name, value] of Object.entries(changes) as [LabelName, string | undefined][]) {
+    if (value !== undefined) changed[LABEL[name]] = value;
+    else if (LABEL[name] in changed) delete changed[LABEL[name]];
   }
   return changed;
 }

@@ -1,5 +1,5 @@
 import type { Certificate } from './hetzner.ts';
-import { LABEL } from './labels.ts';
+import { labelsOf } from './labels.ts';
 
 /** The public facts about the certificate in a Secret, whose private key has been seen to work. */
 export interface SecretCertificate {
@@ -32,12 +32,12 @@ export function uploadLabelOf({ chainDigest }: SecretCertificate): string {
 
 /** Whether some cluster uploaded the certificate from a Secret. Only a Secret with its private key may use it. */
 export function isFromSecret({ labels }: Certificate): boolean {
-  return labels[LABEL.tlsSecret] !== undefined;
+  return labelsOf({ labels }).tlsSecret !== undefined;
 }
 
 /** An upload whose label is in the format of a later release is served, but is never changed or deleted. */
 export function hasKnownUploadFormat({ labels }: Certificate): boolean {
-  return labels[LABEL.tlsSecret]?.startsWith(FORMAT) ?? false;
+  return labelsOf({ labels }).tlsSecret?.startsWith(FORMAT) ?? false;
 }
 
 /** What a Service is told in a namespace whose Secrets hcloud-warden may not read. */

@@ -3,7 +3,7 @@ import { isControlPlane } from '../annotations/control-plane.ts';
 import type { ParsedAnnotations } from '../annotations/parse.ts';
 import { API_DEFAULTS, keyOf, type Values } from '../annotations/table.ts';
 import type { Balancer, BalancerType, Catalogue } from '../api/hetzner.ts';
-import { INHERITED_PRIVATE, LABEL } from '../api/labels.ts';
+import { INHERITED_PRIVATE, labelsOf } from '../api/labels.ts';
 import { tcpPorts } from '../api/service.ts';
 import { allTargets, directTargets, isPrivateTarget, targetKey } from '../api/targets.ts';
 import type { NodeFilter } from '../nodes/node-index.ts';
@@ -77,7 +77,7 @@ export function targetSettingsWhileInvalid(balancer: Balancer, rights: HolderRig
     balancer.private_net.length > 0 && (values['use-private-ip'] ?? inheritsPrivateTargets(balancer, rights));
   return {
     privateTargets: hasTargets ? hasPrivateTargets(balancer, rights) : wantsPrivate || !balancer.public_net.enabled,
-    ...nodeSettings(values, balancer.labels[LABEL.apiPort] !== undefined),
+    ...nodeSettings(values, labelsOf(balancer).apiPort !== undefined),
   };
 }
 
@@ -118,7 +118,7 @@ export function isPrivateOnly(values: Values, isPublicIfUnstated: boolean = true
 /** The record of a balancer that was deleted at Hetzner has its addresses, so its replacement is private too. */
 function wasPrivate(balancer: Balancer | undefined, rights: HolderRights | undefined): boolean {
   if (balancer) return !balancer.public_net.enabled || rights?.record?.original.publicInterface === false;
-  return rights?.snapshot.owners.missingBalancerOf(rights.service)?.record.addresses.some(isPrivateAddress) ?? false;
+  return rights?.snapshot.owners.bindingOf(rights.service).missing?.record.addresses.some(isPrivateAddress) ?? false;
 }
 
 /** The type that an adopted balancer had, unless it has no room for what the balancer carries or is about to. */
@@ -143,7 +143,7 @@ function originalType(
 
 /** Protection that lacks hcloud-warden's label was turned on by someone else, and is never lifted. */
 function wantsProtection(parsed: ParsedAnnotations, balancer: Balancer | undefined, keepsLabelled: boolean): boolean {
-  const isLabelled = balancer?.labels[LABEL.protected] !== undefined;
+  const isLabelled = labelsOf(balancer).protected !== undefined;
   if (balancer?.protection.delete && !isLabelled) return true;
   return parsed.values.protect ?? (isControlPlane(parsed) || (keepsLabelled && isLabelled));
 }
@@ -151,7 +151,7 @@ function wantsProtection(parsed: ParsedAnnotations, balancer: Balancer | undefin
 /** The label keeps the answer through a time with no target, as when every Node is replaced. */
 export function inheritsPrivateTargets(balancer: Balancer, rights: HolderRights): boolean {
   return (
-    rights.inherited && (balancer.labels[LABEL.inherited] === INHERITED_PRIVATE || hasPrivateTargets(balancer, rights))
+    rights.inherited && (labelsOf(balancer).inherited === INHERITED_PRIVATE || hasPrivateTargets(balancer, rights))
   );
 }
 

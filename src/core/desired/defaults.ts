@@ -56,7 +56,7 @@ export function defaultsInCluster(written: Service, snapshot: Snapshot): Record<
   const hccm = hccmDefaultsFor(written, snapshot);
   const service = withHccmKeys(written, hccm);
   const isNew =
-    !hasIngress(service) && !isAlreadyManaged(service, snapshot) && !snapshot.owners.hccmBalancerOf(service);
+    !hasIngress(service) && !isAlreadyManaged(service, snapshot) && !snapshot.owners.bindingOf(service).hccm;
   const context = {
     policy: snapshot.policy,
     isNewAndManaged: isNew && scopeOf(service, snapshot).kind === 'managed',

@@ -46,7 +46,7 @@ export function localGuestEndpoints(holder: ParsedService): Endpoints[] {
 }
 
 function guestsOf({ service, snapshot: { owners } }: ParsedService): readonly Service[] {
-  const balancer = owners.balancerHeldBy(service);
+  const balancer = owners.bindingOf(service).held;
   return balancer ? owners.activeGuestsOf(balancer) : [];
 }
 

@@ -43,7 +43,7 @@ const LISTENER_READERS: readonly (readonly [AnnotationName, ListenerReader])[] =
  * older than the installation of hcloud-warden, and so may never have passed admission.
  */
 export function takeoverDefaults(service: Service, snapshot: Snapshot): StringMap {
-  const hccmBalancer = snapshot.owners.hccmBalancerOf(service);
+  const hccmBalancer = snapshot.owners.bindingOf(service).hccm;
   if (hccmBalancer) return liveDefaults(service, hccmBalancer, snapshot.policy);
   const defaults = defaultsWithName(service, snapshot);
   const filled = withAnnotations(service, defaults);
@@ -53,7 +53,7 @@ export function takeoverDefaults(service: Service, snapshot: Snapshot): StringMa
 
 /** A guest that leaves a private balancer for another stays private, also if admission has not seen the change. */
 export function defaultsOfLeavingGuest(service: Service, snapshot: Snapshot): StringMap {
-  const shared = snapshot.owners.sharedBalancerOf(service);
+  const { shared } = snapshot.owners.bindingOf(service);
   if (!shared || shared.public_net.enabled || resolveOwnership(service, snapshot).balancer === shared) return {};
   return keptDefaults(withAnnotations(service, { [keyOf('name')]: shared.name }), service, shared);
 }

@@ -5,7 +5,7 @@ import { isPrivateAddress } from '../address.ts';
 import { parseAnnotations } from '../annotations/parse.ts';
 import { keyOf, type Values } from '../annotations/table.ts';
 import type { Balancer, Catalogue, Certificate, NodeTarget } from '../api/hetzner.ts';
-import { guestPortsOf, LABEL } from '../api/labels.ts';
+import { guestPortsOf, labelsOf } from '../api/labels.ts';
 import type { ClusterNode } from '../api/node.ts';
 import { parseProviderId } from '../api/provider-id.ts';
 import { hasIngress, type Service, serviceKey, tcpPorts } from '../api/service.ts';
@@ -81,7 +81,7 @@ function consequence(summary: string, marks: Partial<ExplainedChange> = {}): Exp
 
 /** HCCM looks for its own label first, and then for the name. */
 function balancerFoundFor(service: Service, balancers: readonly Balancer[]): Balancer | undefined {
-  const labelled = balancers.find(({ labels }) => labels[LABEL.hccm] === service.metadata.uid);
+  const labelled = balancers.find((each) => labelsOf(each).hccm === service.metadata.uid);
   return labelled ?? balancers.find(({ name }) => name === nameFor(service));
 }
 
@@ -97,14 +97,14 @@ function creation(service: Service): ExplainedChange {
 }
 
 function importation(service: Service, { labels, protection }: Balancer): ExplainedChange[] {
-  if (labels[LABEL.hccm] === service.metadata.uid || protection.delete) return [];
+  if (labelsOf({ labels }).hccm === service.metadata.uid || protection.delete) return [];
   return [
     consequence('HCCM deletes this balancer when the Service is deleted. To keep it, turn on its delete protection.'),
   ];
 }
 
 function sharing(service: Service, balancer: Balancer, { services }: ForecastInput): ExplainedChange[] {
-  const uids = [balancer.labels[LABEL.serviceUid], ...guestPortsOf(balancer).map(({ serviceUid }) => serviceUid)];
+  const uids = [labelsOf(balancer).serviceUid, ...guestPortsOf(balancer).map(({ serviceUid }) => serviceUid)];
   const others = services.filter((other) => other !== service && uids.includes(other.metadata.uid));
   if (others.length === 0) return [];
   const text = `HCCM cannot share a balancer, and removes the listeners of ${listSome(others.map(serviceKey), 5)} whenever it syncs this Service. Give each Service a balancer of its own first.`;

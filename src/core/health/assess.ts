@@ -103,5 +103,5 @@ function podLookup(input: ParsedService): (node: string | undefined) => Verdict[
 /** On a shared balancer, a Service can name a port whose listener is another Service's. */
 function belongsToOther({ service, snapshot, uid }: ParsedService, balancer: Balancer, port: number): boolean {
   const guestUid = guestPortsOf(balancer).find((each) => each.port === port)?.serviceUid;
-  return guestUid === undefined ? snapshot.owners.sharedBalancerOf(service) !== undefined : guestUid !== uid;
+  return guestUid === undefined ? snapshot.owners.bindingOf(service).shared !== undefined : guestUid !== uid;
 }

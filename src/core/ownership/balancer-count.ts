@@ -1,11 +1,11 @@
 /** What counts towards `maxBalancers` in the policy. None of it is read from anything that a tenant can write. */
 
 import type { Balancer } from '../api/hetzner.ts';
-import { LABEL } from '../api/labels.ts';
+import { labelsOf } from '../api/labels.ts';
 import type { Service } from '../api/service.ts';
 import type { OwnerIndex } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
-import { standingOf } from './standing.ts';
+import { useOf } from './use.ts';
 
 /** A balancer's standing depends only on the index of owners, so the balancers are grouped once for each index. */
 const groupings = new WeakMap<OwnerIndex, ReadonlyMap<string | undefined, readonly Balancer[]>>();
@@ -20,7 +20,7 @@ export function balancersIn(namespace: string, snapshot: Snapshot): readonly Bal
 function groupByNamespace(snapshot: Snapshot): Map<string | undefined, Balancer[]> {
   const groups = new Map<string | undefined, Balancer[]>();
   for (const balancer of snapshot.owners.balancers) {
-    const { namespace } = standingOf(balancer, snapshot);
+    const { namespace } = useOf(balancer, snapshot);
     const group = groups.get(namespace) ?? [];
     group.push(balancer);
     groups.set(namespace, group);
@@ -32,7 +32,7 @@ function groupByNamespace(snapshot: Snapshot): Map<string | undefined, Balancer[
 export function unansweredCreatesBeside({ metadata }: Service, { owners }: Snapshot): Service[] {
   return [...owners.records.creates.keys()]
     .flatMap((uid) => (uid !== metadata.uid && owners.serviceWithUid(uid)) || [])
-    .filter((other) => other.metadata.namespace === metadata.namespace && !owners.balancerHeldBy(other));
+    .filter((other) => other.metadata.namespace === metadata.namespace && !owners.bindingOf(other).held);
 }
 
 /**
@@ -42,6 +42,6 @@ export function unansweredCreatesBeside({ metadata }: Service, { owners }: Snaps
 export function hasRoomToInherit(guest: Service, balancer: Balancer, snapshot: Snapshot): boolean {
   const { namespace } = guest.metadata;
   const most = snapshot.limitsOf(namespace)?.maxBalancers;
-  if (most === undefined || balancer.labels[LABEL.namespace] === namespace) return true;
+  if (most === undefined || labelsOf(balancer).namespace === namespace) return true;
   return balancersIn(namespace, snapshot).length + unansweredCreatesBeside(guest, snapshot).length < most;
 }

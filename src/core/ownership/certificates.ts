@@ -3,7 +3,7 @@
 import { parseAnnotations } from '../annotations/parse.ts';
 import { tlsSecretNames } from '../annotations/tls-secrets.ts';
 import type { Balancer, Certificate } from '../api/hetzner.ts';
-import { LABEL } from '../api/labels.ts';
+import { LABEL, labelsOf } from '../api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { hasKnownUploadFormat, isFromSecret, uploadLabelOf } from '../api/tls-secret.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
@@ -14,17 +14,17 @@ import { scopeOf } from './scope.ts';
  * A `foreign` certificate was not created by this cluster. A `wanted` one is on a balancer, or the Service that it was
  * created for may still need it. A `leftover` one can be deleted.
  */
-export type CertificateStanding = 'foreign' | 'wanted' | 'leftover';
+export type CertificateUse = 'foreign' | 'wanted' | 'leftover';
 
 /** The snapshot must have every Service. It need not have the Secrets: one that is unknown keeps its upload wanted. */
-export function certificateStanding(certificate: Certificate, snapshot: Snapshot): CertificateStanding {
+export function certificateUse(certificate: Certificate, snapshot: Snapshot): CertificateUse {
   if (!isClusterCertificate(certificate, snapshot)) return 'foreign';
   return certificate.used_by.length > 0 || isAwaited(certificate, snapshot) ? 'wanted' : 'leftover';
 }
 
 /** Whether this cluster ordered the certificate, or uploaded it from a Secret. */
 export function isClusterCertificate(certificate: Certificate, { policy }: Snapshot): boolean {
-  const cluster = certificate.labels[LABEL.cluster];
+  const { cluster } = labelsOf(certificate);
   const isCreated = certificate.type === 'managed' || hasKnownUploadFormat(certificate);
   return isCreated && cluster !== undefined && cluster === policy.clusterName;
 }
@@ -36,13 +36,13 @@ export function isAwaited(certificate: Certificate, snapshot: Snapshot): boolean
   if (scopeOf(service, snapshot).kind !== 'managed') return false;
   return tlsSecretNames(service, parseAnnotations(service)).some((name) => {
     const secret = snapshot.tlsSecretOf(service.metadata.namespace, name);
-    return !secret || (secret.kind === 'valid' && uploadLabelOf(secret) === certificate.labels[LABEL.tlsSecret]);
+    return !secret || (secret.kind === 'valid' && uploadLabelOf(secret) === labelsOf(certificate).tlsSecret);
   });
 }
 
 /** The Service that the certificate is labelled for, unless that Service is gone or is giving its balancer up. */
 export function requesterOf({ labels }: Certificate, { owners }: Snapshot): Service | undefined {
-  const service = owners.serviceWithUid(labels[LABEL.serviceUid] ?? labels[LABEL.hccm]);
+  const service = owners.serviceWithUid(labelsOf({ labels }).madeFor);
   return service?.spec.type === 'LoadBalancer' && !service.metadata.deletionTimestamp ? service : undefined;
 }
 
@@ -52,9 +52,9 @@ export function requesterOf({ labels }: Certificate, { owners }: Snapshot): Serv
  */
 export function managedCertificatesOf({ uid, snapshot }: Pick<ParsedService, 'uid' | 'snapshot'>): Certificate[] {
   return (snapshot.cloud.certificates ?? []).filter((certificate) => {
-    const { type, labels } = certificate;
-    const isHere = labels[LABEL.cluster] === undefined || isClusterCertificate(certificate, snapshot);
-    return type === 'managed' && isHere && (labels[LABEL.serviceUid] ?? labels[LABEL.hccm]) === uid;
+    const { type } = certificate;
+    const isHere = labelsOf(certificate).cluster === undefined || isClusterCertificate(certificate, snapshot);
+    return type === 'managed' && isHere && labelsOf(certificate).madeFor === uid;
   });
 }
 
@@ -65,7 +65,7 @@ export function servedOn({ services }: Balancer, port: number): readonly number[
 
 /** The certificates on the listeners of the Service's ports, whether hcloud-warden or HCCM runs its balancer. */
 export function certificatesServing(service: Service, { owners, cloud }: Snapshot): Certificate[] {
-  const balancer = owners.balancerHeldBy(service) ?? owners.sharedBalancerOf(service) ?? owners.hccmBalancerOf(service);
+  const balancer = owners.bindingOf(service).balancer ?? owners.bindingOf(service).hccm;
   const ids = new Set(balancer && tcpPorts(service).flatMap(({ port }) => servedOn(balancer, port) ?? []));
   return ids.size === 0 ? [] : (cloud.certificates ?? []).filter(({ id }) => ids.has(id));
 }
@@ -100,8 +100,8 @@ export function blocksOrder(certificate: Certificate): boolean {
 /** What to do about a certificate that is in the way of the order of the Service with this UID. */
 export function certificateRemedy({ id, labels }: Certificate, uid: string | undefined, { owners }: Snapshot): string {
   const serve = `To serve it, remove certificate-type and write http-certificates: "${id}"`;
-  const isFromHccm = labels[LABEL.hccm] !== undefined && labels[LABEL.cluster] === undefined;
-  const user = isFromHccm && owners.serviceWithUid(labels[LABEL.hccm]);
+  const isFromHccm = labelsOf({ labels }).hccm !== undefined && labelsOf({ labels }).cluster === undefined;
+  const user = isFromHccm && owners.serviceWithUid(labelsOf({ labels }).hccm);
   if (user) return `The Service ${serviceKey(user)} ordered it. ${serve}`;
   const handOver =
     isFromHccm && uid

@@ -2,7 +2,7 @@ import { keyOf } from '../annotations/table.ts';
 import { clusterFinding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
-import { LABEL } from '../api/labels.ts';
+import { LABEL, labelsOf } from '../api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP, IGNORE_LABEL } from '../api/names.ts';
 import type { Policy } from '../api/policy.ts';
 import { type Service, serviceKey } from '../api/service.ts';
@@ -52,12 +52,12 @@ export function notSharedWith(name: string, holder: Service, namespace: string):
 }
 
 export function heldByOtherCluster(balancer: Balancer, service: Service, { owners, policy }: Snapshot): Finding {
-  const cluster = balancer.labels[LABEL.cluster] ?? '';
+  const cluster = labelsOf(balancer).cluster ?? '';
   const replace = `If this cluster replaces that one, run hcloud-warden with --cluster-name ${shellWord(cluster)}.`;
   const move = `hcloud load-balancer add-label --overwrite ${balancer.id} ${LABEL.cluster}=${policy.clusterName}`;
   return nameHeld(
     `The balancer ${quote(balancer.name)} belongs to another cluster (${LABEL.cluster}=${quote(cluster)}). ${TWO_WRITERS}`,
-    owners.otherClustersBalancerOf(service)
+    owners.bindingOf(service).foreign
       ? `If this is a copy of that cluster, do nothing. If this is that cluster under a new name, move the balancer: ${move}`
       : `Choose another name. ${replace}`,
   );
@@ -72,7 +72,7 @@ export function heldByHccmElsewhere(balancer: Balancer, namespace: string, { clu
 }
 
 export function waitsForHolder(balancer: Balancer, service: Service): Finding {
-  const namespace = balancer.labels[LABEL.namespace] ?? '';
+  const namespace = labelsOf(balancer).namespace ?? '';
   const becomeHolder =
     namespace === service.metadata.namespace ? ` To make this Service the holder, give it ${keyOf('share-with')}.` : '';
   return clusterFinding(
@@ -85,7 +85,7 @@ export function waitsForHolder(balancer: Balancer, service: Service): Finding {
 
 export function keptForNamespace(balancer: Balancer, namespace: string): Finding {
   return nameHeld(
-    `The balancer ${quote(balancer.name)} is kept for the namespace ${quote(balancer.labels[LABEL.namespace] ?? '')}, and only a Service there can reclaim it.`,
+    `The balancer ${quote(balancer.name)} is kept for the namespace ${quote(labelsOf(balancer).namespace ?? '')}, and only a Service there can reclaim it.`,
     `Choose another name, or move it: hcloud load-balancer add-label --overwrite ${balancer.id} ${LABEL.namespace}=${namespace}`,
   );
 }
@@ -95,7 +95,7 @@ export function listenerInUse(balancer: Balancer, ports: readonly number[], name
     'listener-in-use',
     keyOf('name'),
     `The balancer ${quote(balancer.name)} was made outside this cluster and already listens on port ${listSome(ports.map(String), 10)}. This Service would take over that traffic.`,
-    `Use another ${balancer.labels[LABEL.cluster] ? 'port' : 'name'}, or ${consentRemedy(balancer, namespace)}`,
+    `Use another ${labelsOf(balancer).cluster ? 'port' : 'name'}, or ${consentRemedy(balancer, namespace)}`,
   );
 }
 

@@ -1,7 +1,7 @@
 /** The ways to a Service's balancer that depend on the name that the Service asks for. */
 
 import type { Balancer } from '../api/hetzner.ts';
-import { digest, guestPortsOf, LABEL } from '../api/labels.ts';
+import { digest, guestPortsOf, labelsOf } from '../api/labels.ts';
 import { hasIngress, type Service, tcpPorts } from '../api/service.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
@@ -9,10 +9,10 @@ import { scopeOf } from './scope.ts';
 
 /** The balancer that a Service gets back when it is managed again. A guest must still name it. */
 export function releasedBalancerFor(service: Service, snapshot: Snapshot): Balancer | undefined {
-  const balancer = snapshot.owners.releasedBalancerOf(service);
-  if (!balancer || snapshot.owners.sharedBalancerOf(service) || scopeOf(service, snapshot).kind !== 'managed')
+  const balancer = snapshot.owners.bindingOf(service).released;
+  if (!balancer || snapshot.owners.bindingOf(service).shared || scopeOf(service, snapshot).kind !== 'managed')
     return undefined;
-  const isHolder = balancer.labels[LABEL.serviceUid] === service.metadata.uid;
+  const isHolder = labelsOf(balancer).serviceUid === service.metadata.uid;
   return isHolder || balancer.name === wantedName(service) || joinedUnderName(service, balancer) ? balancer : undefined;
 }
 
@@ -21,7 +21,7 @@ export function releasedBalancerFor(service: Service, snapshot: Snapshot): Balan
  * guest joined, so the guest stays when the holder renames the balancer, and leaves when its own annotation changes.
  */
 export function balancerAskedFor(service: Service, { owners }: Snapshot): Balancer | undefined {
-  const shared = owners.sharedBalancerOf(service);
+  const { shared } = owners.bindingOf(service);
   return shared && joinedUnderName(service, shared) ? shared : owners.balancerNamed(wantedName(service));
 }
 
@@ -34,13 +34,13 @@ function joinedUnderName(service: Service, balancer: Balancer): boolean {
 
 /** Whether the balancer has listeners, is not labelled for any cluster, and lacks its owner's consent for the namespace. */
 export function needsConsent({ services, labels }: Balancer, namespace: string): boolean {
-  return services.length > 0 && labels[LABEL.cluster] === undefined && labels[LABEL.adopt] !== namespace;
+  return services.length > 0 && labelsOf({ labels }).cluster === undefined && labelsOf({ labels }).adopt !== namespace;
 }
 
 /** The balancer on which HCCM serves the Service. Terraform may have removed HCCM's label, and HCCM then goes by the name. */
 export function hccmBalancerServing(service: Service, { owners }: Snapshot): Balancer | undefined {
   const named = hasIngress(service) ? owners.balancerNamed(wantedName(service)) : undefined;
-  return owners.hccmBalancerOf(service) ?? (named && forwardedPorts(named, service).length > 0 ? named : undefined);
+  return owners.bindingOf(service).hccm ?? (named && forwardedPorts(named, service).length > 0 ? named : undefined);
 }
 
 /** The Service's ports on which the balancer listens and forwards to their NodePort. */

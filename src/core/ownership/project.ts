@@ -1,4 +1,4 @@
-import { LABEL } from '../api/labels.ts';
+import { labelsOf } from '../api/labels.ts';
 import { parseProviderId } from '../api/provider-id.ts';
 import type { Service } from '../api/service.ts';
 import { provesProject } from '../nodes/assign.ts';
@@ -11,10 +11,9 @@ import type { Snapshot } from '../snapshot/snapshot.ts';
 export function mayBeWrongProject(snapshot: Snapshot, service?: Service): boolean {
   const { owners, nodeIndex } = snapshot;
   if (owners.hasRecordedBalancer || nodesProveProject(snapshot)) return false;
-  // Labels count for less than records, because the project of a drill has balancers with the same Services' UIDs.
+  // A restore into a test project reuses the Services' UIDs, so labels do not prove the project. Recorded IDs do.
   if (owners.missesBalancers) return true;
-  if (owners.balancers.some(({ labels }) => owners.serviceWithUid(labels[LABEL.serviceUid] ?? labels[LABEL.hccm])))
-    return false;
+  if (owners.balancers.some((each) => owners.serviceWithUid(labelsOf(each).madeFor))) return false;
   const hasProviderId = nodeIndex.nodes.some(({ providerId }) => parseProviderId(providerId).kind === 'cloud');
   // With no record to go by, it takes a provider ID or a published address to show that something is missing.
   return nodeIndex.isOtherProject && (hasProviderId || Boolean(service?.status?.loadBalancer?.ingress?.length));

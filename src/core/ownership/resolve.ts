@@ -3,7 +3,7 @@ import { parseAnnotations } from '../annotations/parse.ts';
 import { keyOf, type Values } from '../annotations/table.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
-import { LABEL, type Origin, originOf } from '../api/labels.ts';
+import { LABEL, labelsOf, type Origin, originOf } from '../api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { allTargets, targetKey } from '../api/targets.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
@@ -64,12 +64,11 @@ export function resolveOwnership(service: Service, snapshot: Snapshot): Ownershi
   const { owners } = snapshot;
   const released = releasedBalancerFor(service, snapshot);
   const held =
-    owners.balancerHeldBy(service) ??
-    (released?.labels[LABEL.serviceUid] === service.metadata.uid ? released : undefined);
+    owners.bindingOf(service).held ?? (labelsOf(released).serviceUid === service.metadata.uid ? released : undefined);
   const balancer =
     held ??
-    owners.hccmBalancerOf(service) ??
-    owners.otherClustersBalancerOf(service) ??
+    owners.bindingOf(service).hccm ??
+    owners.bindingOf(service).foreign ??
     released ??
     balancerAskedFor(service, snapshot);
   if (!balancer)
@@ -78,7 +77,7 @@ export function resolveOwnership(service: Service, snapshot: Snapshot): Ownershi
     return { role: 'conflict', balancer, finding: conflicts.unreadableRecord(balancer, snapshot.policy) };
   }
   if (held) return { role: 'holder', balancer, origin: heldOrigin(balancer, snapshot), acquisition: 'held' };
-  if (balancer === owners.hccmBalancerOf(service)) {
+  if (balancer === owners.bindingOf(service).hccm) {
     return { role: 'holder', balancer, origin: 'created', acquisition: 'hand-over' };
   }
   return ownershipOfExisting(service, balancer, snapshot);
@@ -87,10 +86,9 @@ export function resolveOwnership(service: Service, snapshot: Snapshot): Ownershi
 /** The origin of a balancer that this cluster already manages. The origin decides what cleanup does to the balancer. */
 export function heldOrigin(balancer: Balancer, { owners }: Snapshot): Origin {
   if (owners.recordOf(balancer)) return 'adopted';
-  const { [LABEL.serviceUid]: holderUid, [LABEL.hccm]: hccmUid } = balancer.labels;
-  // If the holder was deleted without cleanup, its `retain` annotation can no longer be read. A created balancer lacks
-  // HCCM's label only while its holder asks to retain it, so the missing label stands in for the annotation.
-  const wasRetained = holderUid !== undefined && hccmUid === undefined && !owners.serviceWithUid(holderUid);
+  const { serviceUid, isRetained } = labelsOf(balancer);
+  // If the holder was deleted without a cleanup, its `retain` annotation can no longer be read.
+  const wasRetained = isRetained && !owners.serviceWithUid(serviceUid);
   const origin = originOf(balancer);
   return origin === 'created' && wasRetained ? 'retained' : origin;
 }
@@ -128,15 +126,14 @@ export function portsInUse(balancer: Balancer): Set<number> {
 /** The Service's role on an existing balancer that it does not hold and that HCCM did not make for it. */
 function ownershipOfExisting(service: Service, balancer: Balancer, snapshot: Snapshot): Ownership {
   const { owners } = snapshot;
-  const { labels } = balancer;
   const conflict = (finding: Finding): Ownership => ({ role: 'conflict', balancer, finding });
   if (owners.isOtherClusters(balancer)) return conflict(conflicts.heldByOtherCluster(balancer, service, snapshot));
-  const holder = owners.serviceWithUid(owners.holderUidOf(balancer) ?? labels[LABEL.hccm]);
+  const holder = owners.serviceWithUid(owners.holderUidOf(balancer) ?? labelsOf(balancer).hccm);
   if (holder) return guestOrConflict(service, holder, balancer, snapshot);
 
   if (!owners.isOwn(balancer)) {
     // HCCM finds the balancer of a restored Service by its name, and labels it again.
-    if (labels[LABEL.hccm] !== undefined && scopeOf(service, snapshot).kind !== 'left-to-hccm')
+    if (labelsOf(balancer).hccm !== undefined && scopeOf(service, snapshot).kind !== 'left-to-hccm')
       return conflict(conflicts.heldByHccmElsewhere(balancer, service.metadata.namespace, snapshot.policy));
     const released = owners.releasedHolderOf(balancer) ?? owners.ignoredServiceUsing(balancer);
     if (released && released.metadata.uid !== service.metadata.uid) {
@@ -168,10 +165,10 @@ function ownershipOfUnheld(service: Service, balancer: Balancer, snapshot: Snaps
   if (successor) return guestOrConflict(service, successor, balancer, snapshot);
 
   const isGuest = (candidate: Service): boolean =>
-    snapshot.owners.sharedBalancerOf(candidate) === balancer || isReturningGuest(candidate, balancer, snapshot);
+    snapshot.owners.bindingOf(candidate).shared === balancer || isReturningGuest(candidate, balancer, snapshot);
   if (isGuest(service)) return { role: 'guest', balancer, holder: undefined };
   const blocker = (candidate: Service): Finding | undefined =>
-    candidate.metadata.namespace === balancer.labels[LABEL.namespace] && !isGuest(candidate)
+    candidate.metadata.namespace === labelsOf(balancer).namespace && !isGuest(candidate)
       ? undefined
       : conflicts.keptForNamespace(balancer, candidate.metadata.namespace);
   // A reclaimed balancer is older than its new holder, so it is never deleted with that holder.
@@ -208,7 +205,7 @@ function adoptionBlocker(service: Service, balancer: Balancer, snapshot: Snapsho
 function isLeftByHccm(service: Service, balancer: Balancer, { nodeIndex }: Snapshot): boolean {
   const ports = tcpPorts(service).map(({ port }) => port);
   const hasSamePorts = balancer.services.every(({ listen_port }) => ports.includes(listen_port));
-  if (balancer.labels[LABEL.hccm] === undefined || !hasSamePorts || allTargets(balancer).length === 0) return false;
+  if (labelsOf(balancer).hccm === undefined || !hasSamePorts || allTargets(balancer).length === 0) return false;
   const keys = new Set(nodeIndex.resolved.flatMap(({ keys }) => keys));
   const ids = new Set(nodeIndex.nodes.map(({ providerId }) => providerId));
   return allTargets(balancer).every(
@@ -231,14 +228,14 @@ function pickOldest(
   const others = sameName.filter(
     (other) =>
       serviceKey(other) !== serviceKey(service) &&
-      !(owners.balancerHeldBy(other) ?? owners.hccmBalancerOf(other)) &&
+      !(owners.bindingOf(other).held ?? owners.bindingOf(other).hccm) &&
       !blocker(other),
   );
   // After a deletion at Hetzner, the guests come last however old they are: first comes the holder, and then a Service
   // of its namespace, which may be the holder with a new UID.
-  const lost = sameName.flatMap((each) => owners.missingBalancerOf(each) ?? [])[0]?.record.labels;
+  const lost = sameName.flatMap((each) => owners.bindingOf(each).missing ?? [])[0]?.record.labels;
   const claimOf = (each: Service): number => {
-    if (owners.missingBalancerOf(each)) return lost?.[LABEL.serviceUid] === each.metadata.uid ? 2 : 0;
+    if (owners.bindingOf(each).missing) return lost?.[LABEL.serviceUid] === each.metadata.uid ? 2 : 0;
     return lost?.[LABEL.namespace] === each.metadata.namespace ? 1 : 0;
   };
   const byClaim = (a: Service, b: Service): number => claimOf(b) - claimOf(a) || byAge(a, b);
@@ -262,7 +259,7 @@ function guestOrConflict(
 ): Ownership {
   const conflict = (finding: Finding): Ownership => ({ role: 'conflict', balancer, finding });
   const name = balancer?.name ?? wantedName(service) ?? '';
-  const isGuestAlready = balancer !== undefined && snapshot.owners.sharedBalancerOf(service) === balancer;
+  const isGuestAlready = balancer !== undefined && snapshot.owners.bindingOf(service).shared === balancer;
   const isHolderLeaving = holder.metadata.deletionTimestamp !== undefined || holder.spec.type !== 'LoadBalancer';
   if (isHolderLeaving)
     return isGuestAlready ? { role: 'guest', balancer, holder } : conflict(conflicts.heldUntilCleanup(name, holder));
@@ -278,8 +275,7 @@ function guestOrConflict(
   if (values['share-with']) return conflict(conflicts.notSharedWith(name, holder, namespace));
   // An existing guest stays if the holder's `share-with` does not parse, since a typing error must not cut traffic. The
   // guest also stays if the holder inherited the balancer, or is about to, and so had no reason to write `share-with`.
-  const inherited =
-    balancer?.labels[LABEL.inherited] !== undefined || balancer?.labels[LABEL.serviceUid] !== holder.metadata.uid;
+  const inherited = labelsOf(balancer).inherited !== undefined || labelsOf(balancer).serviceUid !== holder.metadata.uid;
   if (isGuestAlready && (inherited || invalid.has(keyOf('share-with')))) return { role: 'guest', balancer, holder };
   return conflict(
     isAlreadyManaged(service, snapshot)

@@ -1,6 +1,6 @@
 import { annotationText } from '../annotations/parse.ts';
 import type { Balancer } from '../api/hetzner.ts';
-import { guestPortsOf, LABEL } from '../api/labels.ts';
+import { guestPortsOf, labelsOf } from '../api/labels.ts';
 import { type Service, tcpPorts } from '../api/service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 
@@ -15,7 +15,7 @@ export function isReturningGuest(service: Service, balancer: Balancer, { owners 
     owners.serviceWithUid(serviceUid) ? [] : port,
   );
   const hadItsPorts = ports.length > 0 && ports.every((port) => vacated.includes(port));
-  if (namespace === balancer.labels[LABEL.namespace])
+  if (namespace === labelsOf(balancer).namespace)
     return hadItsPorts && annotationText(service, 'share-with') === undefined;
   const sharedWith = owners.records.balancers.get(balancer.id)?.shareWith?.split(',') ?? [];
   return hadItsPorts || sharedWith.some((each) => each.trim() === '*' || each.trim() === namespace);

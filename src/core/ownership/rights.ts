@@ -1,7 +1,7 @@
 import { keyOf } from '../annotations/table.ts';
 import { type AdoptionRecord, emptyRecord } from '../api/adoption-record.ts';
 import type { Balancer } from '../api/hetzner.ts';
-import { type GuestPort, guestPortsOf, LABEL, type Origin } from '../api/labels.ts';
+import { type GuestPort, guestPortsOf, labelsOf, type Origin } from '../api/labels.ts';
 import type { Service } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { forwardedPorts } from './lookup.ts';
@@ -38,8 +38,7 @@ export function holderRightsOf(input: ParsedService, { balancer, origin, acquisi
   const unreservedPorts = guestPorts.map(({ port }) => port).filter((port) => !reservedPorts.has(port));
   const record = balancer && origin === 'adopted' ? recordFor(balancer, input, unreservedPorts) : undefined;
   const targets = new Set(record?.targets);
-  const inherited =
-    acquisition === 'inherit' || (acquisition === 'held' && balancer?.labels[LABEL.inherited] !== undefined);
+  const inherited = acquisition === 'inherit' || (acquisition === 'held' && labelsOf(balancer).inherited !== undefined);
   return {
     ...input,
     origin,
@@ -82,7 +81,6 @@ function recordFor(
 
 /** If the record of a balancer that the Service holds is lost, its listeners are those that forward to its NodePorts. */
 function recognisedPorts(balancer: Balancer, service: Service): number[] {
-  const { labels } = balancer;
-  if (labels[LABEL.origin] !== 'adopted' || labels[LABEL.serviceUid] !== service.metadata.uid) return [];
+  if (labelsOf(balancer).origin !== 'adopted' || labelsOf(balancer).serviceUid !== service.metadata.uid) return [];
   return forwardedPorts(balancer, service);
 }

@@ -31,7 +31,7 @@ export function scopeOf(service: Service, snapshot: Snapshot): Scope {
   if (snapshot.hccm === 'on' || (policy.manage === 'class' && !other)) return { kind: 'left-to-hccm' };
   if (other) return policy.manage === 'class' ? { kind: 'out-of-scope' } : skipped(describeOther(other));
   if (snapshot.hccm === 'stopping') return { kind: 'skipped', cause: AWAITS_ROLLOUT, message: AWAITS_ROLLOUT };
-  if (owners.releasedBalancerOf(service) && !hasFinalizer(service, CLOUD_PROVIDER_FINALIZER))
+  if (owners.bindingOf(service).released && !hasFinalizer(service, CLOUD_PROVIDER_FINALIZER))
     return { kind: 'managed' };
   const sign = signOfOtherController(service, snapshot);
   return sign === undefined ? { kind: 'managed' } : skipped(sign);
@@ -63,13 +63,13 @@ export function isManagedOffline(service: Service, { manage }: Policy): boolean 
 export function isAlreadyManaged(service: Service, { owners }: Snapshot): boolean {
   return (
     hasFinalizer(service, FINALIZER) ||
-    owners.balancerHeldBy(service) !== undefined ||
-    owners.sharedBalancerOf(service) !== undefined
+    owners.bindingOf(service).held !== undefined ||
+    owners.bindingOf(service).shared !== undefined
   );
 }
 
 function signOfOtherController(service: Service, { owners }: Snapshot): string | undefined {
-  if (owners.hccmBalancerOf(service)) return "its balancer carries the label of Hetzner's controller (HCCM)";
+  if (owners.bindingOf(service).hccm) return "its balancer carries the label of Hetzner's controller (HCCM)";
   if (hasFinalizer(service, CLOUD_PROVIDER_FINALIZER)) return 'it has the finalizer of HCCM or of ServiceLB';
   if (hasFinalizer(service, 'robotlb/finalizer')) return 'it has the finalizer of robotlb';
   if (hasIngress(service)) return 'another controller has given it an address';

@@ -4,7 +4,7 @@ import {
   changeLabels,
   type GuestPort,
   guestPortsOf,
-  LABEL,
+  labelsOf,
   withGuestPorts,
   withoutWardenLabels,
 } from '../api/labels.ts';
@@ -45,12 +45,12 @@ export function planTeardown(input: ParsedService, history: RetryHistory): Clean
   const { owners } = snapshot;
   const foreign = leaveOtherClusters(input);
   if (foreign) return foreign;
-  const held = owners.balancerHeldBy(service) ?? owners.hccmBalancerOf(service);
-  const balancer = held ?? owners.sharedBalancerOf(service);
+  const held = owners.bindingOf(service).held ?? owners.bindingOf(service).hccm;
+  const balancer = held ?? owners.bindingOf(service).shared;
   if (!balancer) return planLeftovers(input, history);
   const builder = new PlanBuilder(balancer, history);
   const hasHolder = owners.serviceWithUid(owners.holderUidOf(balancer)) !== undefined;
-  const isReleased = balancer.labels[LABEL.cluster] === undefined && !owners.recordOf(balancer);
+  const isReleased = labelsOf(balancer).cluster === undefined && !owners.recordOf(balancer);
   let summary = `Removed this Service's listeners from the shared balancer ${quote(balancer.name)}`;
   if (owners.adoptions.get(balancer.id) === 'unreadable') {
     builder.report('CleanupFailed', `The adoption record of balancer ${balancer.id} cannot be read`, true);
@@ -58,7 +58,7 @@ export function planTeardown(input: ParsedService, history: RetryHistory): Clean
     planGuestCleanup(builder, input);
   } else {
     // The last guest of a balancer whose holder is gone also comes here, and cleans up in the holder's place.
-    const origin = balancer === owners.hccmBalancerOf(service) ? 'created' : heldOrigin(balancer, snapshot);
+    const origin = balancer === owners.bindingOf(service).hccm ? 'created' : heldOrigin(balancer, snapshot);
     summary = planHolderCleanup(
       builder,
       holderRightsOf(input, { role: 'holder', balancer, origin, acquisition: 'held' }),
@@ -75,10 +75,10 @@ export function planRelease(input: ParsedService, history: RetryHistory): Cleanu
   const { owners } = input.snapshot;
   const foreign = leaveOtherClusters(input);
   if (foreign) return foreign;
-  const held = owners.balancerHeldBy(input.service);
-  const balancer = held ?? owners.sharedBalancerOf(input.service);
+  const { held } = owners.bindingOf(input.service);
+  const balancer = held ?? owners.bindingOf(input.service).shared;
   const steps = managedCertificatesOf(input).flatMap(({ id, name, labels }): Step[] =>
-    labels[LABEL.serviceUid] === undefined
+    labelsOf({ labels }).serviceUid === undefined
       ? []
       : [
           {
@@ -89,7 +89,7 @@ export function planRelease(input: ParsedService, history: RetryHistory): Cleanu
           },
         ],
   );
-  const hccmCouldImport = held !== undefined && held.labels[LABEL.hccm] === undefined && !hasWardenClass(input.service);
+  const hccmCouldImport = held !== undefined && labelsOf(held).hccm === undefined && !hasWardenClass(input.service);
   const caution =
     '. If HCCM takes this Service, it will remove the other listeners and targets of that balancer, and delete it with the Service';
   const summary = `hcloud-warden no longer manages this Service, and leaves its balancer running${hccmCouldImport ? caution : ''}`;
@@ -114,9 +114,9 @@ export function planRelease(input: ParsedService, history: RetryHistory): Cleanu
 
 /** In a copy of a cluster, a Service's balancer and certificates belong to the original, and nothing is written. */
 function leaveOtherClusters({ service, snapshot: { owners } }: ParsedService): CleanupPlan | undefined {
-  const balancer = owners.otherClustersBalancerOf(service);
-  if (!balancer || owners.balancerHeldBy(service) || owners.sharedBalancerOf(service)) return undefined;
-  const cluster = quote(balancer.labels[LABEL.cluster] ?? '');
+  const balancer = owners.bindingOf(service).foreign;
+  if (!balancer || owners.bindingOf(service).held || owners.bindingOf(service).shared) return undefined;
+  const cluster = quote(labelsOf(balancer).cluster ?? '');
   const summary = `Left the balancer ${quote(balancer.name)} as it is, since it belongs to the cluster ${cluster}`;
   return { balancer: undefined, steps: [], problems: [], summary };
 }
@@ -161,7 +161,7 @@ function planHolderCleanup(builder: PlanBuilder, rights: HolderRights): string {
   }
   // Kubernetes reuses NodePorts, so a listener that stayed could expose another Service. The listeners of a
   // control-plane balancer forward to host ports instead, so they can stay.
-  const keepsListeners = balancer.labels[LABEL.apiPort] !== undefined;
+  const keepsListeners = labelsOf(balancer).apiPort !== undefined;
   if (keepsListeners && (!record || wantsRetained(rights))) {
     orphan(builder, rights, false);
     return `Kept the control-plane balancer ${name} with its listeners`;
@@ -191,9 +191,8 @@ function isDeletable(balancer: Balancer, rights: HolderRights): boolean {
 }
 
 function isRetained(balancer: Balancer, rights: HolderRights): boolean {
-  // The update that changes a Service's type may remove its `retain` annotation too. The balancer's labels still show
-  // the earlier value, because a retained balancer does not carry the label of Hetzner's controller (HCCM).
-  const wasRetained = balancer.labels[LABEL.serviceUid] === rights.uid && balancer.labels[LABEL.hccm] === undefined;
+  // The update that changes a Service's type may remove its `retain` annotation too.
+  const wasRetained = labelsOf(balancer).serviceUid === rights.uid && labelsOf(balancer).isRetained === true;
   return (
     rights.origin === 'retained' ||
     wantsRetained(rights) ||
@@ -209,17 +208,17 @@ function orphan(builder: PlanBuilder, rights: HolderRights, hasSuccessor: boolea
   if (builder.problems.length > 0) return;
   const { balancer } = builder;
   const { origin, service, uid, snapshot } = rights;
-  const isGuest = snapshot.owners.sharedBalancerOf(service)?.id === balancer.id;
+  const isGuest = snapshot.owners.bindingOf(service).shared?.id === balancer.id;
   const guestPorts = hasSuccessor ? guestPortsOf(balancer).filter(({ serviceUid }) => serviceUid !== uid) : [];
   builder.relabel(
     changeLabels(withGuestPorts(balancer.labels, guestPorts), {
-      [LABEL.cluster]: snapshot.policy.clusterName,
+      cluster: snapshot.policy.clusterName,
       // A guest that cleans up in the holder's place leaves the balancer to the holder's namespace.
-      [LABEL.namespace]: isGuest ? balancer.labels[LABEL.namespace] : service.metadata.namespace,
-      [LABEL.origin]: origin === 'adopted' || (hasSuccessor && isDeletable(balancer, rights)) ? origin : 'retained',
-      [LABEL.serviceUid]: undefined,
-      [LABEL.inherited]: undefined,
-      [LABEL.hccm]: undefined,
+      namespace: isGuest ? labelsOf(balancer).namespace : service.metadata.namespace,
+      origin: origin === 'adopted' || (hasSuccessor && isDeletable(balancer, rights)) ? origin : 'retained',
+      serviceUid: undefined,
+      inherited: undefined,
+      hccm: undefined,
     }),
   );
 }
@@ -232,7 +231,7 @@ function restoreAdopted(builder: PlanBuilder, rights: HolderRights, { network, o
     if (rights.ownsTarget(targetKey(target))) builder.add({ kind: 'remove-target', target: bareTarget(target) }, true);
   }
   if (original.algorithm !== undefined) changeAlgorithm(builder, original.algorithm);
-  if (builder.balancer.labels[LABEL.protected] !== undefined && builder.balancer.protection.delete) {
+  if (labelsOf(builder.balancer).protected !== undefined && builder.balancer.protection.delete) {
     builder.add({ kind: 'change-protection', enabled: false });
   }
   if (builder.problems.length > 0) return;

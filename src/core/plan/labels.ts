@@ -1,7 +1,7 @@
 import { isInRange } from '../address.ts';
 import { apiPorts, isControlPlane, targetOf } from '../annotations/control-plane.ts';
 import type { Balancer } from '../api/hetzner.ts';
-import { changeLabels, digest, guestPortsOf, INHERITED_PRIVATE, LABEL, withGuestPorts } from '../api/labels.ts';
+import { changeLabels, digest, guestPortsOf, INHERITED_PRIVATE, labelsOf, withGuestPorts } from '../api/labels.ts';
 import type { StringMap } from '../api/service.ts';
 import { type DesiredBalancer, inheritsPrivateTargets, wantsRetained } from '../desired/balancer.ts';
 import { type HolderRights, isReservedForGuest } from '../ownership/rights.ts';
@@ -11,15 +11,15 @@ export function ownerLabels(balancer: Balancer, rights: HolderRights): StringMap
   const { service, uid, origin, snapshot } = rights;
   const guestPorts = guestPortsOf(balancer).filter((held) => isReservedForGuest(held, rights));
   return changeLabels(withGuestPorts(balancer.labels, guestPorts), {
-    [LABEL.cluster]: snapshot.policy.clusterName,
-    [LABEL.namespace]: service.metadata.namespace,
-    [LABEL.serviceUid]: uid,
-    [LABEL.origin]: origin,
-    [LABEL.inherited]: rights.inherited ? inheritance(balancer, rights) : undefined,
-    [LABEL.unmetSubnet]: unmetSubnet(balancer, rights),
+    cluster: snapshot.policy.clusterName,
+    namespace: service.metadata.namespace,
+    serviceUid: uid,
+    origin: origin,
+    inherited: rights.inherited ? inheritance(balancer, rights) : undefined,
+    unmetSubnet: unmetSubnet(balancer, rights),
     // This label lets HCCM take the balancer back. HCCM deletes a balancer that carries it with the Service, so a
     // balancer that must outlive its Service goes without.
-    [LABEL.hccm]: origin === 'created' && !wantsRetained(rights) ? uid : undefined,
+    hccm: origin === 'created' && !wantsRetained(rights) ? uid : undefined,
   });
 }
 
@@ -31,14 +31,12 @@ export function writeAheadLabels(balancer: Balancer, rights: HolderRights, desir
   const [api] = isControlPlane(rights.parsed) ? apiPorts(rights.service) : [];
   const willProtect = !balancer.protection.delete && desired.protection;
   return changeLabels(ownerLabels(balancer, rights), {
-    [LABEL.apiPort]: api && `${targetOf(api)}`,
-    ...(willProtect && { [LABEL.protected]: 'true' }),
+    apiPort: api && `${targetOf(api)}`,
+    ...(willProtect && { protected: 'true' }),
   });
 }
 
-/** Only the inheritance itself notes private targets, so that an upgrade from 0.1.0 writes nothing. */
 function inheritance(balancer: Balancer, rights: HolderRights): string {
-  if (balancer.labels[LABEL.inherited] === 'true') return 'true';
   const isPrivate = rights.parsed.values['use-private-ip'] ?? inheritsPrivateTargets(balancer, rights);
   return isPrivate ? INHERITED_PRIVATE : 'true';
 }
@@ -51,5 +49,5 @@ function inheritance(balancer: Balancer, rights: HolderRights): string {
 function unmetSubnet({ labels, private_net }: Balancer, { parsed, isHandOver }: HolderRights): string | undefined {
   const range = parsed.values['private-subnet-ip-range'];
   if (range === undefined || private_net.every(({ ip }) => isInRange(ip, range))) return undefined;
-  return isHandOver || labels[LABEL.unmetSubnet] === digest(range) ? digest(range) : undefined;
+  return isHandOver || labelsOf({ labels }).unmetSubnet === digest(range) ? digest(range) : undefined;
 }

@@ -2,7 +2,7 @@ import { isInRange } from '../address.ts';
 import { isControlPlane } from '../annotations/control-plane.ts';
 import { keyOf } from '../annotations/table.ts';
 import type { Balancer, Network } from '../api/hetzner.ts';
-import { LABEL } from '../api/labels.ts';
+import { labelsOf } from '../api/labels.ts';
 import { isPrivateTarget, targetKey } from '../api/targets.ts';
 import type { HolderRights } from '../ownership/rights.ts';
 import { quote } from '../text.ts';
@@ -100,7 +100,7 @@ function planMove(
   const blocker =
     (record && record.network === undefined ? 'it was on the network before hcloud-warden adopted it' : undefined) ??
     (hasOthersTargets ? 'a move would drop private targets that someone else added' : undefined) ??
-    (!attach.ip && builder.balancer.labels[LABEL.unmetSubnet]
+    (!attach.ip && labelsOf(builder.balancer).unmetSubnet
       ? 'HCCM left it outside the subnet. Set private-ipv4 to move it'
       : undefined) ??
     (isControlPlane(parsed) ? 'a move would leave the control plane without targets' : undefined) ??

@@ -142,14 +142,14 @@ export function planByOwnership(validation: ValidationResult, history: RetryHist
   const { input, ownership, findings } = validation;
   const { service, snapshot } = input;
   const { owners } = snapshot;
-  const shared = owners.sharedBalancerOf(service);
+  const { shared } = owners.bindingOf(service);
 
   if (shared && (ownership.role === 'conflict' || shared !== ownership.balancer)) {
     return planLeavingGuest(input, ownership, shared, history);
   }
   if (ownership.role === 'conflict') {
     // A balancer that is labelled for this Service under another cluster's name still serves it, as after a rename.
-    const stillServes = owners.balancerHeldBy(service) ?? owners.otherClustersBalancerOf(service);
+    const stillServes = owners.bindingOf(service).held ?? owners.bindingOf(service).foreign;
     const hasLostBalancer = isAlreadyManaged(service, snapshot) && !stillServes;
     return withoutSteps(
       notReady('BalancerHeld', explainFindings([ownership.finding]), hasLostBalancer ? [] : undefined),
@@ -177,7 +177,7 @@ function stepsThatWorsen({ code }: Finding, { public_net }: Balancer): Step['kin
 }
 
 function planManaged(service: Service, snapshot: Snapshot, history: RetryHistory): Plan {
-  const wasManaged = isAlreadyManaged(service, snapshot) || snapshot.owners.releasedBalancerOf(service) !== undefined;
+  const wasManaged = isAlreadyManaged(service, snapshot) || snapshot.owners.bindingOf(service).released !== undefined;
   const defaults = wasManaged ? defaultsOfLeavingGuest(service, snapshot) : takeoverDefaults(service, snapshot);
   const validate = (allowed: Service): ValidationResult => validateForPlan(allowed, snapshot);
   return planWithinPolicy(withAnnotations(service, defaults), validate, (validation) => {
@@ -196,9 +196,9 @@ function validateForPlan(service: Service, snapshot: Snapshot): ValidationResult
   const metadata = { ...service.metadata, annotations: Object.fromEntries(annotations) };
   const validation = validateInCluster({ ...service, metadata }, snapshot);
   const buys = validation.ownership.role === 'holder' && validation.ownership.acquisition === 'create';
-  if (buys && annotationText(service, 'id') !== undefined && !snapshot.owners.missingBalancerOf(service))
+  if (buys && annotationText(service, 'id') !== undefined && !snapshot.owners.bindingOf(service).missing)
     return validateInCluster(service, snapshot);
-  if (!snapshot.owners.sharedBalancerOf(service)) return validation;
+  if (!snapshot.owners.bindingOf(service).shared) return validation;
   // A holder that changes a setting must not break the guests that had repeated its old value.
   return { ...validation, findings: validation.findings.filter(({ code }) => code !== 'guest-setting-differs') };
 }
@@ -265,7 +265,7 @@ function planInvalid(
   const explanation = explainFindings(errors);
   if (!balancer || ownership.role === 'guest' || ['adopt', 'reclaim'].includes(ownership.acquisition)) {
     // The addresses of a deleted balancer may go to someone else.
-    const isGone = input.snapshot.owners.missingBalancerOf(input.service) !== undefined;
+    const isGone = input.snapshot.owners.bindingOf(input.service).missing !== undefined;
     return withoutSteps(notReady('InvalidService', explanation, isGone ? [] : undefined));
   }
   const rights = holderRightsOf(input, ownership);

@@ -34,10 +34,10 @@ export function planWithinPolicy(
 
   if (!isOnBalancer(asked)) {
     // A Service whose balancer was deleted at Hetzner was running, so a warning does not keep it from another.
-    const raised = owners.missingBalancerOf(service) ? findings : withDenials(findings, policy);
+    const raised = owners.bindingOf(service).missing ? findings : withDenials(findings, policy);
     const isDenied = ({ code }: Finding): boolean => code === 'open-to-all' && deny.includes(code);
     const isRefused = refusals.length > 0 || raised.some((found, at) => found !== findings[at] || isDenied(found));
-    if (!isRefused || owners.sharedBalancerOf(service)) return plan(asked);
+    if (!isRefused || owners.bindingOf(service).shared) return plan(asked);
     const causes = raised.filter((found) => isError(found) || isRefusal(found));
     return { balancer: undefined, steps: [], outcome: notReady('RefusedByPolicy', explainFindings(causes), []) };
   }
@@ -57,7 +57,7 @@ export function planWithinPolicy(
 export function withoutRefusedRetention(service: Service, snapshot: Snapshot): Service {
   const limits = snapshot.limitsOf(service.metadata.namespace);
   if (limits?.retain !== false || limits.rule === 'unknown') return service;
-  const held = snapshot.owners.balancerHeldBy(service);
+  const { held } = snapshot.owners.bindingOf(service);
   const isGranted = held && isRetainedFor(held, service.metadata.uid) && wantsRetained(parseService(service, snapshot));
   return withValues(service, { protect: 'false', ...(!isGranted && { retain: 'false' }) });
 }
@@ -66,7 +66,7 @@ export function withoutRefusedRetention(service: Service, snapshot: Snapshot): S
 export function isOnBalancer({ input: { service, snapshot }, ownership }: ValidationResult): boolean {
   if (ownership.role === 'holder') return ['held', 'hand-over', 'inherit'].includes(ownership.acquisition);
   const { owners } = snapshot;
-  const shared = owners.sharedBalancerOf(service) ?? owners.releasedBalancerOf(service);
+  const shared = owners.bindingOf(service).shared ?? owners.bindingOf(service).released;
   return shared !== undefined && shared.id === ownership.balancer?.id;
 }
 

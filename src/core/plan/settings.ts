@@ -1,5 +1,5 @@
 import type { BalancerType } from '../api/hetzner.ts';
-import { changeLabels, LABEL } from '../api/labels.ts';
+import { changeLabels } from '../api/labels.ts';
 import type { PlanBuilder } from './steps/builder.ts';
 
 /** Each function here adds the step for one balancer-wide setting, unless the balancer has that value already. */
@@ -20,7 +20,7 @@ export function changeAlgorithm(builder: PlanBuilder, after: string): void {
  */
 export function changeProtection(builder: PlanBuilder, enabled: boolean): void {
   if (builder.balancer.protection.delete !== enabled && !builder.add({ kind: 'change-protection', enabled })) return;
-  if (!enabled) builder.relabel(changeLabels(builder.balancer.labels, { [LABEL.protected]: undefined }));
+  if (!enabled) builder.relabel(changeLabels(builder.balancer.labels, { protected: undefined }));
 }
 
 export function changeReverseDns(

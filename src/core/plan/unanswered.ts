@@ -27,7 +27,7 @@ export function withUnansweredWrites(service: Service, { owners }: Snapshot, pla
   const { steps, outcome } = plan;
   // A balancer that has appeared settles the only request. Of several, another may yet arrive.
   const isSettled =
-    history.createsHaveLapsed === true || (recorded === 1 && owners.balancerHeldBy(service) !== undefined);
+    history.createsHaveLapsed === true || (recorded === 1 && owners.bindingOf(service).held !== undefined);
   const pending = isSettled ? 0 : recorded;
 
   const create = steps.find((step) => step.kind === 'create-balancer');

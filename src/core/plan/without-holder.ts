@@ -1,7 +1,7 @@
 /** What a guest does while its balancer has no holder. */
 
 import type { Balancer } from '../api/hetzner.ts';
-import { LABEL, portsOfGuest } from '../api/labels.ts';
+import { labelsOf, portsOfGuest } from '../api/labels.ts';
 import { type Service, serviceKey } from '../api/service.ts';
 import { waitsForHolder } from '../ownership/conflicts.ts';
 import { type GuestOwnership, heldOrigin, successorOf } from '../ownership/resolve.ts';
@@ -19,8 +19,8 @@ export function mustWait(
   balancer: Balancer,
   holder: Service | undefined,
 ): boolean {
-  if (owners.sharedBalancerOf(service) === balancer) return false;
-  return !holder || owners.asListed(balancer).labels[LABEL.serviceUid] !== holder.metadata.uid;
+  if (owners.bindingOf(service).shared === balancer) return false;
+  return !holder || labelsOf(owners.asListed(balancer)).serviceUid !== holder.metadata.uid;
 }
 
 export function waitingStatus({ service, uid }: ParsedService, { balancer, holder }: GuestOwnership): DesiredStatus {
@@ -39,7 +39,7 @@ export function waitingStatus({ service, uid }: ParsedService, { balancer, holde
  */
 export function planUnheldTargets(builder: PlanBuilder, input: ParsedService): Step[] {
   const { snapshot } = input;
-  const balancer = snapshot.owners.sharedBalancerOf(input.service);
+  const balancer = snapshot.owners.bindingOf(input.service).shared;
   if (!balancer || successorOf(balancer, snapshot)?.metadata.uid !== input.uid) return builder.steps;
   // The guest's listeners come first and alone, because the adoption record lists only what the holder added.
   if (builder.steps.length > 0) return builder.steps;

@@ -1,6 +1,6 @@
 import { type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
 import { type Finding, isError } from '../api/findings.ts';
-import { LABEL } from '../api/labels.ts';
+import { labelsOf } from '../api/labels.ts';
 import type { Policy } from '../api/policy.ts';
 import type { Service, StringMap } from '../api/service.ts';
 import { limitsFor } from '../api/tenant-policy.ts';
@@ -46,7 +46,7 @@ export function offlineValidator(policy: Policy, cloud: CloudState): Validator {
       const findings = [...judgeOffline(service, context, limits), ...checkService(service, context, parsed)];
       const { balancer, managed } = context;
       const { namespace } = service.metadata;
-      if (balancer && balancer.labels[LABEL.hccm] === undefined && needsConsent(balancer, namespace))
+      if (balancer && labelsOf(balancer).hccm === undefined && needsConsent(balancer, namespace))
         findings.push(adoptionNeedsConsent(balancer, namespace, { isForHccm: managed === false }));
       return { findings: withDenials(findings, policy), context, parsed };
     },
@@ -61,7 +61,7 @@ export function clusterValidator(snapshot: Snapshot): Validator {
         : {},
     defaultsOfUpdate: (before, after) => {
       if (otherControllerOf(after, snapshot)) return {};
-      const kept = keptDefaults(before, after, snapshot.owners.sharedBalancerOf(before));
+      const kept = keptDefaults(before, after, snapshot.owners.bindingOf(before).shared);
       return completedForHccm(after, kept, hccmDefaultsFor(after, snapshot), snapshot.policy, before);
     },
     review: (service) => {

@@ -1,7 +1,7 @@
 import { keyOf } from '../annotations/table.ts';
 import type { AdoptionRecord, Adoptions } from '../api/adoption-record.ts';
 import type { Balancer } from '../api/hetzner.ts';
-import { changeLabels, digest, guestPortsOf, LABEL } from '../api/labels.ts';
+import { changeLabels, digest, guestPortsOf, labelsOf } from '../api/labels.ts';
 import { CLOUD_PROVIDER_FINALIZER } from '../api/names.ts';
 import { type BalancerRecord, NO_RECORDS, type Records } from '../api/records.ts';
 import { hasFinalizer, isInScope, type Service } from '../api/service.ts';
@@ -16,6 +16,25 @@ interface MissingBalancer {
   readonly serviceUids: readonly string[];
 }
 
+/** The balancers that a Service is tied to. It can have several, as when it holds one while it leaves another. */
+interface Binding {
+  /** The Service is its holder. */
+  readonly held?: Balancer;
+  /** The Service has ports on it as a guest. */
+  readonly shared?: Balancer;
+  /** `held`, or else `shared`. */
+  readonly balancer?: Balancer;
+  /** Hetzner's controller (HCCM) labelled it for the Service, and it has no holder. */
+  readonly hccm?: Balancer;
+  /** The Service held or shared it until its holder was released, and HCCM has not taken it. It has its labels of then. */
+  readonly released?: Balancer;
+  /** It is labelled for the Service under the name of another cluster. */
+  readonly foreign?: Balancer;
+  readonly missing?: MissingBalancer;
+}
+
+const UNBOUND: Binding = {};
+
 /**
  * Records which Services name, hold and share each balancer. The index is built once for all Services, so the cost of a
  * lookup does not grow with the cluster. A balancer whose labels were wiped is in it with the labels of its record.
@@ -27,19 +46,15 @@ export class OwnerIndex {
   private readonly limitedHolderUids: ReadonlySet<string | undefined>;
   private readonly ignoredByAddress = new Map<string, Service>();
   private readonly balancersByName = new Map<string, Balancer>();
-  private readonly balancersByHolderUid = new Map<string, Balancer>();
-  private readonly balancersByHccmUid = new Map<string, Balancer>();
-  private readonly balancersByGuestUid = new Map<string, Balancer>();
+  private readonly bindings = new Map<string, Binding>();
   private readonly ignoredNamespaces: ReadonlySet<string>;
   private readonly listedById = new Map<number, Balancer>();
   private readonly balancersById = new Map<number, Balancer>();
-  private readonly otherClustersByUid = new Map<string, Balancer>();
-  private readonly releasedByUid = new Map<string, Balancer>();
-  private readonly missingByUid = new Map<string, MissingBalancer>();
   private readonly clusterName: string | undefined;
   readonly adoptions: Adoptions;
   readonly records: Records;
   readonly balancers: readonly Balancer[];
+  readonly missingBalancers: MissingBalancer[] = [];
   /** Whether Hetzner lists a balancer whose ID is in the records. */
   readonly hasRecordedBalancer: boolean;
 
@@ -59,8 +74,8 @@ export class OwnerIndex {
     const unreleased = [...records.balancers.values()].filter(({ released }) => !released);
     this.limitedHolderUids = new Set(
       [...balancers, ...unreleased]
-        .filter((balancer) => this.isOwn(balancer) && limitsOf(balancer.labels[LABEL.namespace] ?? ''))
-        .flatMap(({ labels }) => labels[LABEL.serviceUid] ?? []),
+        .filter((balancer) => this.isOwn(balancer) && limitsOf(labelsOf(balancer).namespace ?? ''))
+        .flatMap((each) => labelsOf(each).serviceUid ?? []),
     );
     for (const service of services) this.addService(service);
     for (const balancer of balancers) this.addBalancer(balancer);
@@ -69,22 +84,18 @@ export class OwnerIndex {
     this.hasRecordedBalancer = this.balancers.some(({ id }) => records.balancers.has(id));
   }
 
-  get missingBalancers(): readonly MissingBalancer[] {
-    return [...new Set(this.missingByUid.values())];
-  }
-
   /** Whether a Service of this cluster had a balancer that Hetzner does not list, and that no cleanup has deleted. */
   get missesBalancers(): boolean {
     return this.missingBalancers.some(({ record }) => !record.deleting);
   }
 
   isOwn(balancer: Pick<Balancer, 'labels'>): boolean {
-    return balancer.labels[LABEL.cluster] !== undefined && !this.isOtherClusters(balancer);
+    return labelsOf(balancer).cluster !== undefined && !this.isOtherClusters(balancer);
   }
 
   /** A Service's UID proves nothing against the cluster label, since a copy of etcd has the same UIDs. */
   isOtherClusters({ labels }: Pick<Balancer, 'labels'>): boolean {
-    const cluster = labels[LABEL.cluster];
+    const { cluster } = labelsOf({ labels });
     return cluster !== undefined && this.clusterName !== undefined && cluster !== this.clusterName;
   }
 
@@ -97,35 +108,22 @@ export class OwnerIndex {
     return this.listedById.get(balancer.id) ?? balancer;
   }
 
-  /** The balancer that is labelled for this Service, as its holder or a guest, under the name of another cluster. */
-  otherClustersBalancerOf(service: Service): Balancer | undefined {
-    return this.otherClustersByUid.get(service.metadata.uid ?? '');
-  }
-
-  /**
-   * The balancer that this Service held or shared until its holder was released, with the labels that it had then.
-   * Undefined once HCCM has taken the balancer.
-   */
-  releasedBalancerOf(service: Service): Balancer | undefined {
-    const balancer = this.releasedByUid.get(service.metadata.uid ?? '');
-    const isHccms = hasFinalizer(service, CLOUD_PROVIDER_FINALIZER) && this.hccmBalancerOf(service) !== undefined;
-    return isHccms ? undefined : balancer;
+  bindingOf(service: Service): Binding {
+    const binding = this.bindings.get(service.metadata.uid ?? '') ?? UNBOUND;
+    const isHccms = binding.released && binding.hccm && hasFinalizer(service, CLOUD_PROVIDER_FINALIZER);
+    return isHccms ? { ...binding, released: undefined } : binding;
   }
 
   /** The Service that was released from this balancer, and gets it back when it is managed again. */
   releasedHolderOf({ id }: Balancer): Service | undefined {
-    const uid = this.records.balancers.get(id)?.labels[LABEL.serviceUid] ?? '';
-    return this.releasedByUid.get(uid)?.id === id ? this.serviceWithUid(uid) : undefined;
+    const uid = labelsOf(this.records.balancers.get(id)).serviceUid ?? '';
+    return this.bindings.get(uid)?.released?.id === id ? this.serviceWithUid(uid) : undefined;
   }
 
-  missingBalancerOf(service: Service): MissingBalancer | undefined {
-    return this.missingByUid.get(service.metadata.uid ?? '');
-  }
-
-  /** Whether the Service's missing balancer is an adopted one. Release 0.1.0 kept only the adoption record of it. */
+  /** Whether the Service's missing balancer is an adopted one. Either of its two records shows that. */
   missesAdoptedBalancer(service: Service): boolean {
-    const missing = this.missingBalancerOf(service);
-    if (missing) return missing.record.labels[LABEL.origin] === 'adopted';
+    const { missing } = this.bindingOf(service);
+    if (missing) return labelsOf(missing.record).origin === 'adopted';
     return [...this.adoptions].some(
       ([id, record]) =>
         record !== 'unreadable' && record.serviceUid === service.metadata.uid && !this.balancerWithId(id),
@@ -173,20 +171,6 @@ export class OwnerIndex {
     return this.balancersByName.get(name ?? '');
   }
 
-  balancerHeldBy(service: Service): Balancer | undefined {
-    return this.balancersByHolderUid.get(service.metadata.uid ?? '');
-  }
-
-  /** The balancer that Hetzner's controller (HCCM) labelled for this Service, unless that balancer has a holder. */
-  hccmBalancerOf(service: Service): Balancer | undefined {
-    return this.balancersByHccmUid.get(service.metadata.uid ?? '');
-  }
-
-  /** The balancer on which this Service has ports as a guest. */
-  sharedBalancerOf(service: Service): Balancer | undefined {
-    return this.balancersByGuestUid.get(service.metadata.uid ?? '');
-  }
-
   /**
    * A Service that is out of scope, but names this balancer and publishes one of its addresses. Releasing a Service
    * removes the balancer's owner labels, so this may be the only sign that the balancer is still in use.
@@ -201,11 +185,10 @@ export class OwnerIndex {
    * balancer with no owner label belongs to the Service in its adoption record, if that Service exists.
    */
   holderUidOf(balancer: Balancer): string | undefined {
-    const { labels } = balancer;
     if (this.isOtherClusters(balancer)) return undefined;
-    const isUnlabelled = labels[LABEL.cluster] === undefined && labels[LABEL.hccm] === undefined;
+    const isUnlabelled = labelsOf(balancer).cluster === undefined && labelsOf(balancer).hccm === undefined;
     const recorded = isUnlabelled ? this.serviceWithUid(this.recordOf(balancer)?.serviceUid) : undefined;
-    return labels[LABEL.serviceUid] ?? recorded?.metadata.uid;
+    return labelsOf(balancer).serviceUid ?? recorded?.metadata.uid;
   }
 
   /** The balancer with the labels that name its holder, also where only its adoption record still says who that is. */
@@ -215,10 +198,10 @@ export class OwnerIndex {
     const isReleased = this.records.balancers.get(balancer.id)?.released !== undefined;
     if (!holder || isReleased || this.isOwn(balancer) || !this.recordOf(balancer)) return balancer;
     const labels = changeLabels(balancer.labels, {
-      [LABEL.cluster]: this.clusterName,
-      [LABEL.namespace]: holder.metadata.namespace,
-      [LABEL.serviceUid]: holder.metadata.uid,
-      [LABEL.origin]: 'adopted',
+      cluster: this.clusterName,
+      namespace: holder.metadata.namespace,
+      serviceUid: holder.metadata.uid,
+      origin: 'adopted',
     });
     return { ...balancer, labels };
   }
@@ -243,7 +226,7 @@ export class OwnerIndex {
 
   /** The other Services that name or share this Service's balancer. A change to either may change their plans. */
   relatedServicesOf(service: Service): Service[] {
-    const balancer = this.balancerHeldBy(service) ?? this.sharedBalancerOf(service);
+    const balancer = this.bindingOf(service).balancer;
     const related = new Set([
       ...this.activeServicesNaming(wantedName(service)),
       ...(balancer ? [...this.activeServicesNaming(balancer.name), ...this.activeGuestsOf(balancer)] : []),
@@ -264,31 +247,32 @@ export class OwnerIndex {
 
   /** Supplies the labels that were removed at Hetzner: from the balancer's record, or else from its adoption record. */
   private withLostLabels(listed: Balancer): Balancer {
-    const { id, labels } = listed;
+    const { id } = listed;
     const record = this.records.balancers.get(id);
-    const holder = this.serviceWithUid(record?.labels[LABEL.serviceUid]);
+    const holder = this.serviceWithUid(labelsOf(record).serviceUid);
     const inUse = {
       hasHolder: holder !== undefined,
       isHolderActive: holder !== undefined && this.isActive(holder),
       hasAdoption: this.adoptions.has(id),
     };
     if (record && hasLostLabels(listed, record, inUse)) return withRecordedLabels(listed, record);
-    const lostLabels = labels[LABEL.serviceUid] === undefined && this.holderUidOf(listed) !== undefined;
+    const lostLabels = labelsOf(listed).serviceUid === undefined && this.holderUidOf(listed) !== undefined;
     return lostLabels ? { ...listed, labels: { ...this.recordOf(listed)?.labels, ...labels } } : listed;
   }
 
   private addRecord(id: number, record: BalancerRecord): void {
     if (!this.isOwn(record)) return;
-    const holder = this.serviceWithUid(record.labels[LABEL.serviceUid]);
+    const holder = this.serviceWithUid(labelsOf(record).serviceUid);
     const listed = this.listedById.get(id);
     if (!listed) {
       const guests = holder && this.isActive(holder) ? [] : this.guestsStillNaming(record);
       const serviceUids = [...new Set([holder, ...guests].flatMap((service) => service?.metadata.uid ?? []))];
       const missing = { id, record, serviceUids };
-      for (const uid of serviceUids) this.missingByUid.set(uid, missing);
+      if (serviceUids.length > 0) this.missingBalancers.push(missing);
+      for (const uid of serviceUids) this.bind(uid, { missing });
     } else if (holder && record.released && !this.isOwn(listed) && !contradicts(listed, record)) {
       const balancer = withRecordedLabels(listed, record);
-      for (const uid of serviceUidsOn(balancer)) this.releasedByUid.set(uid, balancer);
+      for (const uid of serviceUidsOn(balancer)) this.bind(uid, { released: balancer });
     }
   }
 
@@ -305,18 +289,23 @@ export class OwnerIndex {
     this.balancersById.set(balancer.id, balancer);
     this.balancersByName.set(balancer.name, balancer);
     if (this.isOtherClusters(balancer)) {
-      for (const uid of serviceUidsOn(balancer)) this.otherClustersByUid.set(uid, balancer);
+      for (const uid of serviceUidsOn(balancer)) this.bind(uid, { foreign: balancer });
       return;
     }
     const holderUid = this.holderUidOf(balancer);
-    const hccmUid = balancer.labels[LABEL.hccm];
+    const hccmUid = labelsOf(balancer).hccm;
     // Balancers are listed oldest first, and the first one labelled for a Service wins. A newer balancer with a copy of
     // the labels therefore cannot displace the balancer that has the traffic.
-    if (holderUid && !this.balancersByHolderUid.has(holderUid)) this.balancersByHolderUid.set(holderUid, balancer);
-    if (!holderUid && hccmUid && !this.balancersByHccmUid.has(hccmUid)) this.balancersByHccmUid.set(hccmUid, balancer);
+    if (holderUid && !this.bindings.get(holderUid)?.held) this.bind(holderUid, { held: balancer });
+    if (!holderUid && hccmUid && !this.bindings.get(hccmUid)?.hccm) this.bind(hccmUid, { hccm: balancer });
     for (const { serviceUid } of guestPortsOf(balancer)) {
-      if (serviceUid && serviceUid !== holderUid) this.balancersByGuestUid.set(serviceUid, balancer);
+      if (serviceUid && serviceUid !== holderUid) this.bind(serviceUid, { shared: balancer });
     }
+  }
+
+  private bind(uid: string, binding: Binding): void {
+    const bound = { ...this.bindings.get(uid), ...binding };
+    this.bindings.set(uid, { ...bound, balancer: bound.held ?? bound.shared });
   }
 }
 
@@ -329,7 +318,7 @@ function append(lists: Map<string, Service[]>, key: string, service: Service): v
 /** The UIDs of the holder and the guests that the balancer's labels name. */
 function serviceUidsOn(balancer: Balancer): string[] {
   const guests = guestPortsOf(balancer).map(({ serviceUid }) => serviceUid);
-  return [balancer.labels[LABEL.serviceUid] ?? '', ...guests].filter((uid) => uid !== '');
+  return [labelsOf(balancer).serviceUid ?? '', ...guests].filter((uid) => uid !== '');
 }
 
 /** The balancer name in the Service's `name` annotation. An empty annotation counts as none. */

@@ -1,16 +1,13 @@
 import type { Balancer } from '../api/hetzner.ts';
-import { LABEL } from '../api/labels.ts';
+import { labelsOf } from '../api/labels.ts';
 import type { BalancerRecord } from '../api/records.ts';
 
 /** Whether the balancer's labels name a cluster or a Service other than those in the record. */
-export function contradicts({ labels }: Balancer, record: BalancerRecord): boolean {
-  const holder = record.labels[LABEL.serviceUid];
-  const recorded = {
-    [LABEL.cluster]: record.labels[LABEL.cluster],
-    [LABEL.serviceUid]: holder,
-    [LABEL.hccm]: holder,
-  };
-  return Object.entries(recorded).some(([key, value]) => labels[key] !== undefined && labels[key] !== value);
+export function contradicts(balancer: Balancer, record: BalancerRecord): boolean {
+  const [live, { cluster, serviceUid }] = [labelsOf(balancer), labelsOf(record)];
+  const differs = (value: string | undefined, recorded: string | undefined): boolean =>
+    (value ?? recorded) !== recorded;
+  return differs(live.cluster, cluster) || differs(live.serviceUid, serviceUid) || differs(live.hccm, serviceUid);
 }
 
 /** What the cluster still has of a balancer's record. */
@@ -23,10 +20,9 @@ interface RecordInUse {
 /** Whether someone else has removed the balancer's labels. A release and a cleanup remove them too, on purpose. */
 export function hasLostLabels(listed: Balancer, record: BalancerRecord, inUse: RecordInUse): boolean {
   if (record.released || contradicts(listed, record)) return false;
-  const { labels } = listed;
   // A cleanup takes only the holder's label from a balancer that is kept, and every label from an adopted one.
-  if (labels[LABEL.cluster] !== undefined) return labels[LABEL.serviceUid] === undefined && inUse.isHolderActive;
-  return record.labels[LABEL.origin] !== 'adopted' || inUse.hasHolder || inUse.hasAdoption;
+  if (labelsOf(listed).cluster !== undefined) return labelsOf(listed).serviceUid === undefined && inUse.isHolderActive;
+  return labelsOf(record).origin !== 'adopted' || inUse.hasHolder || inUse.hasAdoption;
 }
 
 /** The balancer with the recorded labels that it lacks. */

@@ -10,7 +10,7 @@ import { keyOf, portKeyOf } from '../annotations/table.ts';
 import { clusterFinding, finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
-import { LABEL } from '../api/labels.ts';
+import { labelsOf } from '../api/labels.ts';
 import { LOAD_BALANCER_CLASS } from '../api/names.ts';
 import { hasWardenClass, type Service } from '../api/service.ts';
 import { desiredBalancer } from '../desired/balancer.ts';
@@ -150,7 +150,7 @@ function checkApiPorts(input: RuleInput): Finding[] {
 
 function checkListeners({ service, parsed }: ParsedService, balancer: Balancer): Finding[] {
   const api = balancer.services
-    .filter(({ destination_port }) => `${destination_port}` === balancer.labels[LABEL.apiPort])
+    .filter(({ destination_port }) => `${destination_port}` === labelsOf(balancer).apiPort)
     .map(({ listen_port, destination_port }) => ({ port: listen_port, targetPort: destination_port }));
   if (api.length === 0 || (isControlPlane(parsed) && keepsApiListener(api, service))) return [];
   const ports = listSome(

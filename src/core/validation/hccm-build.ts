@@ -5,7 +5,7 @@ import { annotationText } from '../annotations/parse.ts';
 import { type AnnotationName, keyOf, PRIMARY_IPS, primaryIpOf } from '../annotations/table.ts';
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
-import { LABEL } from '../api/labels.ts';
+import { labelsOf } from '../api/labels.ts';
 import { LOAD_BALANCER_CLASS } from '../api/names.ts';
 import type { ServicePort } from '../api/service.ts';
 import { hccmListener, refusalOf } from '../desired/hccm-listener.ts';
@@ -60,11 +60,7 @@ export function checkHccmCanBuild(input: RuleInput): Finding[] {
 export function checkHccmCertificate({ parsed: { values }, uid, snapshot }: ParsedService): Finding[] {
   const { certificates = [] } = snapshot.cloud;
   const { 'http-managed-certificate-domains': domains, 'http-managed-certificate-name': name } = values;
-  if (
-    values['certificate-type'] !== 'managed' ||
-    !domains ||
-    certificates.some(({ labels }) => labels[LABEL.hccm] === uid)
-  )
+  if (values['certificate-type'] !== 'managed' || !domains || certificates.some((each) => labelsOf(each).hccm === uid))
     return [];
   const isStaging = values['http-managed-certificate-acme-staging'];
   const other = certificates.find(

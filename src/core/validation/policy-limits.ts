@@ -4,7 +4,7 @@ import { isControlPlane } from '../annotations/control-plane.ts';
 import { type AnnotationName, API_DEFAULTS, keyOf } from '../annotations/table.ts';
 import { isLocation } from '../api/catalogue.ts';
 import type { Balancer, BalancerType, Location } from '../api/hetzner.ts';
-import { LABEL, originOf } from '../api/labels.ts';
+import { LABEL, labelsOf, originOf } from '../api/labels.ts';
 import { wantsRetained } from '../desired/balancer.ts';
 import { findType } from '../snapshot/snapshot.ts';
 import { listSome, plural, quote } from '../text.ts';
@@ -23,7 +23,7 @@ export function excessesOf(subject: PolicySubject, others: readonly string[]): E
 
 /** Whether the balancer's labels show that it was set to outlive the Service with this UID. */
 export function isRetainedFor(balancer: Balancer, uid: string | undefined): boolean {
-  const { [LABEL.serviceUid]: holderUid, [LABEL.hccm]: hccmUid } = balancer.labels;
+  const { serviceUid: holderUid, hccm: hccmUid } = labelsOf(balancer);
   if (holderUid === undefined) return hccmUid === undefined && originOf(balancer) !== 'created';
   return hccmUid === undefined && holderUid === uid;
 }
@@ -31,7 +31,7 @@ export function isRetainedFor(balancer: Balancer, uid: string | undefined): bool
 function adoption({ limits, isAdopted, balancer, acquisition, service }: PolicySubject): Excess[] {
   if (!limits.adopt || !isAdopted || !balancer) return [];
   const { namespace } = service.metadata;
-  if (limits.adopt === 'labelled' && balancer.labels[LABEL.adopt] === namespace) return [];
+  if (limits.adopt === 'labelled' && labelsOf(balancer).adopt === namespace) return [];
   const consent = `, or ask its owner to run: hcloud load-balancer add-label ${balancer.id} ${LABEL.adopt}=${namespace}`;
   return [
     {

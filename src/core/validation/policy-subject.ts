@@ -4,7 +4,7 @@ import type { ParsedAnnotations } from '../annotations/parse.ts';
 import { parseAnnotations } from '../annotations/parse.ts';
 import { BUILT_IN_CATALOGUE } from '../api/catalogue.ts';
 import type { Balancer, Catalogue, Certificate } from '../api/hetzner.ts';
-import { LABEL, portsOfGuest } from '../api/labels.ts';
+import { labelsOf, portsOfGuest } from '../api/labels.ts';
 import type { Service } from '../api/service.ts';
 import type { NamespaceLimits } from '../api/tenant-policy.ts';
 import { desiredBalancer, isPrivateOnly } from '../desired/balancer.ts';
@@ -71,13 +71,13 @@ export function subjectInCluster(
 export function subjectOffline(service: Service, context: RuleContext, limits: NamespaceLimits): PolicySubject {
   const { balancer, guest, managed, certificates, catalogue = BUILT_IN_CATALOGUE } = context;
   const parsed = parseAnnotations(service);
-  const holderUid = balancer?.labels[LABEL.serviceUid] ?? balancer?.labels[LABEL.hccm];
+  const holderUid = labelsOf(balancer).madeFor;
   const isHeld = holderUid !== undefined && holderUid === service.metadata.uid;
   let acquisition: PolicySubject['acquisition'] = 'adopt';
   if (isHeld) acquisition = 'held';
   else if (guest || holderUid !== undefined) acquisition = 'joins';
   else if (!balancer) acquisition = 'create';
-  else if (balancer.labels[LABEL.cluster] !== undefined) acquisition = 'reclaim';
+  else if (labelsOf(balancer).cluster !== undefined) acquisition = 'reclaim';
   return {
     service,
     parsed,

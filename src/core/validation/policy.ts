@@ -95,7 +95,7 @@ function waitingAheadOf(service: Service, snapshot: Snapshot): Service[] {
   const earlier = owners
     .activeServicesIn(namespace)
     .filter((other) => other.metadata.name !== name && (!isStored || byAge(other, service) < 0))
-    .filter((other) => !owners.balancerHeldBy(other) && readyCondition(other)?.reason !== 'InvalidService');
+    .filter((other) => !owners.bindingOf(other).held && readyCondition(other)?.reason !== 'InvalidService');
   return earlier.slice(0, MOST_WAITING).filter((other) => {
     if (scopeOf(other, snapshot).kind === 'skipped') return false;
     const subject = subjectOf(parseService(other, snapshot), resolveOwnership(other, snapshot));

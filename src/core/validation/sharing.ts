@@ -5,7 +5,7 @@ import { ANNOTATIONS, API_DEFAULTS, keyOf, namesInGroup } from '../annotations/t
 import { clusterFinding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
-import { guestPortsOf, LABEL, portsOfGuest } from '../api/labels.ts';
+import { guestPortsOf, labelsOf, portsOfGuest } from '../api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { desiredBalancer } from '../desired/balancer.ts';
 import { adoptionNeedsConsent, interfaceNeedsConsent, listenerInUse, waitsForHolder } from '../ownership/conflicts.ts';
@@ -52,7 +52,7 @@ export function checkGuest(input: ParsedService, ownership: GuestOwnership): Fin
     (other) =>
       other.metadata.uid !== uid &&
       (isNewToName || byAge(other, service) < 0) &&
-      snapshot.owners.sharedBalancerOf(other) === undefined &&
+      snapshot.owners.bindingOf(other).shared === undefined &&
       resolveOwnership(other, snapshot).role === 'guest',
   );
   for (const other of holder ? [holder, ...waiting] : waiting) {
@@ -75,7 +75,7 @@ export function checkHolder(input: ParsedService, ownership: HolderOwnership): F
   const { balancer } = ownership;
   if (!balancer) return [];
   const occupants = liveOccupants(input, balancer, holderRightsOf(input, ownership).ownsListener);
-  const hasConsent = balancer.labels[LABEL.adopt] === input.service.metadata.namespace;
+  const hasConsent = labelsOf(balancer).adopt === input.service.metadata.namespace;
   const listens = new Set(tcpPorts(input.service).map(({ port }) => port));
   const replaces = (port: number): boolean =>
     hasConsent && listens.has(port) && balancer.services.some(({ listen_port }) => listen_port === port);

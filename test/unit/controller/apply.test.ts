@@ -5,7 +5,7 @@ import { applySteps } from '../../../src/controller/apply.ts';
 import { ServiceChanged } from '../../../src/controller/kube-writer.ts';
 import { balancerAction } from '../../../src/core/api/hetzner-writes.ts';
 import { definitionOf, isKubernetesStep, STEPS } from '../../../src/core/plan/steps/table.ts';
-import { NEED } from '../../../src/hetzner/turn.ts';
+import { PRIORITY } from '../../../src/hetzner/priority.ts';
 import { CloudCache } from '../../../src/state/cloud-cache.ts';
 import { LB11, LB21, listener, service, target } from '../core/plan/snapshot.ts';
 import { cloudClient, hetzner, useSimulator } from '../hetzner/clients.ts';
@@ -70,7 +70,7 @@ async function apply(steps, { isRetry = false, timings = {} } = {}) {
   const log = pino({ level: 'silent' });
   const { signal } = new AbortController();
   const client = cloudClient({ timings });
-  const cloud = client.writer({ signal, assertMayWrite() {} }).withNeed(NEED.change);
+  const cloud = client.writer({ signal, assertMayWrite() {} }).withPriority(PRIORITY.change);
   const keyPair = { certificate: PAIR.cert, private_key: PAIR.key };
   const tlsSecrets = {
     keyPairOf: (_namespace, _name, chainDigest) => (chainDigest === 'current' ? keyPair : undefined),

@@ -1,7 +1,7 @@
 import { beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { balancerAction } from '../../../src/core/api/hetzner-writes.ts';
 import { isUnanswered } from '../../../src/hetzner/errors.ts';
-import { NEED, Turn } from '../../../src/hetzner/turn.ts';
+import { PRIORITY, RequestGroup } from '../../../src/hetzner/priority.ts';
 import { CloudCache } from '../../../src/state/cloud-cache.ts';
 import { recordingLog } from '../kube/recording-log.ts';
 import { addServers, cloudClient, hetzner, requestsTo, useSimulator } from './clients.ts';
@@ -18,7 +18,7 @@ function setUp(timings = {}) {
   const { signal } = stop;
   const cloud = cloudClient({ timings: { ...NO_REFILL, ...timings } });
   const cache = new CloudCache({ cloud, log: recordingLog().log, signal });
-  const lookUp = () => cloud.listServers(signal, new Turn(NEED.joiningNode));
+  const lookUp = () => cloud.listServers(signal, new RequestGroup(PRIORITY.joiningNode));
   return {
     cloud,
     cache,
@@ -28,10 +28,10 @@ function setUp(timings = {}) {
       hetzner.setRateLimit({ remaining: remaining + 1, refillPerSecond: 0 }, {});
       await lookUp();
     },
-    change(id: number, need: number = NEED.change) {
+    change(id: number, priority: number = PRIORITY.change) {
       const write = balancerAction(id, 'change_algorithm', { type: 'least_connections' });
       const writer = cloud.writer({ signal, assertMayWrite() {} });
-      return writer.withNeed(need).send(write);
+      return writer.withPriority(priority).send(write);
     },
   };
 }
@@ -57,7 +57,7 @@ describe.each([
   test('only a lookup spends the reserve', async () => {
     const { cloud, cache, leave, change } = setUp({ budgetWaitMs: 100 });
     await leave(RESERVE + 5);
-    const work = [...addBalancers(20).map((id) => change(id, NEED.noHealthyTarget)), cloud.listCertificates()];
+    const work = [...addBalancers(20).map((id) => change(id, PRIORITY.noHealthyTarget)), cloud.listCertificates()];
     await Promise.allSettled([...work, ...Array.from({ length: 20 }, () => cloud.listServers())]);
     expect(hetzner.requestsLeft()).toBeGreaterThanOrEqual(RESERVE);
     expect((await cache.serverIndexAfter(performance.now())).servers).toBeDefined();
@@ -69,11 +69,11 @@ describe.each([
     const [drift, first, second, created, down] = addBalancers(5);
     await leave(RESERVE);
     const writes = [
-      change(drift, NEED.drift),
+      change(drift, PRIORITY.drift),
       change(first),
       change(second),
-      change(created, NEED.newService),
-      change(down, NEED.noHealthyTarget),
+      change(created, PRIORITY.newService),
+      change(down, PRIORITY.noHealthyTarget),
     ];
     await leave(RESERVE + 1);
     await writes[4];
@@ -112,7 +112,7 @@ describe.each([
   test('a lookup does not wait behind a read of the servers that waits for the budget', async () => {
     const { cache, leave } = setUp();
     await leave(RESERVE);
-    const waiting = cache.servers.readAfter(performance.now(), undefined, NEED.drift);
+    const waiting = cache.servers.readAfter(performance.now(), undefined, PRIORITY.drift);
     await leave(RESERVE);
     expect((await cache.serverIndexAfter(performance.now())).servers).toBeDefined();
     await waiting;

@@ -3,7 +3,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { type CertificateRequest, certificateRequest } from '../../annotations/listener.ts';
 import type { Balancer, Certificate } from '../../api/hetzner.ts';
-import { changeLabels, digest, LABEL } from '../../api/labels.ts';
+import { changeLabels, digest, labelsOf, type WardenLabels } from '../../api/labels.ts';
 import { type StringMap, tcpPorts } from '../../api/service.ts';
 import { isFromSecret } from '../../api/tls-secret.ts';
 import {
@@ -72,14 +72,14 @@ export function heldCertificates(input: ParsedService, balancer: Balancer | unde
   if (requests.size + served.length === 0) return own;
   const named = tcpPorts(service).flatMap(({ port }) => parsed.forPort(port)['http-certificates'] ?? []);
   const abandoned = (snapshot.cloud.certificates ?? []).filter((certificate) => {
-    const { id, name, type, labels, domain_names } = certificate;
+    const { id, name, type, domain_names } = certificate;
     if (type !== 'managed' || own.includes(certificate) || requesterOf(certificate, snapshot)) return false;
     const isServed = served.includes(id) && !named.includes(name) && !named.includes(`${id}`);
-    if (labels[LABEL.cluster] === undefined) {
-      return isServed && labels[LABEL.hccm] !== undefined && labels[LABEL.hccm] === live?.labels[LABEL.hccm];
+    if (labelsOf(certificate).cluster === undefined) {
+      return isServed && labelsOf(certificate).hccm !== undefined && labelsOf(certificate).hccm === labelsOf(live).hccm;
     }
     const isAskedFor = [...requests.values()].some(({ domains }) => isSameSet(domains, domain_names));
-    const isInNamespace = labels[LABEL.namespace] === service.metadata.namespace;
+    const isInNamespace = labelsOf(certificate).namespace === service.metadata.namespace;
     return isClusterCertificate(certificate, snapshot) && (isAskedFor || (isServed && isInNamespace));
   });
   return [...own, ...abandoned];
@@ -141,30 +141,27 @@ function findManaged(
   );
 }
 
-function ownerLabelsOf({ service, uid, snapshot }: ParsedService): StringMap {
+function ownerLabelsOf({ service, uid, snapshot }: ParsedService): WardenLabels {
   return {
-    [LABEL.cluster]: snapshot.policy.clusterName ?? '',
-    [LABEL.namespace]: service.metadata.namespace,
-    [LABEL.serviceUid]: uid,
+    cluster: snapshot.policy.clusterName ?? '',
+    namespace: service.metadata.namespace,
+    serviceUid: uid,
   };
 }
 
 /** HCCM fails if two certificates carry its label for one Service, so only a sole certificate is given that label. */
 function labelsFor(input: ParsedService, { labels }: Certificate, isSole: boolean): StringMap {
-  const isTakenOver = (labels[LABEL.serviceUid] ?? labels[LABEL.hccm]) !== input.uid;
+  const isTakenOver = labelsOf({ labels }).madeFor !== input.uid;
   return changeLabels(labels, {
-    ...(isTakenOver && { ...ownerLabelsOf(input), [LABEL.hccm]: undefined }),
-    ...(isSole && { [LABEL.hccm]: input.uid }),
+    ...(isTakenOver && { ...ownerLabelsOf(input), hccm: undefined }),
+    ...(isSole && { hccm: input.uid }),
   });
 }
 
 function orderStep(input: ParsedService, request: ManagedRequest, isSole: boolean): Step {
   const { uid, snapshot } = input;
-  const labels = {
-    ...ownerLabelsOf(input),
-    ...(isSole && { [LABEL.hccm]: uid }),
-    ...(request.staging && { [STAGING_LABEL]: 'true' }),
-  };
+  const owner = changeLabels({}, { ...ownerLabelsOf(input), hccm: isSole ? uid : undefined });
+  const labels = request.staging ? { ...owner, [STAGING_LABEL]: 'true' } : owner;
   const isNameTaken = snapshot.cloud.certificates?.some(({ name }) => name === request.name);
   const suffix = isNameTaken ? `-${digest(`${uid}${request.staging} ${setOf(request.domains)}`)}` : '';
   return {

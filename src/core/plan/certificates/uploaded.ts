@@ -1,10 +1,9 @@
 /** The certificates that come from Secrets. Services whose Secrets hold the same certificate share one upload. */
 
 import type { Certificate } from '../../api/hetzner.ts';
-import { changeLabels, digest, LABEL } from '../../api/labels.ts';
+import { changeLabels, digest, labelsOf, type WardenLabels } from '../../api/labels.ts';
 import { PRODUCT } from '../../api/names.ts';
 import type { ConditionReason } from '../../api/reasons.ts';
-import type { StringMap } from '../../api/service.ts';
 import { explainForbidden, type SecretCertificate, type TlsSecret, uploadLabelOf } from '../../api/tls-secret.ts';
 import { isAwaited, isClusterCertificate } from '../../ownership/certificates.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
@@ -39,7 +38,7 @@ export function resolveSecret(
   const matching = (snapshot.cloud.certificates ?? []).filter(({ fingerprint }) => fingerprint === secret.fingerprint);
   // Hetzner may refuse to hold a certificate twice, so one that someone else uploaded is served as it is.
   const found =
-    matching.find(({ labels }) => labels[LABEL.tlsSecret] === uploadLabelOf(secret)) ??
+    matching.find((each) => labelsOf(each).tlsSecret === uploadLabelOf(secret)) ??
     matching.find((certificate) => !isClusterCertificate(certificate, snapshot));
   if (found) {
     restoreLabels(builder, input, found, secret);
@@ -69,12 +68,12 @@ export function unusedUploadDeletions(
   rejections: RejectedSteps,
 ): Step[] {
   return (snapshot.cloud.certificates ?? []).flatMap((certificate) => {
-    const { id, name, type, labels } = certificate;
+    const { id, name, type } = certificate;
     if (type === 'managed' || !isClusterCertificate(certificate, snapshot)) return [];
     if (isInUse(certificate) || isAwaited(certificate, snapshot)) return [];
     const step: Step = { kind: 'delete-certificate', id, name };
     // If Hetzner refuses, only the Service that made the upload reports that, and keeps its finalizer for it.
-    return labels[LABEL.serviceUid] === uid || !rejections.has(rejectionKey(step)) ? step : [];
+    return labelsOf(certificate).serviceUid === uid || !rejections.has(rejectionKey(step)) ? step : [];
   });
 }
 
@@ -112,19 +111,22 @@ function uploadNameOf({ chainDigest }: SecretCertificate): string {
   return `${PRODUCT}-${chainDigest}`;
 }
 
-function uploadLabels({ service, uid, snapshot }: ParsedService, secret: SecretCertificate): StringMap {
+function uploadLabels({ service, uid, snapshot }: ParsedService, secret: SecretCertificate): WardenLabels {
   return {
-    [LABEL.cluster]: snapshot.policy.clusterName ?? '',
-    [LABEL.namespace]: service.metadata.namespace,
-    [LABEL.serviceUid]: uid,
-    [LABEL.tlsSecret]: uploadLabelOf(secret),
+    cluster: snapshot.policy.clusterName ?? '',
+    namespace: service.metadata.namespace,
+    serviceUid: uid,
+    tlsSecret: uploadLabelOf(secret),
   };
 }
 
 function uploadStep(input: ParsedService, secretName: string, secret: SecretCertificate): Step {
   const plain = uploadNameOf(secret);
   const isTaken = input.snapshot.cloud.certificates?.some(({ name }) => name === plain);
-  const certificate = { name: isTaken ? `${plain}-${digest(input.uid)}` : plain, labels: uploadLabels(input, secret) };
+  const certificate = {
+    name: isTaken ? `${plain}-${digest(input.uid)}` : plain,
+    labels: changeLabels({}, uploadLabels(input, secret)),
+  };
   return { kind: 'upload-certificate', secret: secretName, chainDigest: secret.chainDigest, certificate };
 }
 
@@ -136,7 +138,7 @@ function restoreLabels(
   secret: SecretCertificate,
 ): void {
   const { id, name, labels } = found;
-  if (labels[LABEL.cluster] !== undefined || !name.startsWith(uploadNameOf(secret))) return;
+  if (labelsOf(found).cluster !== undefined || !name.startsWith(uploadNameOf(secret))) return;
   if (builder.steps.some((step) => step.kind === 'update-certificate' && step.id === id)) return;
   const after = { name, labels: changeLabels(labels, uploadLabels(input, secret)) };
   builder.add({ kind: 'update-certificate', id, before: { name, labels }, after });

@@ -31,7 +31,7 @@ export function holdOn(
     return notReady('SecondWriter', `${message}${wayOut} ${remedy} ${askAgainCommand(policy)}`);
   }
 
-  const missing = owners.missingBalancerOf(service);
+  const { missing } = owners.bindingOf(service);
   const subject = missing
     ? `The balancer ${quote(missing.record.name, 128)} (ID ${missing.id})`
     : "This Service's balancer";

@@ -1,5 +1,5 @@
 import type { Balancer } from '../../api/hetzner.ts';
-import { LABEL } from '../../api/labels.ts';
+import { labelsOf } from '../../api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP } from '../../api/names.ts';
 import { directTargets, targetKey } from '../../api/targets.ts';
 import type { Snapshot } from '../../snapshot/snapshot.ts';
@@ -7,7 +7,7 @@ import { listSome, quote } from '../../text.ts';
 
 /** Whether hcloud-warden adopted the balancer and no longer knows everything that it changed there. */
 export function isAdoptionLost(balancer: Balancer, { owners }: Snapshot): boolean {
-  if (balancer.labels[LABEL.origin] !== 'adopted') return false;
+  if (labelsOf(balancer).origin !== 'adopted') return false;
   const hasRecord = owners.adoptions.has(balancer.id) || owners.recordOf(balancer) !== undefined;
   return !hasRecord || owners.records.balancers.get(balancer.id)?.adoptionLost === true;
 }

@@ -3,7 +3,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { annotationText } from '../../annotations/parse.ts';
 import type { Balancer } from '../../api/hetzner.ts';
-import { guestPortsOf, LABEL } from '../../api/labels.ts';
+import { guestPortsOf, labelsOf } from '../../api/labels.ts';
 import { type BalancerRecord, recordFrom } from '../../api/records.ts';
 import type { Service } from '../../api/service.ts';
 import { mayBeWrongProject, nodesProveProject } from '../../ownership/project.ts';
@@ -30,7 +30,7 @@ export function withRecords(service: Service, snapshot: Snapshot, plan: Plan, hi
 
 function withFinalRecords(service: Service, snapshot: Snapshot, plan: Plan, released: boolean): Plan {
   const ended = plan.balancer ? withLastRecord(service, snapshot, plan, plan.balancer, released) : plan;
-  const isMissedByOthers = snapshot.owners.missingBalancerOf(service)?.serviceUids.length !== 1;
+  const isMissedByOthers = snapshot.owners.bindingOf(service).missing?.serviceUids.length !== 1;
   const forget = isMissedByOthers ? [] : forgetMissing(service, snapshot, ended);
   return { ...ended, steps: [...announceDeletion(plan, snapshot), ...ended.steps, ...forget] };
 }
@@ -48,8 +48,8 @@ function announceDeletion({ balancer, steps }: Plan, snapshot: Snapshot): Step[]
 function withCurrentRecords(service: Service, snapshot: Snapshot, plan: Plan, history: RetryHistory): Plan {
   const { balancer } = plan;
   if (!balancer || snapshot.owners.adoptions.get(balancer.id) === 'unreadable') return plan;
-  const isHolder = balancerAfter(balancer, plan.steps).labels[LABEL.serviceUid] === service.metadata.uid;
-  const isUnheld = !snapshot.owners.serviceWithUid(balancer.labels[LABEL.serviceUid]);
+  const isHolder = labelsOf(balancerAfter(balancer, plan.steps)).serviceUid === service.metadata.uid;
+  const isUnheld = !snapshot.owners.serviceWithUid(labelsOf(balancer).serviceUid);
   const mayRepair = isHolder || (isUnheld && successorOf(balancer, snapshot)?.metadata.uid === service.metadata.uid);
   const repairs = mayRepair && snapshot.owners.isOwn(balancer) ? repairSteps(balancer, snapshot, history) : [];
   // This is noted before the plan starts a new adoption record, after which the loss would no longer show.
@@ -71,7 +71,7 @@ export function planUnattendedRecords(snapshot: Snapshot): StepOf<'record-balanc
   if (writerStateOf(snapshot) !== 'writing') return [];
   const missedIds = new Set(owners.missingBalancers.map(({ id }) => id));
   const hasHolder = ({ labels }: Pick<Balancer, 'labels'>): boolean =>
-    owners.serviceWithUid(labels[LABEL.serviceUid]) !== undefined;
+    owners.serviceWithUid(labelsOf({ labels }).serviceUid) !== undefined;
   const obsolete = [...owners.records.balancers].filter(([id, record]) => {
     const balancer = owners.balancerWithId(id);
     return !hasHolder(record) && !missedIds.has(id) && (!balancer || !owners.isOwn(balancer));
@@ -105,7 +105,7 @@ function withLastRecord(service: Service, snapshot: Snapshot, plan: Plan, balanc
   let steps: Step[] = [];
   if (released) {
     const held = owners.withHolderLabels(balancer);
-    if (owners.isOwn(held) && owners.balancerHeldBy(service) === balancer)
+    if (owners.isOwn(held) && owners.bindingOf(service).held === balancer)
       steps = [recordStep(balancer.id, releasedRecord(held, stored, owners.recordOf(balancer)))];
   } else if (owners.isOwn(after) && !plan.steps.some(({ kind }) => kind === 'delete-balancer')) {
     steps = recordSteps(after, snapshot, isAdoptionLost(balancer, snapshot));
@@ -133,7 +133,7 @@ function repairSteps(balancer: Balancer, { owners }: Snapshot, history: RetryHis
 /** Forgets the Service's earlier balancer, and warns the Service and the guests that their addresses have changed. */
 function withReplacement(service: Service, snapshot: Snapshot, plan: Plan, balancer: Balancer): Plan {
   const { owners } = snapshot;
-  const missing = owners.missingBalancerOf(service);
+  const { missing } = owners.bindingOf(service);
   const { addresses } = recordFrom(balancer);
   if (!missing || addresses.length === 0) return plan;
   const { id, record } = missing;
@@ -147,7 +147,7 @@ function withReplacement(service: Service, snapshot: Snapshot, plan: Plan, balan
 }
 
 function forgetMissing(service: Service, { owners }: Snapshot, { steps }: Plan): Step[] {
-  const missing = owners.missingBalancerOf(service);
+  const { missing } = owners.bindingOf(service);
   if (!missing) return [];
   const forget = recordStep(missing.id, undefined);
   const hasAdoption =
@@ -165,7 +165,7 @@ function recordSteps(
   const { owners } = snapshot;
   if (!owners.isOwn(balancer) || owners.records.newer.has(`${balancer.id}`)) return [];
   const stored = owners.records.balancers.get(balancer.id);
-  const holder = owners.serviceWithUid(balancer.labels[LABEL.serviceUid]);
+  const holder = owners.serviceWithUid(labelsOf(balancer).serviceUid);
   const shareWith = holder ? annotationText(holder, 'share-with') : stored?.shareWith;
   const record: BalancerRecord = {
     ...recordFrom(balancer),

@@ -1,6 +1,6 @@
 import { createBalancer, deleteBalancer, updateBalancer } from '../../api/hetzner-writes.ts';
 import { plural, quote } from '../../text.ts';
-import { always, balancerIdIn, never, none, type StepDefinitions, unchanged } from './definition.ts';
+import { always, balancerIdIn, type StepDefinitions } from './definition.ts';
 import { fieldChanges, namingChanges } from './field-changes.ts';
 
 export const BALANCER_STEPS: StepDefinitions<'create-balancer' | 'update-balancer' | 'delete-balancer'> = {
@@ -12,8 +12,6 @@ export const BALANCER_STEPS: StepDefinitions<'create-balancer' | 'update-balance
       return `create the balancer ${quote(name)} (${load_balancer_type} in ${location ?? network_zone}) with ${content}`;
     },
     requests: ({ balancer }) => [createBalancer(balancer)],
-    after: unchanged,
-    record: unchanged,
     changes: ({ balancer }, _service, nodes) => {
       const { services = [], targets = [], network, public_interface } = balancer;
       const isPrivate = targets.some((target) => target.type === 'server' && target.use_private_ip);
@@ -27,7 +25,8 @@ export const BALANCER_STEPS: StepDefinitions<'create-balancer' | 'update-balance
       ];
     },
     costsMoney: always,
-    interruptsTraffic: never,
+    resetsHealth: always,
+    locks: ({ balancer }) => [balancer.name],
   },
   'update-balancer': {
     resource: 'balancer',
@@ -37,19 +36,14 @@ export const BALANCER_STEPS: StepDefinitions<'create-balancer' | 'update-balance
       updateBalancer(balancerIdIn(context), before.name === after.name ? { labels: after.labels } : after),
     ],
     after: (step, balancer) => ({ ...balancer, ...step.after }),
-    record: unchanged,
     changes: namingChanges,
-    costsMoney: never,
-    interruptsTraffic: never,
+    locks: ({ after }) => [after.name],
   },
   'delete-balancer': {
     resource: 'balancer',
     describe: () => 'delete the balancer',
     requests: (_step, context) => [deleteBalancer(balancerIdIn(context))],
     after: (_step, balancer) => ({ ...balancer, services: [], targets: [] }),
-    record: unchanged,
-    changes: none,
-    costsMoney: never,
     interruptsTraffic: always,
   },
 };

@@ -6,7 +6,7 @@ import {
   uploadCertificate,
 } from '../../api/hetzner-writes.ts';
 import { quote } from '../../text.ts';
-import { never, none, type StepDefinitions, unchanged } from './definition.ts';
+import { always, type StepDefinitions } from './definition.ts';
 import { namingChanges } from './field-changes.ts';
 
 export const CERTIFICATE_STEPS: StepDefinitions<
@@ -16,50 +16,28 @@ export const CERTIFICATE_STEPS: StepDefinitions<
     resource: 'certificate',
     describe: ({ certificate }) => `request the managed certificate ${quote(certificate.name, 128)}`,
     requests: ({ certificate }) => [createManagedCertificate(certificate)],
-    after: unchanged,
-    record: unchanged,
-    changes: none,
-    costsMoney: never,
-    interruptsTraffic: never,
   },
   'upload-certificate': {
     resource: 'certificate',
     describe: ({ secret }) => `upload the certificate in the Secret ${quote(secret, 253)}`,
     requests: ({ certificate }) => [uploadCertificate(certificate)],
-    after: unchanged,
-    record: unchanged,
-    changes: none,
-    costsMoney: never,
-    interruptsTraffic: never,
+    mayWait: always,
+    locks: ({ certificate }) => [certificate.name],
   },
   'update-certificate': {
     resource: 'certificate',
     describe: ({ after }) => `update the name and labels of the certificate ${quote(after.name, 128)}`,
     requests: ({ id, after }) => [updateCertificate(id, after)],
-    after: unchanged,
-    record: unchanged,
     changes: namingChanges,
-    costsMoney: never,
-    interruptsTraffic: never,
   },
   'retry-certificate': {
     resource: 'certificate',
     describe: ({ name }) => `retry issuing the certificate ${quote(name, 128)}`,
     requests: ({ id }) => [retryCertificate(id)],
-    after: unchanged,
-    record: unchanged,
-    changes: none,
-    costsMoney: never,
-    interruptsTraffic: never,
   },
   'delete-certificate': {
     resource: 'certificate',
     describe: ({ name }) => `delete the certificate ${quote(name, 128)}`,
     requests: ({ id }) => [deleteCertificate(id)],
-    after: unchanged,
-    record: unchanged,
-    changes: none,
-    costsMoney: never,
-    interruptsTraffic: never,
   },
 };

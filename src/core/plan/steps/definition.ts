@@ -25,7 +25,7 @@ export interface StepContext {
   readonly namespace: string;
 }
 
-/** Everything that is known about one kind of step. No member is optional, so that a new kind must answer each. */
+/** Everything that is known about one kind of step. */
 export interface StepDefinition<S extends Step> {
   /** What the step changes. `balancer` is the object itself, with its name and labels. */
   readonly resource: 'service' | 'record' | 'balancer' | 'setting' | 'network' | 'listener' | 'target' | 'certificate';
@@ -41,14 +41,37 @@ export interface StepDefinition<S extends Step> {
   changes(step: S, service: Service, nodes: readonly string[]): FieldChange[];
   costsMoney(step: S): boolean;
   interruptsTraffic(step: S): boolean;
+  /** Whether the step removes a target or the network, which a later write adds again. It gets top priority. */
+  opensGap(step: S): boolean;
+  /** Whether the results of the health checks so far say nothing about the balancer that the step leaves. */
+  resetsHealth(step: S): boolean;
+  /** Whether a port that serves goes on serving, no more exposed than before, if the step is left for later. */
+  mayWait(step: S): boolean;
+  /** The names that the step gives to a balancer or an upload. Each is locked, since another Service may want it. */
+  locks(step: S): string[];
 }
 
-export type StepDefinitions<Kinds extends Step['kind']> = { readonly [Kind in Kinds]: StepDefinition<StepOf<Kind>> };
+type RequiredColumn = 'resource' | 'describe' | 'requests';
+
+/** Rows of the table. A column that a row leaves out has its value in `DEFAULTS`. */
+export type StepDefinitions<Kinds extends Step['kind']> = {
+  readonly [Kind in Kinds]: Pick<StepDefinition<StepOf<Kind>>, RequiredColumn> & Partial<StepDefinition<StepOf<Kind>>>;
+};
 
 export const always = (): boolean => true;
-export const never = (): boolean => false;
-export const none = (): FieldChange[] => [];
-export const unchanged = <Value>(_step: Step, value: Value): Value => value;
+const never = (): boolean => false;
+
+export const DEFAULTS: Omit<StepDefinition<Step>, RequiredColumn> = {
+  after: (_step, balancer) => balancer,
+  record: (_step, record) => record,
+  changes: () => [],
+  costsMoney: never,
+  interruptsTraffic: never,
+  opensGap: never,
+  resetsHealth: never,
+  mayWait: never,
+  locks: () => [],
+};
 
 export function balancerIdIn({ balancer }: StepContext): BalancerId {
   return balancer?.id ?? UNKNOWN_ID;

@@ -1,6 +1,6 @@
 import { keyOf } from '../../annotations/table.ts';
 import { adoptionsPath, servicePath } from '../../api/paths.ts';
-import { never, none, type StepDefinitions, unchanged } from './definition.ts';
+import type { StepDefinitions } from './definition.ts';
 import { fieldChanges, finalizerChanges } from './field-changes.ts';
 
 export const KUBERNETES_STEPS: StepDefinitions<'take-service' | 'set-ip-mode' | 'record-rollback' | 'record-adoption'> =
@@ -14,14 +14,10 @@ export const KUBERNETES_STEPS: StepDefinitions<'take-service' | 'set-ip-mode' | 
           { api: 'kubernetes', method: 'PATCH', path: servicePath(service), body: { metadata }, object: 'service' },
         ];
       },
-      after: unchanged,
-      record: unchanged,
       changes: (step, service) => [
         ...fieldChanges({}, step.annotations),
         ...finalizerChanges(service, step.finalizers),
       ],
-      costsMoney: never,
-      interruptsTraffic: never,
     },
     'set-ip-mode': {
       resource: 'service',
@@ -32,11 +28,7 @@ export const KUBERNETES_STEPS: StepDefinitions<'take-service' | 'set-ip-mode' | 
           { api: 'kubernetes', method: 'PATCH', path: `${servicePath(service)}/status`, body, object: 'service' },
         ];
       },
-      after: unchanged,
-      record: unchanged,
       changes: () => [{ field: 'ipMode', before: 'VIP', after: 'Proxy' }],
-      costsMoney: never,
-      interruptsTraffic: never,
     },
     'record-rollback': {
       resource: 'service',
@@ -48,11 +40,6 @@ export const KUBERNETES_STEPS: StepDefinitions<'take-service' | 'set-ip-mode' | 
         const body = { metadata: { annotations: { [keyOf('rollback')]: record ?? null } } };
         return [{ api: 'kubernetes', method: 'PATCH', path: servicePath(service), body, object: 'service' }];
       },
-      after: unchanged,
-      record: unchanged,
-      changes: none,
-      costsMoney: never,
-      interruptsTraffic: never,
     },
     'record-adoption': {
       resource: 'record',
@@ -63,10 +50,5 @@ export const KUBERNETES_STEPS: StepDefinitions<'take-service' | 'set-ip-mode' | 
           { api: 'kubernetes', method: 'PATCH', path: adoptionsPath(namespace), body: { data }, object: 'adoptions' },
         ];
       },
-      after: unchanged,
-      record: unchanged,
-      changes: none,
-      costsMoney: never,
-      interruptsTraffic: never,
     },
   };

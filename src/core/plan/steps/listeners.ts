@@ -1,6 +1,9 @@
+import { isNodeHealthCheck } from '../../annotations/health-check.ts';
 import { balancerAction } from '../../api/hetzner-writes.ts';
-import { always, balancerIdIn, never, none, type StepDefinitions, unchanged } from './definition.ts';
+import { whatIsChecked } from '../../health/assess.ts';
+import { always, balancerIdIn, type StepDefinitions } from './definition.ts';
 import { fieldChanges, flatten } from './field-changes.ts';
+import type { StepOf } from './step.ts';
 
 export const LISTENER_STEPS: StepDefinitions<'add-listener' | 'update-listener' | 'delete-listener'> = {
   'add-listener': {
@@ -13,9 +16,7 @@ export const LISTENER_STEPS: StepDefinitions<'add-listener' | 'update-listener' 
       ...record,
       listeners: [...new Set([...record.listeners, listener.listen_port])],
     }),
-    changes: none,
-    costsMoney: never,
-    interruptsTraffic: never,
+    resetsHealth: always,
   },
   'update-listener': {
     resource: 'listener',
@@ -37,9 +38,12 @@ export const LISTENER_STEPS: StepDefinitions<'add-listener' | 'update-listener' 
       const sent = { ...(after.health_check.http && { 'health_check.http.response': undefined }), ...flatten(after) };
       return fieldChanges(flatten(before), sent).filter(({ field }) => field in sent);
     },
-    costsMoney: never,
-    interruptsTraffic: ({ before, after }) =>
-      (['protocol', 'proxyprotocol', 'destination_port'] as const).some((field) => before[field] !== after[field]),
+    interruptsTraffic: forwardsDifferently,
+    resetsHealth: ({ before, after }) => whatIsChecked(before) !== whatIsChecked(after),
+    // Kubernetes closes the `healthCheckNodePort` when a Service leaves `Local`.
+    mayWait: (step) =>
+      !forwardsDifferently(step) &&
+      !(isNodeHealthCheck(step.before.health_check) && step.before.health_check.port !== step.after.health_check.port),
   },
   'delete-listener': {
     resource: 'listener',
@@ -51,9 +55,11 @@ export const LISTENER_STEPS: StepDefinitions<'add-listener' | 'update-listener' 
       ...balancer,
       services: balancer.services.filter(({ listen_port }) => listen_port !== listener.listen_port),
     }),
-    record: unchanged,
     changes: ({ listener: { protocol, destination_port } }) => fieldChanges({ protocol, destination_port }, {}),
-    costsMoney: never,
     interruptsTraffic: always,
   },
 };
+
+function forwardsDifferently({ before, after }: StepOf<'update-listener'>): boolean {
+  return (['protocol', 'proxyprotocol', 'destination_port'] as const).some((field) => before[field] !== after[field]);
+}

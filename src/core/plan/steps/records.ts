@@ -1,6 +1,6 @@
 import { recordsPath } from '../../api/paths.ts';
 import { createKey } from '../../api/records.ts';
-import { type KubeWrite, never, none, type StepContext, type StepDefinitions, unchanged } from './definition.ts';
+import type { KubeWrite, StepContext, StepDefinitions } from './definition.ts';
 import type { StepOf } from './step.ts';
 
 type RecordKind = 'record-balancer' | 'record-create';
@@ -18,11 +18,6 @@ const RECORD_STEP = {
     const body = { data: Object.fromEntries([recordChange(step)]) };
     return [{ api: 'kubernetes', method: 'PATCH', path: recordsPath(namespace), body, object: 'records' }];
   },
-  after: unchanged,
-  record: unchanged,
-  changes: none,
-  costsMoney: never,
-  interruptsTraffic: never,
 } as const;
 
 export const RECORD_STEPS: StepDefinitions<RecordKind> = {

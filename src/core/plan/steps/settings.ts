@@ -2,7 +2,7 @@ import type { AdoptionRecord } from '../../api/adoption-record.ts';
 import { balancerAction } from '../../api/hetzner-writes.ts';
 import { isPrivateTarget } from '../../api/targets.ts';
 import { quote } from '../../text.ts';
-import { balancerIdIn, never, none, type StepDefinitions, unchanged } from './definition.ts';
+import { always, balancerIdIn, type StepDefinitions } from './definition.ts';
 
 export const SETTING_STEPS: StepDefinitions<
   'change-type' | 'change-algorithm' | 'change-protection' | 'change-public-interface' | 'change-rdns'
@@ -15,9 +15,7 @@ export const SETTING_STEPS: StepDefinitions<
     ],
     after: (step, balancer) => ({ ...balancer, load_balancer_type: step.after }),
     record: ({ before }, record) => withOriginal(record, { type: before.name }),
-    changes: none,
     costsMoney: ({ before, after }) => after.max_targets > before.max_targets,
-    interruptsTraffic: never,
   },
   'change-algorithm': {
     resource: 'setting',
@@ -26,8 +24,7 @@ export const SETTING_STEPS: StepDefinitions<
     after: (step, balancer) => ({ ...balancer, algorithm: { type: step.after } }),
     record: ({ before }, record) => withOriginal(record, { algorithm: before }),
     changes: ({ before, after }) => [{ field: 'algorithm.type', before, after }],
-    costsMoney: never,
-    interruptsTraffic: never,
+    mayWait: always,
   },
   'change-protection': {
     resource: 'setting',
@@ -36,11 +33,7 @@ export const SETTING_STEPS: StepDefinitions<
       balancerAction(balancerIdIn(context), 'change_protection', { delete: enabled }),
     ],
     after: ({ enabled }, balancer) => ({ ...balancer, protection: { delete: enabled } }),
-    // A label on the balancer says that hcloud-warden turned the protection on, and the record copies that label.
-    record: unchanged,
     changes: ({ enabled }) => [{ field: 'protection.delete', before: !enabled, after: enabled }],
-    costsMoney: never,
-    interruptsTraffic: never,
   },
   'change-public-interface': {
     resource: 'setting',
@@ -55,7 +48,6 @@ export const SETTING_STEPS: StepDefinitions<
     after: ({ enabled }, balancer) => ({ ...balancer, public_net: { ...balancer.public_net, enabled } }),
     record: ({ enabled }, record) => withOriginal(record, { publicInterface: !enabled }),
     changes: ({ enabled }) => [{ field: 'public_net.enabled', before: !enabled, after: enabled }],
-    costsMoney: never,
     interruptsTraffic: ({ enabled }) => !enabled,
   },
   'change-rdns': {
@@ -74,8 +66,7 @@ export const SETTING_STEPS: StepDefinitions<
     changes: ({ family, before, after }) => [
       { field: `public_net.${family}.dns_ptr`, before: before ?? undefined, after: after ?? undefined },
     ],
-    costsMoney: never,
-    interruptsTraffic: never,
+    mayWait: always,
   },
 };
 
@@ -89,9 +80,6 @@ export const NETWORK_STEPS: StepDefinitions<'attach-network' | 'detach-network'>
     ],
     after: ({ network, ip = '' }, balancer) => ({ ...balancer, private_net: [{ network, ip }] }),
     record: ({ network }, record) => ({ ...record, network }),
-    changes: none,
-    costsMoney: never,
-    interruptsTraffic: never,
   },
   'detach-network': {
     resource: 'network',
@@ -102,10 +90,10 @@ export const NETWORK_STEPS: StepDefinitions<'attach-network' | 'detach-network'>
       private_net: [],
       targets: balancer.targets.filter((target) => !isPrivateTarget(target)),
     }),
-    record: unchanged,
     changes: ({ ip }) => [{ field: 'private_net.ip', before: ip }],
-    costsMoney: never,
     interruptsTraffic: ({ dropsTargets }) => dropsTargets,
+    opensGap: always,
+    resetsHealth: ({ dropsTargets }) => dropsTargets,
   },
 };
 

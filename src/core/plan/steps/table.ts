@@ -1,6 +1,7 @@
 import { BALANCER_STEPS } from './balancer.ts';
 import { CERTIFICATE_STEPS } from './certificates.ts';
 import type { StepDefinition, StepDefinitions } from './definition.ts';
+import { DEFAULTS } from './definition.ts';
 import { KUBERNETES_STEPS } from './kubernetes.ts';
 import { LISTENER_STEPS } from './listeners.ts';
 import { RECORD_STEPS } from './records.ts';
@@ -27,7 +28,7 @@ export type RejectedSteps = ReadonlyMap<string, string>;
 export const CONVERSIONS = 'convert-target';
 
 export function definitionOf(step: Step): StepDefinition<Step> {
-  return STEPS[step.kind];
+  return { ...DEFAULTS, ...STEPS[step.kind] } as StepDefinition<Step>;
 }
 
 export function describeStep(step: Step): string {

@@ -1,7 +1,7 @@
 import type { Balancer, NodeTarget, Target } from '../../api/hetzner.ts';
 import { balancerAction } from '../../api/hetzner-writes.ts';
 import { describeTarget, targetKey } from '../../api/targets.ts';
-import { balancerIdIn, never, none, type StepDefinitions, unchanged } from './definition.ts';
+import { always, balancerIdIn, type StepDefinitions } from './definition.ts';
 
 export const TARGET_STEPS: StepDefinitions<'add-target' | 'remove-target' | 'convert-target'> = {
   'add-target': {
@@ -10,19 +10,13 @@ export const TARGET_STEPS: StepDefinitions<'add-target' | 'remove-target' | 'con
     requests: ({ target }, context) => [balancerAction(balancerIdIn(context), 'add_target', target)],
     after: ({ target }, balancer) => ({ ...balancer, targets: [...balancer.targets, target] }),
     record: ({ target }, record) => ({ ...record, targets: [...new Set([...record.targets, targetKey(target)])] }),
-    changes: none,
-    costsMoney: never,
-    interruptsTraffic: never,
+    mayWait: always,
   },
   'remove-target': {
     resource: 'target',
     describe: ({ target }) => `remove the target ${describeTarget(target)}`,
     requests: ({ target }, context) => [balancerAction(balancerIdIn(context), 'remove_target', target)],
     after: ({ target }, balancer) => ({ ...balancer, targets: targetsWithout(balancer, target) }),
-    record: unchanged,
-    changes: none,
-    costsMoney: never,
-    interruptsTraffic: never,
   },
   // A conversion changes a target from public to private, or back. Hetzner cannot update a target, so it is replaced.
   'convert-target': {
@@ -33,10 +27,11 @@ export const TARGET_STEPS: StepDefinitions<'add-target' | 'remove-target' | 'con
       balancerAction(balancerIdIn(context), 'add_target', after),
     ],
     after: ({ before, after }, balancer) => ({ ...balancer, targets: [...targetsWithout(balancer, before), after] }),
-    record: unchanged,
     changes: ({ before, after }) => [{ field: 'target', before: describeTarget(before), after: describeTarget(after) }],
-    costsMoney: never,
     interruptsTraffic: ({ isOnlyTarget }) => isOnlyTarget,
+    opensGap: always,
+    resetsHealth: ({ isOnlyTarget }) => isOnlyTarget,
+    mayWait: always,
   },
 };
 

@@ -1,4 +1,4 @@
-import { standingOf } from '../../../../src/core/ownership/standing.ts';
+import { useOf } from '../../../../src/core/ownership/use.ts';
 import { running, terraformBalancer } from '../plan/scenario.ts';
 import { createdAt } from '../plan/snapshot.ts';
 
@@ -23,6 +23,6 @@ export function shared(annotations = {}, options = {}, guest = MAIL) {
 }
 
 export const errorsOf = (findings) => findings.map(({ code }) => code).filter((code) => code.startsWith('error'));
-export const standing = (scenario) => standingOf(scenario.balancer, scenario.snapshot());
+export const standing = (scenario) => useOf(scenario.balancer, scenario.snapshot());
 export const deleteInConsole = ({ project }) => Object.assign(project, { balancers: [] });
 export const holderOf = ({ balancer }) => balancer.labels['hcloud-warden/service-uid'];

@@ -28,7 +28,7 @@ test('only Services that are in scope and not being deleted count as naming a ba
 test('a Service with no UID yet has no balancer', () => {
   const owners = indexOf([], [balancer({ labels: { ...heldBy(''), ...guestLabels('') } })]);
   const unsaved = service('web', {}, { uid: undefined });
-  expect([owners.balancerHeldBy(unsaved), owners.hccmBalancerOf(unsaved), owners.sharedBalancerOf(unsaved)]).toEqual([
+  expect([owners.bindingOf(unsaved).held, owners.bindingOf(unsaved).hccm, owners.bindingOf(unsaved).shared]).toEqual([
     undefined,
     undefined,
     undefined,
@@ -36,15 +36,17 @@ test('a Service with no UID yet has no balancer', () => {
 });
 
 test.each([
-  ['balancerHeldBy', heldBy('web')],
-  ['hccmBalancerOf', { [HCCM_LABEL]: 'web' }],
+  ['held', heldBy('web')],
+  ['hccm', { [HCCM_LABEL]: 'web' }],
 ])('%s prefers the older of two balancers with the same labels', (lookup, labels) => {
-  expect(indexOf([WEB], [balancer({ labels }), balancer({ id: 2, name: 'copy', labels })])[lookup](WEB).id).toBe(1);
+  expect(
+    indexOf([WEB], [balancer({ labels }), balancer({ id: 2, name: 'copy', labels })]).bindingOf(WEB)[lookup].id,
+  ).toBe(1);
 });
 
 test("a balancer that has a holder is no longer HCCM's, and its holder is not its guest", () => {
   const owners = indexOf([WEB], [balancer({ labels: { ...heldBy('web'), ...guestLabels('web') } })]);
-  expect([owners.hccmBalancerOf(WEB), owners.sharedBalancerOf(WEB)]).toEqual([undefined, undefined]);
+  expect([owners.bindingOf(WEB).hccm, owners.bindingOf(WEB).shared]).toEqual([undefined, undefined]);
 });
 
 describe('an adoption record', () => {
@@ -62,7 +64,7 @@ describe('an adoption record', () => {
   test("supplies the guests' ports only while the balancer lacks its labels", () => {
     const guest = service('guest');
     const record = { ...emptyRecord('web'), labels: guestLabels('guest') };
-    const sharedBy = (labels) => indexOf([WEB, guest], [balancer({ labels })], record).sharedBalancerOf(guest)?.id;
+    const sharedBy = (labels) => indexOf([WEB, guest], [balancer({ labels })], record).bindingOf(guest).shared?.id;
     expect([sharedBy({}), sharedBy(heldBy('web', 'adopted'))]).toEqual([1, undefined]);
   });
 });

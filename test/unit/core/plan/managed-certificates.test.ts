@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { certificateStanding } from '../../../../src/core/ownership/certificates.ts';
+import { certificateUse } from '../../../../src/core/ownership/certificates.ts';
 import { riskOf } from '../../../../src/core/plan/certificates/expiry.ts';
 import { rejectionKey } from '../../../../src/core/plan/steps/table.ts';
 import { running, Scenario } from './scenario.ts';
@@ -56,7 +56,7 @@ describe("another owner's managed certificate for the same domains", () => {
       message: expect.stringMatching(/"earlier" \(ID 5\).*http-certificates: "5".*hcloud certificate delete 5/),
     });
     expect(scenario.project.balancers).toEqual([]);
-    expect(certificateStanding(scenario.project.certificates[0], scenario.snapshot())).toBe('foreign');
+    expect(certificateUse(scenario.project.certificates[0], scenario.snapshot())).toBe('foreign');
     scenario.update({ 'certificate-type': undefined, [DOMAINS]: undefined, 'http-certificates': '5' });
     expect(scenario.balancer.services[0].http.certificates).toEqual([5]);
     scenario.delete();
@@ -168,7 +168,7 @@ describe('after a restore with a new UID', () => {
     const scenario = restored({ protocol: 'https', 'http-certificates': 'earlier' });
     scenario.reconcile();
     scenario.delete();
-    expect(certificateStanding(scenario.project.certificates[0], scenario.snapshot())).toBe('leftover');
+    expect(certificateUse(scenario.project.certificates[0], scenario.snapshot())).toBe('leftover');
   });
 });
 

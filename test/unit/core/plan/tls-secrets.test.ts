@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { certificateStanding } from '../../../../src/core/ownership/certificates.ts';
+import { certificateUse } from '../../../../src/core/ownership/certificates.ts';
 import { validateOffline } from '../../../../src/core/review/review.ts';
 import { Scenario } from './scenario.ts';
 import { service, UNTAKEN, WARDEN_CLASS } from './snapshot.ts';
@@ -278,7 +278,7 @@ test.each(['name', 'id'])('another Service cannot serve an upload by its %s', (f
 
 test('an upload is wanted while it is served or awaited, and is a leftover after that', () => {
   const scenario = serving();
-  const standings = () => scenario.project.certificates.map((each) => certificateStanding(each, scenario.snapshot()));
+  const standings = () => scenario.project.certificates.map((each) => certificateUse(each, scenario.snapshot()));
   scenario.options.secrets['shop/tls'] = secret(2);
   scenario.applyFirst(1);
   expect(standings()).toEqual(['wanted', 'wanted']);

@@ -1,9 +1,9 @@
 import type { Balancer } from '../api/hetzner.ts';
-import { guestPortsOf, LABEL } from '../api/labels.ts';
+import { guestPortsOf, labelsOf } from '../api/labels.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 
 /** Whose a balancer is, as this cluster sees it. */
-export interface Standing {
+export interface BalancerUse {
   /**
    * - `in-use`: a Service here holds or shares it, whether hcloud-warden or HCCM runs it or it has been released.
    * - `retained`: this cluster's, and kept on purpose when its Service went.
@@ -18,24 +18,24 @@ export interface Standing {
 }
 
 /** The snapshot must have every Service and the cluster's name. A balancer whose labels were wiped is known by its ID. */
-export function standingOf(listed: Balancer, { owners }: Snapshot): Standing {
+export function useOf(listed: Balancer, { owners }: Snapshot): BalancerUse {
   const balancer = owners.balancerWithId(listed.id) ?? listed;
-  const { labels } = balancer;
   if (owners.isOtherClusters(balancer)) return { kind: 'other-cluster' };
   const holder =
-    owners.serviceWithUid(owners.holderUidOf(balancer) ?? labels[LABEL.hccm]) ??
+    owners.serviceWithUid(owners.holderUidOf(balancer) ?? labelsOf(balancer).hccm) ??
     owners.releasedHolderOf(balancer) ??
     // A Service's status is no proof, so it counts only where no label says otherwise.
     (owners.isOwn(balancer) ? undefined : owners.ignoredServiceUsing(balancer));
   if (holder) return { kind: 'in-use', namespace: holder.metadata.namespace };
-  if (labels[LABEL.cluster] === undefined) return { kind: labels[LABEL.hccm] === undefined ? 'unowned' : 'hccm' };
-  const namespace = labels[LABEL.namespace];
+  if (labelsOf(balancer).cluster === undefined)
+    return { kind: labelsOf(balancer).hccm === undefined ? 'unowned' : 'hccm' };
+  const { namespace } = labelsOf(balancer);
   if (owners.guestsOf(balancer).length > 0) return { kind: 'in-use', namespace };
   // A holder may have left the balancer to guests that went without a cleanup before one of them could inherit it.
-  const wasLeftToGuests = labels[LABEL.origin] === 'created' && guestPortsOf(balancer).length > 0;
-  return { kind: labels[LABEL.serviceUid] !== undefined || wasLeftToGuests ? 'orphan' : 'retained', namespace };
+  const wasLeftToGuests = labelsOf(balancer).origin === 'created' && guestPortsOf(balancer).length > 0;
+  return { kind: labelsOf(balancer).serviceUid !== undefined || wasLeftToGuests ? 'orphan' : 'retained', namespace };
 }
 
 export function orphansIn(snapshot: Snapshot): Balancer[] {
-  return snapshot.owners.balancers.filter((balancer) => standingOf(balancer, snapshot).kind === 'orphan');
+  return snapshot.owners.balancers.filter((balancer) => useOf(balancer, snapshot).kind === 'orphan');
 }

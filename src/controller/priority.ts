@@ -1,22 +1,22 @@
 import { isDeepStrictEqual } from 'node:util';
 import { FINALIZER } from '../core/api/names.ts';
 import { hasFinalizer, healthyCondition, readyCondition, type Service } from '../core/api/service.ts';
-import { NEED, type Need } from '../hetzner/turn.ts';
+import { PRIORITY, type Priority } from '../hetzner/priority.ts';
 
 /** Why a Service is reconciled: something has changed in the cluster, or it is only checked for drift. */
 export type Trigger = 'change' | 'drift';
 
 /** Says how urgent a Service's reconcile is, in the queue and in the line for the request budget. */
-export function needOf(service: Service | undefined, trigger: Trigger): Need {
-  if (!service || service.metadata.deletionTimestamp !== undefined) return NEED.change;
-  if (healthyCondition(service)?.status === 'False') return NEED.noHealthyTarget;
+export function priorityOf(service: Service | undefined, trigger: Trigger): Priority {
+  if (!service || service.metadata.deletionTimestamp !== undefined) return PRIORITY.change;
+  if (healthyCondition(service)?.status === 'False') return PRIORITY.noHealthyTarget;
   // A Service that is not ready is as much without a balancer as a new one.
-  return readyCondition(service)?.status === 'True' ? NEED[trigger] : NEED.newService;
+  return readyCondition(service)?.status === 'True' ? PRIORITY[trigger] : PRIORITY.newService;
 }
 
-/** The trigger of the work that follows from work of this need. */
-export function triggerOf(need: Need): Trigger {
-  return need === NEED.drift ? 'drift' : 'change';
+/** The trigger of the work that follows from work of this priority. */
+export function triggerOf(priority: Priority): Trigger {
+  return priority === PRIORITY.drift ? 'drift' : 'change';
 }
 
 /**

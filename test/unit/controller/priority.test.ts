@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { loadBalancerService } from '../../../dev/sandbox/objects.ts';
-import { needOf } from '../../../src/controller/need.ts';
+import { priorityOf } from '../../../src/controller/priority.ts';
 
 function serviceWith(ready: string, healthy: string) {
   const conditions = [
@@ -12,10 +12,10 @@ function serviceWith(ready: string, healthy: string) {
 
 test('a Service with no healthy target comes before a new one, then changes, then drift', () => {
   const needs = [
-    needOf(serviceWith('True', 'False'), 'drift'),
-    needOf(loadBalancerService('new'), 'change'),
-    needOf(serviceWith('True', 'Unknown'), 'change'),
-    needOf(serviceWith('True', 'True'), 'drift'),
+    priorityOf(serviceWith('True', 'False'), 'drift'),
+    priorityOf(loadBalancerService('new'), 'change'),
+    priorityOf(serviceWith('True', 'Unknown'), 'change'),
+    priorityOf(serviceWith('True', 'True'), 'drift'),
   ];
   expect(needs).toEqual([1, 2, 3, 4]);
 });

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { standingOf } from '../../../../src/core/ownership/standing.ts';
+import { useOf } from '../../../../src/core/ownership/use.ts';
 import { running } from '../plan/scenario.ts';
 
 test.each([
@@ -11,5 +11,5 @@ test.each([
   expect(scenario.create('smtp', { name: scenario.balancer.name }, { ports: [25] }).ready).toBe(true);
   scenario.delete('web');
   scenario.forceDelete('smtp');
-  expect(standingOf(scenario.balancer, scenario.snapshot()).kind).toBe(kind);
+  expect(useOf(scenario.balancer, scenario.snapshot()).kind).toBe(kind);
 });

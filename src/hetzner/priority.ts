@@ -1,40 +1,40 @@
 /** Who is served first when the request budget is spent. A lower number goes first. */
-export const NEED = { joiningNode: 0, noHealthyTarget: 1, newService: 2, change: 3, drift: 4 } as const;
+export const PRIORITY = { joiningNode: 0, noHealthyTarget: 1, newService: 2, change: 3, drift: 4 } as const;
 
-/** A value of `NEED`. It is also a rank in the work queue. */
-export type Need = number;
+/** A value of `PRIORITY`. It is also a rank in the work queue. */
+export type Priority = number;
 
 /**
- * A place in the line for the request budget. The pages of one list share a turn, and so do the writes of one plan, so
- * work that has begun goes before other work of the same need.
+ * Requests that wait for the budget together: the pages of one list, or the writes of one plan. A group that has begun
+ * goes before a later one of the same priority.
  */
-export class Turn {
+export class RequestGroup {
   readonly since = performance.now();
-  #need: Need;
+  #priority: Priority;
   #requests = 0;
   #firstSentAt: number | undefined;
   #hasWaited = false;
 
-  constructor(need: Need = NEED.change) {
-    this.#need = need;
+  constructor(priority: Priority = PRIORITY.change) {
+    this.#priority = priority;
   }
 
-  get need(): Need {
-    return this.#need;
+  get priority(): Priority {
+    return this.#priority;
   }
 
   get hasWaited(): boolean {
     return this.#hasWaited;
   }
 
-  /** No request of this turn was served before this time. It is infinite while the first still waits for the budget. */
+  /** No request of this group was served before this time. It is infinite while the first still waits for the budget. */
   get beganAt(): number | undefined {
     return this.#firstSentAt ?? (this.#hasWaited ? Number.POSITIVE_INFINITY : undefined);
   }
 
   /** A read that several callers share is as urgent as the most urgent of them. */
-  raise(need: Need): void {
-    if (need < this.#need) this.#need = need;
+  raise(priority: Priority): void {
+    if (priority < this.#priority) this.#priority = priority;
   }
 
   noteWaiting(): void {
