@@ -13,16 +13,12 @@ const SHORT_PAUSES = {
     failure: { firstMs: 100, longestMs: 2000 },
     rejection: { firstMs: 250, longestMs: 2000 },
     unansweredMs: 8000,
-    unansweredPollMs: 500,
-    certificatePoll: { firstMs: 250, longestMs: 2000 },
-    edits: { refillMs: 100, longestWaitMs: 500 },
     // This is the simulator's default pace. A test with `healthCheckScale: 1` needs production timings.
     health: {
       secondMs: 20,
       lagMs: 3000,
       shortestPollMs: 300,
       longestPollMs: 1000,
-      eachService: { refillMs: 1000 },
       allServices: { refillMs: 300 },
     },
   },

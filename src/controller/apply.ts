@@ -2,20 +2,22 @@ import type { Logger } from 'pino';
 import type { Balancer } from '../core/api/hetzner.ts';
 import { UNKNOWN_ID } from '../core/api/hetzner-writes.ts';
 import type { Service } from '../core/api/service.ts';
-import type { Plan } from '../core/plan/plan.ts';
-import { isRefusableRecord } from '../core/plan/refused-records.ts';
+import { targetKey } from '../core/api/targets.ts';
+import type { Plan } from '../core/plan/builder/types.ts';
+import { isRefusableRecord } from '../core/plan/records/write-ahead.ts';
 import { describeWithChanges } from '../core/plan/steps/explain.ts';
+import { recordChange } from '../core/plan/steps/records.ts';
 import type { Step, StepOf } from '../core/plan/steps/step.ts';
 import { definitionOf, describeStep, isKubernetesStep } from '../core/plan/steps/table.ts';
 import { errorMessage } from '../core/text.ts';
-import { HetznerError } from '../hetzner/errors.ts';
+import { HetznerError, isUnanswered } from '../hetzner/errors.ts';
 import type { CloudWriter } from '../hetzner/writer.ts';
-import { hasStatus } from '../kube/error.ts';
+import { hasStatus, KubeError } from '../kube/error.ts';
 import type { CloudCache } from '../state/cloud-cache.ts';
 import type { TlsSecretCache } from '../state/tls-secrets.ts';
 import { sendUpload } from './certificates.ts';
 import type { KubeWriter } from './kube-writer.ts';
-import type { Rejection } from './retries.ts';
+import type { ApplyResult, Rejection } from './service-state.ts';
 
 export interface ApplyContext {
   readonly cloud: CloudWriter;
@@ -28,20 +30,18 @@ export interface ApplyContext {
   readonly log: Logger;
 }
 
-export interface ApplyResult {
-  /** The steps that succeeded. */
-  readonly applied: readonly Step[];
-  /** The steps that failed and that the next plans must leave out for a while. */
-  readonly rejected: readonly Rejection[];
-  /** Set when a step failed for another cause than Hetzner's rejection. Its write may still have been applied. */
-  readonly failure?: { readonly step: Step; readonly error: unknown };
+interface ApplyOptions {
+  /** Whether the Service's last reconcile failed. */
+  readonly isRetry: boolean;
+  /** Whether the rest of the plan must be made again, since something more urgent may have come up. */
+  readonly isOutdated?: () => boolean;
 }
 
-/** Sends the plan's steps in order, up to the first failure. `isRetry` says that the Service's last reconcile failed. */
+/** Sends the plan's steps in order, up to the first failure. */
 export async function applySteps(
   service: Service,
   plan: Plan,
-  isRetry: boolean,
+  { isRetry, isOutdated }: ApplyOptions,
   context: ApplyContext,
 ): Promise<ApplyResult> {
   const sender = new StepSender(service, plan.balancer, context);
@@ -51,14 +51,18 @@ export async function applySteps(
     // After Hetzner rejects a new target, the new targets that follow it are still added. A step of any other kind may
     // depend on the rejected target, so the loop stops there.
     if (rejected.length > 0 && step.kind !== 'add-target') break;
-    // The next round plans the rest on a new list. A network that was detached cannot wait for that.
-    if (context.cloud.isPlanTooOld && !sender.hasDetached && !applied.every(isKubernetesStep)) break;
+    // The next round plans the rest on a new list. A network that was detached cannot wait for that, and neither can the
+    // targets that it dropped.
+    const mayStop = !sender.hasDetached && !applied.every(isKubernetesStep);
+    if (mayStop && (context.cloud.isPlanTooOld || isOutdated?.())) break;
     try {
       await sender.perform(step);
       applied.push(step);
       context.log.info({ balancer: sender.balancer?.id }, `Done: ${describeWithChanges(step, service)}`);
     } catch (error) {
-      if (isRefusableRecord(step) && hasStatus(error, 400, 403, 413, 422)) {
+      // A rollback does not wait for its record, whatever keeps that from being written.
+      const isTrial = step.kind === 'record-rollback' && error instanceof KubeError;
+      if (isTrial || (isRefusableRecord(step) && hasStatus(error, 400, 403, 413, 422))) {
         rejected.push({ step, message: errorMessage(error), interruptedTraffic: false });
         break;
       }
@@ -183,4 +187,31 @@ class StepSender {
 
 function noBalancerFor(step: Step): Error {
   return new Error(`The plan has no balancer on which to ${describeStep(step)}`);
+}
+
+/** A create that Hetzner has refused, or that was never sent, will make no balancer, so no cleanup need wait for it. */
+export async function withdrawRefusedCreate(
+  { steps }: Plan,
+  { applied, failure }: ApplyResult,
+  kube: KubeWriter,
+): Promise<void> {
+  const create = steps.find(({ kind }) => kind === 'create-balancer');
+  const recorded = applied.find((step) => step.kind === 'record-create');
+  if (!create || !recorded || applied.includes(create) || (failure?.step === create && isUnanswered(failure.error)))
+    return;
+  await kube.writeRecords(Object.fromEntries([recordChange({ ...recorded, unanswered: recorded.unanswered - 1 })]));
+}
+
+/**
+ * Returns the first write to Hetzner that the plan asks for although this reconcile has already made it. A write may
+ * rightly be due again once a later one has undone it, as when a pod, a Node or the balancer's name changes twice.
+ */
+export function repeatedStep({ steps }: Plan, applied: readonly Step[]): Step | undefined {
+  const lastWrites = new Map(applied.filter((step) => !isKubernetesStep(step)).map((step) => [subjectOf(step), step]));
+  return steps.find((step) => JSON.stringify(lastWrites.get(subjectOf(step))) === JSON.stringify(step));
+}
+
+function subjectOf(step: Step): string {
+  if (step.kind === 'update-balancer') return step.kind;
+  return step.kind === 'add-target' || step.kind === 'remove-target' ? targetKey(step.target) : JSON.stringify(step);
 }

@@ -5,6 +5,7 @@ import type { Policy } from '../core/api/policy.ts';
 import { hasLocalPolicy, healthyCondition, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
 import { needsReconcile } from '../core/plan/plan.ts';
 import { competesWithHccm, hccmStateOf } from '../core/snapshot/hccm.ts';
+import type { EndpointState } from '../core/snapshot/snapshot.ts';
 import type { CloudClient } from '../hetzner/client.ts';
 import { PRIORITY, type Priority } from '../hetzner/priority.ts';
 import { BUDGET_SHARES } from '../hetzner/rate-limit.ts';
@@ -12,6 +13,7 @@ import type { KubeClient } from '../kube/client.ts';
 import { EventRecorder } from '../kube/events.ts';
 import type { Leadership } from '../kube/leader-election.ts';
 import { pause } from '../runtime/abort.ts';
+import { Retries } from '../runtime/backoff.ts';
 import type { ControllerTimings } from '../runtime/timings.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
 import { type CloudCache, cachedCloud } from '../state/cloud-cache.ts';
@@ -20,15 +22,17 @@ import { BalancerLocks } from './balancer-locks.ts';
 import { type ServedCertificate, servedCertificates } from './certificates.ts';
 import { EndpointWatcher } from './endpoints.ts';
 import { HccmWatch, servicesOfHccm } from './hccm-watch.ts';
-import { HealthWatch, type TargetCount } from './health-watch.ts';
+import type { TargetCount } from './health.ts';
 import { KubeWriter } from './kube-writer.ts';
 import { isUrgentChange, priorityOf, type Trigger, triggerOf } from './priority.ts';
 import { ProviderIdReconciler } from './provider-ids.ts';
-import { type ReconcileContext, reconcile } from './reconcile.ts';
+import type { ReconcileContext } from './reconcile.ts';
+import { Reconcile } from './reconcile.ts';
+import { RecordKeeper } from './records.ts';
 import { CacheRefresher } from './refresh.ts';
-import { RetryState } from './retries.ts';
+import { SecondWriterCheck } from './second-writer.ts';
+import { ServiceState } from './service-state.ts';
 import { StatusWriter } from './status.ts';
-import { Upkeep } from './upkeep.ts';
 
 interface ControllerOptions {
   readonly client: KubeClient;
@@ -39,8 +43,6 @@ interface ControllerOptions {
   readonly resyncMs: number;
   readonly timings: ControllerTimings;
   readonly leadership: Leadership;
-  /** Where this replica runs, as the writer's record has it. */
-  readonly place: string;
   readonly log: Logger;
   readonly onReconcile: (outcome: 'converged' | 'changed' | 'failed') => void;
 }
@@ -49,8 +51,11 @@ interface ControllerOptions {
 const CONCURRENCY = 125;
 /** Nodes tend to change in groups, so the changes within this time are handled together. */
 const NODE_BATCH_MS = 50;
-/** The only key of the Node queue: all Nodes are reconciled in one run. */
+/** The Services follow the lookups of the Nodes' servers, but wait for those only this long, since Robot may hang. */
+const LOOKUP_WAIT_MS = 1000;
+/** The keys of the Node queue. All Nodes are reconciled in one run, and then every Service is queued. */
 const ALL_NODES = 'nodes';
+const ALL_SERVICES = 'services';
 
 /** The leader's work for as long as it holds the Lease. Turns watch events into queue keys, and results into requeues. */
 export class Controller {
@@ -58,11 +63,12 @@ export class Controller {
   readonly #context: ReconcileContext;
   readonly #events: EventRecorder;
   readonly #serviceQueue: WorkQueue;
-  readonly #serviceRetries = new Map<string, RetryState>();
+  readonly #states = new Map<string, ServiceState>();
   readonly #nodeQueue: WorkQueue;
-  readonly #nodeRetries: RetryState;
+  readonly #nodeRetries: Retries;
   readonly #providerIds: ProviderIdReconciler;
-  readonly #upkeep: Upkeep;
+  readonly #records: RecordKeeper;
+  readonly #endpoints: EndpointWatcher;
   readonly #hccmWatch: HccmWatch;
 
   constructor(options: ControllerOptions) {
@@ -72,22 +78,11 @@ export class Controller {
     const client = options.client.guarded(assertMayWrite);
     const events = new EventRecorder(client, log);
     const kube = new KubeWriter(client, clusterCache, policy.namespace);
-    const health = new HealthWatch({
-      balancers: cloudCache.balancers,
-      resyncMs: options.resyncMs,
-      timings: timings.health,
-      canAffordReads: () => this.#budgetShare >= BUDGET_SHARES.slow,
-      onRead: (key) => this.#enqueueUnlessFailing(key, 'change'),
-      signal,
-    });
-    const onChange = (key: string): void => {
-      health.noteChange(key);
-      this.#enqueue(key);
-      // The holder of a shared balancer chooses the targets for its guests' pods too.
-      const service = clusterCache.services.get(key);
-      if (service && hasLocalPolicy(service)) this.#enqueueRelated(service);
+    this.#endpoints = new EndpointWatcher({ clusterCache, signal, onChange: (key) => this.#onEndpoints(key) });
+    const endpoints: EndpointState = {
+      endpointsOf: this.#endpoints.endpointsOf,
+      endpointNodes: (service) => this.#states.get(serviceKey(service))?.endpoints?.nodes,
     };
-    const endpoints = new EndpointWatcher({ clusterCache, signal, timings: timings.endpoints, onChange });
 
     this.#options = options;
     this.#events = events;
@@ -98,11 +93,11 @@ export class Controller {
       work: (key, priority) => this.#reconcileService(key, priority),
     });
     this.#nodeQueue = new WorkQueue({
-      concurrency: 1,
+      concurrency: 2,
       signal,
-      work: (_key, priority) => this.#reconcileNodes(priority),
+      work: (key, priority) => this.#followNodes(key, priority),
     });
-    this.#nodeRetries = new RetryState(timings);
+    this.#nodeRetries = new Retries(timings.failure);
     this.#providerIds = new ProviderIdReconciler({ client, clusterCache, cloudCache, policy, events, log, signal });
     this.#context = {
       cloud: options.cloud.writer({ signal, assertMayWrite }),
@@ -112,27 +107,24 @@ export class Controller {
       namespace: policy.namespace,
       signal,
       log,
-      refresher: new CacheRefresher(cloudCache, options.resyncMs, signal, options.cloud.token),
-      endpoints,
-      health,
-      statusWriter: new StatusWriter(kube, events, health, log),
+      timings,
+      refresher: new CacheRefresher(cloudCache, options.resyncMs, signal, options.cloud.token, timings.health),
+      statusWriter: new StatusWriter(kube, events, log),
       locks: new BalancerLocks(),
-      writerDecided: () => this.#upkeep.writerCheck.ensureDecided(),
+      secondWriter: new SecondWriterCheck({ client, clusterCache, timings, log, onChange: () => this.#enqueueAll() }),
       serviceAt: (key) => clusterCache.services.get(key),
-      retriesOf: (key) => this.#retriesOf(key),
+      budgetShare: () => (options.cloud.budget.remaining ?? options.cloud.budget.limit) / options.cloud.budget.limit,
       snapshot: () => clusterCache.snapshot(cachedCloud(cloudCache), endpoints),
     };
-    const { succeedsLiveLeader } = leadership;
-    const onWriterChange = (): void => this.#enqueueAll();
-    this.#upkeep = new Upkeep({ ...options, context: this.#context, events, succeedsLiveLeader, onWriterChange });
+    this.#records = new RecordKeeper(this.#context, clusterCache);
   }
 
   get orphans(): number {
-    return this.#upkeep.recordKeeper.orphans;
+    return this.#records.orphans;
   }
 
   get seesSecondWriter(): boolean {
-    return this.#upkeep.writerCheck.seesSecondWriter;
+    return this.#context.secondWriter.result === 'found';
   }
 
   get nodesUnidentified(): number {
@@ -152,7 +144,7 @@ export class Controller {
   }
 
   get targetCounts(): readonly TargetCount[] {
-    return [...this.#context.health.targetCounts, ...this.#hccmWatch.targetCounts];
+    return [...this.#states.values(), this.#hccmWatch].flatMap(({ targetCounts }) => targetCounts);
   }
 
   get servedCertificates(): readonly ServedCertificate[] {
@@ -164,28 +156,28 @@ export class Controller {
     const { clusterCache, leadership, resyncMs } = this.#options;
     // The last leader may have written records that this replica's watch has not delivered yet.
     await this.#context.kube.reloadRecords().catch(() => undefined);
-    await this.#context.endpoints.start();
+    await this.#endpoints.start();
     const onService = this.#onService.bind(this);
     const onNode = this.#onNode.bind(this);
     const onScope = this.#onScope.bind(this);
     const onTlsSecret = (key: string): void => this.#enqueue(key);
     clusterCache.on('service', onService).on('node', onNode).on('scope', onScope).on('tlsSecret', onTlsSecret);
-    clusterCache.on('records', this.#upkeep.onRecords);
-    this.#upkeep.schedule();
+    clusterCache.on('records', this.#records.onRecords);
+    this.#records.schedule();
     this.#onScope();
     this.#nodeQueue.add(ALL_NODES, PRIORITY.change);
     for (let tick = 1; !leadership.signal.aborted; tick++) {
       await pause(resyncMs, leadership.signal);
       if (leadership.signal.aborted) break;
       if (this.#canAffordResync(tick)) await this.resync();
-      else if (this.#context.health.isListTooOld) {
+      else if (this.#context.refresher.isListTooOld) {
         this.#reportOnHccm();
         // These reconciles plan from the cache, and tell each Service that it cannot be verified.
         for (const key of this.#keysToReconcile()) this.#enqueueUnlessFailing(key, 'drift');
       }
     }
     clusterCache.off('service', onService).off('node', onNode).off('scope', onScope).off('tlsSecret', onTlsSecret);
-    clusterCache.off('records', this.#upkeep.onRecords);
+    clusterCache.off('records', this.#records.onRecords);
     await this.drained();
     clusterCache.tlsSecrets.clear();
   }
@@ -193,10 +185,10 @@ export class Controller {
   /** Repairs drift: reads the Hetzner lists that are due, then reconciles the Nodes and after them every Service. */
   async resync(): Promise<void> {
     // The balancers are read at least once, since only their labels may show that a Service was managed before.
-    const hasRecords = this.#upkeep.recordKeeper.needsBalancers(this.#context.snapshot());
+    const hasRecords = this.#records.needsBalancers(this.#context.snapshot());
     const balancers =
       this.#options.cloudCache.balancers.current === undefined || hasRecords || this.#keysToReconcile().length > 0;
-    const hasDegradedService = [...this.#serviceRetries.values()].some(({ isDegraded }) => isDegraded);
+    const hasDegradedService = [...this.#states.values()].some(({ isDegraded }) => isDegraded);
     await this.#context.refresher.resync({
       balancers,
       health: servicesOfHccm(this.#options.clusterCache.services.values(), this.#context.snapshot()).length > 0,
@@ -204,36 +196,52 @@ export class Controller {
       urgentServers: hasDegradedService || this.nodesUnidentified > 0,
     });
     this.#reportOnHccm();
-    this.#upkeep.schedule();
+    this.#records.schedule();
     this.#nodeQueue.add(ALL_NODES, PRIORITY.drift);
+    this.#nodeQueue.addAfter(ALL_SERVICES, LOOKUP_WAIT_MS, PRIORITY.drift);
   }
 
   /** Resolves when no reconcile runs or waits. */
   async drained(): Promise<void> {
-    await this.#upkeep.drained();
+    await this.#records.drained();
     await this.#nodeQueue.drained();
     await this.#serviceQueue.drained();
   }
 
   #reportOnHccm(): void {
-    const { health, snapshot } = this.#context;
-    this.#hccmWatch.report(this.#options.clusterCache.services.values(), snapshot(), health.obstacle === undefined);
+    const { refresher, snapshot } = this.#context;
+    this.#hccmWatch.report(this.#options.clusterCache.services.values(), snapshot(), refresher.obstacle === undefined);
   }
 
   async #reconcileService(key: string, priority: Priority): Promise<void> {
-    const { outcome, requeueAfterMs, alsoEnqueue = [] } = await reconcile(key, priority, this.#context);
+    const service = this.#context.serviceAt(key);
+    if (!service || !needsReconcile(service, this.#context.snapshot())) return this.#forget(key);
+    const state = this.#states.get(key) ?? new ServiceState(this.#options.timings);
+    this.#states.set(key, state);
+    const {
+      outcome,
+      requeueAfterMs,
+      alsoEnqueue = [],
+    } = await new Reconcile(service, state, priority, this.#context).run();
     if (outcome) this.#options.onReconcile(outcome);
-    if (requeueAfterMs !== undefined) this.#enqueue(key, triggerOf(priority), requeueAfterMs);
+    if (requeueAfterMs !== undefined)
+      this.#enqueue(key, state.recheck ? 'change' : triggerOf(priority), requeueAfterMs);
     for (const other of alsoEnqueue) this.#enqueue(other, triggerOf(priority));
   }
 
-  async #reconcileNodes(priority: Priority): Promise<void> {
-    if (await this.#providerIds.run()) this.#nodeRetries.succeed(0, false);
+  async #followNodes(key: string, priority: Priority): Promise<void> {
+    if (key === ALL_SERVICES) {
+      for (const each of this.#keysToReconcile()) this.#enqueueUnlessFailing(each, triggerOf(priority));
+      return;
+    }
+    if (await this.#providerIds.run()) this.#nodeRetries.succeed();
     else this.#nodeQueue.addAfter(ALL_NODES, this.#nodeRetries.fail(), priority);
-    for (const key of this.#keysToReconcile()) this.#enqueueUnlessFailing(key, triggerOf(priority));
+    this.#nodeQueue.add(ALL_SERVICES, priority);
   }
 
   #enqueue(key: string, trigger: Trigger = 'change', delayMs?: number): void {
+    const state = this.#states.get(key);
+    if (state && delayMs === undefined) state.triggers++;
     const priority = priorityOf(this.#options.clusterCache.services.get(key), trigger);
     if (delayMs === undefined) this.#serviceQueue.add(key, priority);
     else this.#serviceQueue.addAfter(key, delayMs, priority);
@@ -241,26 +249,41 @@ export class Controller {
 
   /** A Service whose last reconcile failed is left to its own backoff. */
   #enqueueUnlessFailing(key: string, trigger: Trigger): void {
-    if (!this.#serviceRetries.get(key)?.isFailing) this.#enqueue(key, trigger);
+    if (!this.#states.get(key)?.failures.isFailing) this.#enqueue(key, trigger);
   }
 
   #onService(before: Service | undefined, after: Service | undefined): void {
-    if (before && before.metadata.uid !== after?.metadata.uid) this.#forget(before);
+    if (before && before.metadata.uid !== after?.metadata.uid) {
+      // A Service that went without its cleanup may have left an orphan.
+      if (this.#states.has(serviceKey(before))) this.#records.schedule();
+      this.#forget(serviceKey(before));
+      this.#events.forget(before.metadata.uid ?? '');
+    }
     if (after) {
       const key = serviceKey(after);
-      const retries = this.#serviceRetries.get(key);
+      const state = this.#states.get(key);
       if (!isUrgentChange(before, after)) {
         // Another controller may be overwriting the status, and answering at once would start a fight with it.
-        this.#enqueue(key, 'drift', retries?.statusConflictDelayMs ?? 0);
+        this.#enqueue(key, 'drift', state?.statusConflictDelayMs ?? 0);
         return;
       }
-      if (healthyCondition(after)?.status === 'False') this.#context.health.noteChange(key);
-      if (usePrivateIpOf(before) !== usePrivateIpOf(after)) retries?.resetConversions();
+      // The edit may have mended the Service.
+      if (state && healthyCondition(after)?.status === 'False') state.disturbedAt = performance.now();
+      if (usePrivateIpOf(before) !== usePrivateIpOf(after)) state?.resetConversions();
       this.#enqueue(key);
     }
     for (const service of [before, after]) {
       if (service?.spec.type === 'LoadBalancer') this.#enqueueRelated(service);
     }
+  }
+
+  #onEndpoints(key: string): void {
+    const state = this.#states.get(key);
+    if (state) state.disturbedAt = state.podsChangedAt = performance.now();
+    this.#enqueue(key);
+    // The holder of a shared balancer chooses the targets for its guests' pods too.
+    const service = this.#context.serviceAt(key);
+    if (service && hasLocalPolicy(service)) this.#enqueueRelated(service);
   }
 
   #enqueueRelated(service: Service): void {
@@ -269,9 +292,11 @@ export class Controller {
 
   #onNode(before: ClusterNode | undefined, after: ClusterNode | undefined): void {
     if (before && before.uid !== after?.uid) this.#events.forget(before.uid);
-    if (before && before.notReady !== after?.notReady) this.#context.health.noteNodeChange();
+    if (before && before.notReady !== after?.notReady)
+      for (const state of this.#states.values()) state.disturbedAt = performance.now();
     if (after && this.#providerIds.noteChange(before, after)) this.#context.refresher.invalidateServers();
     this.#nodeQueue.addAfter(ALL_NODES, NODE_BATCH_MS, PRIORITY.change);
+    this.#nodeQueue.addAfter(ALL_SERVICES, LOOKUP_WAIT_MS, PRIORITY.change);
   }
 
   /** Called when HCCM or a namespace's ignore label changes, which may change who manages any Service. */
@@ -297,31 +322,14 @@ export class Controller {
     return services.filter((service) => needsReconcile(service, snapshot)).map(serviceKey);
   }
 
-  #retriesOf(key: string): RetryState {
-    const retries = this.#serviceRetries.get(key) ?? new RetryState(this.#options.timings);
-    this.#serviceRetries.set(key, retries);
-    return retries;
-  }
-
-  #forget(service: Service): void {
-    const key = serviceKey(service);
-    // A Service that went without its cleanup may have left an orphan.
-    if (this.#serviceRetries.delete(key)) this.#upkeep.schedule();
-    this.#context.health.forget(key);
-    this.#context.endpoints.unfollow(key);
+  #forget(key: string): void {
+    this.#states.delete(key);
     this.#context.tlsSecrets.unfollow(key);
-    this.#events.forget(service.metadata.uid ?? '');
-  }
-
-  /** The share of the project's hourly request budget that is left. */
-  get #budgetShare(): number {
-    const { remaining, limit } = this.#options.cloud.budget;
-    return (remaining ?? limit) / limit;
   }
 
   /** When the project's request budget runs low, only every fifth resync runs. When it is nearly spent, none does. */
   #canAffordResync(tick: number): boolean {
-    const share = this.#budgetShare;
+    const share = this.#context.budgetShare();
     return share >= BUDGET_SHARES.slow || (share >= BUDGET_SHARES.stop && tick % 5 === 0);
   }
 }

@@ -1,35 +1,24 @@
 import { type EndpointSlice, type Endpoints, endpointsIn, type RawEndpointSlice } from '../core/api/endpoints.ts';
 import { type Service, serviceKey } from '../core/api/service.ts';
-import type { EndpointState } from '../core/snapshot/snapshot.ts';
 import type { Informer } from '../kube/informer.ts';
 import { raceAbort } from '../runtime/abort.ts';
-import type { DebounceTimings } from '../runtime/timings.ts';
 import type { ClusterCache } from '../state/cluster-cache.ts';
 import { ENDPOINT_SLICES } from '../state/resources.ts';
-import { EndpointDebouncer } from './endpoint-debouncer.ts';
 
 interface EndpointWatcherOptions {
   readonly clusterCache: ClusterCache;
-  /** Called with a LoadBalancer Service's key when its endpoints, or the Nodes that it should target, have changed. */
+  /** Called with a LoadBalancer Service's key when its endpoints have changed. */
   readonly onChange: (key: string) => void;
   readonly signal: AbortSignal;
-  readonly timings: DebounceTimings;
-}
-
-interface FollowedService {
-  readonly debouncer: EndpointDebouncer;
-  timer?: NodeJS.Timeout;
 }
 
 const FIRST_LIST_MS = 5000;
 
 /** The leader's watch of the EndpointSlices. It tells on which Nodes each Service has pods. */
-export class EndpointWatcher implements EndpointState {
+export class EndpointWatcher {
   readonly #options: EndpointWatcherOptions;
   readonly #informer: Informer<RawEndpointSlice, EndpointSlice>;
   readonly #slicesByService = new Map<string, readonly EndpointSlice[]>();
-  /** The Services whose targets depend on their endpoints. */
-  readonly #followed = new Map<string, FollowedService>();
 
   constructor(options: EndpointWatcherOptions) {
     this.#options = options;
@@ -56,27 +45,7 @@ export class EndpointWatcher implements EndpointState {
   }
 
   readonly endpointsOf = (service: Service): Endpoints | undefined =>
-    this.#informer.synced ? this.#endpointsAt(serviceKey(service)) : undefined;
-
-  readonly endpointNodes = (service: Service): ReadonlySet<string> | undefined =>
-    this.#followed.get(serviceKey(service))?.debouncer.nodes;
-
-  /** Starts to work out `endpointNodes` for the Service. */
-  follow(key: string, removesAtOnce: boolean): void {
-    if (this.#followed.get(key)?.debouncer.removesAtOnce === removesAtOnce || !this.#informer.synced) return;
-    this.unfollow(key);
-    const debouncer = new EndpointDebouncer(this.#endpointsAt(key).ready, this.#options.timings, removesAtOnce);
-    this.#followed.set(key, { debouncer });
-  }
-
-  unfollow(key: string): void {
-    clearTimeout(this.#followed.get(key)?.timer);
-    this.#followed.delete(key);
-  }
-
-  #endpointsAt(key: string): Endpoints {
-    return endpointsIn(this.#slicesByService.get(key) ?? []);
-  }
+    this.#informer.synced ? endpointsIn(this.#slicesByService.get(serviceKey(service)) ?? []) : undefined;
 
   #replaceSlice(before: EndpointSlice | undefined, after: EndpointSlice | undefined): void {
     const key = (before ?? after)?.serviceKey;
@@ -89,14 +58,6 @@ export class EndpointWatcher implements EndpointState {
 
   #notify(key: string): void {
     const { clusterCache, signal, onChange } = this.#options;
-    if (signal.aborted || clusterCache.services.get(key)?.spec.type !== 'LoadBalancer') return;
-    const followed = this.#followed.get(key);
-    if (followed) {
-      const now = performance.now();
-      const due = followed.debouncer.update(this.#endpointsAt(key).ready, now);
-      clearTimeout(followed.timer);
-      if (due !== undefined) followed.timer = setTimeout(() => this.#notify(key), due - now + 1).unref();
-    }
-    onChange(key);
+    if (!signal.aborted && clusterCache.services.get(key)?.spec.type === 'LoadBalancer') onChange(key);
   }
 }

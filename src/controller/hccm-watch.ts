@@ -1,19 +1,21 @@
 import { keepsRunning } from '../core/api/codes.ts';
+import { describeProblems, withKey } from '../core/api/findings.ts';
 import type { Balancer } from '../core/api/hetzner.ts';
 import { CLOUD_PROVIDER_FINALIZER } from '../core/api/names.ts';
+import type { DesiredCondition } from '../core/api/reasons.ts';
 import { hasFinalizer, hasIngress, type Service, type ServicePort, tcpPorts } from '../core/api/service.ts';
+import { assessHealth } from '../core/health/assess.ts';
 import { healthOf } from '../core/health/condition.ts';
 import { diagnoseHealth } from '../core/health/diagnose.ts';
 import { hccmBalancerServing } from '../core/ownership/lookup.ts';
 import { scopeOf, skipped } from '../core/ownership/scope.ts';
-import { type DesiredCondition, explainFindings } from '../core/plan/status/ready.ts';
 import { describeOther } from '../core/snapshot/other-controllers.ts';
 import { parseService } from '../core/snapshot/parsed-service.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { listSome } from '../core/text.ts';
 import { validateInCluster } from '../core/validation/validate.ts';
 import { aboutService, type EventRecorder } from '../kube/events.ts';
-import { countsOf, type TargetCount } from './health-watch.ts';
+import { countsOf, type TargetCount } from './health.ts';
 import { HEALTH_TOPIC } from './status.ts';
 
 type Health = Pick<DesiredCondition, 'status' | 'message'>;
@@ -34,14 +36,14 @@ export class HccmWatch {
     this.hasErrors = false;
     this.targetCounts = servicesOfHccm(services, snapshot).flatMap((service) => {
       const balancer = hccmBalancerServing(service, snapshot);
-      const ports = balancer ? diagnoseHealth(parseService(service, snapshot), balancer) : [];
+      const ports = balancer ? diagnoseHealth(balancer, assessHealth(parseService(service, snapshot), balancer)) : [];
       if (!isVerified) return ports.flatMap((port) => countsOf(service, port, false));
       const missing = missingPorts(service, balancer, snapshot);
       const isBeingBuilt = !hasIngress(service) && !balancer?.targets.length;
       if (!isBeingBuilt)
         this.#announceHealth(service, missing.length > 0 ? unserved(missing) : healthOf(service, ports));
       this.#announceErrors(service, balancer, snapshot);
-      const down = missing.map((port) => ({ port, state: 'down' as const, verdicts: [] }));
+      const down = missing.map((port) => ({ port, state: 'down' as const, targets: [] }));
       return [...ports, ...down].flatMap((port) => countsOf(service, port, true));
     });
   }
@@ -61,7 +63,8 @@ export class HccmWatch {
       this.#events.recordState(about, 'LoadBalancerSkipped', skipped(describeOther(other)).message);
     // Admission lets a Service keep an error that it already had, and nothing else would show it.
     const errors = balancer ? validateInCluster(service, snapshot).findings.filter(keepsRunning) : [];
-    if (errors.length > 0) this.#events.recordState(about, 'LoadBalancerDegraded', explainFindings(errors));
+    if (errors.length > 0)
+      this.#events.recordState(about, 'LoadBalancerDegraded', describeProblems(errors.map(withKey)));
     this.hasErrors ||= errors.length > 0;
   }
 }

@@ -59,6 +59,6 @@ export class MissingTokenReporter {
 
 /** A balancer that was working goes on working, so its Service stays ready. */
 function diffFor(service: Service): StatusDiff | undefined {
-  const ready = readyCondition(service)?.status === 'True' ? [] : notReady('TokenRejected', MESSAGE).conditions;
+  const ready = readyCondition(service)?.status === 'True' ? [] : notReady('TokenRejected', [MESSAGE]).conditions;
   return diffStatus(service, { conditions: [...ready, unverified(MESSAGE)] });
 }

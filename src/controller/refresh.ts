@@ -1,14 +1,21 @@
 import { setImmediate as yieldToEventLoop } from 'node:timers/promises';
 import { setsPrice } from '../core/forecast/cost.ts';
-import type { Plan } from '../core/plan/plan.ts';
+import type { Plan } from '../core/plan/builder/types.ts';
 import { definitionOf, isKubernetesStep } from '../core/plan/steps/table.ts';
 import { pagesOf } from '../hetzner/paging.ts';
 import { PRIORITY, type Priority } from '../hetzner/priority.ts';
 import { pause, withDeadline } from '../runtime/abort.ts';
+import { type RecheckTimings, TIMINGS } from '../runtime/timings.ts';
+import { TokenBucket } from '../runtime/token-bucket.ts';
 import { type CloudCache, ROBOT_MAX_AGE_MS } from '../state/cloud-cache.ts';
 
 /** Before a target is written, the server list may be this old for each page that it has. */
 const TARGET_WRITE_MAX_AGE_MS = 10_000;
+/** The first plans wait this long for Robot. Without its list, they leave the targets of dedicated servers alone. */
+const ROBOT_WAIT_MS = 2000;
+/** When the request budget is low, only every fifth resync reads the balancers. A list that is older still proves nothing. */
+const TRUSTED_RESYNCS = 6;
+const LEAST_TRUSTED_MS = 5 * 60_000;
 const PRICES_MAX_AGE_MS = 60 * 60_000;
 /** A purchase or a resize waits this long for the price in its Event, and then goes ahead without it. */
 const PRICES_WAIT_MS = 2000;
@@ -48,8 +55,19 @@ export class CacheRefresher {
   readonly #token: () => string | undefined;
   #lastToken: string | undefined;
   #tokenChanges = 0;
+  #firstRobotRead: Promise<unknown> | undefined;
+  /** The requests for the reads between resyncs, and the list after which the last of them was counted. */
+  readonly #rechecks: TokenBucket;
+  #recheckedList = ANY_TIME;
 
-  constructor(cloudCache: CloudCache, resyncMs: number, signal: AbortSignal, token: () => string | undefined) {
+  constructor(
+    cloudCache: CloudCache,
+    resyncMs: number,
+    signal: AbortSignal,
+    token: () => string | undefined,
+    { allServices }: RecheckTimings = TIMINGS.controller.health,
+  ) {
+    this.#rechecks = new TokenBucket(allServices);
     this.#token = token;
     this.#lastToken = token();
     this.#cloudCache = cloudCache;
@@ -69,6 +87,38 @@ export class CacheRefresher {
 
   get balancerPages(): number {
     return pagesOf(this.#cloudCache.balancers.current?.value);
+  }
+
+  /** When the last good read of the balancers began. */
+  get listedAt(): number {
+    return this.#cloudCache.balancers.current?.startedAt ?? ANY_TIME;
+  }
+
+  get isListTooOld(): boolean {
+    return performance.now() - this.listedAt > Math.max(TRUSTED_RESYNCS * this.#resyncMs, LEAST_TRUSTED_MS);
+  }
+
+  /** Says why the cached balancers cannot be trusted for their health, if they cannot. */
+  get obstacle(): string | undefined {
+    const { balancers } = this.#cloudCache;
+    if (balancers.lastError) return balancers.lastError.message;
+    if (!balancers.current) return "Hetzner's balancers have not been read yet.";
+    if (!this.isListTooOld) return undefined;
+    return "The project's hourly request budget is nearly spent, so Hetzner is read only for changes. Find the client that spends it.";
+  }
+
+  /** When to read the balancers again after a pause. A longer list is read less often, and all Services share a limit. */
+  recheckAt(from: number, pauseMs: number): number {
+    return Math.max(from + pauseMs * this.balancerPages, this.#rechecks.nextTokenAt(performance.now()));
+  }
+
+  /** Waits for a list of balancers that is newer than `listedAt`. A read that fails shows in `obstacle`. */
+  async recheck(listedAt: number): Promise<void> {
+    if (this.listedAt > listedAt) return;
+    if (this.#recheckedList !== listedAt) this.#rechecks.spend(performance.now(), this.balancerPages);
+    this.#recheckedList = listedAt;
+    const after = Math.min(listedAt + 1, performance.now());
+    await this.#cloudCache.balancers.readAfter(after, this.#signal).catch(() => undefined);
   }
 
   /**
@@ -112,14 +162,16 @@ export class CacheRefresher {
     const staleBefore = Math.max(this.#balancersAfter, balancersAfter);
     if (balancers.current && balancers.current.startedAt < staleBefore && this.balancerPages > 1) await this.#gather();
     const certificatesRead = certificates.readAfter(this.#certificatesAfter, signal, priority);
+    const robotRead = (): Promise<unknown> | undefined =>
+      robotServers?.readAfter(ANY_TIME, signal).catch(() => undefined);
+    this.#firstRobotRead ??= Promise.race([robotRead(), robotServers && pause(ROBOT_WAIT_MS, signal)]);
     await Promise.all([
       balancers.readAfter(staleBefore, signal, priority),
       servers.readAfter(this.#serversAfter, signal, priority),
       catalogue.readAfter(ANY_TIME, signal, priority),
       network?.readAfter(this.#networkAfter, signal, priority),
       needsCertificates ? certificatesRead : certificatesRead.catch(() => undefined),
-      // Without Robot's list the dedicated servers are unknown, and the planner leaves their targets alone.
-      robotServers?.readAfter(ANY_TIME, signal).catch(() => undefined),
+      this.#firstRobotRead,
     ]);
   }
 
@@ -189,7 +241,9 @@ export class CacheRefresher {
     await Promise.allSettled([
       needsServers && servers.readWithin(periods(needs.urgentServers ? pages : 2 * pages), signal, PRIORITY.drift),
       needsServers && network?.readWithin(periods(10), signal, PRIORITY.drift),
-      needsServers && robotServers?.readWithin(ROBOT_MAX_AGE_MS, signal),
+      needsServers &&
+        robotServers &&
+        Promise.race([robotServers.readWithin(ROBOT_MAX_AGE_MS, signal), pause(ROBOT_WAIT_MS, signal)]),
       (needs.balancers || needs.health) && balancers.readWithin(periods(1), signal, PRIORITY.drift),
       (needs.balancers || needs.certificates) && certificates.readWithin(periods(10), signal, PRIORITY.drift),
       needs.balancers && catalogue.readWithin(periods(60), signal, PRIORITY.drift),

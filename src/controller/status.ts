@@ -1,12 +1,13 @@
 import type { Logger } from 'pino';
-import type { EventReason } from '../core/api/reasons.ts';
+import { describeProblems } from '../core/api/findings.ts';
+import type { DesiredCondition, EventReason } from '../core/api/reasons.ts';
 import { hasIngress, healthyCondition, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
 import { priceClause } from '../core/forecast/cost.ts';
-import { AWAITING_VERDICT } from '../core/health/condition.ts';
 import { warningsAbout } from '../core/health/warnings.ts';
-import type { Finalization, Plan, PlanWarning } from '../core/plan/plan.ts';
+import type { Observed } from '../core/plan/builder/observe.ts';
+import type { DesiredStatus, Finalization, Plan, PlanWarning } from '../core/plan/builder/types.ts';
 import { diffStatus, finalizerPatchOf, isFinalized } from '../core/plan/status/diff.ts';
-import { type DesiredCondition, type DesiredStatus, notReady } from '../core/plan/status/ready.ts';
+import { notReady } from '../core/plan/status/ready.ts';
 import { describeWithChanges } from '../core/plan/steps/explain.ts';
 import type { Step } from '../core/plan/steps/step.ts';
 import { describeStep, isKubernetesStep } from '../core/plan/steps/table.ts';
@@ -14,7 +15,6 @@ import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { errorMessage } from '../core/text.ts';
 import { HetznerError } from '../hetzner/errors.ts';
 import { aboutService, type EventRecorder } from '../kube/events.ts';
-import type { HealthWatch } from './health-watch.ts';
 import type { KubeWriter } from './kube-writer.ts';
 
 /** As long as one of these steps has not been applied, a port of the Service has no listener or a wrong one. */
@@ -22,31 +22,29 @@ const LISTENER_WRITES: readonly Step['kind'][] = ['create-balancer', 'add-listen
 
 const WRITES_PER_EVENT = 10;
 export const HEALTH_TOPIC = 'health';
-const EDITS_TOPIC = 'edits';
 
 /** Reports a reconcile on its Service: in the status, in Events and in the log. It also removes the finalizers. */
 export class StatusWriter {
   readonly #kube: KubeWriter;
   readonly #events: EventRecorder;
-  readonly #health: HealthWatch;
   readonly #log: Logger;
 
-  constructor(kube: KubeWriter, events: EventRecorder, health: HealthWatch, log: Logger) {
-    this.#health = health;
+  constructor(kube: KubeWriter, events: EventRecorder, log: Logger) {
     this.#kube = kube;
     this.#events = events;
     this.#log = log;
   }
 
   /**
-   * Called with each plan that has steps. If they outdate a `LoadBalancerHealthy` that is true, it is withdrawn first,
-   * so that no deploy gate passes on it. Returns whether the Service was written.
+   * Called with each plan that has steps, so that `LoadBalancerHealthy` turns true or ceases to be so while they wait or
+   * run. Returns whether the Service was written.
    */
-  async changing(service: Service, plan: Plan, snapshot: Snapshot): Promise<boolean> {
-    const healthy = this.#health.observe(service, snapshot, plan);
+  async changing(service: Service, healthy: DesiredCondition): Promise<boolean> {
+    const before = healthyCondition(service);
     const diff = diffStatus(service, { conditions: [healthy] });
-    if (!diff || healthy !== AWAITING_VERDICT || healthyCondition(service)?.status !== 'True') return false;
+    if (!diff || !before || (before.status === 'True') === (healthy.status === 'True')) return false;
     await this.#kube.writeStatus(service, diff);
+    this.#announceHealth(service, healthy);
     return true;
   }
 
@@ -64,26 +62,26 @@ export class StatusWriter {
   }
 
   /** Called when no step is left. `applied` are all the steps that the reconcile carried out. */
-  async finished(service: Service, plan: Plan, snapshot: Snapshot, applied: readonly Step[]): Promise<void> {
+  async finished(
+    { service, snapshot }: Observed,
+    plan: Plan,
+    healthy: DesiredCondition,
+    applied: readonly Step[],
+  ): Promise<void> {
     const { outcome } = plan;
     if (outcome.kind === 'status') {
-      for (const { reason, message, remedy } of plan.balancer ? warningsAbout(plan.balancer) : []) {
-        this.#events.recordState(aboutService(service), reason, `${message} ${remedy}`, reason);
+      for (const warning of plan.balancer ? warningsAbout(plan.balancer) : []) {
+        this.#events.recordState(aboutService(service), warning.reason, describeProblems([warning]), warning.reason);
       }
-      const healthy = this.#health.observe(service, snapshot, plan);
       return this.#writeStatus(service, outcome, healthy, describeWrites(service, applied, plan, snapshot));
     }
-    this.#health.forget(serviceKey(service));
     if (outcome.kind === 'finalize') await this.#finalize(service, outcome, applied);
     else if (outcome.notice) this.#warn(service, 'LoadBalancerSkipped', outcome.notice);
   }
 
-  /** Called when the Service's latest edit waits, because its edits have used up their requests. */
-  postponing(service: Service): void {
-    const message =
-      "This Service changes often. To save the project's request budget, its changes wait and are applied together. Its targets still follow the Nodes and the pods at once.";
-    if (this.#events.recordState(aboutService(service), 'EnsuringLoadBalancer', message, EDITS_TOPIC))
-      this.#log.warn({ service: serviceKey(service) }, message);
+  /** Called when a reconcile ends with steps left for the next. */
+  interrupted({ service, snapshot }: Observed, plan: Plan, applied: readonly Step[]): void {
+    this.#announceWrites(service, describeWrites(service, applied, plan, snapshot));
   }
 
   warnOnce({ reason, message, services }: PlanWarning): void {
@@ -92,10 +90,10 @@ export class StatusWriter {
 
   /** `plan` is the last plan of the reconcile, if it got as far as making one. */
   async failed(
-    service: Service,
+    { service, snapshot }: Pick<Observed, 'service' | 'snapshot'>,
     error: unknown,
     plan: Plan | undefined,
-    snapshot: Snapshot,
+    healthy: DesiredCondition,
     applied: readonly Step[],
   ): Promise<void> {
     const message = `${errorMessage(error).replace(/\.$/, '')}. hcloud-warden keeps trying.`;
@@ -105,8 +103,7 @@ export class StatusWriter {
     // A balancer that was working goes on working while Hetzner's API is down, so its Service stays ready.
     const isDown = hetznerError && (!isReady(service) || (plan && showsOutage(plan, applied)));
     const reason = hetznerError?.kind === 'credentials' ? 'TokenRejected' : 'HetznerUnavailable';
-    const ready = isDown ? notReady(reason, message).conditions : [];
-    const healthy = this.#health.observe(service, snapshot, plan);
+    const ready = isDown ? notReady(reason, [message]).conditions : [];
     if (!isDown && !readyCondition(service)) return;
     const diff = diffStatus(service, { conditions: [...ready, healthy] });
     if (diff) await this.#kube.writeStatus(service, diff);

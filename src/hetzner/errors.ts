@@ -105,3 +105,11 @@ function describeDetails(entries: unknown): string[] {
     return messages.length > 0 ? `${entry.name}: ${messages.join(', ')}` : entry.name;
   });
 }
+
+/** Whether Hetzner turned a write away for the moment, without applying it. */
+export function wasNotApplied(error: unknown): boolean {
+  return (
+    error instanceof HetznerError &&
+    (error.status === 429 || (error.status < 500 && hasCode(error, 'locked', 'conflict')))
+  );
+}

@@ -12,8 +12,11 @@ const LEAST_RESERVE = 10;
 /** The line is looked at this often, since tokens come back and a group may have become more urgent. */
 const RECHECK_MS = 50;
 
-/** Drift repair runs five times less often below the `slow` share of the hourly budget, and stops below `stop`. */
-export const BUDGET_SHARES = { slow: 0.25, stop: 0.1 };
+/**
+ * Below the `shared` part of the hourly budget, each Service is held to its share of the requests. Drift repair runs five
+ * times less often below `slow`, and stops below `stop`.
+ */
+export const BUDGET_SHARES = { shared: 0.5, slow: 0.25, stop: 0.1 };
 
 /** Leave to send one request. Call it once, with the reply or with undefined if none came. */
 type Permit = (reply: HetznerReply | undefined) => void;

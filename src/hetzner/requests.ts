@@ -2,7 +2,7 @@ import type { Logger } from 'pino';
 import { sleepUntil } from '../runtime/abort.ts';
 import { jitter, nextDelay } from '../runtime/backoff.ts';
 import { type HetznerTimings, TIMINGS } from '../runtime/timings.ts';
-import { errorFromReply, HetznerError, hasCode } from './errors.ts';
+import { errorFromReply, HetznerError, wasNotApplied } from './errors.ts';
 import { RequestGroup } from './priority.ts';
 import { Budget } from './rate-limit.ts';
 import { withoutPrivateKey } from './redact-key.ts';
@@ -88,7 +88,7 @@ export class CloudApi {
 
   /**
    * Retries a write only if it was certainly not applied. After a lost reply or a 5xx, the caller must read and plan
-   * again.
+   * again. So must the caller of a deletion, since someone may have begun to use the object meanwhile.
    */
   write(method: string, path: string, body: object | undefined, guard: WriteGuard): Promise<ReplyBody> {
     const { signal, token, group = new RequestGroup() } = guard;
@@ -96,8 +96,8 @@ export class CloudApi {
     const waitsUntil = performance.now() + patience * this.timings.budgetWaitMs;
     return this.#withRetries(
       { method, path, body, signal, token, group, waitsUntil, assertMayWrite: () => guard.assertMayWrite() },
-      WRITE_ATTEMPTS,
-      (error) => error.status === 429 || (error.status < 500 && hasCode(error, 'locked', 'conflict')),
+      method === 'DELETE' ? 1 : WRITE_ATTEMPTS,
+      wasNotApplied,
     );
   }
 

@@ -14,8 +14,6 @@ export interface Leadership {
   signal: AbortSignal;
   /** Throws unless this replica holds the Lease at this instant. Call it right before each write. */
   assertLeading(): void;
-  /** Whether this replica saw an earlier leader alive. In a restore or a copy of etcd, the first leader has not. */
-  succeedsLiveLeader: boolean;
 }
 
 interface ElectionOptions extends LeaseAddress {
@@ -120,7 +118,7 @@ class Election {
     // Renewal goes on through a shutdown, so that `lead` can finish its current write.
     const renewing = this.#keepRenewing(held.signal, stillLeading, lose);
     try {
-      await lead({ signal: work.signal, assertLeading, succeedsLiveLeader: this.#lock.sawLiveHolder });
+      await lead({ signal: work.signal, assertLeading });
     } catch (error) {
       if (!work.signal.aborted) log.error({ err: error }, 'The leader failed; giving the Lease up');
     }

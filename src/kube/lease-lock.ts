@@ -42,8 +42,6 @@ export class LeaseLock {
   #written: Lease | undefined;
   /** Another holder's last renewal, and when it expires on the local monotonic clock, since wall clocks may differ. */
   #otherHolder: { renewal: string; revision: bigint; expiresAt: number } | undefined;
-  /** Whether this candidate has seen another renew the Lease or give it up, and so has seen it alive. */
-  sawLiveHolder = false;
   /** The Lease's revision at the last read or write. */
   #revision = 0n;
   readonly #onRestore: (() => void) | undefined;
@@ -94,7 +92,6 @@ export class LeaseLock {
     // renewed it since the last read.
     const heldElsewhere = namesOther || read < seen;
     const renewal = `${holderIdentity} ${renewTime}`;
-    if (lease && this.#otherHolder && renewal !== this.#otherHolder.renewal) this.sawLiveHolder = true;
     if (!heldElsewhere) this.#otherHolder = undefined;
     else if (renewal !== this.#otherHolder?.renewal) {
       const expiresAt = performance.now() + leaseDurationSeconds * 1000;

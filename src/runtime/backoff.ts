@@ -15,3 +15,27 @@ export function nextDelay(previousMs: number | undefined, { firstMs, longestMs, 
 export function jitter(milliseconds: number): number {
   return milliseconds * (0.5 + Math.random() / 2);
 }
+
+/** The delays between the attempts at some work that fails. */
+export class Retries {
+  readonly #backoff: Backoff;
+  #delayMs: number | undefined;
+
+  constructor(backoff: Backoff) {
+    this.#backoff = backoff;
+  }
+
+  get isFailing(): boolean {
+    return this.#delayMs !== undefined;
+  }
+
+  /** Returns the delay before the next attempt. It varies by a quarter either way. */
+  fail(): number {
+    this.#delayMs = nextDelay(this.#delayMs, this.#backoff);
+    return this.#delayMs * (0.75 + Math.random() / 2);
+  }
+
+  succeed(): void {
+    this.#delayMs = undefined;
+  }
+}

@@ -13,8 +13,8 @@ export interface DebounceTimings {
   readonly refillMs: number;
 }
 
-/** The reads of the balancer list between resyncs, while a Service waits for the verdict of a health check. */
-export interface HealthTimings {
+/** The reads between resyncs, while a Service waits for a health check, a certificate or an unanswered write. */
+export interface RecheckTimings {
   /** How long one second of a health check lasts. Only a simulated balancer has another pace than 1000. */
   readonly secondMs: number;
   /** How long after a check has had its time the list is still read, since the API may lag behind the balancer. */
@@ -22,19 +22,8 @@ export interface HealthTimings {
   /** The pause between reads grows from the shortest to the longest with the time since the change. */
   readonly shortestPollMs: number;
   readonly longestPollMs: number;
-  /** How many reads one Service may ask for at once, and the time after which it may ask for one more. */
-  readonly eachService: { readonly burst: number; readonly refillMs: number };
-  /** The same for the requests of all Services together. */
+  /** How many requests these reads may take at once, and the time after which they may take one more. */
   readonly allServices: { readonly burst: number; readonly refillMs: number };
-}
-
-/** The requests to Hetzner that the edits of one Service may cause. */
-export interface EditTimings {
-  /** How many requests they may cause at once, and the time after which they may cause one more. */
-  readonly burst: number;
-  readonly refillMs: number;
-  /** An edit that no other follows waits for at most this long. */
-  readonly longestWaitMs: number;
 }
 
 export interface ControllerTimings {
@@ -47,21 +36,20 @@ export interface ControllerTimings {
    * fail.
    */
   readonly disruptiveRejection: Backoff;
-  /** The polls of a managed certificate that Hetzner is still issuing. */
-  readonly certificatePoll: Backoff;
   /** The time between attempts to issue a failed certificate. Let's Encrypt allows five failed validations an hour. */
   readonly certificateRetryMs: number;
   /** How long Hetzner may still carry out a write that it has not answered. A cleanup waits this long. */
   readonly unansweredMs: number;
-  /** The time between reads of the balancers during that wait. */
-  readonly unansweredPollMs: number;
-  /** The time that another cluster gets, beyond its resyncs, to answer whether it runs under the same name. */
-  readonly writerAnswerMs: number;
+  /** How long targets that are no running Nodes must stay healthy to show that another cluster has them. */
+  readonly secondWriterMs: number;
+  /** A plan of this age is made again between two steps, if anything has changed or is awaited. */
+  readonly planMs: number;
   /** How long a status that another controller keeps overwriting is left as it is. */
   readonly statusConflict: Backoff;
-  readonly edits: EditTimings;
+  /** One Service's share of the requests: how many at once, and the time after which it has one more. */
+  readonly share: { readonly burst: number; readonly refillMs: number };
   readonly endpoints: DebounceTimings;
-  readonly health: HealthTimings;
+  readonly health: RecheckTimings;
 }
 
 export interface HetznerTimings {
@@ -172,20 +160,18 @@ export const TIMINGS: Timings = {
     failure: { firstMs: 500, longestMs: MINUTE_MS },
     rejection: { firstMs: 1000, longestMs: 5 * MINUTE_MS },
     disruptiveRejection: { firstMs: 15_000, longestMs: 6 * HOUR_MS, factor: 4 },
-    certificatePoll: { firstMs: 1000, longestMs: 30_000 },
     certificateRetryMs: 30 * MINUTE_MS,
     unansweredMs: MINUTE_MS,
-    unansweredPollMs: 5000,
-    writerAnswerMs: 15_000,
+    secondWriterMs: 2 * MINUTE_MS,
+    planMs: 2000,
     statusConflict: { firstMs: 1000, longestMs: MINUTE_MS },
-    edits: { burst: 80, refillMs: 25_000, longestWaitMs: 30_000 },
+    share: { burst: 80, refillMs: 6000 },
     endpoints: { lingerMs: 15_000, burst: 25, removalBurst: 75, refillMs: MINUTE_MS },
     health: {
       secondMs: 1000,
-      lagMs: 10_000,
+      lagMs: 5000,
       shortestPollMs: 1500,
       longestPollMs: 5000,
-      eachService: { burst: 40, refillMs: 30_000 },
       allServices: { burst: 200, refillMs: 10_000 },
     },
   },

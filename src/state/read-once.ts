@@ -85,7 +85,7 @@ export async function readOnce(options: ReadOnceOptions): Promise<ClusterRead> {
   const tlsSecretOf = await readTlsSecrets(planned, namespace, options);
   // After an uninstall, only the records know the name that the balancers are labelled with.
   const isNameless = installation.install === 'absent' && unnamed.clusterName === undefined;
-  const clusterName = isNameless ? cluster.records?.writer?.cluster : undefined;
+  const clusterName = isNameless ? cluster.records?.clusterName : undefined;
   const source = `ConfigMap ${namespace}/${BALANCERS_CONFIG_MAP}`;
   const settings = [
     ...installation.settings,

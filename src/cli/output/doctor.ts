@@ -1,4 +1,4 @@
-import type { Problem } from '../../commands/doctor/codes.ts';
+import type { DoctorFinding } from '../../commands/doctor/codes.ts';
 import type { ServiceController } from '../../commands/doctor/controller.ts';
 import type { DoctorReport } from '../../commands/doctor/diagnose.ts';
 import type { NodeReport } from '../../commands/doctor/nodes.ts';
@@ -116,7 +116,7 @@ function describeService({ service, owner, balancer, addresses, nodes, unhealthy
   if (failures.length > 0) describeField(page, 'Unhealthy', listSome(failures, MAX_LISTED_NAMES));
 }
 
-function describeProblem(problem: Problem, page: Page): void {
+function describeProblem(problem: DoctorFinding, page: Page): void {
   const { severity, code, objects, key, message, remedy, commands, effects = [] } = problem;
   page.heading(
     `${severity} ${code}${objects.length > 0 ? `: ${nameObjects(objects)}` : ''}`,

@@ -17,7 +17,6 @@ import type { ServeSettings } from '../config/serve.ts';
 import { connectCluster } from '../connect.ts';
 import type { HetznerClients } from '../connect-hetzner.ts';
 import type { Metrics } from './metrics.ts';
-import { placeOf } from './place.ts';
 
 interface ClusterOptions {
   readonly settings: ServeSettings;
@@ -37,8 +36,7 @@ export interface ClusterRuntime {
 
 export async function joinCluster(options: ClusterOptions): Promise<ClusterRuntime> {
   const { settings, timings, hetzner, metrics, log } = options;
-  const { client, config, namespace } = await connectCluster(settings.cluster, timings.kube.requestMs);
-  const place = await placeOf(config.getCurrentCluster()?.server);
+  const { client, namespace } = await connectCluster(settings.cluster, timings.kube.requestMs);
   const { startRetryMs } = timings.lifecycle;
   const policy = await retryUntilReachable(
     () => policyInCluster(client, { ...settings.policy, namespace }),
@@ -63,7 +61,6 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
       policy,
       resyncMs: settings.resyncMs,
       leadership,
-      place,
       log,
       onReconcile,
       timings: timings.controller,

@@ -1,6 +1,6 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
 import type { ServedCertificate } from '../../controller/certificates.ts';
-import type { TargetCount } from '../../controller/health-watch.ts';
+import type { TargetCount } from '../../controller/health.ts';
 import type { ReviewReport } from '../../webhook/server.ts';
 
 const PREFIX = 'hcloud_warden_';

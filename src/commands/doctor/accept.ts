@@ -1,9 +1,12 @@
 import type { Service } from '../../core/api/service.ts';
 import { withoutAccepted } from '../../core/validation/accept.ts';
-import { objectOf, type Problem } from './codes.ts';
+import { type DoctorFinding, objectOf } from './codes.ts';
 
 /** Leaves out each warning that is about Services only, all of which accept it. */
-export function withoutAcceptedProblems(services: readonly Service[], problems: readonly Problem[]): Problem[] {
+export function withoutAcceptedProblems(
+  services: readonly Service[],
+  problems: readonly DoctorFinding[],
+): DoctorFinding[] {
   const byObject = new Map(services.map((service) => [objectOf(service), service]));
   return problems.flatMap((found) => {
     const verdicts = found.objects.map((object) => {

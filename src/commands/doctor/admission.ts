@@ -12,13 +12,13 @@ import { withDenials } from '../../core/validation/policy.ts';
 import { isUnconfirmed, withoutLists } from '../../core/validation/unknown-lists.ts';
 import type { ValidationResult } from '../../core/validation/validate.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { objectOf, type Problem } from './codes.ts';
+import { type DoctorFinding, objectOf } from './codes.ts';
 
 export function admissionProblems(
   live: Service,
   validation: ValidationResult,
   { snapshot, readErrors }: ClusterRead,
-): Problem[] {
+): DoctorFinding[] {
   const { input, scope, context } = validation;
   // MetalLB and its like need none of Hetzner's annotations.
   const isForeign = scope.kind === 'skipped' && !context.balancer;

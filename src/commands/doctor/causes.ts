@@ -1,6 +1,6 @@
 // One cause gives one finding. A problem that follows from another is listed as an effect of that one.
 import { isError } from '../../core/api/findings.ts';
-import type { Cause, Effect, Problem } from './codes.ts';
+import type { Cause, DoctorFinding, Effect } from './codes.ts';
 
 /** The problems of a Node that keep it from being a target. */
 const NODE_IDENTITY = [
@@ -22,20 +22,20 @@ export function nodeCause(nodes: readonly string[], codes: readonly string[] = N
 }
 
 /** Returns the problems with more possible causes. */
-export function causedBy(problems: readonly Problem[], ...causes: readonly Cause[]): Problem[] {
+export function causedBy(problems: readonly DoctorFinding[], ...causes: readonly Cause[]): DoctorFinding[] {
   return problems.map((one) => ({ ...one, causes: [...(one.causes ?? []), ...causes] }));
 }
 
 /** Moves each problem whose cause was found into the `effects` of that cause, which is an error if the effect is one. */
-export function foldEffects(problems: readonly Problem[]): Problem[] {
-  const byCodeAndObject = new Map<string, Problem>();
+export function foldEffects(problems: readonly DoctorFinding[]): DoctorFinding[] {
+  const byCodeAndObject = new Map<string, DoctorFinding>();
   for (const one of problems) {
     for (const object of subjectsOf(one)) {
       // The first problem is enough, since each one is reported whether or not it explains another.
       if (!byCodeAndObject.has(`${one.code} ${object}`)) byCodeAndObject.set(`${one.code} ${object}`, one);
     }
   }
-  const rootsOf = (effect: Problem): Problem[] => {
+  const rootsOf = (effect: DoctorFinding): DoctorFinding[] => {
     for (const { codes, objects = subjectsOf(effect) } of effect.causes ?? []) {
       const found = objects.flatMap((object) => {
         const candidates = codes.flatMap((code) => [`${code} ${object}`, `${code} ${WHOLE_CLUSTER}`]);
@@ -45,7 +45,7 @@ export function foldEffects(problems: readonly Problem[]): Problem[] {
     }
     return [effect];
   };
-  const effectsByRoot = new Map<Problem, Problem[]>();
+  const effectsByRoot = new Map<DoctorFinding, DoctorFinding[]>();
   for (const one of problems) {
     for (const root of new Set(rootsOf(one))) {
       const effects = effectsByRoot.get(root) ?? [];
@@ -62,10 +62,10 @@ export function foldEffects(problems: readonly Problem[]): Problem[] {
   });
 }
 
-function subjectsOf({ objects }: Problem): readonly string[] {
+function subjectsOf({ objects }: DoctorFinding): readonly string[] {
   return objects.length > 0 ? objects : [WHOLE_CLUSTER];
 }
 
-export function asEffect({ code, objects, message }: Problem): Effect {
+export function asEffect({ code, objects, message }: DoctorFinding): Effect {
   return { code, objects, message };
 }

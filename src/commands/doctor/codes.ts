@@ -2,7 +2,7 @@ import { DOCTOR_CODES } from '../../core/api/doctor-codes.ts';
 import { type Finding, findingsOf, isError } from '../../core/api/findings.ts';
 import { type Service, serviceKey } from '../../core/api/service.ts';
 
-export interface Problem extends Finding {
+export interface DoctorFinding extends Finding {
   /** The affected objects, as `Node/name`, `Service/namespace/name` or `Balancer/ID`. Empty for the whole cluster. */
   readonly objects: readonly string[];
   /** The commands that carry out the remedy, each ready to paste. */
@@ -13,7 +13,7 @@ export interface Problem extends Finding {
   readonly causes?: readonly Cause[] | undefined;
 }
 
-export type Effect = Pick<Problem, 'code' | 'objects' | 'message'>;
+export type Effect = Pick<DoctorFinding, 'code' | 'objects' | 'message'>;
 
 /** A cause is found if each of its objects, or the whole cluster, has a problem with one of its codes. */
 export interface Cause {
@@ -36,7 +36,7 @@ export function problem(
   code: keyof typeof DOCTOR_CODES,
   object: string | undefined,
   { key = '', message, remedy, commands = [], causes }: ProblemDetails,
-): Problem {
+): DoctorFinding {
   return { ...doctorFinding(code, key, message, remedy), objects: object ? [object] : [], commands, causes };
 }
 
@@ -45,9 +45,9 @@ export function objectOf(service: Service): string {
 }
 
 /** Merges the problems that differ only in their objects, commands and effects, and sorts errors before warnings. */
-export function groupProblems(problems: readonly Problem[]): Problem[] {
+export function groupProblems(problems: readonly DoctorFinding[]): DoctorFinding[] {
   return mergeAlike(problems, ({ code, key, message, remedy }) => [code, key, message, remedy])
-    .map(({ merged, members }): Problem => {
+    .map(({ merged, members }): DoctorFinding => {
       const effects = members.flatMap((one) => one.effects ?? []);
       return {
         ...merged,

@@ -6,7 +6,7 @@ import { type Scope, TAKE_OVER_REMEDY } from '../../core/ownership/scope.ts';
 import { leaseHolder } from '../../kube/leader-election.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
 import { NOT_WORKING } from './causes.ts';
-import { objectOf, type Problem, type ProblemDetails, problem } from './codes.ts';
+import { type DoctorFinding, objectOf, type ProblemDetails, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
 import type { ServiceContext } from './targets.ts';
 
@@ -37,7 +37,7 @@ export function controllerOf(scope: Scope, { readErrors, hasLeader, snapshot }: 
   return hasLeader ? 'hcloud-warden' : 'nobody';
 }
 
-export function checkController(context: ServiceContext, scope: Scope, clusterRead: ControllerRead): Problem[] {
+export function checkController(context: ServiceContext, scope: Scope, clusterRead: ControllerRead): DoctorFinding[] {
   const { hccm, install } = clusterRead;
   const { service } = context.input;
   const object = objectOf(service);
@@ -62,7 +62,7 @@ export function checkController(context: ServiceContext, scope: Scope, clusterRe
     ];
   }
   if (hasAddress) return [];
-  const waitsFor = (controller: string, logs: string, codes: readonly string[]): Problem[] => [
+  const waitsFor = (controller: string, logs: string, codes: readonly string[]): DoctorFinding[] => [
     problem('no-address-yet', object, {
       message: `${controller} has not given the Service an address.`,
       remedy: "A new balancer takes a few seconds. After that, the Service's Events and the log have the error:",
@@ -77,7 +77,7 @@ export function checkController(context: ServiceContext, scope: Scope, clusterRe
 
 const NOBODY_EFFECT = 'A new Service stays pending, and an existing balancer no longer follows the Nodes.';
 
-function checkNotRunning(service: Service, clusterRead: ControllerRead): Problem[] {
+function checkNotRunning(service: Service, clusterRead: ControllerRead): DoctorFinding[] {
   // `checkFinalizers` reports this Service, and the fix is the same.
   if (clusterRead.install === 'absent' && hasFinalizer(service, FINALIZER)) return [];
   const message = `No controller runs the balancer: ${whyNotRunning(clusterRead)}. ${NOBODY_EFFECT}`;
@@ -104,7 +104,7 @@ export function howToStart({ install }: Pick<ClusterRead, 'install'>): Fix {
 }
 
 /** Finds the Services that an uninstall left with hcloud-warden's finalizer. */
-export function checkFinalizers({ install, hasLeader, services }: ControllerRead): Problem[] {
+export function checkFinalizers({ install, hasLeader, services }: ControllerRead): DoctorFinding[] {
   if (install !== 'absent' || hasLeader) return [];
   const message = `hcloud-warden is not installed, so nothing runs the balancer, and the finalizer ${FINALIZER} will make a deletion of the Service hang.`;
   const remedy = 'Install hcloud-warden again. Or remove its finalizers and labels, and leave the balancers running:';

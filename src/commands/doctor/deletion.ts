@@ -3,14 +3,14 @@ import { CLOUD_PROVIDER_FINALIZER, FINALIZER } from '../../core/api/names.ts';
 import { hasFinalizer, readyCondition, type Service } from '../../core/api/service.ts';
 import { listSome, quote } from '../../core/text.ts';
 import { NOT_WORKING } from './causes.ts';
-import { objectOf, type Problem, type ProblemDetails, problem } from './codes.ts';
+import { type DoctorFinding, objectOf, type ProblemDetails, problem } from './codes.ts';
 import { type ControllerRead, howToStart, whyNotRunning } from './controller.ts';
 import { kubectl } from './kubectl.ts';
 
 /** A cleanup takes seconds. A deletion with no known obstacle counts as stuck only after this long. */
 const PATIENCE_MINUTES = 2;
 
-export function checkDeletions(clusterRead: ControllerRead, now: number): Problem[] {
+export function checkDeletions(clusterRead: ControllerRead, now: number): DoctorFinding[] {
   return clusterRead.services.flatMap((service) => {
     const { deletionTimestamp, finalizers = [] } = service.metadata;
     const isBalanced = [FINALIZER, CLOUD_PROVIDER_FINALIZER].some((name) => hasFinalizer(service, name));

@@ -4,7 +4,7 @@ import { type ClusterRead, headerOf, type ReportHeader } from '../../state/read-
 import { withoutAcceptedProblems } from './accept.ts';
 import { foldEffects } from './causes.ts';
 import { checkCertificates } from './certificates.ts';
-import { groupProblems, type Problem } from './codes.ts';
+import { type DoctorFinding, groupProblems } from './codes.ts';
 import { checkFinalizers, withLeader } from './controller.ts';
 import { checkDeletions } from './deletion.ts';
 import { readPublicNodes } from './firewalls.ts';
@@ -33,7 +33,7 @@ export interface DoctorReport extends ReportHeader {
   /** Given only before the install. */
   readonly installAdvice: InstallAdvice | undefined;
   readonly unseen: readonly Pick<ReadError, 'what' | 'why'>[];
-  readonly problems: readonly Problem[];
+  readonly problems: readonly DoctorFinding[];
 }
 
 export async function diagnose(read: ClusterRead): Promise<DoctorReport> {

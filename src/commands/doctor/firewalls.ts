@@ -1,15 +1,15 @@
 // What Hetzner's firewalls do to a Service's NodePorts. They filter only the public interfaces of Cloud servers. A
 // server with no firewall accepts everything, and one with any accepts only what a rule allows.
+
 import { isInRange } from '../../core/address.ts';
 import { keyOf } from '../../core/annotations/table.ts';
 import type { Balancer, CloudServer, Firewall, FirewallRule, ServerTarget } from '../../core/api/hetzner.ts';
 import { tcpPorts } from '../../core/api/service.ts';
-import { allTargets } from '../../core/api/targets.ts';
-import { healthOn } from '../../core/plan/target-health.ts';
+import { allTargets, healthOn } from '../../core/api/targets.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { errorMessage, listSome, quote } from '../../core/text.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { objectOf, type Problem, problem } from './codes.ts';
+import { type DoctorFinding, objectOf, problem } from './codes.ts';
 import type { ServiceContext } from './targets.ts';
 
 /** A Node whose Cloud server has a public address, with the firewalls of that server. */
@@ -47,7 +47,7 @@ export function publicNodesOf({ nodeIndex }: Snapshot, all: readonly Firewall[])
   });
 }
 
-export function checkFirewalls({ input, balancer }: ServiceContext, nodes: readonly PublicNode[]): Problem[] {
+export function checkFirewalls({ input, balancer }: ServiceContext, nodes: readonly PublicNode[]): DoctorFinding[] {
   if (!balancer) return [];
   const context = { input, balancer, nodes };
   return [...checkClosed(context), ...checkOpenRules(context), ...checkUnfiltered(context)];
@@ -59,7 +59,7 @@ interface FirewallContext extends Pick<ServiceContext, 'input'> {
 }
 
 /** The fix adds a rule to a firewall that the server has already, which can shut nothing out. */
-function checkClosed(context: FirewallContext): Problem[] {
+function checkClosed(context: FirewallContext): DoctorFinding[] {
   const { input, balancer, nodes } = context;
   const closed = allTargets(balancer).flatMap((target) => {
     if (target.type !== 'server' || target.use_private_ip) return [];
@@ -101,7 +101,7 @@ function closedPorts(
 }
 
 /** No command removes the rule, because it may serve other ports and other balancers. */
-function checkOpenRules({ input, nodes }: FirewallContext): Problem[] {
+function checkOpenRules({ input, nodes }: FirewallContext): DoctorFinding[] {
   const ports = nodePortsOf(input);
   const opensToAll = (rule: FirewallRule, { public_net }: CloudServer): boolean =>
     ports.some((port) => covers(rule, port)) &&
@@ -126,7 +126,7 @@ function checkOpenRules({ input, nodes }: FirewallContext): Problem[] {
  * public balancer does. So it is reported only if the bypass defeats something, or if some Nodes were left out. There is
  * no command, because a first firewall with only these ports would shut out SSH and the Kubernetes API.
  */
-function checkUnfiltered({ input, balancer, nodes }: FirewallContext): Problem[] {
+function checkUnfiltered({ input, balancer, nodes }: FirewallContext): DoctorFinding[] {
   const unfiltered = nodes.filter(({ firewalls }) => firewalls.length === 0).map(({ name }) => name);
   const isGuarded =
     !balancer.public_net.enabled ||

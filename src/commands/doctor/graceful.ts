@@ -3,11 +3,11 @@ import { annotationText, parseAnnotations } from '../../core/annotations/parse.t
 import { keyOf } from '../../core/annotations/table.ts';
 import { isAlreadyManaged, scopeOf } from '../../core/ownership/scope.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { objectOf, type Problem, problem } from './codes.ts';
+import { type DoctorFinding, objectOf, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
 
 /** Recommends `hcloud-warden/graceful` for the running Services that never got it as a default. */
-export function checkGraceful({ services, snapshot }: ClusterRead): Problem[] {
+export function checkGraceful({ services, snapshot }: ClusterRead): DoctorFinding[] {
   if (!snapshot.policy.graceful) return [];
   const lacking = services.filter(
     (service) =>

@@ -5,11 +5,11 @@ import { quote, shellWord } from '../../core/text.ts';
 import { readHccmVariables } from '../../state/hccm-settings.ts';
 import { SHARED_VARIABLES } from '../../state/inherited-settings.ts';
 import type { ClusterRead, HccmWorkload } from '../../state/read-once.ts';
-import { type Problem, problem } from './codes.ts';
+import { type DoctorFinding, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
 
 /** Checks that HCCM and hcloud-warden do not both run the balancers, and that their shared settings agree. */
-export async function checkHccm(clusterRead: ClusterRead): Promise<Problem[]> {
+export async function checkHccm(clusterRead: ClusterRead): Promise<DoctorFinding[]> {
   const { hccm, snapshot, readErrors } = clusterRead;
   if (!hccm) return [];
   const differences = readErrors.hasRead('settings') ? await checkSettings(hccm, clusterRead) : [];
@@ -22,7 +22,7 @@ export async function checkHccm(clusterRead: ClusterRead): Promise<Problem[]> {
   return [conflict, ...differences];
 }
 
-async function checkSettings(hccm: HccmWorkload, clusterRead: ClusterRead): Promise<Problem[]> {
+async function checkSettings(hccm: HccmWorkload, clusterRead: ClusterRead): Promise<DoctorFinding[]> {
   const { client, readErrors, services, settings, snapshot, install } = clusterRead;
   // HCCM's balancer defaults have no effect once its balancer controller is off.
   const wanted = SHARED_VARIABLES.filter((name) => hccm.runsBalancers || !name.includes('_LOAD_BALANCERS_'));

@@ -1,12 +1,13 @@
 import type { HealthReason } from '../../core/api/reasons.ts';
 import type { Service } from '../../core/api/service.ts';
-import type { Verdict } from '../../core/health/assess.ts';
+import type { TargetStatus } from '../../core/health/assess.ts';
+import { assessHealth } from '../../core/health/assess.ts';
 import { NO_READY_PODS } from '../../core/health/causes.ts';
 import { namePorts } from '../../core/health/condition.ts';
 import { diagnoseHealth, type PortHealth } from '../../core/health/diagnose.ts';
 import { warningsAbout } from '../../core/health/warnings.ts';
 import { nodeCause } from './causes.ts';
-import { type Cause, objectOf, type Problem, problem } from './codes.ts';
+import { type Cause, type DoctorFinding, objectOf, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
 import type { ServiceContext } from './targets.ts';
 
@@ -32,11 +33,11 @@ const WARNING_CODES = { AddressBlocked: 'address-blocked', LoadBalancerTypeDepre
 /** Reports each cause for which targets of the Service fail Hetzner's health checks, and what Hetzner has blocked. */
 export function checkHealth({ input, balancer }: ServiceContext): {
   unhealthy: UnhealthyTarget[];
-  problems: Problem[];
+  problems: DoctorFinding[];
 } {
   if (!balancer) return { unhealthy: [], problems: [] };
   const { service } = input;
-  const ports = diagnoseHealth(input, balancer);
+  const ports = diagnoseHealth(balancer, assessHealth(input, balancer));
   // A balancer with no target has a finding of its own.
   const reasons = new Set(ports.flatMap(({ faults }) => faults.map(({ reason }) => reason)));
   reasons.delete('NoTargets');
@@ -58,32 +59,34 @@ export function checkHealth({ input, balancer }: ServiceContext): {
 }
 
 /** The message names no port, so every Service that has no pod shares one finding. */
-export function noReadyPods(service: Service, code: 'port-down' | 'targets-unhealthy'): Problem {
+export function noReadyPods(service: Service, code: 'port-down' | 'targets-unhealthy'): DoctorFinding {
   return problem(code, objectOf(service), { ...NO_READY_PODS, commands: [kubectl('describe', 'service', service)] });
 }
 
 function causesOfSilence(affected: readonly PortHealth[]): Cause[] {
-  const nodes = [...new Set(affected.flatMap(({ failing }) => failing.map(({ target }) => target)))];
+  const nodes = [...new Set(affected.flatMap(({ failing }) => failing.map(({ name }) => name)))];
   return [nodeCause(nodes, ['server-off']), { codes: ['node-port-closed'] }];
 }
 
 function describeExtent(down: readonly PortHealth[], affected: readonly PortHealth[]): string[] {
   if (down.length > 0) return [`No target is healthy on ${namePorts(down.map(({ port }) => port.port))}.`];
   return affected.map(
-    ({ port, failing, verdicts }) =>
-      `On port ${port.port}, the health check fails for ${failing.length} of ${verdicts.length} targets.`,
+    ({ port, failing, targets }) =>
+      `On port ${port.port}, the health check fails for ${failing.length} of ${targets.length} targets.`,
   );
 }
 
 /** Under `externalTrafficPolicy: Local`, a Node with no pod is listed only if no other Node serves. */
 function unhealthyOn({ port, state, failing, withoutPod }: PortHealth): UnhealthyTarget[] {
   return [
-    ...failing.map((verdict) => ({ target: verdict.target, port: port.port, detail: detailOf(verdict) })),
-    ...(state === 'down' ? withoutPod.map(({ target }) => ({ target, port: port.port, detail: 'no ready pod' })) : []),
+    ...failing.map((target) => ({ target: target.name, port: port.port, detail: detailOf(target) })),
+    ...(state === 'down'
+      ? withoutPod.map(({ name }) => ({ target: name, port: port.port, detail: 'no ready pod' }))
+      : []),
   ];
 }
 
-function detailOf({ detail = '', http_status_code: code }: Verdict): string {
+function detailOf({ detail = '', http_status_code: code }: TargetStatus): string {
   if (code) return `HTTP ${code}`;
   return (Object.hasOwn(DETAILS, detail) && DETAILS[detail]) || 'no detail given';
 }

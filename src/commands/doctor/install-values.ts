@@ -111,7 +111,7 @@ function chooseManage({ snapshot, hccmVariables, otherControllers }: InstallFact
 
 /** A reinstall must have the name that the balancers are labelled with. */
 function chooseClusterName({ snapshot, givenClusterName }: InstallFacts): Choice<string> {
-  const recorded = snapshot.owners.records.writer?.cluster;
+  const recorded = snapshot.owners.records.clusterName;
   if (givenClusterName && givenClusterName !== recorded) return { value: givenClusterName, why: GIVEN };
   if (recorded)
     return { value: recorded, why: 'as in the earlier install. Choose another if this is a copy of that cluster' };

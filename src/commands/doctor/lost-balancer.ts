@@ -1,7 +1,7 @@
 import { CLOUD_PROVIDER_FINALIZER, FINALIZER } from '../../core/api/names.ts';
 import { addressesOf, hasFinalizer, hasIngress, hasWardenClass, hasWardenConditions } from '../../core/api/service.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { objectOf, type Problem, type ProblemDetails, problem } from './codes.ts';
+import { type DoctorFinding, objectOf, type ProblemDetails, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
 import type { ServiceContext } from './targets.ts';
 
@@ -10,7 +10,7 @@ export function checkLostBalancer(
   context: ServiceContext,
   clusterRead: ClusterRead,
   obstacles: readonly string[] = [],
-): Problem[] {
+): DoctorFinding[] {
   const { service, snapshot } = context.input;
   const { owners, cloud } = snapshot;
   if (!cloud.balancers || context.owner === 'unknown') return [];

@@ -9,7 +9,7 @@ import type { ResolvedNode } from '../../core/nodes/node-index.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { shellWord } from '../../core/text.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type Problem, type ProblemDetails, problem } from './codes.ts';
+import { type DoctorFinding, type ProblemDetails, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
 
 export interface NodeReport {
@@ -28,8 +28,8 @@ type Remedy = Pick<ProblemDetails, 'remedy' | 'commands'>;
 const ownerAmong = keepLast(idOwnerAmong);
 
 /** Reports each Node's server, and the problems with its provider ID and its `uninitialized` taint. */
-export function examineNodes(clusterRead: ClusterRead): { nodes: NodeReport[]; problems: Problem[] } {
-  const problems: Problem[] = [];
+export function examineNodes(clusterRead: ClusterRead): { nodes: NodeReport[]; problems: DoctorFinding[] } {
+  const problems: DoctorFinding[] = [];
   const nodes = clusterRead.snapshot.nodeIndex.resolved.map((resolvedNode): NodeReport => {
     const { node, identity } = resolvedNode;
     const isIgnored = isOptedOut(node) && !hasHetznerId(node);
@@ -65,7 +65,7 @@ function briefEvidenceOf({ node, identity }: ResolvedNode): readonly string[] {
   return identity.matches.map((match) => describeMatch(match, serverText));
 }
 
-function checkIdentity(resolvedNode: ResolvedNode, { snapshot, readErrors }: ClusterRead): Problem[] {
+function checkIdentity(resolvedNode: ResolvedNode, { snapshot, readErrors }: ClusterRead): DoctorFinding[] {
   const { node, identity } = resolvedNode;
   const object = `Node/${node.name}`;
   // If a setting such as the network could not be read, a failed match proves nothing.
@@ -114,7 +114,7 @@ function emptyIdRemedy({ node, identity }: ResolvedNode, { policy, nodeIndex }: 
   return { remedy: `${who} By hand:`, commands: [`kubectl patch node ${shellWord(node.name)} -p ${shellWord(patch)}`] };
 }
 
-function checkPower({ node, identity }: ResolvedNode): Problem[] {
+function checkPower({ node, identity }: ResolvedNode): DoctorFinding[] {
   if (identity.outcome !== 'found' || identity.server.kind !== 'cloud') return [];
   const { id, status } = identity.server.details;
   if (status !== 'off') return [];
@@ -131,7 +131,7 @@ function hasOtherName({ node, identity }: ResolvedNode): boolean {
   return identity.outcome === 'found' && serverOf(identity).name !== node.name;
 }
 
-function checkTaint(resolvedNode: ResolvedNode, { hccm, readErrors, snapshot }: ClusterRead): Problem[] {
+function checkTaint(resolvedNode: ResolvedNode, { hccm, readErrors, snapshot }: ClusterRead): DoctorFinding[] {
   const { node, identity } = resolvedNode;
   const object = `Node/${node.name}`;
   const nameFault = robotNameFault(node, identity, hccm !== undefined);

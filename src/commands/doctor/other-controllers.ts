@@ -5,7 +5,7 @@ import {
   serviceLbOn,
 } from '../../core/snapshot/other-controllers.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type Problem, problem } from './codes.ts';
+import { type DoctorFinding, problem } from './codes.ts';
 
 interface PoolList {
   readonly items?: readonly { readonly metadata: { name: string }; readonly spec?: { disabled?: boolean } }[];
@@ -32,6 +32,6 @@ export async function findOtherControllers(clusterRead: ClusterRead): Promise<Ot
   return controllers.filter(({ name }, at) => controllers.findIndex((controller) => controller.name === name) === at);
 }
 
-export function otherControllerProblem(other: OtherController): Problem {
+export function otherControllerProblem(other: OtherController): DoctorFinding {
   return problem('other-controller', undefined, { message: `${describeOther(other)}.`, remedy: remedyBeside(other) });
 }

@@ -5,7 +5,7 @@ import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { quote } from '../../core/text.ts';
 import { BUDGET_SHARES } from '../../hetzner/rate-limit.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type Problem, problem } from './codes.ts';
+import { type DoctorFinding, problem } from './codes.ts';
 
 export interface UnclaimedBalancer {
   readonly id: number;
@@ -23,8 +23,8 @@ const LABELLED_BY = {
 } as const;
 
 /** Checks the token, the network and the rate limit of the Hetzner project. */
-export function checkProject({ snapshot, install, inherited, tokenRejection, budget }: ClusterRead): Problem[] {
-  const problems: Problem[] = [];
+export function checkProject({ snapshot, install, inherited, tokenRejection, budget }: ClusterRead): DoctorFinding[] {
+  const problems: DoctorFinding[] = [];
   const token = inherited.get('HCLOUD_TOKEN');
   const tokenSource = token ? `the ${token.source}` : 'HCLOUD_TOKEN';
   const tokenPage = "the Hetzner Console, under the project's Security, API tokens";
@@ -88,7 +88,7 @@ export function findUnclaimed({ snapshot, readErrors, services }: ClusterRead): 
 }
 
 /** A balancer that is labelled for another cluster is listed in the report, but is not a problem of this cluster. */
-export function unclaimedProblems({ id, labelledBy, isOrphan }: UnclaimedBalancer): Problem[] {
+export function unclaimedProblems({ id, labelledBy, isOrphan }: UnclaimedBalancer): DoctorFinding[] {
   if (labelledBy === 'another-cluster') return [];
   const ownMessage = isOrphan
     ? "The balancer's Service was deleted without a cleanup. The balancer still costs money, and still forwards to that Service's NodePorts."

@@ -3,11 +3,11 @@
 import { type Service, type StringMap, tcpPorts } from '../../core/api/service.ts';
 import { type Container, containersOf, type Workload, workloadName } from '../../core/api/workload.ts';
 import { isLocal } from '../../core/desired/pods.ts';
-import { verdictSeconds } from '../../core/health/assess.ts';
+import { detectionSeconds } from '../../core/health/assess.ts';
 import { parseService } from '../../core/snapshot/parsed-service.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { objectOf, type Problem, problem } from './codes.ts';
+import { type DoctorFinding, objectOf, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
 
 const KINDS = ['Deployment', 'DaemonSet', 'StatefulSet'] as const;
@@ -26,9 +26,9 @@ const DEFAULT_GRACE_SECONDS = 30;
 const DELAY = /(?:\bsleep\s+|--shutdown-grace-period[= ]|\.requestAcceptGraceTimeout=)(\d+)(m(?!s))?(?!\d|ms)/i;
 
 /** Lists the workloads of each namespace that has a balancer. One that may not be listed is only named as unseen. */
-export async function checkRollouts({ client, readErrors, services, snapshot }: ClusterRead): Promise<Problem[]> {
+export async function checkRollouts({ client, readErrors, services, snapshot }: ClusterRead): Promise<DoctorFinding[]> {
   const examined = services.filter((service) => snapshot.owners.isActive(service) && overlapFor(service, snapshot));
-  const problems: Problem[] = [];
+  const problems: DoctorFinding[] = [];
   for (const namespace of new Set(examined.map(({ metadata }) => metadata.namespace))) {
     for (const kind of KINDS) {
       const read = client.list(`/apis/apps/v1/namespaces/${namespace}/${kind.toLowerCase()}s`, (raw: Workload) => raw);
@@ -41,7 +41,7 @@ export async function checkRollouts({ client, readErrors, services, snapshot }: 
   return problems;
 }
 
-export function checkRollout(service: Service, kind: Kind, workload: Workload, snapshot: Snapshot): Problem[] {
+export function checkRollout(service: Service, kind: Kind, workload: Workload, snapshot: Snapshot): DoctorFinding[] {
   const needed = overlapFor(service, snapshot);
   const { minReadySeconds = 0, replicas, template } = workload.spec ?? {};
   const container = servingContainer(service, workload);
@@ -83,7 +83,7 @@ function overlapFor(service: Service, snapshot: Snapshot): Overlap | undefined {
   const listeners = balancer?.services.filter((one) => tcpPorts(service).some(({ port }) => port === one.listen_port));
   if (!listeners?.length || Object.keys(service.spec.selector ?? {}).length === 0) return undefined;
   if (!isLocal(parseService(service, snapshot))) return UNDER_CLUSTER;
-  const seconds = Math.max(...listeners.map(({ health_check }) => verdictSeconds(health_check)));
+  const seconds = Math.max(...listeners.map(({ health_check }) => detectionSeconds(health_check)));
   return { ready: seconds, serving: seconds };
 }
 

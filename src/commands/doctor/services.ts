@@ -4,11 +4,12 @@ import { readyCondition, type Service, serviceKey, withAnnotations } from '../..
 import { takeoverDefaults } from '../../core/desired/takeover-defaults.ts';
 import { isIntended } from '../../core/nodes/left-out.ts';
 import { isAlreadyManaged, otherControllerOf } from '../../core/ownership/scope.ts';
+import { observe } from '../../core/plan/builder/observe.ts';
 import { planService } from '../../core/plan/plan.ts';
 import { validateInCluster } from '../../core/validation/validate.ts';
 import { admissionProblems } from './admission.ts';
 import { causedBy, nodeCause } from './causes.ts';
-import type { Problem } from './codes.ts';
+import type { DoctorFinding } from './codes.ts';
 import { checkCondition } from './condition.ts';
 import { type ControllerRead, checkController, controllerOf, type ServiceController } from './controller.ts';
 import { checkFirewalls, type PublicNode } from './firewalls.ts';
@@ -35,7 +36,7 @@ const TARGET_WARNINGS = [...NO_TARGET_WARNINGS, 'too-many-targets', 'hccm-skips-
 export function examineServices(
   clusterRead: ControllerRead,
   publicNodes: readonly PublicNode[],
-): { services: ServiceReport[]; problems: Problem[] } {
+): { services: ServiceReport[]; problems: DoctorFinding[] } {
   const examined = clusterRead.services
     .filter((service) => service.spec.type === 'LoadBalancer')
     .map((service) => examine(service, clusterRead, publicNodes));
@@ -46,7 +47,7 @@ function examine(
   live: Service,
   clusterRead: ControllerRead,
   publicNodes: readonly PublicNode[],
-): { report: ServiceReport; problems: Problem[] } {
+): { report: ServiceReport; problems: DoctorFinding[] } {
   const { snapshot, readErrors } = clusterRead;
   // The reconciler's defaults are added, so that a key which the reconciler would fill is not reported as missing.
   const getsDefaults = !isAlreadyManaged(live, snapshot) && !otherControllerOf(live, snapshot);
@@ -67,7 +68,7 @@ function examine(
 
   const canPlan = readErrors.blocker === undefined;
   const isManaged = scope.kind === 'managed';
-  const plan = canPlan && isManaged ? planService(live, snapshot) : undefined;
+  const plan = canPlan && isManaged ? planService(observe(live, snapshot)) : undefined;
   const holder = ownership.role === 'guest' && ownership.holder ? serviceKey(ownership.holder) : undefined;
   const serviceContext: ServiceContext = { input, balancer, owner, isManaged, holder, planned: plan?.targets };
   const nodes = canPlan && (owner !== 'other' || balancer) ? nodeTargetStates(serviceContext) : undefined;
@@ -95,10 +96,10 @@ function examine(
 
 /** A warning that there will be no target is dropped if another problem says that there is none, or why. */
 function withTargetCauses(
-  mistakes: readonly Problem[],
-  ofTargets: readonly Problem[],
+  mistakes: readonly DoctorFinding[],
+  ofTargets: readonly DoctorFinding[],
   states: readonly NodeTargetState[],
-): Problem[] {
+): DoctorFinding[] {
   const isSaid = [...mistakes, ...ofTargets].some(({ code }) =>
     ['selector-on-server', 'balancer-empty', 'port-down'].includes(code),
   );
@@ -112,7 +113,11 @@ function withTargetCauses(
 }
 
 /** Whether the Service's condition, or the one that it is about to get, only says what these problems say. */
-function repeatsCondition(service: Service, problems: readonly Problem[], errorCodes: readonly string[]): boolean {
+function repeatsCondition(
+  service: Service,
+  problems: readonly DoctorFinding[],
+  errorCodes: readonly string[],
+): boolean {
   if (errorCodes.length > 0) return true;
   const condition = readyCondition(service);
   if (condition?.status === 'False' && condition.reason !== 'NoTargets') return false;

@@ -6,12 +6,12 @@ import { desiredBalancer, hccmTargetSettings, nodeFilterWithEndpoints } from '..
 import { isIntended, type LeftOutReason, remedyForNoTargets, wordingOf } from '../../core/nodes/left-out.ts';
 import { exclusionOf, type NodeFilter, type ResolvedNode } from '../../core/nodes/node-index.ts';
 import { targetFor } from '../../core/nodes/target.ts';
-import type { TargetReport } from '../../core/plan/targets/select.ts';
+import type { TargetReport } from '../../core/plan/builder/types.ts';
 import type { ParsedService } from '../../core/snapshot/parsed-service.ts';
 import { listSome, shellWord } from '../../core/text.ts';
 import type { ClusterRead, HccmWorkload } from '../../state/read-once.ts';
 import { nodeCause } from './causes.ts';
-import { objectOf, type Problem, problem } from './codes.ts';
+import { type DoctorFinding, objectOf, problem } from './codes.ts';
 import type { ServiceController } from './controller.ts';
 import { noReadyPods } from './health.ts';
 import { kubectl } from './kubectl.ts';
@@ -67,14 +67,14 @@ export function checkTargets(
   context: ServiceContext,
   states: readonly NodeTargetState[],
   hccm: ClusterRead['hccm'],
-): Problem[] {
+): DoctorFinding[] {
   const { balancer, owner } = context;
   if (!balancer) return [];
   const missing = owner === 'hccm' && hccm ? checkHccmTargets(context, balancer, states, hccm) : [];
   return allTargets(balancer).length > 0 ? missing : [...missing, emptyProblem(context, states)];
 }
 
-function emptyProblem(context: ServiceContext, states: readonly NodeTargetState[]): Problem {
+function emptyProblem(context: ServiceContext, states: readonly NodeTargetState[]): DoctorFinding {
   const { service, snapshot } = context.input;
   const blockers = states.flatMap(({ blocker }) => blocker ?? []);
   const lacksPods = snapshot.endpointsOf(service)?.ready.size === 0;
@@ -109,7 +109,7 @@ function checkHccmTargets(
   balancer: Balancer,
   states: readonly NodeTargetState[],
   hccm: HccmWorkload,
-): Problem[] {
+): DoctorFinding[] {
   const refused = states.flatMap(({ isTarget, blocker }) =>
     !isTarget && blocker && REFUSED_TARGETS.includes(blocker.code) ? blocker : [],
   );
@@ -136,7 +136,7 @@ function checkHccmTargets(
 }
 
 /** Finds a `node-selector` that matches the labels of Hetzner servers, but those of no Node. */
-export function checkSelector(input: ParsedService): Problem[] {
+export function checkSelector(input: ParsedService): DoctorFinding[] {
   const selector = input.parsed.values['node-selector'];
   const { resolved } = input.snapshot.nodeIndex;
   if (!selector || resolved.some(({ node }) => matchesSelector(selector, node.labels))) return [];

@@ -9,7 +9,7 @@ import {
   type WebhookConfiguration,
 } from '../../tls/configurations.ts';
 import { covers, expiryOf, isIssuedBy, splitBundle } from '../../tls/inspect.ts';
-import { type Problem, problem } from './codes.ts';
+import { type DoctorFinding, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
 
 export interface WebhookReport {
@@ -20,7 +20,7 @@ export interface WebhookReport {
 /** Checks that the webhooks are registered, have a replica behind them, and serve a certificate that is trusted. */
 export async function examineWebhooks(
   clusterRead: ClusterRead,
-): Promise<{ webhooks?: WebhookReport; problems: Problem[] }> {
+): Promise<{ webhooks?: WebhookReport; problems: DoctorFinding[] }> {
   const { client, readErrors, install, snapshot } = clusterRead;
   const read = readConfigurations(client, new AbortController().signal);
   const configurations = await readErrors.tryRead('extras', 'the webhook configurations', read);
@@ -46,7 +46,7 @@ export async function examineWebhooks(
   return { webhooks: { registered: true, certificateExpires }, problems };
 }
 
-function checkRegistration(configurations: readonly WebhookConfiguration[], { install }: ClusterRead): Problem[] {
+function checkRegistration(configurations: readonly WebhookConfiguration[], { install }: ClusterRead): DoctorFinding[] {
   if (install === 'unknown') return [];
   const present = configurations.map(({ resource }) => resource);
   const callsPods = configurations.some(({ webhooks }) => webhooks.some(({ clientConfig }) => clientConfig.service));

@@ -1,5 +1,5 @@
 import type { Balancer } from '../../core/api/hetzner.ts';
-import { LABEL, labelsOf } from '../../core/api/labels.ts';
+import { labelsOf } from '../../core/api/labels.ts';
 import type { Service } from '../../core/api/service.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 
@@ -10,12 +10,4 @@ export function holderOf(balancer: Balancer, { owners }: Snapshot): Service | un
     owners.releasedHolderOf(balancer) ??
     owners.ignoredServiceUsing(balancer)
   );
-}
-
-/** Whether another cluster has asked under this cluster's name, and has had no answer. */
-export function hasOpenQuestion({ owners }: Snapshot): boolean {
-  return owners.balancers.some((balancer) => {
-    const value = owners.isOwn(balancer) ? balancer.labels[LABEL.writer] : undefined;
-    return value !== undefined && value !== owners.records.writer?.question && !value.endsWith('.answered');
-  });
 }

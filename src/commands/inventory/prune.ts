@@ -2,7 +2,9 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Balancer, Certificate } from '../../core/api/hetzner.ts';
 import { type CloudWrite, deleteBalancer, deleteCertificate } from '../../core/api/hetzner-writes.ts';
 import { errorMessage } from '../../core/text.ts';
+import { wasNotApplied } from '../../hetzner/errors.ts';
 import type { CloudWriter } from '../../hetzner/writer.ts';
+import { pause } from '../../runtime/abort.ts';
 import { deletable, type Leftover, type Leftovers, leftoversIn, type PruneRules } from './leftovers.ts';
 import { refusalForCluster, refusalForGoneCluster } from './refusal.ts';
 import { type ProjectView, snapshotOfLabels } from './view.ts';
@@ -26,6 +28,9 @@ interface PruneOptions {
   readonly writer: Pick<CloudWriter, 'send'>;
   readonly onDeletion: (deletion: Deletion) => void;
 }
+
+const ATTEMPTS = 4;
+const RETRY_MS = 1500;
 
 /** Returns what can be deleted and what must stay, or else the reason why nothing may be deleted. */
 export function proposePrune(read: ProjectView, rules: PruneRules): PruneProposal | string {
@@ -59,13 +64,16 @@ export async function deleteAgreed(agreed: Leftovers, options: PruneOptions): Pr
   }
 }
 
-/** Returns why the resource was not deleted. */
+/** Returns why the resource was not deleted. A balancer that is locked is being changed, so it is decided on again. */
 async function deleteIfUnchanged(
-  { id, name, labels }: Balancer | Certificate,
+  agreed: Balancer | Certificate,
   ofItsKind: (leftovers: Leftovers) => readonly Leftover<Balancer | Certificate>[],
   deletion: CloudWrite,
-  { rules, read, writer }: PruneOptions,
+  options: PruneOptions,
+  attempt: number = 1,
 ): Promise<string | undefined> {
+  const { id, name, labels } = agreed;
+  const { rules, read, writer } = options;
   try {
     const proposal = proposePrune(await read(), rules);
     if (typeof proposal === 'string') return proposal;
@@ -77,6 +85,8 @@ async function deleteIfUnchanged(
     await writer.send(deletion);
     return undefined;
   } catch (error) {
-    return errorMessage(error);
+    if (attempt === ATTEMPTS || !wasNotApplied(error)) return errorMessage(error);
+    await pause(RETRY_MS, undefined);
+    return deleteIfUnchanged(agreed, ofItsKind, deletion, options, attempt + 1);
   }
 }

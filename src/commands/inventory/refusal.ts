@@ -3,26 +3,26 @@
 import { labelsOf } from '../../core/api/labels.ts';
 import { mayBeWrongProject } from '../../core/ownership/project.ts';
 import { heldOrigin } from '../../core/ownership/resolve.ts';
+import { ownTargetsOf, reportsSecondWriter } from '../../core/ownership/second-writer.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { quote } from '../../core/text.ts';
-import { hasOpenQuestion } from './holder.ts';
 import { hasHealthyTarget } from './leftovers.ts';
 import type { ProjectView } from './view.ts';
 
 /** Why the cluster that was read must not be pruned, if there is a reason. */
-export function refusalForCluster({ snapshot, noCluster, isPartlyRead }: ProjectView): string | undefined {
+export function refusalForCluster({ snapshot, services, noCluster, isPartlyRead }: ProjectView): string | undefined {
   if (isPartlyRead) return noCluster;
   if (noCluster) return `${noCluster} If the cluster no longer exists, pass --gone-cluster with its name.`;
   const { clusterName = '' } = snapshot.policy;
-  const { writer } = snapshot.owners.records;
+  const last = snapshot.owners.records.clusterName;
   const name = quote(clusterName);
-  if (writer?.cluster !== clusterName) {
-    const recorded = writer ? `It last ran here as ${quote(writer.cluster)}. ` : '';
+  if (last !== clusterName) {
+    const recorded = last !== undefined ? `It last ran here as ${quote(last)}. ` : '';
     return `This cluster has no record of hcloud-warden running under the name ${name}. ${recorded}Check the kubeconfig and --cluster-name.`;
   }
-  if (writer.state === 'stopped') return `Another running cluster has the name ${name}, and the balancers may be its.`;
-  if (writer.state === 'asking' || hasOpenQuestion(snapshot))
-    return `hcloud-warden has yet to find out whether another cluster runs under the name ${name}. While it runs, that takes about two resync periods.`;
+  const { nodes, best } = ownTargetsOf(snapshot);
+  if (reportsSecondWriter(services) || (best === 'healthy' && nodes.every(({ notReady }) => notReady)))
+    return `The balancers serve through no ready Node of this cluster, so another running cluster may have the name ${name}.`;
   if (mayBeWrongProject(snapshot))
     return "The token's project has none of the Nodes' servers and no balancer of this cluster, so it may be the wrong one.";
   return undefined;
@@ -35,7 +35,7 @@ export function refusalForGoneCluster(gone: Snapshot, read: ProjectView): string
   const name = quote(clusterName);
   if (isPartlyRead)
     return `The cluster in the kubeconfig answers, and may be ${name}. ${noCluster} If it is another one, set KUBECONFIG=/dev/null.`;
-  if (here.policy.clusterName === clusterName || here.owners.records.writer?.cluster === clusterName)
+  if (here.policy.clusterName === clusterName || here.owners.records.clusterName === clusterName)
     return `The cluster ${name} exists: it is the one in the kubeconfig. Run prune without --gone-cluster.`;
   const own = gone.owners.balancers.filter((balancer) => gone.owners.isOwn(balancer));
   const held = own.find((each) => here.owners.serviceWithUid(labelsOf(each).serviceUid));

@@ -1,7 +1,7 @@
 import { type Price, sumOf } from '../../core/api/prices.ts';
 import { type Service, serviceKey } from '../../core/api/service.ts';
 import { changesCost, costChangeOf } from '../../core/forecast/cost.ts';
-import type { Plan } from '../../core/plan/plan.ts';
+import type { Plan } from '../../core/plan/builder/types.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
 import { readPrices } from '../../state/read-prices.ts';
 

@@ -1,10 +1,14 @@
 import { parseAnnotations } from '../../core/annotations/parse.ts';
+import { describeProblems } from '../../core/api/findings.ts';
 import { type Service, serviceKey, tcpPorts } from '../../core/api/service.ts';
 import { forecastHccm, type HccmForecast, isForHccm } from '../../core/forecast/hccm.ts';
 import { providerIdToWrite } from '../../core/nodes/identify.ts';
-import { explainLeftOut } from '../../core/nodes/left-out.ts';
+import { leftOutProblems } from '../../core/nodes/left-out.ts';
 import { scopeOf } from '../../core/ownership/scope.ts';
-import { type Plan, planService } from '../../core/plan/plan.ts';
+import { reportsSecondWriter } from '../../core/ownership/second-writer.ts';
+import { NO_HISTORY, observe, type ServiceHistory } from '../../core/plan/builder/observe.ts';
+import type { Plan } from '../../core/plan/builder/types.ts';
+import { planService } from '../../core/plan/plan.ts';
 import { competesWithHccm } from '../../core/snapshot/hccm.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { listSome } from '../../core/text.ts';
@@ -39,7 +43,8 @@ const HCCM_STILL_ON =
 /** Returns the writes that the controller would make. The snapshot must be complete, as `planService` requires. */
 export async function previewOf(clusterRead: ClusterRead): Promise<Preview> {
   const { services, snapshot } = clusterRead;
-  const plans = new Map(services.map((service) => [service, planService(service, snapshot)]));
+  const history: ServiceHistory = { ...NO_HISTORY, secondWriter: reportsSecondWriter(services) ? 'found' : undefined };
+  const plans = new Map(services.map((service) => [service, planService(observe(service, snapshot, history))]));
   const previews = [...plans].map(([service, plan]) => previewService(service, plan, plans, snapshot));
   const released = [...plans].flatMap(([service, { outcome }]) =>
     outcome.kind === 'finalize' && outcome.released && isForHccm(service) ? service : [],
@@ -97,7 +102,7 @@ function laterWrites(service: Service, plan: Plan, plans: ReadonlyMap<Service, P
       'Once the certificate is uploaded, the HTTPS listeners are written with it, and any upload that it replaces is deleted.',
     ];
   }
-  if (plan.awaitsCertificate) {
+  if (plan.recheck?.includes('certificates')) {
     return [
       'Once Hetzner has issued the certificate, the HTTPS listeners are written with it, and the status follows.',
     ];
@@ -132,6 +137,6 @@ function notesOn(service: Service, plan: Plan, snapshot: Snapshot, hasLaterWrite
     notes.push('The id annotation is ignored, so this is a second balancer. "hcloud-warden doctor" gives the fix.');
   }
   if (outcome.degraded && !hasLaterWrites) notes.push(outcome.conditions[0].message);
-  else if (isNew && targets?.leftOut.size) notes.push(explainLeftOut(targets, snapshot.nodeIndex));
+  else if (isNew && targets?.leftOut.size) notes.push(describeProblems(leftOutProblems(targets, snapshot.nodeIndex)));
   return notes;
 }

@@ -1,9 +1,9 @@
 import { parseAnnotations } from '../../core/annotations/parse.ts';
 import { servicePath } from '../../core/api/paths.ts';
+import type { DesiredCondition } from '../../core/api/reasons.ts';
 import { type Ingress, type Service, withAnnotations } from '../../core/api/service.ts';
-import type { Finalization, Plan } from '../../core/plan/plan.ts';
+import type { DesiredStatus, Finalization, Plan } from '../../core/plan/builder/types.ts';
 import { diffStatus, finalizerPatchOf } from '../../core/plan/status/diff.ts';
-import type { DesiredCondition, DesiredStatus } from '../../core/plan/status/ready.ts';
 import { type FieldChange, finalizerChanges } from '../../core/plan/steps/field-changes.ts';
 import type { Step } from '../../core/plan/steps/step.ts';
 import { patchWrite, type Write } from './writes.ts';

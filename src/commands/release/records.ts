@@ -2,9 +2,10 @@
 
 import type { Balancer } from '../../core/api/hetzner.ts';
 import { labelsOf } from '../../core/api/labels.ts';
-import { type Records, WRITER_KEY } from '../../core/api/records.ts';
+import { CLUSTER_KEY, type Records, WRITER_KEY } from '../../core/api/records.ts';
 import type { Service } from '../../core/api/service.ts';
-import { releasedRecord } from '../../core/plan/records/write-ahead.ts';
+import { reportsSecondWriter } from '../../core/ownership/second-writer.ts';
+import { releasedRecord } from '../../core/plan/records/balancer.ts';
 import { OwnerIndex } from '../../core/snapshot/owner-index.ts';
 import { quote } from '../../core/text.ts';
 import type { ManagedResources, ReleaseInput } from './managed-resources.ts';
@@ -16,11 +17,11 @@ const WITHOUT_TOKEN = 'To release the Services alone, run this with no Hetzner t
  * record has it, it is the name on the balancers that these Services hold.
  */
 export function lastClusterName(
-  { writer }: Records,
+  { clusterName }: Records,
   services: readonly Service[],
   balancers: readonly Balancer[],
 ): string | undefined {
-  if (writer) return writer.cluster;
+  if (clusterName !== undefined) return clusterName;
   const uids = new Set(services.map(({ metadata }) => metadata.uid));
   const held = balancers.filter((each) => uids.has(labelsOf(each).serviceUid ?? ''));
   const names = new Set(held.map((each) => labelsOf(each).cluster));
@@ -37,9 +38,9 @@ export function releaseRecords(
   const { services, project, adoptions = new Map(), records, clusterName } = input;
   if (!project) return { records: {}, foreignIds: [] };
   const owners = new OwnerIndex(services, project.balancers, adoptions, new Set(), records, clusterName);
-  if (records.writer?.state === 'stopped' && records.writer.cluster === clusterName)
+  if (reportsSecondWriter(services))
     throw new Error(
-      `The balancers belong to another running cluster of the name ${quote(clusterName)}. ${WITHOUT_TOKEN}`,
+      `The balancers belong to another running cluster of the name ${quote(clusterName ?? '')}. ${WITHOUT_TOKEN}`,
     );
   if (owners.missesBalancers && !owners.hasRecordedBalancer)
     throw new Error(`The token's project has none of this cluster's balancers. Check the token. ${WITHOUT_TOKEN}`);
@@ -51,9 +52,9 @@ export function releaseRecords(
       const record = releasedRecord(balancer, records.balancers.get(balancer.id), owners.recordOf(balancer));
       return [balancer.id, JSON.stringify(record)];
     });
-  // A copy under another name keeps the writer's record, so that a second run does not take it for the original.
+  // A copy under another name keeps the record of that name, so that a second run does not take it for the original.
   const isCopy = services.some((service) => owners.bindingOf(service).foreign);
-  if (entries.length > 0 && !isCopy) entries.push([WRITER_KEY, null]);
+  if (entries.length > 0 && !isCopy) entries.push([CLUSTER_KEY, null], [WRITER_KEY, null]);
   const foreignIds = owners.balancers.filter((balancer) => owners.isOtherClusters(balancer)).map(({ id }) => id);
   return { records: Object.fromEntries(entries), foreignIds };
 }

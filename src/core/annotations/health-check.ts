@@ -1,6 +1,6 @@
 /** Turns the annotations that apply to one Service port into a Hetzner health check. */
 
-import type { HealthCheck } from '../api/hetzner.ts';
+import type { HealthCheck, Listener } from '../api/hetzner.ts';
 import { hasLocalPolicy, type Service } from '../api/service.ts';
 import { ANNOTATION_NAMES, ANNOTATIONS, API_DEFAULTS, GRACEFUL_CHECK, type Values } from './table.ts';
 
@@ -108,4 +108,10 @@ export function isNodeHealthCheck(check: HealthCheck): boolean {
 export function checkSettings({ protocol, port, interval, timeout, retries, http }: HealthCheck): string {
   const request = [http?.domain || null, http?.path, http?.status_codes, http?.tls, http?.response || null];
   return JSON.stringify([protocol, port, interval, timeout, retries, protocol !== 'tcp' && request]);
+}
+
+/** The settings of a listener that decide whether a target passes its check, as text that can be compared. */
+export function whatIsChecked({ proxyprotocol, health_check: { protocol, port, http } }: Listener): string {
+  const request = protocol !== 'tcp' && [http?.domain || null, http?.path, http?.status_codes, http?.tls];
+  return JSON.stringify([proxyprotocol, port, request, http?.response || null]);
 }

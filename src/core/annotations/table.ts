@@ -191,8 +191,9 @@ export const ANNOTATIONS = {
   ipv4: hetzner('read-only', ANY_TEXT, 'Does not choose an address: `public-net-ipv4` does.'),
   ipv6: hetzner('read-only', ANY_TEXT, 'Does not choose an address: `public-net-ipv6` does.'),
 
-  rollback: warden('record', ANY_TEXT,
-    'What to put back if a changed health check, target or private address fails. Remove it to try a change again.'),
+  retry: warden('record', ANY_TEXT,
+    'Tries a change again that was rolled back. `LoadBalancerReady` has the value to write, and any other does nothing.'),
+  rollback: warden('record', ANY_TEXT, 'Left by release 0.1.0, and read once at the upgrade. It can then be removed.'),
   defaulted: warden('record', ANY_TEXT, 'The keys that were filled in as defaults, separated by commas.'),
 } as const;
 

@@ -28,6 +28,8 @@ export interface Endpoints {
   readonly ready: ReadonlySet<string>;
   /** These are the ready Nodes, and the Nodes whose pods are terminating and still answer. */
   readonly serving: ReadonlySet<string>;
+  /** Kubernetes keeps an empty slice for a Service whose pods are away, so with none at all nothing is known of them. */
+  readonly hasNoSlice?: boolean;
 }
 
 export function transformEndpointSlice({ metadata, endpoints }: RawEndpointSlice): EndpointSlice {
@@ -48,5 +50,6 @@ export function endpointsIn(slices: readonly EndpointSlice[]): Endpoints {
   return {
     ready: new Set(slices.flatMap(({ ready }) => ready)),
     serving: new Set(slices.flatMap(({ serving }) => serving)),
+    hasNoSlice: slices.length === 0,
   };
 }

@@ -1,16 +1,20 @@
 type Severity = 'error' | 'warning';
 
-/** One problem with a Service. */
-export interface Finding {
+/** A cause with its fix. Code passes the two apart, and only `describeProblems` joins them. */
+export interface Problem {
+  /** What is wrong and what would have happened, in whole sentences on one line. */
+  readonly message: string;
+  /** What to write or do instead, on one line. Empty if there is nothing to do but wait. */
+  readonly remedy: string;
+}
+
+/** A problem with a Service that a rule has found. */
+export interface Finding extends Problem {
   readonly severity: Severity;
   /** A kebab-case identifier. Users filter on codes, so a code never changes. */
   readonly code: string;
   /** The full annotation key, or a field path such as `spec.ports`. Empty for a warning that no field causes. */
   readonly key: string;
-  /** What is wrong and what would have happened, in whole sentences on one line. */
-  readonly message: string;
-  /** What to write or do instead, on one line. */
-  readonly remedy: string;
 }
 
 /** Something that is read from Hetzner as a whole, and is unknown when that read fails. */
@@ -48,4 +52,18 @@ export function findingsOf<Code extends string>(codes: Readonly<Record<Code, Cod
 
 export function isError(finding: Finding): boolean {
   return finding.severity === 'error';
+}
+
+/** A message may end in Hetzner's own words, so it may already have a full stop. */
+export function sentence(text: string): string {
+  return text === '' || /[.!?]$/.test(text) ? text : `${text}.`;
+}
+
+/** Puts the key in front of the message, for a finding that is shown among other problems. */
+export function withKey({ key, message, remedy }: Finding): Problem {
+  return { message: `${key && `${key}: `}${message}`, remedy };
+}
+
+export function describeProblems(problems: readonly Problem[]): string {
+  return problems.flatMap(({ message, remedy }) => [sentence(message), remedy || []].flat()).join(' ');
 }

@@ -46,8 +46,8 @@ export const CONDITION_REASONS = {
   WrongProject: { status: 'False', summary: "The token's project has none of the cluster's balancers and no Node's server, so nothing is written and a deletion waits." },
   BalancerMissing: { status: 'False', summary: 'The adopted balancer has been deleted. The Service waits for its owner to create it again.' },
   AwaitingAnswer: { status: 'False', summary: 'Hetzner may still carry out an earlier write. A deletion, a release or a new balancer name waits for that, for up to a minute.' },
-  CheckingForSecondWriter: { status: 'False', summary: 'The cluster may be a restore or a copy. Writes wait until it is known that no other cluster runs under its name.' },
-  SecondWriter: { status: 'False', summary: 'Another running cluster has the same name, so this one writes nothing to Hetzner.' },
+  CheckingForSecondWriter: { status: 'False', summary: 'The balancers have healthy targets, and no target is a running Node of this cluster. Writes wait, for up to two minutes.' },
+  SecondWriter: { status: 'False', summary: 'The balancers serve another cluster of the same name, so this one writes nothing to Hetzner.' },
   HetznerRefused: { status: 'False', summary: "Hetzner rejected a write that the Service needs. The message has Hetzner's answer, and the write is retried." },
   HetznerUnavailable: { status: 'False', summary: 'A request to Hetzner failed while the balancer was not working. It is retried.' },
   TokenRejected: { status: 'False', summary: 'The token is missing, revoked or read-only, and the balancer is not working.' },
@@ -83,7 +83,7 @@ export const EVENT_REASONS = {
   ReleasedLoadBalancer: { object: 'Service', type: 'Normal', summary: 'hcloud-warden no longer manages the Service, and leaves its balancer running.' },
   LoadBalancerDegraded: { object: 'Service', type: 'Warning', summary: 'The balancer is ready, but falls short of what the Service asks for, or the Service has an error that does not stop it.' },
   SyncLoadBalancerFailed: { object: 'Service', type: 'Warning', summary: 'The balancer is not ready, or a reconcile failed and is retried.' },
-  LoadBalancerSkipped: { object: 'Service', type: 'Warning', summary: 'Another controller has had the Service, or another controller or cluster may still write to its balancer, so hcloud-warden leaves it alone.' },
+  LoadBalancerSkipped: { object: 'Service', type: 'Warning', summary: 'Another controller has had the Service, or may still write to its balancer, so hcloud-warden leaves it alone.' },
   LoadBalancerUnhealthy: { object: 'Service', type: 'Warning', summary: "`LoadBalancerHealthy` has turned false, or its reason has changed. Or a port of a balancer of HCCM's has no healthy target." },
   LoadBalancerRecovered: { object: 'Service', type: 'Normal', summary: 'Every port has a healthy target again after a Warning.' },
   LoadBalancerUnverified: { object: 'Service', type: 'Warning', summary: 'Hetzner cannot be read, so nothing is known of the health of the balancer.' },
@@ -91,7 +91,6 @@ export const EVENT_REASONS = {
   LoadBalancerTypeDeprecated: { object: 'Service', type: 'Warning', summary: "Hetzner has deprecated the balancer's type." },
   LoadBalancerReplaced: { object: 'Service', type: 'Warning', summary: 'The balancer was deleted outside the cluster and has been created again. The message has the old and the new addresses.' },
   AdoptionRecordLost: { object: 'Service', type: 'Warning', summary: 'It is no longer known what was changed on an adopted balancer. The message says what may be left, and how to remove it.' },
-  SecondWriterSeen: { object: 'Service', type: 'Warning', summary: 'A copy of the cluster has started under the same name, and has been told to stop.' },
   ProviderIDSet: { object: 'Node', type: 'Normal', summary: "The Node's empty provider ID was set. The message has the evidence." },
   ProviderIDNotSet: { object: 'Node', type: 'Warning', summary: "A server matches the Node, but a provider ID could be wrong or get the Node deleted. The message says why." },
   ProviderIDShared: { object: 'Node', type: 'Warning', summary: 'Another Node has the same provider ID.' },
@@ -102,3 +101,10 @@ export const EVENT_REASONS = {
 export type ConditionReason = keyof typeof CONDITION_REASONS;
 export type HealthReason = keyof typeof HEALTH_REASONS;
 export type EventReason = keyof typeof EVENT_REASONS;
+
+export interface DesiredCondition {
+  readonly type: string;
+  readonly status: 'True' | 'False' | 'Unknown';
+  readonly reason: ConditionReason | HealthReason;
+  readonly message: string;
+}

@@ -37,31 +37,27 @@ export interface CreateRecord {
   readonly name?: string;
 }
 
-/** Where the leader last ran, and whether this cluster may write to Hetzner. The key is `writer`. */
-export interface WriterRecord {
-  readonly version: 1;
-  readonly cluster: string;
-  /** A digest of the leader's running kernel and its API server's URL, neither of which a copy of etcd takes along. */
-  readonly place: string;
-  /** `asking` while it is unknown whether another cluster runs under this name, and `stopped` once one has answered. */
-  readonly state: 'writing' | 'asking' | 'stopped';
-  /** The value of the label by which this cluster last asked. */
-  readonly question?: string;
-}
-
 export interface Records {
   readonly balancers: ReadonlyMap<number, BalancerRecord>;
   /** By the UID of the Service. */
   readonly creates: ReadonlyMap<string, CreateRecord>;
-  readonly writer: WriterRecord | undefined;
+  /** The text of each Service's trials, by its UID. The key is `rollback.<Service UID>`. */
+  readonly trials: ReadonlyMap<string, string>;
+  /** The name under which hcloud-warden last ran here. The key is `cluster`. */
+  readonly clusterName: string | undefined;
+  /** Release 0.1.0 had that name under the key `writer`, and the trials in an annotation. They count until that key goes. */
+  readonly hasAnnotatedTrials: boolean;
   /** The keys of the records that a later release wrote. Such a balancer is known by its labels alone. */
   readonly newer: ReadonlySet<string>;
 }
 
 export const WRITER_KEY = 'writer';
+export const CLUSTER_KEY = 'cluster';
 const CREATE_PREFIX = 'create.';
+const TRIALS_PREFIX = 'rollback.';
 
 export const createKey = (uid: string): string => `${CREATE_PREFIX}${uid}`;
+export const trialsKey = (uid: string): string => `${TRIALS_PREFIX}${uid}`;
 
 export function removeRecordCommand({ namespace }: Policy, key: string | number): string {
   return `kubectl -n ${shellWord(namespace)} patch configmap ${BALANCERS_CONFIG_MAP} -p '{"data":{"${key}":null}}'`;
@@ -72,16 +68,18 @@ export function parseRecords(data: StringMap = {}): Records {
   const balancers = new Map<number, BalancerRecord>();
   const creates = new Map<string, CreateRecord>();
   const newer = new Set<string>();
-  let writer: WriterRecord | undefined;
+  const trials = new Map<string, string>();
   for (const [key, text] of Object.entries(data)) {
     const record = parseObject(text);
     if (typeof record.version === 'number' && record.version > 1) newer.add(key);
     if (record.version !== 1) continue;
-    if (key === WRITER_KEY && isWriterRecord(record)) writer = record;
+    if (key.startsWith(TRIALS_PREFIX)) trials.set(key.slice(TRIALS_PREFIX.length), text);
     if (key.startsWith(CREATE_PREFIX) && isCreateRecord(record)) creates.set(key.slice(CREATE_PREFIX.length), record);
     if (/^\d+$/.test(key) && isBalancerRecord(record)) balancers.set(Number(key), record);
   }
-  return { balancers, creates, writer, newer };
+  const { cluster } = parseObject(data[WRITER_KEY] ?? data[CLUSTER_KEY] ?? '{}');
+  const clusterName = typeof cluster === 'string' ? cluster : undefined;
+  return { balancers, creates, trials, clusterName, hasAnnotatedTrials: WRITER_KEY in data, newer };
 }
 
 export const NO_RECORDS: Records = parseRecords();
@@ -96,7 +94,7 @@ export function recordFrom(balancer: Balancer): BalancerRecord {
   return { version: 1, name: balancer.name, addresses, labels };
 }
 
-function parseObject(text: string): { readonly version?: unknown } {
+function parseObject(text: string): { readonly version?: unknown; readonly cluster?: unknown } {
   try {
     return Object(JSON.parse(text));
   } catch {
@@ -118,9 +116,4 @@ function isBalancerRecord(record: object): record is BalancerRecord {
 function isCreateRecord(record: object): record is CreateRecord {
   const { unanswered, name = '' } = record as Partial<CreateRecord>;
   return Number.isInteger(unanswered) && isText(name);
-}
-
-function isWriterRecord(record: object): record is WriterRecord {
-  const { cluster, place, state = '', question = '' } = record as Partial<WriterRecord>;
-  return [cluster, place, question].every(isText) && ['writing', 'asking', 'stopped'].includes(state);
 }

@@ -1,3 +1,4 @@
+import type { Problem } from './findings.ts';
 import type { Certificate } from './hetzner.ts';
 import { labelsOf } from './labels.ts';
 
@@ -41,7 +42,7 @@ export function hasKnownUploadFormat({ labels }: Certificate): boolean {
 }
 
 /** What a Service is told in a namespace whose Secrets hcloud-warden may not read. */
-export function explainForbidden(namespace: string): { readonly message: string; readonly remedy: string } {
+export function explainForbidden(namespace: string): Problem {
   return {
     message: `hcloud-warden may not read Secrets in the namespace ${namespace}.`,
     remedy: `Add ${namespace} to the chart's value tlsSecrets.namespaces.`,

@@ -1,103 +1,113 @@
-/** Hetzner's health check results for a Service's listeners, beside what Kubernetes knows about each target. */
+/**
+ * The one view of target health. For each port and target it has Hetzner's status, the pod, the Node, and how far that
+ * status can be trusted yet. The condition, the choice of targets, their removal and every trial read it.
+ */
 
 import { isControlPlane } from '../annotations/control-plane.ts';
+import { whatIsChecked } from '../annotations/health-check.ts';
 import type { Balancer, HealthCheck, Listener, TargetHealth } from '../api/hetzner.ts';
 import { guestPortsOf } from '../api/labels.ts';
+import type { ClusterNode } from '../api/node.ts';
 import { type ServicePort, tcpPorts } from '../api/service.ts';
-import { describeTarget, distinctTargets, isPrivateTarget, targetKey } from '../api/targets.ts';
+import { describeTarget, distinctTargets, healthOn, isPrivateTarget, targetKey } from '../api/targets.ts';
 import { isLocal } from '../desired/pods.ts';
 import { keepLast } from '../keep-last.ts';
 import type { NodeIndex } from '../nodes/node-index.ts';
-import { healthOn } from '../plan/target-health.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
+import { type HealthTracker, type PodState, TRUSTED, type Trust } from './tracker.ts';
 
-/** The result of one listener's health check on one target. */
-export interface Verdict extends TargetHealth {
-  /** Identifies the listener, the target and the route to it. */
-  readonly id: string;
+/** One target on one port. */
+export interface TargetStatus extends TargetHealth, Trust {
   /** The target's key. */
   readonly key: string;
   /** The Node's name, or a description of a target that is no Node. */
-  readonly target: string;
+  readonly name: string;
+  readonly node: ClusterNode | undefined;
   readonly isNode: boolean;
   readonly isPrivate: boolean;
+  readonly pod: PodState;
   /**
-   * The best pod that traffic through this target can reach. A `serving` pod is terminating and still answers. It is
-   * `unknown` while the endpoints are, and for the control plane, which has no pods.
+   * - `passed`: it is healthy, and the check has had its time.
+   * - `idle`: it has no ready pod or its Node is not ready, so a failure says nothing about the balancer's settings.
+   * - `failed`: it should pass, and fails or has long had no result.
+   * - `pending`: it is too early to say.
    */
-  readonly pod: 'ready' | 'serving' | 'none' | 'unknown';
+  readonly result: 'passed' | 'idle' | 'failed' | 'pending';
 }
 
-export interface PortVerdicts {
+export interface PortStatus {
+  /** The Service whose port this is. */
+  readonly input: ParsedService;
   readonly port: ServicePort;
   readonly listener: Listener;
-  readonly verdicts: readonly Verdict[];
+  readonly targets: readonly TargetStatus[];
 }
 
-/** How long Hetzner's API is given to show a verdict that the balancer has reached. */
-const REPORT_LAG_SECONDS = 5;
+/** How much longer than its check needs a target may stay without any result. After that it counts as failed. */
+const NO_RESULT_SECONDS = 60;
 
-/** The Nodes' names, by the keys of their targets. */
-const nodeNamesIn = keepLast(
-  ({ resolved }: NodeIndex) => new Map(resolved.flatMap(({ node, keys }) => keys.map((key) => [key, node.name]))),
+const nodesByKey = keepLast(
+  ({ resolved }: NodeIndex) => new Map(resolved.flatMap(({ node, keys }) => keys.map((key) => [key, node]))),
 );
 
-/** Returns the verdicts for each TCP port of the Service that has a listener, with one verdict for each server. */
-export function verdictsOf(input: ParsedService, balancer: Balancer): PortVerdicts[] {
+/** Assesses each TCP port of the Service that has a listener. Without a tracker, every status is trusted as it is. */
+export function assessHealth(input: ParsedService, balancer: Balancer, tracker?: HealthTracker): PortStatus[] {
   const { service, snapshot } = input;
-  const nodeNames = nodeNamesIn(snapshot.nodeIndex);
-  const podBehind = podLookup(input);
-  const targets = distinctTargets(balancer);
-  const privateAddress = balancer.private_net[0]?.ip;
-  return tcpPorts(service).flatMap((port) => {
-    const listener = balancer.services.find(({ listen_port }) => listen_port === port.port);
-    if (!listener || belongsToOther(input, balancer, port.port)) return [];
-    const verdicts = targets.map((target): Verdict => {
-      const node = nodeNames.get(targetKey(target));
-      return {
-        ...healthOn(target, port.port),
-        id: `${balancer.id} ${port.port} ${describeTarget(target)} ${isPrivateTarget(target) ? privateAddress : ''}`,
-        key: targetKey(target),
-        target: node ?? describeTarget(target),
-        isNode: node !== undefined,
-        isPrivate: isPrivateTarget(target),
-        pod: podBehind(node),
-      };
-    });
-    return { port, listener, verdicts };
-  });
-}
-
-/** The settings of a listener that decide whether a target passes its check, as text that can be compared. */
-export function whatIsChecked({ proxyprotocol, health_check: { protocol, port, http } }: Listener): string {
-  const request = protocol !== 'tcp' && [http?.domain || null, http?.path, http?.status_codes, http?.tls];
-  return JSON.stringify([proxyprotocol, port, request, http?.response || null]);
-}
-
-/** The longest time, in seconds, that the check takes to change its verdict on a target that answers or refuses it. */
-export function verdictSeconds({ interval, timeout, retries }: HealthCheck): number {
-  return interval * retries + timeout;
-}
-
-/** The longest time, in seconds, for which a silent target stays healthy. An interval may begin only after a timeout. */
-export function timeOutSeconds({ interval, timeout, retries }: HealthCheck): number {
-  return (interval + timeout) * retries;
-}
-
-/** The time after a change, in seconds, from which the verdicts that the API reports are sure to reflect that change. */
-export function trustedAfterSeconds(check: HealthCheck): number {
-  return timeOutSeconds(check) + REPORT_LAG_SECONDS;
-}
-
-function podLookup(input: ParsedService): (node: string | undefined) => Verdict['pod'] {
-  const endpoints = isControlPlane(input.parsed) ? undefined : input.snapshot.endpointsOf(input.service);
-  if (!endpoints) return () => 'unknown';
-  return (node) => {
-    if (node === undefined) return 'unknown';
-    const reaches = (nodes: ReadonlySet<string>): boolean => (isLocal(input) ? nodes.has(node) : nodes.size > 0);
+  const nodes = nodesByKey(snapshot.nodeIndex);
+  const endpoints = isControlPlane(input.parsed) ? undefined : snapshot.endpointsOf(service);
+  const podBehind = (node: ClusterNode | undefined): PodState => {
+    if (!endpoints || !node) return 'unknown';
+    const reaches = (names: ReadonlySet<string>): boolean => (isLocal(input) ? names.has(node.name) : names.size > 0);
     if (reaches(endpoints.ready)) return 'ready';
     return reaches(endpoints.serving) ? 'serving' : 'none';
   };
+  const distinct = distinctTargets(balancer);
+  return tcpPorts(service).flatMap((port) => {
+    const listener = balancer.services.find(({ listen_port }) => listen_port === port.port);
+    if (!listener || belongsToOther(input, balancer, port.port)) return [];
+    const check = whatIsChecked(listener);
+    const trustedAfter = trustedAfterSeconds(listener.health_check);
+    const overdueAfter = detectionSeconds(listener.health_check) + NO_RESULT_SECONDS;
+    const targets = distinct.map((target): TargetStatus => {
+      const key = targetKey(target);
+      const [node, isPrivate, health] = [nodes.get(key), isPrivateTarget(target), healthOn(target, port.port)];
+      const { status } = health;
+      const pod = podBehind(node);
+      const id = `${balancer.id} ${port.port} ${key} ${isPrivate ? balancer.private_net[0]?.ip : ''}`;
+      const trust = tracker?.trust(id, [check, status, pod, node?.notReady === true], trustedAfter) ?? TRUSTED;
+      const shouldPass = !node?.notReady && (pod === 'ready' || pod === 'unknown' || endpoints?.hasNoSlice);
+      const fails = status === 'unhealthy' ? trust.isSettled || !trust.isInherited : trust.age >= overdueAfter;
+      let result: TargetStatus['result'] = fails && !trust.outdated ? 'failed' : 'pending';
+      if (!shouldPass) result = 'idle';
+      if (status === 'healthy' && trust.isSettled) result = 'passed';
+      const name = node?.name ?? describeTarget(target);
+      return { ...health, ...trust, key, name, node, isNode: node !== undefined, isPrivate, pod, result };
+    });
+    return { input, port, listener, targets };
+  });
+}
+
+export function hasReadyPod({ input: { service, snapshot } }: PortStatus): boolean {
+  return Boolean(snapshot.endpointsOf(service)?.ready.size);
+}
+
+/** The result of several targets together. One that has passed is enough. */
+export function resultOf(targets: readonly TargetStatus[]): TargetStatus['result'] {
+  const has = (wanted: TargetStatus['result']): boolean => targets.some(({ result }) => result === wanted);
+  return (['passed', 'pending', 'failed'] as const).find(has) ?? 'idle';
+}
+
+/** The longest time, in seconds, that the check takes to change its result on a target that answers or refuses it. */
+export function detectionSeconds({ interval, timeout, retries }: HealthCheck): number {
+  return interval * retries + timeout;
+}
+
+/**
+ * The time after a change, in seconds, from which the API is sure to show its result. On a silent target an interval may
+ * begin only after a timeout, and the API may lag behind the balancer.
+ */
+export function trustedAfterSeconds({ interval, timeout, retries }: HealthCheck): number {
+  return (interval + timeout) * retries + 5;
 }
 
 /** On a shared balancer, a Service can name a port whose listener is another Service's. */

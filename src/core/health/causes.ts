@@ -3,27 +3,23 @@
 import { apiPorts, isControlPlane } from '../annotations/control-plane.ts';
 import { KUBE_PROXY_HEALTH_PORT } from '../annotations/health-check.ts';
 import { keyOf } from '../annotations/table.ts';
+import type { Problem } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import type { HealthReason } from '../api/reasons.ts';
 import { tcpPorts } from '../api/service.ts';
-import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, quote } from '../text.ts';
 import { podProtocols } from '../validation/pod-protocol.ts';
-import type { PortVerdicts, Verdict } from './assess.ts';
+import type { PortStatus, TargetStatus } from './assess.ts';
 
 /** Why targets fail a health check. */
-export interface HealthFault {
+export interface HealthFault extends Problem {
   readonly reason: HealthReason;
-  /** The cause, in whole sentences. */
-  readonly message: string;
-  readonly remedy: string;
 }
 
 /** Targets that fail one listener's check in the same way. */
-interface Evidence extends PortVerdicts {
-  readonly input: ParsedService;
+interface Evidence extends PortStatus {
   readonly balancer: Balancer;
-  readonly failing: readonly [Verdict, ...Verdict[]];
+  readonly failing: readonly [TargetStatus, ...TargetStatus[]];
   /** The names of the failing targets, for a message. */
   readonly names: string;
 }
@@ -49,23 +45,18 @@ export function podsElsewhere(nodes: ReadonlySet<string>): HealthFault {
 }
 
 /** Returns one fault for each way in which the targets fail, with the most common first. */
-export function faultsOf(
-  input: ParsedService,
-  balancer: Balancer,
-  port: PortVerdicts,
-  failing: readonly Verdict[],
-): HealthFault[] {
-  const groups = new Map<string, [Verdict, ...Verdict[]]>();
-  for (const verdict of failing) {
-    const { isNode, isPrivate, detail, http_status_code } = verdict;
+export function faultsOf(balancer: Balancer, port: PortStatus, failing: readonly TargetStatus[]): HealthFault[] {
+  const groups = new Map<string, [TargetStatus, ...TargetStatus[]]>();
+  for (const target of failing) {
+    const { isNode, isPrivate, detail, http_status_code } = target;
     const key = isNode ? `${isPrivate} ${detail} ${http_status_code}` : '';
-    groups.set(key, [verdict, ...(groups.get(key) ?? [])]);
+    groups.set(key, [target, ...(groups.get(key) ?? [])]);
   }
   return [...groups.values()]
     .sort((a, b) => Number(b[0].isNode) - Number(a[0].isNode) || b.length - a.length)
     .map((group) => {
-      const names = listSome(group.map(({ target }) => target).sort(), 3);
-      return faultOf({ ...port, input, balancer, failing: group, names });
+      const names = listSome(group.map(({ name }) => name).sort(), 3);
+      return faultOf({ ...port, balancer, failing: group, names });
     });
 }
 
@@ -123,11 +114,11 @@ function wrongAnswer(evidence: Evidence): HealthFault | undefined {
 }
 
 function wrongPort(evidence: Evidence): HealthFault | undefined {
-  const { input, listener, failing, verdicts } = evidence;
+  const { input, listener, failing, targets } = evidence;
   const { port } = listener.health_check;
   const ports = input.service.spec.ports ?? [];
   const isServed = port === listener.destination_port || ports.some(({ nodePort }) => nodePort === port);
-  if (isServed || asksKubeProxy(evidence) || verdicts.some(({ status }) => status === 'healthy')) return undefined;
+  if (isServed || asksKubeProxy(evidence) || targets.some(({ status }) => status === 'healthy')) return undefined;
   const [{ detail }] = failing;
   const isPodPort = !isControlPlane(input.parsed) && ports.some((one) => one.port === port || one.targetPort === port);
   const isRefused = detail === 'layer4_no_connection' && !listener.health_check.http?.tls;
@@ -154,12 +145,12 @@ function kubeProxyFails({ failing: [{ detail }], listener, names }: Evidence): H
   };
 }
 
-function privateAddressInStatus({ input, balancer, failing, verdicts }: Evidence): HealthFault | undefined {
+function privateAddressInStatus({ input, balancer, failing, targets }: Evidence): HealthFault | undefined {
   const [{ isPrivate, detail }] = failing;
   const published = input.service.status?.loadBalancer?.ingress?.find(
     ({ ip, ipMode }) => ipMode !== 'Proxy' && balancer.private_net.some((network) => network.ip === ip),
   );
-  const passesElsewhere = verdicts.some((other) => other.isPrivate && other.status === 'healthy');
+  const passesElsewhere = targets.some((other) => other.isPrivate && other.status === 'healthy');
   if (!published || !isPrivate || passesElsewhere || !detail?.startsWith('layer4_')) return undefined;
   return {
     reason: 'PrivateAddressInStatus',
@@ -168,12 +159,12 @@ function privateAddressInStatus({ input, balancer, failing, verdicts }: Evidence
   };
 }
 
-function timeout({ listener, failing, verdicts, names }: Evidence): HealthFault | undefined {
+function timeout({ listener, failing, targets, names }: Evidence): HealthFault | undefined {
   const [{ detail, isPrivate }] = failing;
   if (detail !== 'layer4_timeout') return undefined;
   const { port } = listener.health_check;
   const message = `Connections to port ${port} time out on ${names}`;
-  if (verdicts.some((other) => other.status === 'healthy' && other.isPrivate === isPrivate)) {
+  if (targets.some((other) => other.status === 'healthy' && other.isPrivate === isPrivate)) {
     return {
       reason: 'CheckTimesOut',
       message: `${message}, while other targets answer.`,
@@ -195,9 +186,9 @@ function speaksTls({ input, port, listener }: Evidence): boolean {
 
 /** Hetzner has no detail for a failed handshake, so the evidence is a check that fails although its targets should serve. */
 function tlsMismatch(evidence: Evidence): HealthFault | undefined {
-  const { input, listener, verdicts, failing, names } = evidence;
+  const { input, listener, targets, failing, names } = evidence;
   const { port, http } = listener.health_check;
-  if (!http || verdicts.some(({ status }) => status === 'healthy')) return undefined;
+  if (!http || targets.some(({ status }) => status === 'healthy')) return undefined;
   // The API servers always speak TLS, whatever their port.
   if (http.tls && isControlPlane(input.parsed) && apiPorts(input.service).includes(evidence.port)) return undefined;
   const [{ detail }] = failing;

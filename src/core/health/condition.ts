@@ -1,25 +1,23 @@
 /** The `LoadBalancerHealthy` condition. It reports what Hetzner observes, so it is no part of a plan. */
 
+import { describeProblems, sentence } from '../api/findings.ts';
 import { HEALTHY_CONDITION } from '../api/names.ts';
-import { HEALTH_REASONS, type HealthReason } from '../api/reasons.ts';
+import { type DesiredCondition, HEALTH_REASONS, type HealthReason } from '../api/reasons.ts';
 import { type Service, tcpPorts } from '../api/service.ts';
-import type { DesiredCondition } from '../plan/status/ready.ts';
-import type { Step } from '../plan/steps/step.ts';
 import { plural } from '../text.ts';
-import { whatIsChecked } from './assess.ts';
-import { countVerdicts, type PortHealth } from './diagnose.ts';
+import { countTargets, type PortHealth } from './diagnose.ts';
 
 export const AWAITING_VERDICT = healthyWith(
   'AwaitingVerdict',
   "A listener, a target or a pod has changed, and Hetzner's health checks have yet to show the result.",
 );
 
-/** `ports` is the diagnosis of the Service's listeners. A port that is down outweighs one with no verdict. */
+/** `ports` is the diagnosis of the Service's listeners. A port that is down outweighs one with no result. */
 export function healthOf(service: Service, ports: readonly PortHealth[]): DesiredCondition {
   const down = ports.filter(({ state }) => state === 'down');
   const missing = tcpPorts(service).filter(({ port }) => !ports.some((each) => each.port.port === port));
   const faults = [...down, ...ports].flatMap((port) => port.faults);
-  const explanations = [...new Set(faults.map(({ message, remedy }) => `${message} ${remedy}`))].slice(0, 4);
+  const explanations = [...new Set(faults.map((fault) => describeProblems([fault])))].slice(0, 4);
   const message = (...sentences: string[]): string => [...describeCounts(ports), ...sentences].join(' ');
 
   const [fault] = faults;
@@ -39,18 +37,8 @@ export function healthOf(service: Service, ports: readonly PortHealth[]): Desire
 export function unverified(cause: string): DesiredCondition {
   return healthyWith(
     'Unverified',
-    `The balancer cannot be verified, and may have no healthy target. ${cause.replace(/\.?$/, '.')}`,
+    `The balancer cannot be verified, and may have no healthy target. ${sentence(cause)}`,
   );
-}
-
-/** Whether the steps make a listener whose health the verdicts so far say nothing about, or take all targets away. */
-export function outdatesVerdicts(steps: readonly Step[]): boolean {
-  return steps.some((step) => {
-    if (step.kind === 'update-listener') return whatIsChecked(step.before) !== whatIsChecked(step.after);
-    if (step.kind === 'convert-target') return step.isOnlyTarget;
-    if (step.kind === 'detach-network') return step.dropsTargets;
-    return step.kind === 'add-listener' || step.kind === 'create-balancer';
-  });
 }
 
 function healthyWith(reason: HealthReason, message: string): DesiredCondition {
@@ -60,12 +48,12 @@ function healthyWith(reason: HealthReason, message: string): DesiredCondition {
 /** Returns one sentence for each set of ports that have the same counts. */
 function describeCounts(ports: readonly PortHealth[]): string[] {
   const portsByCounts = new Map<string, number[]>();
-  for (const { port, state, verdicts, withoutPod, faults } of ports) {
-    const { healthy, unknown } = countVerdicts(verdicts);
+  for (const { port, state, targets, withoutPod, faults } of ports) {
+    const { healthy, unknown } = countTargets(targets);
     const counts = [
       state === 'down' && healthy > 0
-        ? `0 of ${plural(verdicts.length, 'target')} can serve, although the health check still passes on ${healthy}`
-        : `${healthy} of ${plural(verdicts.length, 'target')} ${healthy === 1 || verdicts.length === 1 ? 'is' : 'are'} healthy`,
+        ? `0 of ${plural(targets.length, 'target')} can serve, although the health check still passes on ${healthy}`
+        : `${healthy} of ${plural(targets.length, 'target')} ${healthy === 1 || targets.length === 1 ? 'is' : 'are'} healthy`,
       unknown > 0 && `Hetzner has no verdict on ${unknown}`,
       withoutPod.length > 0 &&
         faults[0]?.reason !== 'NoReadyPods' &&

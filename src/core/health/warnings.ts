@@ -1,12 +1,11 @@
 import { keyOf } from '../annotations/table.ts';
+import type { Problem } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { quote } from '../text.ts';
 
 /** Something that Hetzner has done to a balancer, and that no plan can undo. */
-export interface BalancerWarning {
+export interface BalancerWarning extends Problem {
   readonly reason: 'AddressBlocked' | 'LoadBalancerTypeDeprecated';
-  readonly message: string;
-  readonly remedy: string;
 }
 
 export function warningsAbout({ name, public_net, load_balancer_type: type }: Balancer): BalancerWarning[] {

@@ -1,4 +1,5 @@
 import { keyOf } from '../annotations/table.ts';
+import type { Problem } from '../api/findings.ts';
 import { AUTOSCALER_TAINT, EXCLUSION_LABEL, IGNORE_LABEL } from '../api/names.ts';
 import type { ClusterNode } from '../api/node.ts';
 import { listSome } from '../text.ts';
@@ -162,16 +163,15 @@ export function wordingOf(reason: LeftOutReason): ReasonWording {
 }
 
 /** Lists the Nodes that are left out, by reason. An intended reason gets a remedy only if no Node passes the filter. */
-export function explainLeftOut(
+export function leftOutProblems(
   { leftOut, asked }: { readonly leftOut: LeftOut; readonly asked: number },
   cluster: { readonly nodes: readonly ClusterNode[] },
-): string {
-  if (cluster.nodes.length === 0) return 'The cluster has no Nodes.';
+): Problem[] {
+  if (cluster.nodes.length === 0) return [{ message: 'The cluster has no Nodes.', remedy: '' }];
   const main = asked === 0 ? mainReasonOf([...leftOut.values()].map(({ reason }) => reason)) : undefined;
-  const parts = [...leftOut.values()].map(({ reason, nodes }) => {
+  return [...leftOut.values()].map(({ reason, nodes }) => {
     const { text, remedy } = wordingOf(reason);
     const showsRemedy = remedy !== undefined && (reason === main || !isIntended(reason));
-    return `Left out: ${listSome(nodes, NAMES_PER_REASON)} (${text}).${showsRemedy ? ` ${remedy}` : ''}`;
+    return { message: `Left out: ${listSome(nodes, NAMES_PER_REASON)} (${text}).`, remedy: showsRemedy ? remedy : '' };
   });
-  return parts.join(' ');
 }

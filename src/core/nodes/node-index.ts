@@ -42,9 +42,6 @@ export interface NodeSelection {
   readonly candidates: readonly TargetCandidate[];
   /** How many of the candidates the balancer can reach. */
   readonly reachable: number;
-  readonly notReady: readonly TargetCandidate[];
-  /** The candidates that each target key could stand for. */
-  readonly byKey: ReadonlyMap<string, readonly TargetCandidate[]>;
   /** Nodes that pass the filter, but whose server is ambiguous or unknown. Their possible targets are kept. */
   readonly uncertain: readonly ResolvedNode[];
   readonly leftOut: LeftOut;
@@ -152,10 +149,6 @@ export function exclusionOf(node: ClusterNode, nodeFilter: NodeFilter): LeftOutR
   return undefined;
 }
 
-export function isReachable({ targetOrReason }: TargetCandidate): boolean {
-  return 'target' in targetOrReason;
-}
-
 function filter(index: NodeIndex, nodeFilter: NodeFilter): FilteredNodes {
   const leftOut: MutableLeftOut = new Map();
   const passing = index.nodes.filter((node) => {
@@ -211,19 +204,9 @@ function select(resolved: readonly ResolvedNode[], nodeFilter: NodeFilter, conne
   }
   return {
     candidates,
-    reachable: candidates.filter(isReachable).length,
-    notReady: candidates.filter(({ node }) => node.notReady),
-    byKey: groupByKey(candidates),
+    reachable: candidates.filter(({ targetOrReason }) => 'target' in targetOrReason).length,
     uncertain,
     leftOut,
     asked: candidates.length + uncertain.length + absent,
   };
-}
-
-function groupByKey(candidates: readonly TargetCandidate[]): Map<string, TargetCandidate[]> {
-  const groups = new Map<string, TargetCandidate[]>();
-  for (const candidate of candidates) {
-    for (const key of candidate.keys) groups.set(key, groups.get(key)?.concat(candidate) ?? [candidate]);
-  }
-  return groups;
 }

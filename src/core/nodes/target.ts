@@ -1,6 +1,6 @@
 import ipaddr from 'ipaddr.js';
 import { isInRange } from '../address.ts';
-import type { CloudServer, Network, NodeTarget } from '../api/hetzner.ts';
+import type { CloudServer, Location, Network, NodeTarget } from '../api/hetzner.ts';
 import type { ClusterNode } from '../api/node.ts';
 import { targetKey } from '../api/targets.ts';
 import type { LeftOutReason } from './left-out.ts';
@@ -14,6 +14,15 @@ export interface Connectivity {
   /** That network with its subnets. Only the configured network is read, so this is undefined for any other. */
   readonly network: Network | undefined;
   readonly zone: string | undefined;
+}
+
+export function connectivityOf(
+  usePrivate: boolean,
+  networkId: number | undefined,
+  { network_zone: zone }: Location,
+  configured: Network | null | undefined,
+): Connectivity {
+  return { usePrivate, networkId, network: configured && configured.id === networkId ? configured : undefined, zone };
 }
 
 /** Returns every target key that could stand for the Node. Without a Cloud server, each of its addresses could. */

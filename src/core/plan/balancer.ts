@@ -1,30 +1,17 @@
-import type { Balancer, BalancerType } from '../api/hetzner.ts';
 import { distinctTargets } from '../api/targets.ts';
-import {
-  type DesiredBalancer,
-  desiredBalancer,
-  nodeFilterWithEndpoints,
-  type TargetSettings,
-  targetSettingsWhileInvalid,
-} from '../desired/balancer.ts';
+import { type DesiredBalancer, desiredBalancer, targetSettingsWhileInvalid } from '../desired/balancer.ts';
 import type { HolderRights } from '../ownership/rights.ts';
+import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { quote } from '../text.ts';
-import { unlabelledBalancer } from './create.ts';
+import type { PlanBuilder } from './builder/builder.ts';
+import type { TargetReport } from './builder/types.ts';
 import { ownerLabels, writeAheadLabels } from './labels.ts';
-import { planListeners } from './listeners.ts';
+import { planListeners, planTrialChecks } from './listeners.ts';
 import { canTurnPrivate, disablePublicInterface, enablePublicInterface, planNetwork } from './network.ts';
 import { changeAlgorithm, changeProtection, changeReverseDns, changeType } from './settings.ts';
-import { NO_HISTORY, PlanBuilder } from './steps/builder.ts';
-import { placementOf } from './targets/placement.ts';
-import {
-  countTargets,
-  type DesiredTargets,
-  planTargets,
-  type TargetForecast,
-  type TargetReport,
-} from './targets/select.ts';
-import { Traffic } from './traffic.ts';
-import { judgeChanges, recordChanges, rolledBackConversion } from './trials/judge.ts';
+import { planTargets } from './targets/select.ts';
+import { judgeTrials, trialOf } from './trials/judge.ts';
+import { reportRollbacks, startTrials } from './trials/start.ts';
 import { planUserLabels } from './user-labels.ts';
 
 /**
@@ -36,21 +23,28 @@ import { planUserLabels } from './user-labels.ts';
 export function planBalancer(builder: PlanBuilder, rights: HolderRights): TargetReport | undefined {
   const { parsed, record, snapshot } = rights;
   const desired = desiredBalancer(parsed, builder.balancer, snapshot.cloud.catalogue, rights);
+  const type = desired.type ?? builder.balancer.load_balancer_type;
+  const isSmaller = type.max_targets < builder.balancer.load_balancer_type.max_targets;
+  judgeTrials(builder, { input: rights, privateTargets: desired.privateTargets });
   if (!planNameAndLabels(builder, rights, desired)) return undefined;
   planUserLabels(builder, rights);
-  const { type, isSmaller, limit } = planCapacityAndRoutes(builder, rights, desired);
+
+  if (!isSmaller) changeType(builder, type);
+  if (desired.publicInterface) enablePublicInterface(builder);
+  planNetwork(builder, rights, desired.privateTargets || !desired.publicInterface);
   if (!desired.publicInterface) {
-    if (!builder.changes.some(({ kind }) => kind === 'conversion') && canTurnPrivate(builder.balancer))
-      disablePublicInterface(builder);
+    if (!trialOf(builder, 'conversion') && canTurnPrivate(builder.balancer)) disablePublicInterface(builder);
     if (builder.balancer.public_net.enabled) builder.withheld.add('add-listener');
   }
+
   planListeners(builder, rights, { ownsListener: rights.ownsListener, replaced: record?.replaced ?? [] });
-  const wanted = desiredTargetsOf(builder, rights, desired, { limit, converts: true });
-  const targets = wanted && planTargets(builder, snapshot.nodeIndex, wanted);
-  recordChanges(builder, rights);
+  const limit = (isSmaller ? type : builder.balancer.load_balancer_type).max_targets;
+  const targets = planTargets(builder, rights, desired, { limit, converts: true });
+  startTrials(builder, rights);
+
   if (!desired.publicInterface) disablePublicInterface(builder);
-  if (isSmaller && !(builder.awaitsVerdict && distinctTargets(builder.balancer).length > limit))
-    changeType(builder, type);
+  const keepsTargets = builder.recheck.has('balancers') && distinctTargets(builder.balancer).length > limit;
+  if (isSmaller && !keepsTargets) changeType(builder, type);
 
   changeAlgorithm(builder, desired.algorithm);
   // Hetzner may refuse a name with a final dot.
@@ -60,28 +54,19 @@ export function planBalancer(builder: PlanBuilder, rights: HolderRights): Target
   return targets;
 }
 
-/**
- * Returns the numbers of the report that `planBalancer` would give, and plans only the steps that decide them. `live` is
- * undefined for a balancer that has yet to be created.
- */
-export function forecastTargets(rights: HolderRights, live: Balancer | undefined): TargetForecast | undefined {
-  const { parsed, snapshot } = rights;
-  const desired = desiredBalancer(parsed, live, snapshot.cloud.catalogue, rights);
-  const balancer = live ?? unlabelledBalancer(rights, desired);
-  if (!balancer) return undefined;
-  const builder = new PlanBuilder(balancer, NO_HISTORY);
-  const { limit } = planCapacityAndRoutes(builder, rights, desired);
-  const wanted = desiredTargetsOf(builder, rights, desired, { limit, converts: true });
-  return wanted && countTargets(builder, snapshot.nodeIndex, wanted);
+/** Carries on the trials of a Service that is invalid. They need nothing from its annotations. */
+export function planTrialsOnly(builder: PlanBuilder, input: ParsedService, rights?: HolderRights): void {
+  judgeTrials(builder, 'as recorded');
+  if (rights && trialOf(builder, 'move')) planNetwork(builder, rights, true);
+  planTrialChecks(builder);
+  reportRollbacks(builder, input);
 }
 
-/** Plans for an invalid Service, whose balancer stays as it is except that its targets still follow the Nodes. */
+/** Makes the targets follow the Nodes, on a balancer whose settings stay as they are. */
 export function planTargetsOnly(builder: PlanBuilder, rights: HolderRights): TargetReport | undefined {
-  const { balancer } = builder;
-  const limit = balancer.load_balancer_type.max_targets;
-  const settings = targetSettingsWhileInvalid(balancer, rights);
-  const wanted = desiredTargetsOf(builder, rights, settings, { limit, converts: false });
-  return wanted && planTargets(builder, rights.snapshot.nodeIndex, wanted);
+  const { live } = builder;
+  const limit = live.load_balancer_type.max_targets;
+  return planTargets(builder, rights, targetSettingsWhileInvalid(live, rights), { limit, converts: false });
 }
 
 /** Returns false if the labels need a change that Hetzner has rejected. */
@@ -100,56 +85,4 @@ function planNameAndLabels(builder: PlanBuilder, rights: HolderRights, desired: 
     return true;
   }
   return builder.relabel(labels);
-}
-
-/** Plans the steps that come before the listeners and targets. `limit` is how many targets the balancer may end with. */
-function planCapacityAndRoutes(
-  builder: PlanBuilder,
-  rights: HolderRights,
-  desired: DesiredBalancer,
-): { type: BalancerType; isSmaller: boolean; limit: number } {
-  const type = desired.type ?? builder.balancer.load_balancer_type;
-  const isSmaller = type.max_targets < builder.balancer.load_balancer_type.max_targets;
-  judgeChanges(builder, rights, desired.privateTargets);
-  if (!isSmaller) changeType(builder, type);
-  if (desired.publicInterface) enablePublicInterface(builder);
-  planNetwork(builder, rights, desired.privateTargets || !desired.publicInterface);
-  return { type, isSmaller, limit: (isSmaller ? type : builder.balancer.load_balancer_type).max_targets };
-}
-
-/** Returns undefined, and reports why, if the targets must stay as they are. */
-function desiredTargetsOf(
-  builder: PlanBuilder,
-  rights: HolderRights,
-  settings: TargetSettings,
-  { limit, converts }: Pick<DesiredTargets, 'limit' | 'converts'>,
-): DesiredTargets | undefined {
-  const { snapshot } = rights;
-  const nodeFilter = nodeFilterWithEndpoints(settings, rights);
-  if (!nodeFilter) {
-    builder.report(
-      'EndpointsUnread',
-      "The Service's EndpointSlices have not been read yet, so the targets stay as they are",
-    );
-    return undefined;
-  }
-  const { private_net, public_net, location } = builder.balancer;
-  const networkId = private_net[0]?.network;
-  const failed = rolledBackConversion(builder);
-  const connectivity = {
-    usePrivate: (failed ? !failed.toPrivate : settings.privateTargets) || !public_net.enabled,
-    networkId,
-    network: snapshot.cloud.network?.id === networkId ? (snapshot.cloud.network ?? undefined) : undefined,
-    zone: location.network_zone,
-  };
-  return {
-    nodeFilter,
-    connectivity,
-    limit,
-    converts,
-    ownsTarget: rights.ownsTarget,
-    isAdopted: rights.record !== undefined,
-    placement: placementOf(rights, builder.live),
-    traffic: new Traffic(rights, builder),
-  };
 }

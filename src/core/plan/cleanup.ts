@@ -20,19 +20,19 @@ import { scopeOf } from '../ownership/scope.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { findType } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
+import { PlanBuilder } from './builder/builder.ts';
+import type { ServiceHistory } from './builder/observe.ts';
+import type { Draft, PlanProblem } from './builder/types.ts';
 import { cleanUpCertificates, leftoverCertificateDeletions } from './certificates/choose.ts';
 import { labelGuestPorts, planGuestCleanup } from './guest.ts';
 import { removeListeners } from './listeners.ts';
 import { disablePublicInterface, enablePublicInterface } from './network.ts';
 import { changeAlgorithm, changeReverseDns, changeType } from './settings.ts';
-import { PlanBuilder, type PlanProblem, type RetryHistory } from './steps/builder.ts';
 import type { Step } from './steps/step.ts';
 import { rejectionKey } from './steps/table.ts';
 
 /** The steps to take before a Service's finalizer is removed. */
-export interface CleanupPlan {
-  readonly balancer: Balancer | undefined;
-  readonly steps: readonly Step[];
+export interface CleanupPlan extends Pick<Draft, 'balancer' | 'steps' | 'endedAdoptions'> {
   /** Any problem keeps the finalizer in place. */
   readonly problems: readonly PlanProblem[];
   /** What becomes of the balancer. This is the text of the Event. */
@@ -40,7 +40,7 @@ export interface CleanupPlan {
 }
 
 /** Plans the cleanup for a Service that is being deleted, or that is no longer a LoadBalancer. */
-export function planTeardown(input: ParsedService, history: RetryHistory): CleanupPlan {
+export function planTeardown(input: ParsedService, history: ServiceHistory): CleanupPlan {
   const { service, snapshot } = input;
   const { owners } = snapshot;
   const foreign = leaveOtherClusters(input);
@@ -64,14 +64,20 @@ export function planTeardown(input: ParsedService, history: RetryHistory): Clean
       holderRightsOf(input, { role: 'holder', balancer, origin, acquisition: 'held' }),
     );
   }
-  return { balancer, steps: builder.steps, problems: builder.problems, summary };
+  return {
+    balancer,
+    steps: builder.steps,
+    endedAdoptions: builder.endedAdoptions,
+    problems: builder.problems,
+    summary,
+  };
 }
 
 /**
  * Plans the release of a Service that hcloud-warden no longer manages. The balancer keeps serving: only hcloud-warden's
  * labels and the adoption record are removed.
  */
-export function planRelease(input: ParsedService, history: RetryHistory): CleanupPlan {
+export function planRelease(input: ParsedService, history: ServiceHistory): CleanupPlan {
   const { owners } = input.snapshot;
   const foreign = leaveOtherClusters(input);
   if (foreign) return foreign;
@@ -107,6 +113,7 @@ export function planRelease(input: ParsedService, history: RetryHistory): Cleanu
   return {
     balancer,
     steps: [...withoutRejected(steps, history), ...builder.steps],
+    endedAdoptions: builder.endedAdoptions,
     problems: builder.problems,
     summary,
   };
@@ -122,30 +129,38 @@ function leaveOtherClusters({ service, snapshot: { owners } }: ParsedService): C
 }
 
 /** The Service has no balancer, but its managed certificates and an adoption record may remain. */
-function planLeftovers(input: ParsedService, history: RetryHistory): CleanupPlan {
+function planLeftovers(input: ParsedService, history: ServiceHistory): CleanupPlan {
   const { cloud, owners } = input.snapshot;
   const deletions = leftoverCertificateDeletions(input, history);
-  const records = [...owners.adoptions]
+  const endedAdoptions = [...owners.adoptions]
     .filter(
       ([id, record]) =>
         record !== 'unreadable' && record.serviceUid === input.uid && !cloud.balancers?.some((each) => each.id === id),
     )
-    .map(([balancerId]): Step => ({ kind: 'record-adoption', balancerId, record: undefined }));
+    .map(([id]) => id);
   const problems = deletions.flatMap((step): PlanProblem[] => {
     const rejection = history.rejections.get(rejectionKey(step));
     return rejection
-      ? [{ reason: 'HetznerRefused', message: `Hetzner refused to delete a certificate: ${rejection}`, blocking: true }]
+      ? [
+          {
+            reason: 'HetznerRefused',
+            message: `Hetzner refused to delete a certificate: ${rejection}`,
+            remedy: '',
+            blocking: true,
+          },
+        ]
       : [];
   });
   return {
     balancer: undefined,
-    steps: [...withoutRejected(deletions, history), ...records],
+    steps: withoutRejected(deletions, history),
+    endedAdoptions,
     problems,
     summary: 'No balancer is left',
   };
 }
 
-function withoutRejected(steps: readonly Step[], { rejections }: RetryHistory): Step[] {
+function withoutRejected(steps: readonly Step[], { rejections }: ServiceHistory): Step[] {
   return steps.filter((step) => !rejections.has(rejectionKey(step)));
 }
 
@@ -251,10 +266,7 @@ function restoreAdopted(builder: PlanBuilder, rights: HolderRights, { network, o
   removeOwnership(builder, rights, withoutUserLabels(builder.balancer.labels));
 }
 
-/**
- * Gives the balancer `labels` without hcloud-warden's, except those of `guestPorts`, and then removes the adoption
- * record. The record goes last because, after a crash between the two steps, it still links the Service to the balancer.
- */
+/** Gives the balancer `labels` without hcloud-warden's, except those of `guestPorts`, and so ends its adoption. */
 function removeOwnership(
   builder: PlanBuilder,
   { snapshot }: ParsedService,
@@ -262,7 +274,6 @@ function removeOwnership(
   guestPorts: readonly GuestPort[] = [],
 ): void {
   const { id } = builder.balancer;
-  if (builder.relabel(withGuestPorts(withoutWardenLabels(labels), guestPorts)) && snapshot.owners.adoptions.has(id)) {
-    builder.add({ kind: 'record-adoption', balancerId: id, record: undefined });
-  }
+  if (builder.relabel(withGuestPorts(withoutWardenLabels(labels), guestPorts)) && snapshot.owners.adoptions.has(id))
+    builder.endedAdoptions.push(id);
 }

@@ -1,10 +1,11 @@
 import { isLocation } from '../api/catalogue.ts';
 import type { Balancer, Location, NewBalancer } from '../api/hetzner.ts';
-import { type DesiredBalancer, desiredBalancer } from '../desired/balancer.ts';
+import { desiredBalancer } from '../desired/balancer.ts';
 import type { HolderRights } from '../ownership/rights.ts';
+import type { ParsedService } from '../snapshot/parsed-service.ts';
+import { PLANNED_BALANCER_ID, type PlanBuilder } from './builder/builder.ts';
 import { addsCertificate, lacksCertificateForGood } from './certificates/choose.ts';
 import { writeAheadLabels } from './labels.ts';
-import { PLANNED_BALANCER_ID, type PlanBuilder } from './steps/builder.ts';
 import type { Step } from './steps/step.ts';
 import { withWantedLabels } from './user-labels.ts';
 
@@ -15,17 +16,11 @@ import { withWantedLabels } from './user-labels.ts';
  */
 export function plannedBalancer(rights: HolderRights): Balancer | undefined {
   const desired = desiredBalancer(rights.parsed, undefined, rights.snapshot.cloud.catalogue, rights);
-  const minimal = unlabelledBalancer(rights, desired);
-  return minimal && { ...minimal, labels: withWantedLabels(writeAheadLabels(minimal, rights, desired), rights) };
-}
-
-/** Returns `plannedBalancer` without its labels. */
-export function unlabelledBalancer(rights: HolderRights, desired: DesiredBalancer): Balancer | undefined {
   const { values } = rights.parsed;
   const location = desiredLocation(rights);
   if (!location || !desired.type || values.name === undefined) return undefined;
   const noAddress = { ip: null, dns_ptr: null };
-  return {
+  const minimal: Balancer = {
     id: PLANNED_BALANCER_ID,
     name: values.name,
     labels: {},
@@ -38,6 +33,7 @@ export function unlabelledBalancer(rights: HolderRights, desired: DesiredBalance
     services: [],
     targets: [],
   };
+  return { ...minimal, labels: withWantedLabels(writeAheadLabels(minimal, rights, desired), rights) };
 }
 
 /**
@@ -63,7 +59,7 @@ export function creationSteps(planned: Balancer, builder: PlanBuilder, rights: H
   return [];
 }
 
-function desiredLocation({ parsed: { values }, snapshot }: HolderRights): Location | undefined {
+export function desiredLocation({ parsed: { values }, snapshot }: ParsedService): Location | undefined {
   return snapshot.cloud.catalogue?.locations.find((location) =>
     values.location ? isLocation(location, values.location) : location.network_zone === values['network-zone'],
   );

@@ -1,10 +1,11 @@
 import { digest, type GuestPort, guestPortsOf, portsOfGuest, withGuestPorts } from '../api/labels.ts';
 import { tcpPorts } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
+import type { PlanBuilder } from './builder/builder.ts';
 import { cleanUpCertificates } from './certificates/choose.ts';
 import { planListeners, removeListeners } from './listeners.ts';
-import type { PlanBuilder } from './steps/builder.ts';
-import { judgeChanges, recordChanges } from './trials/judge.ts';
+import { judgeTrials } from './trials/judge.ts';
+import { startTrials } from './trials/start.ts';
 
 /**
  * Plans a guest's listeners, which are all that a guest may change on a shared balancer. Each port is labelled as the
@@ -14,10 +15,10 @@ import { judgeChanges, recordChanges } from './trials/judge.ts';
 export function planGuest(builder: PlanBuilder, input: ParsedService): void {
   const wanted = tcpPorts(input.service).map(({ port }) => port);
   const labelled = portsOfGuest(builder.balancer, input.uid);
+  judgeTrials(builder, { input });
   if (!labelGuestPorts(builder, input, [...labelled, ...wanted])) return;
-  judgeChanges(builder, input);
   planListeners(builder, input, { ownsListener: (port) => labelled.includes(port), replaced: [] });
-  recordChanges(builder, input);
+  startTrials(builder, input);
   labelGuestPorts(builder, input, [...portsWithListener(builder, labelled), ...wanted]);
 }
 

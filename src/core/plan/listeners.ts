@@ -1,12 +1,11 @@
 import { checkSettings } from '../annotations/health-check.ts';
 import { desiredListener, REDIRECT_PORT } from '../annotations/listener.ts';
-import type { Balancer, Listener } from '../api/hetzner.ts';
+import type { Listener } from '../api/hetzner.ts';
 import { tcpPorts } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
+import type { PlanBuilder } from './builder/builder.ts';
 import { cleanUpCertificates, planCertificates } from './certificates/choose.ts';
-import type { PlanBuilder } from './steps/builder.ts';
-import { failsEverywhere, stricterForms } from './stricter-checks.ts';
-import { withRolledBackCheck } from './trials/judge.ts';
+import { listenerOn, trialOf } from './trials/judge.ts';
 
 interface ListenerRights {
   /** Whether the Service may remove the listener on this port. */
@@ -29,8 +28,11 @@ export function planListeners(builder: PlanBuilder, input: ParsedService, rights
     // Taking over another's listener publishes the port, so it is withheld and reported as adding one is.
     const isWithheld = builder.withheld.has('add-listener') && !rights.ownsListener(port.port);
     if (isWithheld && !builder.add({ kind: 'add-listener', listener })) return [];
-    const stricter = stricterForms(listener, parsed.forPort(port.port), rights.replaced);
-    return isKept(builder.balancer, stricter) ? [] : withRolledBackCheck(builder, listener);
+    const trial = trialOf(builder, 'check', port.port);
+    const due = trial?.rolledBack ? { ...listener, health_check: trial.before } : listener;
+    const live = listenerOn(builder.live, port.port);
+    const mustWait = builder.isTrialUnderWay && live && isSameListener({ ...live, http: due.http }, due);
+    return mustWait ? [] : due;
   });
   // Listeners are added and updated before the old ones are removed. The exception is a listener that needs port 80 or
   // a free slot on a full balancer, which has to wait for the removals.
@@ -39,6 +41,14 @@ export function planListeners(builder: PlanBuilder, input: ParsedService, rights
   removeListeners(builder, { ...rights, ownsListener: (port) => !servicePorts.has(port) && rights.ownsListener(port) });
   for (const listener of postponed) putListener(builder, listener);
   cleanUpCertificates(builder, input, certificates.managed);
+}
+
+/** Gives each listener that is on trial the check that is due, and changes nothing else. */
+export function planTrialChecks(builder: PlanBuilder): void {
+  for (const trial of builder.trials.filter((each) => each.kind === 'check')) {
+    const live = listenerOn(builder.live, trial.port);
+    if (live) putListener(builder, { ...live, health_check: trial.rolledBack ? trial.before : trial.after });
+  }
 }
 
 /** Deletes each listener that the Service owns, or restores the original if the Service had overwritten one. */
@@ -53,15 +63,6 @@ export function removeListeners(builder: PlanBuilder, { ownsListener, replaced }
 
 export function isSameListener(a: Listener, b: Listener): boolean {
   return JSON.stringify(effectiveSettings(a)) === JSON.stringify(effectiveSettings(b));
-}
-
-/** Whether the live listener has one of these forms, and has not been found to fail on every target. */
-function isKept(balancer: Balancer, forms: readonly Listener[]): boolean {
-  return forms.some(
-    (form) =>
-      balancer.services.some((live) => live.listen_port === form.listen_port && isSameListener(live, form)) &&
-      !failsEverywhere(balancer, form.listen_port),
-  );
 }
 
 /**

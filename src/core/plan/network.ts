@@ -1,14 +1,15 @@
 import { isInRange } from '../address.ts';
 import { isControlPlane } from '../annotations/control-plane.ts';
 import { keyOf } from '../annotations/table.ts';
+import type { Problem } from '../api/findings.ts';
 import type { Balancer, Network } from '../api/hetzner.ts';
 import { labelsOf } from '../api/labels.ts';
 import { isPrivateTarget, targetKey } from '../api/targets.ts';
 import type { HolderRights } from '../ownership/rights.ts';
 import { quote } from '../text.ts';
-import { PLANNED_BALANCER_ID, type PlanBuilder } from './steps/builder.ts';
+import { asProblem, PLANNED_BALANCER_ID, type PlanBuilder } from './builder/builder.ts';
 import type { StepOf } from './steps/step.ts';
-import { rolledBackMove } from './trials/judge.ts';
+import { trialOf } from './trials/judge.ts';
 
 type AttachStep = StepOf<'attach-network'>;
 
@@ -22,14 +23,20 @@ export function planNetwork(builder: PlanBuilder, rights: HolderRights, needed: 
   const [attached] = builder.balancer.private_net;
   if (!network) {
     if (network === null && !attached) {
-      const message = `Hetzner has no network ${quote(snapshot.policy.network ?? '')}; correct HCLOUD_NETWORK`;
-      builder.report('NetworkNotFound', message, needed || builder.balancer.id === PLANNED_BALANCER_ID);
+      const message = `Hetzner has no network ${quote(snapshot.policy.network ?? '')}`;
+      builder.report(
+        'NetworkNotFound',
+        { message, remedy: 'Correct HCLOUD_NETWORK.' },
+        needed || builder.balancer.id === PLANNED_BALANCER_ID,
+      );
     }
     return;
   }
-  const failed = rolledBackMove(builder);
-  const ip = failed?.before ?? parsed.values['private-ipv4'];
-  const ipRange = failed ? undefined : parsed.values['private-subnet-ip-range'];
+  const trial = trialOf(builder, 'move');
+  const due = trial && (trial.rolledBack ? trial.before : trial.after);
+  const isRange = due?.includes('/');
+  const ip = due ? !isRange && due : parsed.values['private-ipv4'];
+  const ipRange = due ? isRange && due : parsed.values['private-subnet-ip-range'];
   const attach: AttachStep = {
     kind: 'attach-network',
     network: network.id,
@@ -62,7 +69,7 @@ export function disablePublicInterface(builder: PlanBuilder): void {
   if (!canTurnPrivate(builder.balancer))
     reportOpen('the balancer needs a network, and every target must be private first');
   // A conversion can be rolled back only while the public interface is on.
-  else if (builder.changes.some(({ kind, rolledBack }) => kind === 'conversion' && !rolledBack))
+  else if (trialOf(builder, 'conversion')?.rolledBack === false)
     reportOpen(
       'it goes off once the targets have passed their health check on their private addresses, which needs a ready pod',
     );
@@ -80,17 +87,20 @@ function planMove(
   attached: { network: number; ip: string },
 ): void {
   const { parsed, record, snapshot } = rights;
-  const reportNoMove = (why: string): void =>
-    builder.report('PrivateAddressStays', `The private address stays ${attached.ip}: ${why}`);
+  const reportNoMove = (why: Problem | string): void => {
+    const { message, remedy } = asProblem(why);
+    builder.report('PrivateAddressStays', { message: `The private address stays ${attached.ip}: ${message}`, remedy });
+  };
   const wantsRange = attach.ipRange !== undefined && !parsed.defaulted.has(keyOf('private-subnet-ip-range'));
   const isMisplaced = attach.ip
     ? attach.ip !== attached.ip
     : wantsRange && !isInRange(attached.ip, attach.ipRange ?? '');
   if (attached.network !== attach.network) {
     if (isMisplaced || !record)
-      reportNoMove(
-        `the balancer is on network ${attached.network}, not the configured one. Detach it at Hetzner, and hcloud-warden attaches it to the configured one`,
-      );
+      reportNoMove({
+        message: `the balancer is on network ${attached.network}, not the configured one`,
+        remedy: 'Detach it at Hetzner, and hcloud-warden attaches it to the configured one.',
+      });
     return;
   }
   if (!isMisplaced || !snapshot.cloud.network) return;
@@ -101,7 +111,7 @@ function planMove(
     (record && record.network === undefined ? 'it was on the network before hcloud-warden adopted it' : undefined) ??
     (hasOthersTargets ? 'a move would drop private targets that someone else added' : undefined) ??
     (!attach.ip && labelsOf(builder.balancer).unmetSubnet
-      ? 'HCCM left it outside the subnet. Set private-ipv4 to move it'
+      ? { message: 'HCCM left it outside the subnet', remedy: 'Set private-ipv4 to move it.' }
       : undefined) ??
     (isControlPlane(parsed) ? 'a move would leave the control plane without targets' : undefined) ??
     attachBlocker(builder, rights, snapshot.cloud.network, attach) ??
@@ -120,10 +130,11 @@ function attachBlocker(
   { snapshot }: HolderRights,
   network: Network,
   { ip }: AttachStep,
-): string | undefined {
+): Problem | undefined {
   const zone = builder.balancer.location.network_zone;
   if (!network.subnets.some((subnet) => subnet.type !== 'vswitch' && subnet.network_zone === zone)) {
-    return `The network ${quote(network.name)} has no subnet in ${zone}; choose a location in its zone, or write use-private-ip: "false"`;
+    const remedy = 'Choose a location in its zone, or write use-private-ip: "false".';
+    return { message: `The network ${quote(network.name)} has no subnet in ${zone}`, remedy };
   }
   if (ip === undefined) return undefined;
   const isInUse =
@@ -131,5 +142,5 @@ function attachBlocker(
     snapshot.cloud.balancers?.some(({ private_net }) =>
       private_net.some((net) => net.network === network.id && net.ip === ip),
     );
-  return isInUse ? `${ip} is in use on the network; choose another private-ipv4` : undefined;
+  return isInUse ? { message: `${ip} is in use on the network`, remedy: 'Choose another private-ipv4.' } : undefined;
 }

@@ -1,7 +1,7 @@
 /** Keeps a plan within the policy. A Service that runs is refused only the change that goes further. */
 
 import { type AnnotationName, keyOf } from '../annotations/table.ts';
-import { type Finding, isError } from '../api/findings.ts';
+import { type Finding, isError, type Problem, withKey } from '../api/findings.ts';
 import { IGNORE_LABEL } from '../api/names.ts';
 import { isInScope, type Service } from '../api/service.ts';
 import { wantsRetained } from '../desired/balancer.ts';
@@ -11,10 +11,13 @@ import { withDenials } from '../validation/policy.ts';
 import type { Excess } from '../validation/policy-excess.ts';
 import { isRetainedFor } from '../validation/policy-limits.ts';
 import type { ValidationResult } from '../validation/validate.ts';
-import type { Plan } from './plan.ts';
-import { explainFindings, notReady, withShortfall } from './status/ready.ts';
+import type { Draft } from './builder/types.ts';
+import { notReady, withoutSteps, withShortfall } from './status/ready.ts';
 
-const KEEPS_MANAGING = `The policy limits this namespace, so hcloud-warden keeps this balancer despite the label ${IGNORE_LABEL} or a change of class. To release it, label the namespace.`;
+const KEEPS_MANAGING: Problem = {
+  message: `The policy limits this namespace, so hcloud-warden keeps this balancer despite the label ${IGNORE_LABEL} or a change of class.`,
+  remedy: 'To release it, label the namespace.',
+};
 
 const POLICY_CODES = ['refused-by-policy', 'policy-not-checked'];
 const isRefusal = ({ code }: Finding): boolean => POLICY_CODES.includes(code);
@@ -23,8 +26,8 @@ const isRefusal = ({ code }: Finding): boolean => POLICY_CODES.includes(code);
 export function planWithinPolicy(
   service: Service,
   validate: (service: Service) => ValidationResult,
-  plan: (validation: ValidationResult) => Plan,
-): Plan {
+  plan: (validation: ValidationResult) => Draft,
+): Draft {
   const asked = validate(service);
   const { input, ownership, findings, excesses } = asked;
   const { owners, policy } = input.snapshot;
@@ -39,15 +42,15 @@ export function planWithinPolicy(
     const isRefused = refusals.length > 0 || raised.some((found, at) => found !== findings[at] || isDenied(found));
     if (!isRefused || owners.bindingOf(service).shared) return plan(asked);
     const causes = raised.filter((found) => isError(found) || isRefusal(found));
-    return { balancer: undefined, steps: [], outcome: notReady('RefusedByPolicy', explainFindings(causes), []) };
+    return withoutSteps(notReady('RefusedByPolicy', causes.map(withKey), []));
   }
 
   const instead = excesses.filter(({ isNew }) => isNew).map((excess) => excess.instead);
   const allowed = instead.some(Boolean) ? validate(instead.reduce(withValues, service)) : asked;
   const planned = plan({ ...allowed, findings: allowed.findings.filter((found) => !isRefusal(found)) });
-  const notes = [explainFindings(refusals), isInScope(service) ? '' : KEEPS_MANAGING].filter(Boolean);
+  const notes = [...refusals.map(withKey), ...(isInScope(service) ? [] : [KEEPS_MANAGING])];
   if (notes.length === 0 || planned.outcome.kind !== 'status') return planned;
-  return { ...planned, outcome: withShortfall(planned.outcome, notes.join(' ')) };
+  return { ...planned, outcome: withShortfall(planned.outcome, notes) };
 }
 
 /**

@@ -1,6 +1,6 @@
 import type { BalancerType } from '../api/hetzner.ts';
 import { changeLabels } from '../api/labels.ts';
-import type { PlanBuilder } from './steps/builder.ts';
+import type { PlanBuilder } from './builder/builder.ts';
 
 /** Each function here adds the step for one balancer-wide setting, unless the balancer has that value already. */
 

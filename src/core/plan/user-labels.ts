@@ -3,7 +3,7 @@ import type { StringMap } from '../api/service.ts';
 import { withoutUserLabels, withUserLabels } from '../api/user-labels.ts';
 import type { HolderRights } from '../ownership/rights.ts';
 import { listSome, quote } from '../text.ts';
-import type { PlanBuilder } from './steps/builder.ts';
+import type { PlanBuilder } from './builder/builder.ts';
 
 /** The user's labels are a write of their own, so that Hetzner's refusal of one holds up no other step. */
 export function planUserLabels(builder: PlanBuilder, rights: HolderRights): void {

@@ -4,18 +4,19 @@ import { clusterFinding } from '../api/codes.ts';
 import { type Finding, isError } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { LOAD_BALANCER_CLASS } from '../api/names.ts';
-import { desiredBalancer, hccmTargetSettings, isPrivateOnly } from '../desired/balancer.ts';
+import { desiredBalancer, hccmTargetSettings, isPrivateOnly, nodeFilterWithEndpoints } from '../desired/balancer.ts';
 import { keepLast } from '../keep-last.ts';
 import { isByAnnotation, type LeftOutGroup, remedyForNoTargets, wordingOf } from '../nodes/left-out.ts';
 import type { FilteredNodes, NodeIndex } from '../nodes/node-index.ts';
+import { connectivityOf } from '../nodes/target.ts';
 import type { HolderOwnership } from '../ownership/resolve.ts';
 import { holderRightsOf } from '../ownership/rights.ts';
-import { forecastTargets } from '../plan/balancer.ts';
+import { observe } from '../plan/builder/observe.ts';
+import type { Plan } from '../plan/builder/types.ts';
+import { desiredLocation } from '../plan/create.ts';
 import { planByOwnership } from '../plan/plan.ts';
-import { NO_HISTORY } from '../plan/steps/builder.ts';
 import type { Step } from '../plan/steps/step.ts';
 import { definitionOf, describeStep } from '../plan/steps/table.ts';
-import type { TargetForecast } from '../plan/targets/select.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, plural, quote } from '../text.ts';
 import type { ValidationResult } from '../validation/validate.ts';
@@ -78,29 +79,43 @@ export function checkNodePorts({ input: { parsed, snapshot }, context: { balance
 }
 
 function checkAdoption(validation: ValidationResult): Finding[] {
-  const { steps, balancer } = planByOwnership(validation, NO_HISTORY);
+  const { steps, balancer } = planOf(validation);
   return balancer ? [adoptionWarning(balancer, steps)] : [];
 }
 
-/** Counting is far cheaper than planning, so the plan is made only to say why no Node is a target. */
+function planOf(validation: ValidationResult): Plan {
+  return planByOwnership(validation, observe(validation.input.service, validation.input.snapshot));
+}
+
+/** Compares the Nodes that the balancer can reach with its type's limit. The plan is made only to say why there is none. */
 function checkTargets(validation: ValidationResult, ownership: HolderOwnership): Finding[] {
-  const count = forecastTargets(holderRightsOf(validation.input, ownership), ownership.balancer);
-  if (!count) return [];
-  return [
-    ...(count.nodes + count.uncertain === 0 ? explainNoTargets(validation) : []),
-    ...(count.surplus > 0 ? [tooManyTargetsWarning(count)] : []),
-  ];
+  const { input } = validation;
+  const { cloud, nodeIndex } = input.snapshot;
+  const { balancer } = ownership;
+  const desired = desiredBalancer(input.parsed, balancer, cloud.catalogue, holderRightsOf(input, ownership));
+  const location = balancer?.location ?? desiredLocation(input);
+  const nodeFilter = nodeFilterWithEndpoints(desired, input);
+  if (!location || !nodeFilter || !desired.type) return [];
+  const usePrivate = desired.privateTargets || !desired.publicInterface;
+  const networkId = balancer?.private_net[0]?.network ?? cloud.network?.id;
+  const { reachable, uncertain } = nodeIndex.select(
+    nodeFilter,
+    connectivityOf(usePrivate, networkId, location, cloud.network),
+  );
+  if (reachable === 0 && !uncertain.some(({ identity }) => identity.outcome === 'unknown'))
+    return explainNoTargets(validation);
+  return reachable > desired.type.max_targets ? [tooManyTargetsWarning(reachable, desired.type.max_targets)] : [];
 }
 
 function explainNoTargets(validation: ValidationResult): Finding[] {
-  const { targets } = planByOwnership(validation, NO_HISTORY);
-  if (!targets) return [];
+  const { targets } = planOf(validation);
+  if (!targets || targets.nodes.length + targets.uncertain > 0) return [];
   const unreachable = [...targets.leftOut.values()].filter(({ reason }) => !isByAnnotation(reason));
   return [noTargetsWarning('no-reachable-targets', validation.input, unreachable)];
 }
 
-function tooManyTargetsWarning({ nodes, surplus }: TargetForecast): Finding {
-  const message = `${nodes + surplus} Nodes are eligible, and the type has room for ${nodes}. The rest get no traffic.`;
+function tooManyTargetsWarning(eligible: number, room: number): Finding {
+  const message = `${eligible} Nodes are eligible, and the type has room for ${room}. The rest get no traffic.`;
   const remedy = 'Choose a larger type, or fewer Nodes with node-selector.';
   return clusterFinding('too-many-targets', keyOf('type'), message, remedy);
 }

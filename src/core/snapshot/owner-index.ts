@@ -257,7 +257,7 @@ export class OwnerIndex {
     };
     if (record && hasLostLabels(listed, record, inUse)) return withRecordedLabels(listed, record);
     const lostLabels = labelsOf(listed).serviceUid === undefined && this.holderUidOf(listed) !== undefined;
-    return lostLabels ? { ...listed, labels: { ...this.recordOf(listed)?.labels, ...labels } } : listed;
+    return lostLabels ? { ...listed, labels: { ...this.recordOf(listed)?.labels, ...listed.labels } } : listed;
   }
 
   private addRecord(id: number, record: BalancerRecord): void {

@@ -5,7 +5,7 @@ import { writeTlsSecret } from '../../../dev/sandbox/tls-secrets.ts';
 import { one } from '../script.ts';
 import { sleep } from '../world/clock.ts';
 import { tlsPairsFor } from '../world/tls-pairs.ts';
-import { type App, KEY, REFUSED_ADDRESS } from './workloads.ts';
+import { App, KEY, REFUSED_ADDRESS } from './workloads.ts';
 
 export const PAIRS = await tlsPairsFor(...Array(3).fill('shop.example.org'));
 const BOGUS = `${KEY}algorithm-type`;
@@ -38,8 +38,7 @@ async function edit(world, app: App, method: string, body: object, options = {})
 const annotate = (world, app: App, annotations) =>
   edit(world, app, 'PATCH', { metadata: { annotations: hetznerAnnotations(annotations) } });
 
-const checkOn = (path: string | null) => ({ 'health-check-protocol': path && 'http', 'health-check-http-path': path });
-const setCheck = (world, app: App, path: string | null) => annotate(world, app, checkOn(path));
+const setCheck = (world, app: App, path: string | null) => annotate(world, app, App.checkOn(path, app.isGraceful));
 
 /** An update of the listener may make Hetzner start its checks afresh. */
 export async function renewSecret(world, pair: number) {

@@ -45,7 +45,7 @@ async function runCopy(world, minutes: number) {
   copy.store.restoreFrom(world.cluster.store);
   await sleep(20);
   const isServed = () => monitors.some(({ isServing }) => isServing);
-  const server = hetzner.addServer({ name: `copy-${hetzner.servers().length}-${machines.names.size}`, network: 'k8s' });
+  const server = hetzner.addServer({ name: `copy-${++world.copies}`, network: 'k8s' });
   await copy.api('POST', '/api/v1/nodes', {
     metadata: { name: server.name },
     spec: { providerID: `hcloud://${server.id}` },

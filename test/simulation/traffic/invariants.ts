@@ -168,7 +168,8 @@ export class PortMonitor {
   #expectServes(isServing: boolean) {
     if (this.#count('down', !isServing) === 1) this.#wentDownExcused = this.#allowed > 0;
     if (!this.world.cluster.leader) return;
-    this.#allowed = Math.max(0, this.#allowed - 1);
+    // While the budget is low, an edit may wait, and its cost comes later.
+    if (!isServing || this.world.hetzner.requestsLeft() > 1800) this.#allowed = Math.max(0, this.#allowed - 1);
     if (isServing || this.#allowed > 0) return;
     // The settings of an invalid Service are not applied.
     const isValid = !isInvalid(this.app) && !isInvalid(this.app.holder);

@@ -46,7 +46,7 @@ async function addServices(world, { isGraceful, policy, isPrivate, asksPods, sho
     location: 'fsn1',
     'use-private-ip': `${isPrivate}`,
     'hcloud-warden/graceful': `${isGraceful}`,
-    ...(asksPods && { 'health-check-protocol': 'http', 'health-check-http-path': '/a' }),
+    ...(asksPods && App.checkOn('/a', isGraceful)),
   };
   const web = new App(world, 'web', 80);
   world.apps = [web, new App(world, 'shop', 443, shop === 'guest' ? web : undefined)];
@@ -76,7 +76,7 @@ async function startWorld(setUp, base) {
     runsKubelet: (name) => machines.get(name)?.isAlive,
   });
   const { cluster, hetzner } = world;
-  Object.assign(world, { machines, apps: [], busyUntil: 0 });
+  Object.assign(world, { machines, apps: [], busyUntil: 0, copies: 0 });
   cluster.server.journal = base.journal;
   cluster.registerWebhooks();
   cluster.hasRobot = setUp.hasDeadRobot;

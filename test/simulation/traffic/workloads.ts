@@ -58,6 +58,16 @@ export class App {
     return this.service.status.conditions?.find((condition) => condition.type === type);
   }
 
+  /** The annotations of a check that asks the pods for a page. A graceful Service keeps its pace. */
+  static checkOn(path: string | null, isGraceful: boolean) {
+    const pace = isGraceful && {
+      'health-check-interval': '3s',
+      'health-check-timeout': '2s',
+      'health-check-retries': '2',
+    };
+    return { 'health-check-protocol': path && 'http', 'health-check-http-path': path, ...pace };
+  }
+
   /** The manifest as its author wrote it, with nothing that hcloud-warden or the cluster added. */
   manifest(annotations: Record<string, string>, externalTrafficPolicy: string) {
     return loadBalancerService(this.name, annotations, { ports: [this.port], spec: { externalTrafficPolicy } });

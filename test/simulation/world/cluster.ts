@@ -101,7 +101,7 @@ export function createCluster(world, name: string, runsKubelet: (node: string) =
     async function lead(leadership) {
       const timings = TIMINGS.controller;
       const options = { ...caches, leadership, resyncMs: RESYNC_SECONDS * 1000, timings, onReconcile() {} };
-      replica.controller = new Controller({ ...options, place: identity });
+      replica.controller = new Controller(options);
       await replica.controller.run().finally(() => (replica.controller = undefined));
     }
     const campaign = () =>

@@ -5,11 +5,13 @@ import { findReferenced, servedOn } from '../../ownership/certificates.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { refusedCertificatesOf } from '../../validation/policy.ts';
 import { MANAGED_CERTIFICATE } from '../../validation/policy-excess.ts';
-import type { PlanBuilder, PlanProblem, RetryHistory } from '../steps/builder.ts';
+import type { PlanBuilder } from '../builder/builder.ts';
+import type { ServiceHistory } from '../builder/observe.ts';
+import type { PlanProblem } from '../builder/types.ts';
 import type { Step } from '../steps/step.ts';
 import { riskOf } from './expiry.ts';
 import { cleanUpManaged, heldCertificates, type ManagedRequest, resolveManaged } from './managed.ts';
-import { resolveSecret, unusedUploadDeletions } from './uploaded.ts';
+import { mustDelete, resolveSecret, unusedUploadDeletions } from './uploaded.ts';
 
 interface CertificatePlan {
   /**
@@ -54,11 +56,15 @@ export function cleanUpCertificates(builder: PlanBuilder, input: ParsedService, 
   const isInUse = ({ id, used_by }: Certificate): boolean =>
     served.has(id) || used_by.some((user) => user.id !== balancer.id);
   cleanUpManaged(builder, input, managed, isInUse);
-  for (const step of unusedUploadDeletions(input, isInUse, builder.rejections)) builder.add(step);
+  const hasLeft = ({ used_by }: Certificate): boolean => used_by.some(({ id }) => id === balancer.id);
+  const isOthersToDelete = (certificate: Certificate): boolean =>
+    !hasLeft(certificate) && !mustDelete(certificate, input);
+  const stays = (certificate: Certificate): boolean => isInUse(certificate) || isOthersToDelete(certificate);
+  for (const step of unusedUploadDeletions(input, stays, builder.history.rejections)) builder.add(step);
 }
 
 /** The deletions of the certificates that remain when a Service that is being removed has no balancer left. */
-export function leftoverCertificateDeletions(input: ParsedService, { rejections }: RetryHistory): Step[] {
+export function leftoverCertificateDeletions(input: ParsedService, { rejections }: ServiceHistory): Step[] {
   const { balancers } = input.snapshot.cloud;
   // A certificate may go on naming a balancer that has just been deleted.
   const isInUse = ({ used_by }: Certificate): boolean =>
@@ -158,8 +164,7 @@ function reportRisks(builder: PlanBuilder, { snapshot }: ParsedService, ids: rea
   });
   const isDown = risks.every((risk) => risk?.kind === 'expired');
   for (const risk of risks.filter((each) => each !== undefined)) {
-    const text = `${risk.message} ${risk.remedy}`;
-    if (isDown) builder.report('CertificateExpired', text, true);
-    else builder.report('CertificateAtRisk', text);
+    if (isDown) builder.report('CertificateExpired', risk, true);
+    else builder.report('CertificateAtRisk', risk);
   }
 }

@@ -1,12 +1,11 @@
+import type { Problem } from '../../api/findings.ts';
 import type { Certificate } from '../../api/hetzner.ts';
 import { isFromSecret } from '../../api/tls-secret.ts';
 import { listSome, printable, quote } from '../../text.ts';
 
 /** Why a certificate needs attention. */
-export interface CertificateRisk {
+export interface CertificateRisk extends Problem {
   readonly kind: 'expired' | 'expiring' | 'renewal-failed';
-  readonly message: string;
-  readonly remedy: string;
 }
 
 /**

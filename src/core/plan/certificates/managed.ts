@@ -2,6 +2,7 @@
 
 import { isDeepStrictEqual } from 'node:util';
 import { type CertificateRequest, certificateRequest } from '../../annotations/listener.ts';
+import type { Problem } from '../../api/findings.ts';
 import type { Balancer, Certificate } from '../../api/hetzner.ts';
 import { changeLabels, digest, labelsOf, type WardenLabels } from '../../api/labels.ts';
 import { type StringMap, tcpPorts } from '../../api/service.ts';
@@ -20,7 +21,7 @@ import {
 } from '../../ownership/certificates.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { listSome, quote } from '../../text.ts';
-import type { PlanBuilder } from '../steps/builder.ts';
+import type { PlanBuilder } from '../builder/builder.ts';
 import type { Step } from '../steps/step.ts';
 
 export type ManagedRequest = Extract<CertificateRequest, { kind: 'managed' }>;
@@ -41,15 +42,19 @@ export function resolveManaged(
 
   const { id, name, status } = certificate;
   const hasFailed = status?.issuance === 'failed' || status?.renewal === 'failed';
-  if (hasFailed && builder.retriesCertificates && !builder.steps.some(({ kind }) => kind === 'retry-certificate')) {
+  if (
+    hasFailed &&
+    builder.history.retriesCertificates &&
+    !builder.steps.some(({ kind }) => kind === 'retry-certificate')
+  ) {
     builder.add({ kind: 'retry-certificate', id, name });
   }
   if (status?.issuance === 'completed') return certificate;
   if (status?.issuance === 'failed') {
     const { code = 'unknown', message = '' } = status.error ?? {};
-    const remedy = 'The domains must be on Hetzner DNS. Issuance is retried';
-    const text = `The certificate for ${listSome(request.domains, 5)} could not be issued: ${quote(message, 200)} (${code}). ${remedy}, or at once by "hcloud certificate retry ${id}"`;
-    builder.report('CertificateFailed', text, blocking);
+    const cause = `The certificate for ${listSome(request.domains, 5)} could not be issued: ${quote(message, 200)} (${code}).`;
+    const remedy = `The domains must be on Hetzner DNS. Issuance is retried, or at once by "hcloud certificate retry ${id}".`;
+    builder.report('CertificateFailed', { message: cause, remedy }, blocking);
   } else {
     reportPending(builder, request, blocking);
   }
@@ -222,16 +227,21 @@ function canGiveWay(certificate: Certificate, input: ParsedService, balancer: Ba
   return isStaging(certificate) && !servesOthers;
 }
 
-function explainConflict(other: Certificate, own: readonly Certificate[], { uid, snapshot }: ParsedService): string {
+function explainConflict(other: Certificate, own: readonly Certificate[], { uid, snapshot }: ParsedService): Problem {
   const { id, name, domain_names } = other;
   const cause = `Hetzner allows one certificate for ${listSome(domain_names, 5)}, and the project already has ${quote(name, 128)} (ID ${id}).`;
   if (own.includes(other) || isClusterCertificate(other, snapshot) || isFromSecret(other)) {
-    return `${cause} That one is still needed, so it stays. To get another beside it, add or remove a domain`;
+    return {
+      message: `${cause} That one is still needed, so it stays.`,
+      remedy: 'To get another beside it, add or remove a domain.',
+    };
   }
-  return `${cause} It is not labelled for this cluster, so it is left as it is. ${certificateRemedy(other, uid, snapshot)}`;
+  const message = `${cause} It is not labelled for this cluster, so it is left as it is.`;
+  return { message, remedy: certificateRemedy(other, uid, snapshot) };
 }
 
 function reportPending(builder: PlanBuilder, { domains }: ManagedRequest, blocking: boolean): void {
+  builder.recheck.add('certificates');
   builder.report(
     'CertificatePending',
     `Waiting for Hetzner to issue the certificate for ${listSome(domains, 5)}`,

@@ -4,11 +4,12 @@ import type { Certificate } from '../../api/hetzner.ts';
 import { changeLabels, digest, labelsOf, type WardenLabels } from '../../api/labels.ts';
 import { PRODUCT } from '../../api/names.ts';
 import type { ConditionReason } from '../../api/reasons.ts';
+import { readyCondition, type Service } from '../../api/service.ts';
 import { explainForbidden, type SecretCertificate, type TlsSecret, uploadLabelOf } from '../../api/tls-secret.ts';
 import { isAwaited, isClusterCertificate } from '../../ownership/certificates.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { quote } from '../../text.ts';
-import type { PlanBuilder } from '../steps/builder.ts';
+import type { PlanBuilder } from '../builder/builder.ts';
 import type { Step } from '../steps/step.ts';
 import { type RejectedSteps, rejectionKey } from '../steps/table.ts';
 
@@ -31,7 +32,8 @@ export function resolveSecret(
     const [reason, cause, remedy] = explainUnusable(secret, service.metadata.namespace, name);
     const effect = blocking ? 'waits' : 'keeps the certificate that it has';
     // An unread Secret is no fault of a listener that serves. The user of `doctor` often may not read Secrets.
-    if (secret || blocking) builder.report(reason, `${cause} The HTTPS listener ${effect}. ${remedy}`, blocking);
+    if (secret || blocking)
+      builder.report(reason, { message: `${cause} The HTTPS listener ${effect}.`, remedy }, blocking);
     return undefined;
   }
 
@@ -59,9 +61,17 @@ export function resolveSecret(
 }
 
 /**
- * The deletions of this cluster's uploads that no listener has and no Service is about to use. Every Service plans
- * them, because the Service that made an upload may be gone before the last one that shares it.
+ * Whether this Service is the one to delete an upload that is left over: the Service that made it, or else the holder of
+ * the oldest balancer. One that is not ready may not get that far, and one that is leaving may be the last.
  */
+export function mustDelete(upload: Certificate, { service, uid, snapshot: { owners } }: ParsedService): boolean {
+  const isAble = (each: Service | undefined): boolean =>
+    each !== undefined && owners.isActive(each) && readyCondition(each)?.status === 'True';
+  const candidates = [upload, ...owners.balancers].map((each) => owners.serviceWithUid(labelsOf(each).serviceUid));
+  return !owners.isActive(service) || (candidates.find(isAble)?.metadata.uid ?? uid) === uid;
+}
+
+/** The deletions of this cluster's uploads that are not in use, and that no Service is about to use. */
 export function unusedUploadDeletions(
   { uid, snapshot }: ParsedService,
   isInUse: (certificate: Certificate) => boolean,
@@ -70,7 +80,7 @@ export function unusedUploadDeletions(
   return (snapshot.cloud.certificates ?? []).flatMap((certificate) => {
     const { id, name, type } = certificate;
     if (type === 'managed' || !isClusterCertificate(certificate, snapshot)) return [];
-    if (isInUse(certificate) || isAwaited(certificate, snapshot)) return [];
+    if (isAwaited(certificate, snapshot) || isInUse(certificate)) return [];
     const step: Step = { kind: 'delete-certificate', id, name };
     // If Hetzner refuses, only the Service that made the upload reports that, and keeps its finalizer for it.
     return labelsOf(certificate).serviceUid === uid || !rejections.has(rejectionKey(step)) ? step : [];

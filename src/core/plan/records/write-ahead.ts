@@ -1,193 +1,111 @@
-/** The steps that keep the records of the balancers up to date, and those that repair a balancer from its record. */
+/** Adds the writes to the cluster to a plan's writes to Hetzner. Their order makes a crash at any point harmless. */
 
-import { isDeepStrictEqual } from 'node:util';
-import { annotationText } from '../../annotations/parse.ts';
-import type { Balancer } from '../../api/hetzner.ts';
-import { guestPortsOf, labelsOf } from '../../api/labels.ts';
-import { type BalancerRecord, recordFrom } from '../../api/records.ts';
-import type { Service } from '../../api/service.ts';
-import { mayBeWrongProject, nodesProveProject } from '../../ownership/project.ts';
-import { successorOf } from '../../ownership/resolve.ts';
-import { writerStateOf } from '../../ownership/second-writer.ts';
-import { contradicts } from '../../snapshot/recorded-labels.ts';
-import type { Snapshot } from '../../snapshot/snapshot.ts';
-import { quote } from '../../text.ts';
-import type { Plan, PlanWarning } from '../plan.ts';
-import { PlanBuilder, type RetryHistory } from '../steps/builder.ts';
-import type { Step, StepOf } from '../steps/step.ts';
-import { definitionOf } from '../steps/table.ts';
-import { explainLostAdoption, isAdoptionLost } from './lost-adoption.ts';
+import { BALANCERS_CONFIG_MAP, CLOUD_PROVIDER_FINALIZER, DEFAULTED_ANNOTATION, FINALIZER } from '../../api/names.ts';
+import { hasFinalizer, type StringMap } from '../../api/service.ts';
+import { asProblem } from '../builder/builder.ts';
+import { type Observed, recordedTrialsOf, type ServiceHistory } from '../builder/observe.ts';
+import type { Draft, Plan } from '../builder/types.ts';
+import { ipModeSteps } from '../status/ingress.ts';
+import { notReady, withoutSteps, withShortfall } from '../status/ready.ts';
+import type { Step } from '../steps/step.ts';
+import { rejectionKey } from '../steps/table.ts';
+import { adoptionSteps } from './adoption.ts';
+import { currentRecording, endAdoption, finalRecording } from './balancer.ts';
 
-/** A longer `share-with` is not recorded, so that no tenant can fill the ConfigMap. */
-const SHARE_WITH_LIMIT = 256;
+export function withRecords(observed: Observed, draft: Draft): Plan {
+  const { taken, rights: _, endedAdoptions = [], ...plan } = draft;
+  const { outcome } = draft;
+  const serviceUid = observed.service.metadata.uid ?? '';
+  const finalizer = taken ? takeService(observed, taken.defaults) : [];
+  const ipMode = taken ? ipModeSteps(taken.input, draft.balancer, draft.steps) : [];
+  const adoption = adoptionSteps(draft);
+  const trials = outcome.kind === 'finalize' ? { text: undefined } : draft.trials;
+  const trial: Step[] =
+    trials && trials.text !== recordedTrialsOf(observed.service, observed.snapshot)
+      ? [{ kind: 'record-rollback', serviceUid, record: trials.text }]
+      : [];
+  const hasOtherWrites = [finalizer, adoption.before, adoption.after, draft.steps].some(({ length }) => length > 0);
+  const { before, after, ...reported } =
+    outcome.kind === 'finalize'
+      ? finalRecording(observed, draft, outcome)
+      : currentRecording(observed, draft, hasOtherWrites);
+  const creates = openCreatesOf(observed);
+  const recordCreates = (unanswered: number, name?: string): Step => ({
+    kind: 'record-create',
+    serviceUid,
+    unanswered,
+    ...(name && { name }),
+  });
+  const hasAnswer = creates.recorded > creates.open && !draft.steps.some(({ kind }) => kind === 'create-balancer');
 
-/** Adds to a Service's plan whatever its balancer's record needs or can repair. */
-export function withRecords(service: Service, snapshot: Snapshot, plan: Plan, history: RetryHistory): Plan {
-  return plan.outcome.kind === 'finalize'
-    ? withFinalRecords(service, snapshot, plan, plan.outcome.released)
-    : withCurrentRecords(service, snapshot, plan, history);
+  const steps = [
+    // Without the finalizer, a deletion would skip the cleanup of what follows.
+    ...finalizer,
+    ...before,
+    // Afterwards, a listener that has just become https could not be told from one that always was.
+    ...ipMode,
+    ...adoption.before,
+    ...trial,
+    // The next leader must know of a create that Hetzner may still carry out.
+    ...draft.steps.flatMap((step) =>
+      step.kind === 'create-balancer' ? [recordCreates(creates.open + 1, step.balancer.name), step] : step,
+    ),
+    ...adoption.after,
+    ...after,
+    ...(outcome.kind === 'finalize' ? [] : endedAdoptions.map(endAdoption)),
+    ...(hasAnswer ? [recordCreates(0)] : []),
+  ];
+  return { ...plan, ...reported, trials, steps };
 }
 
-function withFinalRecords(service: Service, snapshot: Snapshot, plan: Plan, released: boolean): Plan {
-  const ended = plan.balancer ? withLastRecord(service, snapshot, plan, plan.balancer, released) : plan;
-  const isMissedByOthers = snapshot.owners.bindingOf(service).missing?.serviceUids.length !== 1;
-  const forget = isMissedByOthers ? [] : forgetMissing(service, snapshot, ended);
-  return { ...ended, steps: [...announceDeletion(plan, snapshot), ...ended.steps, ...forget] };
+/** How many requests to create the Service's balancer are recorded, and how many of those Hetzner may still carry out. */
+export function openCreatesOf({ service, snapshot: { owners }, createsHaveLapsed }: Observed): {
+  recorded: number;
+  open: number;
+  name: string | undefined;
+} {
+  const { unanswered: recorded = 0, name } = owners.records.creates.get(service.metadata.uid ?? '') ?? {};
+  // A balancer that has appeared settles the only request. Of several, another may yet arrive.
+  const isSettled = createsHaveLapsed || (recorded === 1 && owners.bindingOf(service).held !== undefined);
+  return { recorded, open: isSettled ? 0 : recorded, name };
+}
+
+/** Returns the step that puts the finalizer and the default annotations on the Service, if it lacks them. */
+function takeService({ service, snapshot }: Observed, annotations: StringMap): Step[] {
+  // A write only to remove the finalizer of Hetzner's controller (HCCM) is made only when HCCM is off, because a
+  // running HCCM would add the finalizer again at once.
+  const hasStaleFinalizer = hasFinalizer(service, CLOUD_PROVIDER_FINALIZER) && snapshot.hccm === 'off';
+  const hasDefaults = annotations[DEFAULTED_ANNOTATION] !== undefined;
+  if (hasFinalizer(service, FINALIZER) && !hasStaleFinalizer && !hasDefaults) return [];
+  const others = service.metadata.finalizers?.filter((name) => name !== FINALIZER && name !== CLOUD_PROVIDER_FINALIZER);
+  return [{ kind: 'take-service', annotations, finalizers: [...(others ?? []), FINALIZER] }];
+}
+
+/** Whether a Service can be planned without this record. A release cannot: nothing else brings its balancer back. */
+export function isRefusableRecord(step: Step): boolean {
+  if (step.kind === 'record-balancer') return !step.record?.released;
+  return step.kind === 'record-create' || step.kind === 'record-rollback';
 }
 
 /**
- * If no Node shows whose project the token is, a balancer that is gone looks like a wrong token. The record therefore
- * says beforehand that this one is being deleted, in case Hetzner's reply is lost or the leader stops.
+ * Leaves out and reports the records that the API server has refused, as when the ConfigMap is full. The labels are enough
+ * to run a balancer that exists, and this leader remembers its trials.
  */
-function announceDeletion({ balancer, steps }: Plan, snapshot: Snapshot): Step[] {
-  const stored = balancer && snapshot.owners.records.balancers.get(balancer.id);
-  if (!stored || stored.deleting || !steps.some(({ kind }) => kind === 'delete-balancer')) return [];
-  return nodesProveProject(snapshot) ? [] : [recordStep(balancer.id, { ...stored, deleting: true })];
-}
-
-function withCurrentRecords(service: Service, snapshot: Snapshot, plan: Plan, history: RetryHistory): Plan {
-  const { balancer } = plan;
-  if (!balancer || snapshot.owners.adoptions.get(balancer.id) === 'unreadable') return plan;
-  const isHolder = labelsOf(balancerAfter(balancer, plan.steps)).serviceUid === service.metadata.uid;
-  const isUnheld = !snapshot.owners.serviceWithUid(labelsOf(balancer).serviceUid);
-  const mayRepair = isHolder || (isUnheld && successorOf(balancer, snapshot)?.metadata.uid === service.metadata.uid);
-  const repairs = mayRepair && snapshot.owners.isOwn(balancer) ? repairSteps(balancer, snapshot, history) : [];
-  // This is noted before the plan starts a new adoption record, after which the loss would no longer show.
-  const isNewLoss =
-    isAdoptionLost(balancer, snapshot) && !snapshot.owners.records.balancers.get(balancer.id)?.adoptionLost;
-  if (isNewLoss) {
-    const warning = warn('AdoptionRecordLost', explainLostAdoption(balancer, snapshot, 'stays'), [service]);
-    return { ...plan, steps: afterTaking(plan.steps, [...recordSteps(balancer, snapshot), ...repairs]), warning };
-  }
-  if (repairs.length + plan.steps.length > 0) return { ...plan, steps: afterTaking(plan.steps, repairs) };
-  // The balancer is recorded once nothing is left to change, so the record holds what Hetzner has shown.
-  return withReplacement(service, snapshot, { ...plan, steps: recordSteps(balancer, snapshot) }, balancer);
-}
-
-/** The steps for the records that no Service's plan looks after, because their Services are gone. */
-export function planUnattendedRecords(snapshot: Snapshot): StepOf<'record-balancer' | 'record-create'>[] {
-  const { owners, cloud } = snapshot;
-  if (!cloud.balancers || !cloud.serverIndex?.servers || mayBeWrongProject(snapshot)) return [];
-  if (writerStateOf(snapshot) !== 'writing') return [];
-  const missedIds = new Set(owners.missingBalancers.map(({ id }) => id));
-  const hasHolder = ({ labels }: Pick<Balancer, 'labels'>): boolean =>
-    owners.serviceWithUid(labelsOf({ labels }).serviceUid) !== undefined;
-  const obsolete = [...owners.records.balancers].filter(([id, record]) => {
-    const balancer = owners.balancerWithId(id);
-    return !hasHolder(record) && !missedIds.has(id) && (!balancer || !owners.isOwn(balancer));
-  });
-  const unheld = owners.balancers.filter((balancer) => owners.isOwn(balancer) && !hasHolder(balancer));
-  const creates = [...owners.records.creates.keys()].filter((uid) => !owners.serviceWithUid(uid));
-  return [
-    ...obsolete.map(([id]) => recordStep(id, undefined)),
-    ...unheld.flatMap((balancer) => recordSteps(balancer, snapshot)),
-    ...creates.map((serviceUid) => ({ kind: 'record-create', serviceUid, unanswered: 0 }) as const),
-  ];
-}
-
-/** The record with which a balancer's holder, once it is managed again, gets the balancer back as it was. */
-export function releasedRecord(
-  balancer: Balancer,
-  stored: BalancerRecord | undefined,
-  adoption: NonNullable<BalancerRecord['released']>['adoption'],
-): BalancerRecord {
-  const current = recordFrom(balancer);
-  // A guest that was released just before its holder has already removed its labels, which the stored record has.
-  const labels = stored && !contradicts(balancer, stored) ? { ...stored.labels, ...current.labels } : current.labels;
-  return { ...stored, ...current, labels, released: adoption ? { adoption } : {} };
-}
-
-/** Puts the steps that follow a cleanup or a release before the removal of the adoption record, which they outlive. */
-function withLastRecord(service: Service, snapshot: Snapshot, plan: Plan, balancer: Balancer, released: boolean): Plan {
-  const { owners } = snapshot;
-  const after = balancerAfter(balancer, plan.steps);
-  const stored = owners.records.balancers.get(balancer.id);
-  let steps: Step[] = [];
-  if (released) {
-    const held = owners.withHolderLabels(balancer);
-    if (owners.isOwn(held) && owners.bindingOf(service).held === balancer)
-      steps = [recordStep(balancer.id, releasedRecord(held, stored, owners.recordOf(balancer)))];
-  } else if (owners.isOwn(after) && !plan.steps.some(({ kind }) => kind === 'delete-balancer')) {
-    steps = recordSteps(after, snapshot, isAdoptionLost(balancer, snapshot));
-  } else if (stored && !stored.released) {
-    steps = [recordStep(balancer.id, undefined)];
-  }
-  const at = plan.steps.findLastIndex(({ kind }) => kind !== 'record-adoption') + 1;
-  const recorded = { ...plan, steps: plan.steps.toSpliced(at, 0, ...steps) };
-  if (released || owners.isOwn(after) || plan.outcome.kind !== 'finalize' || !isAdoptionLost(balancer, snapshot))
-    return recorded;
-  const summary = `Left the adopted balancer ${quote(balancer.name)}, on which some changes could not be undone`;
-  const warning = warn('AdoptionRecordLost', explainLostAdoption(after, snapshot, 'left'), [service]);
-  return { ...recorded, outcome: { ...plan.outcome, summary }, warning };
-}
-
-/** Puts back the adoption record that a release removed, and the labels that a release or someone else removed. */
-function repairSteps(balancer: Balancer, { owners }: Snapshot, history: RetryHistory): Step[] {
-  const record = owners.adoptions.has(balancer.id) ? undefined : owners.recordOf(balancer);
-  const builder = new PlanBuilder(owners.asListed(balancer), history);
-  if (record) builder.add({ kind: 'record-adoption', balancerId: balancer.id, record });
-  builder.relabel(balancer.labels);
-  return builder.steps;
-}
-
-/** Forgets the Service's earlier balancer, and warns the Service and the guests that their addresses have changed. */
-function withReplacement(service: Service, snapshot: Snapshot, plan: Plan, balancer: Balancer): Plan {
-  const { owners } = snapshot;
-  const { missing } = owners.bindingOf(service);
-  const { addresses } = recordFrom(balancer);
-  if (!missing || addresses.length === 0) return plan;
-  const { id, record } = missing;
-  const message =
-    `The balancer ${quote(record.name, 128)} (ID ${id}) was deleted outside the cluster, and ID ${balancer.id} replaces it. ` +
-    `The address was ${record.addresses.join(' and ') || 'not known'}, and is now ${addresses.join(' and ')}. ` +
-    'Update DNS records and allow-lists that have the old one.';
-  const guests = guestPortsOf(record).flatMap(({ serviceUid }) => owners.serviceWithUid(serviceUid) ?? []);
-  const steps = [...plan.steps, ...forgetMissing(service, snapshot, plan)];
-  return { ...plan, steps, warning: warn('LoadBalancerReplaced', message, [...new Set([service, ...guests])]) };
-}
-
-function forgetMissing(service: Service, { owners }: Snapshot, { steps }: Plan): Step[] {
-  const { missing } = owners.bindingOf(service);
-  if (!missing) return [];
-  const forget = recordStep(missing.id, undefined);
-  const hasAdoption =
-    owners.adoptions.has(missing.id) &&
-    !steps.some((step) => step.kind === 'record-adoption' && step.balancerId === missing.id);
-  return hasAdoption ? [{ kind: 'record-adoption', balancerId: missing.id, record: undefined }, forget] : [forget];
-}
-
-/** Returns the step that writes the balancer's record, unless the record is up to date. */
-function recordSteps(
-  balancer: Balancer,
-  snapshot: Snapshot,
-  adoptionLost: boolean = isAdoptionLost(balancer, snapshot),
-): StepOf<'record-balancer'>[] {
-  const { owners } = snapshot;
-  if (!owners.isOwn(balancer) || owners.records.newer.has(`${balancer.id}`)) return [];
-  const stored = owners.records.balancers.get(balancer.id);
-  const holder = owners.serviceWithUid(labelsOf(balancer).serviceUid);
-  const shareWith = holder ? annotationText(holder, 'share-with') : stored?.shareWith;
-  const record: BalancerRecord = {
-    ...recordFrom(balancer),
-    ...(shareWith && shareWith.length <= SHARE_WITH_LIMIT && { shareWith }),
-    ...(adoptionLost && { adoptionLost }),
+export function withoutRefusedRecords(plan: Plan, { rejections }: ServiceHistory): Plan {
+  const refused = plan.steps.filter((step) => isRefusableRecord(step) && rejections.has(rejectionKey(step)));
+  const [first] = refused;
+  if (!first) return plan;
+  const cause = `the ConfigMap ${BALANCERS_CONFIG_MAP} cannot be written: ${rejections.get(rejectionKey(first))}`;
+  if (refused.some((step) => step.kind === 'record-create' && step.unanswered > 0))
+    return withoutSteps(notReady('NotCreated', [`A balancer is recorded before it is created, and ${cause}`]));
+  const { steps, outcome } = plan;
+  const risk =
+    first.kind === 'record-rollback'
+      ? 'Another leader would not know which change to roll back'
+      : 'The balancer might not be known if its labels were wiped';
+  return {
+    ...plan,
+    steps: steps.filter((step) => !refused.includes(step)),
+    outcome: outcome.kind === 'status' ? withShortfall(outcome, [asProblem(`${risk}, because ${cause}`)]) : outcome,
   };
-  return isDeepStrictEqual(stored, record) ? [] : [recordStep(balancer.id, record)];
-}
-
-function recordStep(balancerId: number, record: BalancerRecord | undefined): StepOf<'record-balancer'> {
-  return { kind: 'record-balancer', balancerId, record };
-}
-
-/** The finalizer comes before any other write. */
-function afterTaking(steps: readonly Step[], added: readonly Step[]): Step[] {
-  return steps.toSpliced(steps[0]?.kind === 'take-service' ? 1 : 0, 0, ...added);
-}
-
-function balancerAfter(balancer: Balancer, steps: readonly Step[]): Balancer {
-  return steps.reduce((sofar, step) => definitionOf(step).after(step, sofar), balancer);
-}
-
-function warn(reason: PlanWarning['reason'], message: string, services: readonly Service[]): PlanWarning {
-  return { reason, message, services };
 }

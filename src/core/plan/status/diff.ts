@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
+import type { DesiredCondition } from '../../api/reasons.ts';
 import { hasWardenConditions, type Ingress, type Service, wardenConditions } from '../../api/service.ts';
-import type { Finalization } from '../plan.ts';
-import type { DesiredCondition } from './ready.ts';
+import type { Finalization } from '../builder/types.ts';
 
 /** What must be written to turn a Service's live status into the desired one. */
 export interface StatusDiff {

@@ -5,9 +5,9 @@ import { keyOf } from '../../annotations/table.ts';
 import type { Balancer } from '../../api/hetzner.ts';
 import { WARDEN_PREFIX } from '../../api/names.ts';
 import { type Ingress, type Service, tcpPorts } from '../../api/service.ts';
+import { allTargets, healthOn } from '../../api/targets.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import type { Step } from '../steps/step.ts';
-import { failsEverywhere } from '../stricter-checks.ts';
 
 const UNSUPPORTED_PROTOCOL = `${WARDEN_PREFIX}UnsupportedProtocol`;
 
@@ -30,10 +30,7 @@ export function ingressOf(input: ParsedService, balancer: Balancer): Ingress[] {
   return addresses.map((ip) => ({ ip, ipMode: isProxied ? 'Proxy' : 'VIP', ...ports }));
 }
 
-/**
- * Returns the step that ends a kept ipMode VIP, if `steps` change a listener. It must come before them: afterwards, a
- * listener that has just become https cannot be told from one that always was.
- */
+/** Returns the step that ends a kept ipMode VIP, if `steps` change a listener. */
 export function ipModeSteps(input: ParsedService, balancer: Balancer | undefined, steps: readonly Step[]): Step[] {
   const published = input.service.status?.loadBalancer?.ingress ?? [];
   const changesListener = steps.some(({ kind }) => kind === 'add-listener' || kind === 'update-listener');
@@ -84,4 +81,10 @@ function portErrorsOf(service: Service): Pick<Ingress, 'ports'> {
     ...(protocol !== 'TCP' && { error: UNSUPPORTED_PROTOCOL }),
   }));
   return ports.some(({ error }) => error) ? { ports } : {};
+}
+
+/** Whether a target fails the check on this port and none passes it. A target with no result counts as neither. */
+function failsEverywhere(balancer: Balancer, port: number): boolean {
+  const statuses = allTargets(balancer).map((target) => healthOn(target, port).status);
+  return statuses.includes('unhealthy') && !statuses.includes('healthy');
 }

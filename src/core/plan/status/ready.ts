@@ -1,34 +1,16 @@
-import type { Finding } from '../../api/findings.ts';
+import { describeProblems, type Problem } from '../../api/findings.ts';
 import type { Balancer, NodeTarget } from '../../api/hetzner.ts';
 import { READY_CONDITION } from '../../api/names.ts';
-import { CONDITION_REASONS, type ConditionReason, type HealthReason } from '../../api/reasons.ts';
+import { CONDITION_REASONS, type ConditionReason, type DesiredCondition } from '../../api/reasons.ts';
 import { type Ingress, tcpPorts } from '../../api/service.ts';
 import { distinctTargets, targetKey } from '../../api/targets.ts';
-import { explainLeftOut } from '../../nodes/left-out.ts';
+import { leftOutProblems } from '../../nodes/left-out.ts';
 import type { NodeIndex } from '../../nodes/node-index.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { plural, quote, shorten } from '../../text.ts';
-import { blockingReason, PLANNED_BALANCER_ID, type PlanProblem } from '../steps/builder.ts';
-import type { TargetReport } from '../targets/select.ts';
+import { asProblem, blockingReason, PLANNED_BALANCER_ID } from '../builder/builder.ts';
+import type { DesiredStatus, Plan, PlanOutcome, PlanProblem, TargetReport } from '../builder/types.ts';
 import { ingressOf } from './ingress.ts';
-
-export interface DesiredCondition {
-  readonly type: string;
-  readonly status: 'True' | 'False' | 'Unknown';
-  readonly reason: ConditionReason | HealthReason;
-  readonly message: string;
-}
-
-/** The status that the Service gets once the steps of its plan are done. */
-export interface DesiredStatus {
-  readonly kind: 'status';
-  /** `LoadBalancerReady`. The controller adds `LoadBalancerHealthy`, which no plan decides. */
-  readonly conditions: readonly [ready: DesiredCondition];
-  /** Undefined leaves the addresses in the status as they are. */
-  readonly ingress: readonly Ingress[] | undefined;
-  /** Whether someone should look at the Service. A ready Service can be degraded too. */
-  readonly degraded: boolean;
-}
 
 /** Kubernetes allows 32 kB in a condition's message. */
 const MESSAGE_LIMIT = 16_000;
@@ -40,58 +22,7 @@ export function desiredStatusOf(
   problems: readonly PlanProblem[],
   targets: TargetReport | undefined,
 ): DesiredStatus {
-  const ready = readinessOf(input, balancer, problems, targets);
-  const reasons = [ready.reason, ...problems.map(({ reason }) => reason)];
-  // A certificate that is still being issued needs nobody's attention.
-  const hasProblem = reasons.some((reason) => reason !== 'Ready' && reason !== 'CertificatePending');
-  const lacksNodes = targets !== undefined && (targets.nodes.length === 0 || targets.asked > targets.nodes.length);
-  return {
-    kind: 'status',
-    conditions: [ready],
-    ingress: ingressOf(input, balancer),
-    degraded: hasProblem || lacksNodes,
-  };
-}
-
-export function notReady(reason: ConditionReason, message: string, ingress?: readonly Ingress[]): DesiredStatus {
-  return { kind: 'status', conditions: [readyWith(reason, message)], ingress, degraded: true };
-}
-
-/** Adds to the status something that the Service asks for and does not get, without making it any less ready. */
-export function withShortfall(status: DesiredStatus, text: string): DesiredStatus {
-  const [ready] = status.conditions;
-  const message = shorten(`${ready.message} ${text}`, MESSAGE_LIMIT);
-  return { ...status, conditions: [{ ...ready, message }], degraded: true };
-}
-
-export function explainFindings(findings: readonly Finding[]): string {
-  return findings.map(({ key, message, remedy }) => `${key && `${key}: `}${message} ${remedy}`).join(' ');
-}
-
-/**
- * Joins the problems' messages into sentences. A message may end in Hetzner's own words, so it may already have a full
- * stop.
- */
-export function explainProblems(problems: readonly PlanProblem[]): string {
-  return problems.map(({ message }) => (/[.!?]$/.test(message) ? message : `${message}.`)).join(' ');
-}
-
-/** Takes the first sentence of `readinessOf` off a message. What is left is the same for Services with one problem. */
-export function withoutCounts(message: string): string {
-  return message.replace(/^The balancer ".*?"(?: \(ID \d+\))? forwards .*? targets?\. /, '');
-}
-
-function readyWith(reason: ConditionReason, message: string): DesiredCondition {
-  const { status } = CONDITION_REASONS[reason];
-  return { type: READY_CONDITION, status, reason, message: shorten(message, MESSAGE_LIMIT) };
-}
-
-function readinessOf(
-  { service, snapshot }: ParsedService,
-  balancer: Balancer,
-  problems: readonly PlanProblem[],
-  targets: TargetReport | undefined,
-): DesiredCondition {
+  const { service, snapshot } = input;
   const ports = tcpPorts(service).map(({ port }) => port);
   const listenerCount = balancer.services.filter(({ listen_port }) => ports.includes(listen_port)).length;
   const noneEligible = targets?.nodes.length === 0;
@@ -102,16 +33,63 @@ function readinessOf(
   let reason: ConditionReason = noneEligible ? 'NoEligibleNodes' : 'Ready';
   if (targetCount === 0) reason = 'NoTargets';
   else if (listenerCount < ports.length) reason = 'NoListeners';
+  reason = blockingReason(problems) ?? reason;
 
   const id = balancer.id === PLANNED_BALANCER_ID ? '' : ` (ID ${balancer.id})`;
-  const sentences = [
-    `The balancer ${quote(balancer.name, 128)}${id} forwards ${plural(listenerCount, 'port')} of this Service to ${plural(targetCount, 'target')}.`,
-    noneEligible &&
-      (targetCount > 0 ? 'No Node is eligible, so the targets that it had are kept.' : 'No Node is eligible.'),
-    explainProblems(problems),
-    targets && explainLeftOut(targets, snapshot.nodeIndex),
+  const counts = `The balancer ${quote(balancer.name, 128)}${id} forwards ${plural(listenerCount, 'port')} of this Service to ${plural(targetCount, 'target')}.`;
+  const kept = targetCount > 0 ? ', so the targets that it had are kept' : '';
+  const all = [
+    ...(noneEligible ? [asProblem(`No Node is eligible${kept}.`)] : []),
+    ...problems,
+    ...(targets ? leftOutProblems(targets, snapshot.nodeIndex) : []),
   ];
-  return readyWith(blockingReason(problems) ?? reason, sentences.filter(Boolean).join(' '));
+  // A certificate that is still being issued needs nobody's attention.
+  const hasProblem = [{ reason }, ...problems].some((each) => !['Ready', 'CertificatePending'].includes(each.reason));
+  const lacksNodes = targets !== undefined && (noneEligible || targets.asked > targets.nodes.length);
+  return {
+    kind: 'status',
+    conditions: [readyWith(reason, describeProblems([asProblem(counts), ...all]))],
+    problems: all,
+    ingress: ingressOf(input, balancer),
+    degraded: hasProblem || lacksNodes,
+  };
+}
+
+export function notReady(
+  reason: ConditionReason,
+  causes: readonly (Problem | string)[],
+  ingress?: readonly Ingress[],
+): DesiredStatus {
+  const problems = causes.map(asProblem);
+  return {
+    kind: 'status',
+    conditions: [readyWith(reason, describeProblems(problems))],
+    problems,
+    ingress,
+    degraded: true,
+  };
+}
+
+/** Adds to the status what the Service asks for and does not get, without making it any less ready. */
+export function withShortfall(status: DesiredStatus, problems: readonly Problem[]): DesiredStatus {
+  const [ready] = status.conditions;
+  const message = shorten(`${ready.message} ${describeProblems(problems)}`, MESSAGE_LIMIT);
+  return {
+    ...status,
+    conditions: [{ ...ready, message }],
+    problems: [...status.problems, ...problems],
+    degraded: true,
+  };
+}
+
+/** A plan that only reports. */
+export function withoutSteps(outcome: PlanOutcome): Plan {
+  return { balancer: undefined, steps: [], outcome };
+}
+
+function readyWith(reason: ConditionReason, message: string): DesiredCondition {
+  const { status } = CONDITION_REASONS[reason];
+  return { type: READY_CONDITION, status, reason, message: shorten(message, MESSAGE_LIMIT) };
 }
 
 /** Counts the targets that are Nodes of this cluster. The other targets of an adopted balancer have no NodePorts. */

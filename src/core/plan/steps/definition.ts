@@ -45,8 +45,8 @@ export interface StepDefinition<S extends Step> {
   opensGap(step: S): boolean;
   /** Whether the results of the health checks so far say nothing about the balancer that the step leaves. */
   resetsHealth(step: S): boolean;
-  /** Whether a port that serves goes on serving, no more exposed than before, if the step is left for later. */
-  mayWait(step: S): boolean;
+  /** Whether the step can be left for later at no cost in traffic or exposure. `isServed` says that no port needs help. */
+  mayWait(step: S, isServed: boolean): boolean;
   /** The names that the step gives to a balancer or an upload. Each is locked, since another Service may want it. */
   locks(step: S): string[];
 }

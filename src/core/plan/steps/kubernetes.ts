@@ -1,54 +1,36 @@
-import { keyOf } from '../../annotations/table.ts';
 import { adoptionsPath, servicePath } from '../../api/paths.ts';
 import type { StepDefinitions } from './definition.ts';
 import { fieldChanges, finalizerChanges } from './field-changes.ts';
 
-export const KUBERNETES_STEPS: StepDefinitions<'take-service' | 'set-ip-mode' | 'record-rollback' | 'record-adoption'> =
-  {
-    'take-service': {
-      resource: 'service',
-      describe: () => "add hcloud-warden's finalizer and default annotations to the Service",
-      requests: ({ annotations, finalizers }, { service }) => {
-        const metadata = { ...(Object.keys(annotations).length > 0 && { annotations }), finalizers };
-        return [
-          { api: 'kubernetes', method: 'PATCH', path: servicePath(service), body: { metadata }, object: 'service' },
-        ];
-      },
-      changes: (step, service) => [
-        ...fieldChanges({}, step.annotations),
-        ...finalizerChanges(service, step.finalizers),
-      ],
+export const KUBERNETES_STEPS: StepDefinitions<'take-service' | 'set-ip-mode' | 'record-adoption'> = {
+  'take-service': {
+    resource: 'service',
+    describe: () => "add hcloud-warden's finalizer and default annotations to the Service",
+    requests: ({ annotations, finalizers }, { service }) => {
+      const metadata = { ...(Object.keys(annotations).length > 0 && { annotations }), finalizers };
+      return [
+        { api: 'kubernetes', method: 'PATCH', path: servicePath(service), body: { metadata }, object: 'service' },
+      ];
     },
-    'set-ip-mode': {
-      resource: 'service',
-      describe: () => 'set ipMode to Proxy, so that pods go through the balancer too',
-      requests: ({ ingress }, { service }) => {
-        const body = { status: { loadBalancer: { ingress } } };
-        return [
-          { api: 'kubernetes', method: 'PATCH', path: `${servicePath(service)}/status`, body, object: 'service' },
-        ];
-      },
-      changes: () => [{ field: 'ipMode', before: 'VIP', after: 'Proxy' }],
+    changes: (step, service) => [...fieldChanges({}, step.annotations), ...finalizerChanges(service, step.finalizers)],
+  },
+  'set-ip-mode': {
+    resource: 'service',
+    describe: () => 'set ipMode to Proxy, so that pods go through the balancer too',
+    requests: ({ ingress }, { service }) => {
+      const body = { status: { loadBalancer: { ingress } } };
+      return [{ api: 'kubernetes', method: 'PATCH', path: `${servicePath(service)}/status`, body, object: 'service' }];
     },
-    'record-rollback': {
-      resource: 'service',
-      describe: ({ record }) =>
-        record
-          ? 'save the old settings on the Service, to restore them if no target turns healthy'
-          : 'remove the saved settings from the Service',
-      requests: ({ record }, { service }) => {
-        const body = { metadata: { annotations: { [keyOf('rollback')]: record ?? null } } };
-        return [{ api: 'kubernetes', method: 'PATCH', path: servicePath(service), body, object: 'service' }];
-      },
+    changes: () => [{ field: 'ipMode', before: 'VIP', after: 'Proxy' }],
+  },
+  'record-adoption': {
+    resource: 'record',
+    describe: (step) => `${step.record ? 'write' : 'remove'} the adoption record of balancer ${step.balancerId}`,
+    requests: ({ balancerId, record }, { namespace }) => {
+      const data = { [balancerId]: record ? JSON.stringify(record) : null };
+      return [
+        { api: 'kubernetes', method: 'PATCH', path: adoptionsPath(namespace), body: { data }, object: 'adoptions' },
+      ];
     },
-    'record-adoption': {
-      resource: 'record',
-      describe: (step) => `${step.record ? 'write' : 'remove'} the adoption record of balancer ${step.balancerId}`,
-      requests: ({ balancerId, record }, { namespace }) => {
-        const data = { [balancerId]: record ? JSON.stringify(record) : null };
-        return [
-          { api: 'kubernetes', method: 'PATCH', path: adoptionsPath(namespace), body: { data }, object: 'adoptions' },
-        ];
-      },
-    },
-  };
+  },
+};

@@ -1,6 +1,5 @@
-import { isNodeHealthCheck } from '../../annotations/health-check.ts';
+import { checkSettings, isNodeHealthCheck, whatIsChecked } from '../../annotations/health-check.ts';
 import { balancerAction } from '../../api/hetzner-writes.ts';
-import { whatIsChecked } from '../../health/assess.ts';
 import { always, balancerIdIn, type StepDefinitions } from './definition.ts';
 import { fieldChanges, flatten } from './field-changes.ts';
 import type { StepOf } from './step.ts';
@@ -41,9 +40,11 @@ export const LISTENER_STEPS: StepDefinitions<'add-listener' | 'update-listener' 
     interruptsTraffic: forwardsDifferently,
     resetsHealth: ({ before, after }) => whatIsChecked(before) !== whatIsChecked(after),
     // Kubernetes closes the `healthCheckNodePort` when a Service leaves `Local`.
-    mayWait: (step) =>
-      !forwardsDifferently(step) &&
-      !(isNodeHealthCheck(step.before.health_check) && step.before.health_check.port !== step.after.health_check.port),
+    mayWait: (step, isServed) => {
+      const [before, after] = [step.before.health_check, step.after.health_check];
+      const keepsCheck = checkSettings(before) === checkSettings(after);
+      return !forwardsDifferently(step) && (keepsCheck || (isServed && !isNodeHealthCheck(before)));
+    },
   },
   'delete-listener': {
     resource: 'listener',

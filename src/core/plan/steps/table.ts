@@ -1,3 +1,4 @@
+import type { Balancer } from '../../api/hetzner.ts';
 import { BALANCER_STEPS } from './balancer.ts';
 import { CERTIFICATE_STEPS } from './certificates.ts';
 import type { StepDefinition, StepDefinitions } from './definition.ts';
@@ -46,4 +47,8 @@ export function isKubernetesStep(step: Step): boolean {
  */
 export function rejectionKey(step: Step): string {
   return step.kind === 'convert-target' ? CONVERSIONS : JSON.stringify(step);
+}
+
+export function balancerAfter(balancer: Balancer, steps: readonly Step[]): Balancer {
+  return steps.reduce((sofar, step) => definitionOf(step).after(step, sofar), balancer);
 }

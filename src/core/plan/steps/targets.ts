@@ -10,7 +10,7 @@ export const TARGET_STEPS: StepDefinitions<'add-target' | 'remove-target' | 'con
     requests: ({ target }, context) => [balancerAction(balancerIdIn(context), 'add_target', target)],
     after: ({ target }, balancer) => ({ ...balancer, targets: [...balancer.targets, target] }),
     record: ({ target }, record) => ({ ...record, targets: [...new Set([...record.targets, targetKey(target)])] }),
-    mayWait: always,
+    mayWait: (_step, isServed) => isServed,
   },
   'remove-target': {
     resource: 'target',
@@ -31,7 +31,6 @@ export const TARGET_STEPS: StepDefinitions<'add-target' | 'remove-target' | 'con
     interruptsTraffic: ({ isOnlyTarget }) => isOnlyTarget,
     opensGap: always,
     resetsHealth: ({ isOnlyTarget }) => isOnlyTarget,
-    mayWait: always,
   },
 };
 

@@ -1,7 +1,10 @@
 /** Chooses among the eligible Nodes when the balancer's type has no room for all of them. */
 
+import { digest } from '../../api/labels.ts';
 import type { TargetCandidate } from '../../nodes/node-index.ts';
+import { TURN_SECONDS } from '../trials/judge.ts';
 import type { Placement } from './placement.ts';
+import type { Traffic } from './traffic.ts';
 
 interface Choice {
   readonly added: readonly TargetCandidate[];
@@ -16,13 +19,19 @@ interface Candidates {
   readonly missing: readonly TargetCandidate[];
 }
 
+interface Evidence {
+  readonly placement: Placement;
+  readonly traffic: Traffic;
+  readonly now: number | undefined;
+}
+
+/** While a port fails on every target, this many other Nodes are tried in each turn. */
+const NODES_PER_TURN = 5;
+
 /** `room` is how many more targets the balancer may have. It is negative before a change to a smaller type. */
-export function chooseTargets(
-  { existing, removable, missing }: Candidates,
-  room: number,
-  placement: Placement,
-): Choice {
+export function chooseTargets({ existing, removable, missing }: Candidates, room: number, evidence: Evidence): Choice {
   if (room >= missing.length) return { added: missing, dropped: new Set() };
+  const { placement } = evidence;
   const hasPod = ({ node }: TargetCandidate): boolean => placement.hasPod(node);
   const givesWay = ({ node }: TargetCandidate): boolean => placement.givesWay(node);
   const displaced = Math.min(missing.filter(hasPod).length - room, removable.filter(givesWay).length);
@@ -30,7 +39,35 @@ export function chooseTargets(
   const staying = new Set(choose(removable, removable.length - excess, [], (one) => hasPod(one) || !givesWay(one)));
   const dropped = new Set(removable.filter((one) => !staying.has(one)));
   const remaining = existing.filter((one) => !dropped.has(one));
-  return { added: choose(missing, room + dropped.size, remaining, hasPod), dropped };
+  const isPreferred = missing.some(hasPod) ? hasPod : ({ node }: TargetCandidate): boolean => !node.notReady;
+  const added = choose(missing, room + dropped.size, remaining, isPreferred);
+  const swap = replaceFailing([...staying], missing, added, evidence);
+  return { added: [...added, ...swap.added], dropped: new Set([...dropped, ...swap.dropped]) };
+}
+
+/**
+ * A target that fails gives its slot to a Node outside: at once if its Node is not ready, and otherwise only while a port
+ * is down. Nothing is remembered of the Nodes that were tried, so each turn draws others.
+ */
+function replaceFailing(
+  targets: readonly TargetCandidate[],
+  missing: readonly TargetCandidate[],
+  added: readonly TargetCandidate[],
+  { placement, traffic, now = 0 }: Evidence,
+): Choice {
+  const isDown = traffic.needsOtherNodes;
+  const failing = targets.filter(
+    ({ node, keys }) => (isDown || node.notReady) && keys.some((key) => traffic.fails(key)),
+  );
+  if (failing.length === 0) return { added: [], dropped: new Set() };
+  const lot = ({ node }: TargetCandidate): string => digest(`${node.name} ${Math.floor(now / 1000 / TURN_SECONDS)}`);
+  const outside = missing
+    .filter((one) => placement.canServe(one.node) && !added.includes(one))
+    .sort((a, b) => (digest(lot(a)) < digest(lot(b)) ? -1 : 1));
+  const dead = failing.filter(({ node }) => node.notReady);
+  const others = failing.filter(({ node }) => !node.notReady).slice(0, NODES_PER_TURN);
+  const dropped = [...dead, ...others].slice(0, outside.length);
+  return { added: outside.slice(0, dropped.length), dropped: new Set(dropped) };
 }
 
 /** Chooses up to `count` candidates, the preferred ones first. */

@@ -4,14 +4,15 @@
  */
 
 import type { NodeTarget } from '../../api/hetzner.ts';
-import { distinctTargets, isPrivateTarget, targetKey } from '../../api/targets.ts';
+import { bareTarget, directTargets, distinctTargets, isPrivateTarget, targetKey } from '../../api/targets.ts';
 import type { TargetCandidate } from '../../nodes/node-index.ts';
 import { listSome } from '../../text.ts';
-import type { PlanBuilder } from '../steps/builder.ts';
+import type { PlanBuilder } from '../builder/builder.ts';
 import type { StepOf } from '../steps/step.ts';
 import { CONVERSIONS } from '../steps/table.ts';
-import type { Traffic } from '../traffic.ts';
-import { hasUnverifiedChange, rolledBackConversion } from '../trials/judge.ts';
+import { trialOf } from '../trials/judge.ts';
+import { hasOpenTrial } from '../trials/start.ts';
+import type { Traffic } from './traffic.ts';
 
 type ConvertStep = StepOf<'convert-target'>;
 
@@ -20,37 +21,53 @@ const BATCH_DIVISOR = 4;
 const NAMED_NODES = 5;
 
 /** `candidates` are the Nodes that stay targets. `present` has the targets that hcloud-warden may change, by key. */
-export function convertTargets(
+export function dueConversions(
   builder: PlanBuilder,
   candidates: readonly TargetCandidate[],
   present: ReadonlyMap<string, NodeTarget>,
-  { traffic, controlPlane }: { readonly traffic: Traffic; readonly controlPlane: boolean },
-): void {
+): ConvertStep[] {
   const isOnlyTarget = distinctTargets(builder.balancer).length === 1;
-  const due = candidates.flatMap(({ node, targetOrReason }): ConvertStep | [] => {
+  return candidates.flatMap(({ node, targetOrReason }): ConvertStep | [] => {
     if ('code' in targetOrReason) return [];
     const [before, after] = [present.get(targetOrReason.key), targetOrReason.target];
     const differs =
       before?.type === 'server' && after.type === 'server' && before.use_private_ip !== after.use_private_ip;
     return differs ? { kind: 'convert-target', node: node.name, before, after, isOnlyTarget } : [];
   });
+}
+
+/** Puts the targets of a trial on the route that is due, and after a rollback also those that fail on the new one. */
+export function continueConversion(builder: PlanBuilder, due: readonly ConvertStep[], traffic: Traffic): void {
+  const trial = trialOf(builder, 'conversion');
+  if (!trial || builder.history.rejections.has(CONVERSIONS)) return;
+  const isDue = (key: string): boolean => trial.targets.includes(key) || (trial.rolledBack && !traffic.serves(key));
+  for (const step of due) if (isDue(keyOf(step))) builder.add(step);
+}
+
+export function startConversion(
+  builder: PlanBuilder,
+  due: readonly ConvertStep[],
+  traffic: Traffic,
+  controlPlane: boolean,
+): void {
   const [first] = due;
   if (!first) return;
-  const rejection = builder.rejections.get(CONVERSIONS);
-  const failed = rolledBackConversion(builder);
+  const isOnlyTarget = distinctTargets(builder.balancer).length === 1;
+  const rejection = builder.history.rejections.get(CONVERSIONS);
   if (rejection !== undefined) {
     builder.report(
       'ConversionStopped',
       `The switch between public and private targets has stopped, and the targets stay as they are: ${rejection}`,
     );
-  } else if (failed) {
-    const isBroken = (key: string): boolean => failed.targets.includes(key) || !traffic.serves(key);
-    for (const step of due) if (isBroken(keyOf(step))) builder.add(step);
   } else if (isOnlyTarget && controlPlane) {
     const message = `${first.node} is not switched to its other address, since the control plane would have no target meanwhile`;
     builder.report('ConversionStopped', message);
-  } else if (!hasUnverifiedChange(builder)) {
-    for (const step of isOnlyTarget ? due : nextBatch(builder, due, traffic)) builder.add(step);
+  } else if (
+    !trialOf(builder, 'conversion') &&
+    !hasOpenTrial(builder) &&
+    !(builder.isServed && builder.postpones(first))
+  ) {
+    for (const step of isOnlyTarget ? due : nextBatch(builder, due, traffic)) builder.add({ ...step, isOnlyTarget });
   }
 }
 
@@ -58,14 +75,16 @@ function nextBatch(builder: PlanBuilder, due: readonly ConvertStep[], traffic: T
   const serving = due.filter((step) => traffic.serves(keyOf(step)));
   const [first] = serving;
   if (!first) {
-    // With nothing to lose, all go at once. Verdicts that an update of the listener has reset do not show that.
+    // With nothing to lose, all go at once. Results that an update of the listener has reset do not show that.
     if (!due.some((step) => traffic.mayServe(keyOf(step)))) return due;
-    builder.awaitsVerdict = true;
+    builder.recheck.add('balancers');
     return [];
   }
   const targets = distinctTargets(builder.balancer);
   const allServing = targets.filter((target) => traffic.serves(targetKey(target)));
-  const isProven = allServing.some((target) => isPrivateTarget(target) === isPrivateTarget(first.after));
+  const isProven = allServing.some(
+    (target) => isPrivateTarget(target) === isPrivateTarget(first.after) && traffic.hasPassed(targetKey(target)),
+  );
   const size = isProven ? Math.max(1, Math.floor(allServing.length / BATCH_DIVISOR)) : 1;
 
   const batch: ConvertStep[] = [];
@@ -88,19 +107,40 @@ function waitForSecondTarget(
   traffic: Traffic,
 ): void {
   if (serving.some((step) => traffic.hasPendingReplacement(keyOf(step), keys))) {
-    builder.awaitsVerdict = true;
+    builder.recheck.add('balancers');
     return;
   }
   const nodes = listSome(
     serving.map(({ node }) => node),
     NAMED_NODES,
   );
-  builder.report(
-    'ConversionStopped',
-    `Switching ${nodes} between public and private addresses would leave a port with no healthy target, so the switch waits for a second healthy target. Under externalTrafficPolicy Local, run a pod on another Node too`,
-  );
+  builder.report('ConversionStopped', {
+    message: `Switching ${nodes} between public and private addresses would leave a port with no healthy target, so the switch waits for a second healthy target.`,
+    remedy: 'Under externalTrafficPolicy Local, run a pod on another Node too.',
+  });
 }
 
 function keyOf({ before }: ConvertStep): string {
   return targetKey(before);
+}
+
+/**
+ * Carries a trial on with the targets that the balancer has, for a Service whose Node filter does not parse. It adds again
+ * those that a move has dropped.
+ */
+export function planTrialTargets(builder: PlanBuilder): void {
+  const trial = trialOf(builder, 'conversion');
+  const kept = new Set(directTargets(builder.balancer).map(targetKey));
+  const nameOf = (key: string): string => builder.ports[0]?.targets.find((each) => each.key === key)?.name ?? key;
+  for (const before of new Map(
+    directTargets(builder.live).map((each) => [targetKey(each), bareTarget(each)]),
+  ).values()) {
+    const key = targetKey(before);
+    if (!kept.has(key)) builder.add({ kind: 'add-target', node: nameOf(key), target: before });
+    if (!trial?.targets.includes(key) || before.type !== 'server') continue;
+    const use_private_ip = trial.toPrivate !== trial.rolledBack;
+    const after = { ...before, server: { id: before.server.id }, use_private_ip };
+    if (before.use_private_ip !== use_private_ip)
+      builder.add({ kind: 'convert-target', node: nameOf(key), before, after, isOnlyTarget: kept.size === 1 });
+  }
 }

@@ -1,16 +1,15 @@
 import type { Balancer, NodeTarget } from '../../api/hetzner.ts';
 import type { ClusterNode } from '../../api/node.ts';
 import { tcpPorts } from '../../api/service.ts';
-import { allTargets, targetKey } from '../../api/targets.ts';
+import { allTargets, healthyPorts, targetKey } from '../../api/targets.ts';
 import { hasGracefulTargets, isLocal, localGuestEndpoints, removesTerminating } from '../../desired/pods.ts';
 import type { LeftOutReason } from '../../nodes/left-out.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
-import { healthyPorts } from '../target-health.ts';
 
 /** What the state of an eligible Node, and the pods on it, mean for its being a target right now. */
 export interface Placement {
-  /** Whether the places of any pods are known. If not, a Node has a reason to wait only while it is not ready. */
-  readonly knowsPods: boolean;
+  /** Whether the Node could answer the holder's traffic. */
+  canServe(node: ClusterNode): boolean;
   /** Whether the Node is among the first to be chosen when the balancer's type has no room for all. */
   hasPod(node: ClusterNode): boolean;
   /** Whether the Node's target may be removed to make room for a Node that has a pod. */
@@ -46,7 +45,7 @@ export function placementOf(holder: ParsedService, live: Balancer): Placement {
   const passing = new Set(followsPods ? targets.filter(passes).map(targetKey) : []);
 
   return {
-    knowsPods: true,
+    canServe: (node) => !node.notReady && (!own || hasPod(node)),
     hasPod,
     // Without `graceful`, a balancer that serves stays as it is.
     givesWay: (node) => (isGraceful || !isServing) && !hasPod(node) && !serving.has(node.name),
@@ -69,7 +68,7 @@ export function placementOf(holder: ParsedService, live: Balancer): Placement {
 /** Gives the placement when no pod's Node is known, which is so in every review. */
 function placementWithoutPods(isGraceful: boolean, isServing: boolean): Placement {
   return {
-    knowsPods: false,
+    canServe: (node) => !node.notReady,
     hasPod: () => false,
     givesWay: () => isGraceful || !isServing,
     reasonToWait: (node) => (isGraceful && isServing && node.notReady ? { code: 'not-ready' } : undefined),

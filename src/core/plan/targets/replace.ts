@@ -4,10 +4,22 @@ import type { NodeTarget } from '../../api/hetzner.ts';
 import { describeTarget, distinctTargets, targetKey } from '../../api/targets.ts';
 import type { TargetCandidate } from '../../nodes/node-index.ts';
 import { listSome } from '../../text.ts';
-import type { PlanBuilder } from '../steps/builder.ts';
-import type { Traffic } from '../traffic.ts';
+import type { PlanBuilder } from '../builder/builder.ts';
+import type { Traffic } from './traffic.ts';
 
 const NAMED_TARGETS = 5;
+
+/** Removes each stale target that gets traffic and is already replaced. Returns the other stale targets. */
+export function removeReplaced(builder: PlanBuilder, stale: readonly NodeTarget[], traffic: Traffic): NodeTarget[] {
+  if (stale.length === 0) return [];
+  const staying = keysWithout(builder, stale);
+  const rest = stale.filter((target) => {
+    if (!traffic.serves(targetKey(target)) || !traffic.isReplaced(targetKey(target), staying)) return true;
+    return !builder.add({ kind: 'remove-target', target });
+  });
+  if (rest.some((target) => traffic.mayServe(targetKey(target)))) builder.isServed = false;
+  return rest;
+}
 
 /**
  * Adds the Nodes. When the type is full, a stale target is removed first to make room. Returns the stale targets that
@@ -46,7 +58,7 @@ export function removeTargets(builder: PlanBuilder, stale: readonly NodeTarget[]
       builder.add({ kind: 'remove-target', target });
       continue;
     }
-    builder.awaitsVerdict = true;
+    builder.recheck.add('balancers');
     if (!traffic.hasPendingReplacement(key, staying)) stuck.push(target);
   }
   if (stuck.length === 0) return;

@@ -1,7 +1,7 @@
 import type { Balancer, NodeTarget } from '../../api/hetzner.ts';
 import { bareTarget, directTargets, selectedTargets, targetKey } from '../../api/targets.ts';
+import { nodeFilterWithEndpoints, type TargetSettings } from '../../desired/balancer.ts';
 import {
-  type LeftOut,
   type LeftOutReason,
   leaveOut,
   leaveOutAll,
@@ -9,51 +9,28 @@ import {
   mergeLeftOut,
   wordingOf,
 } from '../../nodes/left-out.ts';
-import {
-  isReachable,
-  type NodeFilter,
-  type NodeIndex,
-  type NodeSelection,
-  type TargetCandidate,
-} from '../../nodes/node-index.ts';
-import type { Connectivity } from '../../nodes/target.ts';
-import type { PlanBuilder } from '../steps/builder.ts';
-import type { Traffic } from '../traffic.ts';
+import type { NodeSelection, TargetCandidate } from '../../nodes/node-index.ts';
+import { connectivityOf } from '../../nodes/target.ts';
+import type { HolderRights } from '../../ownership/rights.ts';
+import type { PlanBuilder } from '../builder/builder.ts';
+import type { TargetReport } from '../builder/types.ts';
+import { trialOf } from '../trials/judge.ts';
 import { chooseTargets } from './choose.ts';
-import { convertTargets } from './convert.ts';
+import { continueConversion, dueConversions, startConversion } from './convert.ts';
 import type { Placement } from './placement.ts';
-import { addTargets, removeTargets } from './replace.ts';
+import { placementOf } from './placement.ts';
+import { addTargets, removeReplaced, removeTargets } from './replace.ts';
+import { Traffic } from './traffic.ts';
 
-export interface DesiredTargets {
-  readonly nodeFilter: NodeFilter;
-  readonly connectivity: Connectivity;
+interface TargetLimits {
   /** How many targets the balancer may end with. Before a change to a smaller type, this is that type's limit. */
   readonly limit: number;
-  /** Whether a target may be switched between public and private. This is false while the Service is invalid. */
+  /** Whether a switch between public and private targets may begin. This is false while the Service is invalid. */
   readonly converts: boolean;
-  /** Whether hcloud-warden may change this target. On an adopted balancer it may change only those that it added. */
-  readonly ownsTarget: (key: string) => boolean;
-  /** If this is false, `ownsTarget` is true for every key. */
-  readonly isAdopted: boolean;
+}
+
+interface DesiredTargets extends Pick<HolderRights, 'ownsTarget'> {
   readonly placement: Placement;
-  readonly traffic: Traffic;
-}
-
-export interface TargetReport {
-  /** The Nodes that are targets once the plan is carried out. */
-  readonly nodes: readonly string[];
-  readonly leftOut: LeftOut;
-  /** How many Nodes the Service asks for now, whether or not they can be targets. */
-  readonly asked: number;
-  /** How many of the Nodes asked for have a server that could not be looked up. */
-  readonly uncertain: number;
-  /** How many eligible Nodes the balancer's type has no room for. */
-  readonly surplus: number;
-}
-
-/** The numbers of a `TargetReport`, without the names. */
-export interface TargetForecast extends Pick<TargetReport, 'uncertain' | 'surplus'> {
-  readonly nodes: number;
 }
 
 /** An eligible Node that is a target already, with the keys of its targets. */
@@ -80,9 +57,33 @@ interface LiveTargets {
 }
 
 /** Plans the steps that make the eligible Nodes, and only those, the balancer's targets. */
-export function planTargets(builder: PlanBuilder, nodeIndex: NodeIndex, desired: DesiredTargets): TargetReport {
-  const { placement, traffic } = desired;
-  const selection = nodeIndex.select(desired.nodeFilter, desired.connectivity);
+export function planTargets(
+  builder: PlanBuilder,
+  rights: HolderRights,
+  settings: TargetSettings,
+  { limit, converts }: TargetLimits,
+): TargetReport | undefined {
+  const { snapshot } = rights;
+  const { nodeIndex } = snapshot;
+  const nodeFilter = nodeFilterWithEndpoints(settings, rights);
+  if (!nodeFilter) {
+    builder.report(
+      'EndpointsUnread',
+      "The Service's EndpointSlices have not been read yet, so the targets stay as they are",
+    );
+    return undefined;
+  }
+  const traffic = new Traffic(builder);
+  const desired = { ownsTarget: rights.ownsTarget, placement: placementOf(rights, builder.live) };
+  const trial = trialOf(builder, 'conversion');
+  const usePrivate = trial ? trial.toPrivate !== trial.rolledBack : settings.privateTargets;
+  const { private_net, public_net, location } = builder.balancer;
+  // A cordoned Node still forwards traffic, so it is better than none.
+  const usesCordoned = nodeFilter.excludesCordoned && nodeIndex.departing.length > 0 && traffic.needsCordonedNodes;
+  const selection = nodeIndex.select(
+    usesCordoned ? { ...nodeFilter, excludesCordoned: false } : nodeFilter,
+    connectivityOf(usePrivate || !public_net.enabled, private_net[0]?.network, location, snapshot.cloud.network),
+  );
   const live = liveTargetsOf(builder.balancer);
   const leftOut: MutableLeftOut = new Map();
   const partition = partitionCandidates(builder, selection.candidates, live, leftOut, desired);
@@ -95,19 +96,23 @@ export function planTargets(builder: PlanBuilder, nodeIndex: NodeIndex, desired:
   const kept = existing.flatMap(({ keys }) => keys);
   // With no eligible Node, the balancer keeps the targets that are still Nodes. For the control plane it keeps all.
   if (existing.length === 0 && missing.length === 0) {
-    const fallback = desired.nodeFilter.controlPlane ? present.keys() : nodeIndex.resolved.flatMap(({ keys }) => keys);
+    const fallback = nodeFilter.controlPlane ? present.keys() : nodeIndex.resolved.flatMap(({ keys }) => keys);
     for (const key of fallback) kept.push(key);
   }
   const stale = staleKeys(live, kept, selection, desired).flatMap((key) => present.get(key) ?? []);
 
   const owned = new Map([...present].filter(([key]) => desired.ownsTarget(key)));
-  const room = desired.limit - (live.count - stale.length);
+  const room = limit - (live.count - stale.length);
   const candidates = {
     existing: existing.map(({ candidate }) => candidate),
     removable: existing.filter((target) => isRemovable(target, live, desired)).map(({ candidate }) => candidate),
     missing,
   };
-  const { added, dropped } = chooseTargets(candidates, room, placement);
+  const { added, dropped } = chooseTargets(candidates, room, {
+    placement: desired.placement,
+    traffic,
+    now: snapshot.now,
+  });
   for (const { candidate, keys } of existing) {
     if (dropped.has(candidate)) stale.push(...keys.flatMap((key) => present.get(key) ?? []));
   }
@@ -117,64 +122,24 @@ export function planTargets(builder: PlanBuilder, nodeIndex: NodeIndex, desired:
   const withoutRoom = [...dropped].concat(notAdded);
   leaveOutAll(
     leftOut,
-    { code: 'type-full', limit: desired.limit },
+    { code: 'type-full', limit },
     withoutRoom.map(({ node }) => node.name),
   );
 
-  const leaving = addTargets(builder, added, stale, traffic);
+  // What costs requests while it waits comes first, since each step may take seconds.
+  const conversions = dueConversions(builder, staying, owned);
+  continueConversion(builder, conversions, traffic);
+  const leaving = addTargets(builder, added, removeReplaced(builder, stale, traffic), traffic);
   // A conversion takes a target out for a while, so it waits until no other target is about to go.
-  if (desired.converts && !leaving.some((target) => traffic.serves(targetKey(target)))) {
-    convertTargets(builder, staying, owned, { traffic, controlPlane: desired.nodeFilter.controlPlane });
-  }
+  if (converts && !leaving.some((target) => traffic.serves(targetKey(target))))
+    startConversion(builder, conversions, traffic, nodeFilter.controlPlane);
   removeTargets(builder, leaving, traffic);
   return {
     nodes: [...staying, ...added].map(({ node }) => node.name).sort(),
     leftOut: mergeLeftOut(leftOut, selection.leftOut),
     asked: selection.asked - partition.waiting,
     uncertain: unknownCount(selection),
-    surplus: withoutRoom.length,
   };
-}
-
-/**
- * Returns the numbers that `planTargets` would report, in a time that does not grow with the cluster. A ready Node that
- * is not on the balancer is eligible if it can be reached, so the index's count stands for all such Nodes.
- */
-export function countTargets(builder: PlanBuilder, nodeIndex: NodeIndex, desired: DesiredTargets): TargetForecast {
-  const selection = nodeIndex.select(desired.nodeFilter, desired.connectivity);
-  const mustSeeAll = desired.placement.knowsPods || builder.rejections.size > 0;
-  if (!mustSeeAll && isAllEligible(selection) && ownsAllTargets(builder.balancer, desired)) {
-    const nodes = Math.min(selection.reachable, desired.limit);
-    return { nodes, uncertain: 0, surplus: selection.reachable - nodes };
-  }
-  const live = liveTargetsOf(builder.balancer);
-  const seen = mustSeeAll ? selection.candidates : notReadyOrOnBalancer(selection, live);
-  const { existing, missing } = partitionCandidates(builder, seen, live, new Map(), desired);
-  const eligible = existing.length + missing.length + selection.reachable - seen.filter(isReachable).length;
-
-  const kept = existing.flatMap(({ keys }) => keys);
-  const room = desired.limit - (live.count - staleKeys(live, kept, selection, desired).length);
-  const removable = existing.filter((target) => isRemovable(target, live, desired)).length;
-  const nodes = Math.min(eligible, existing.length + Math.max(room, -removable));
-  return { nodes, uncertain: unknownCount(selection), surplus: eligible - nodes };
-}
-
-/** Whether every Node that is asked for is eligible, whether or not it is a target already. */
-function isAllEligible({ candidates, reachable, notReady, uncertain }: NodeSelection): boolean {
-  return reachable === candidates.length && notReady.length === 0 && uncertain.length === 0;
-}
-
-/** Whether any target may give its slot to a Node. */
-function ownsAllTargets({ targets }: Balancer, { isAdopted, ownsTarget }: DesiredTargets): boolean {
-  return targets.every((target) => target.type !== 'label_selector' && (!isAdopted || ownsTarget(targetKey(target))));
-}
-
-function notReadyOrOnBalancer({ notReady, byKey }: NodeSelection, live: LiveTargets): TargetCandidate[] {
-  const found = new Set(notReady);
-  for (const key of [...live.present.keys(), ...live.selected]) {
-    for (const candidate of byKey.get(key) ?? []) found.add(candidate);
-  }
-  return [...found];
 }
 
 function liveTargetsOf(balancer: Balancer): LiveTargets {
@@ -239,7 +204,7 @@ function partitionCandidates(
       existing.push({ candidate, keys });
       if (blocker && keys.every(desired.ownsTarget)) {
         const { text, remedy = '' } = wordingOf(blocker);
-        builder.report('TargetUnchanged', `The target ${node.name} is left unchanged: ${text}. ${remedy}`.trim());
+        builder.report('TargetUnchanged', { message: `The target ${node.name} is left unchanged: ${text}.`, remedy });
       }
     } else if (blocker) {
       leaveOut(leftOut, blocker, node);

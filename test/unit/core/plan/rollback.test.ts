@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { parseRollbackRecord } from '../../../../src/core/api/rollback-record.ts';
+import { parseRollbackRecord } from '../../../../src/core/api/trials.ts';
 import { running } from './scenario.ts';
 import { GRACEFUL, HEALTHY, LOCAL, setVerdicts, UNHEALTHY } from './verdicts.ts';
 

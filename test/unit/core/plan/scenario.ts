@@ -3,7 +3,7 @@ import { hetznerAnnotations } from '../../../../dev/sandbox/objects.ts';
 import { parseRecords } from '../../../../src/core/api/records.ts';
 import { withAnnotations } from '../../../../src/core/api/service.ts';
 import { planService } from '../../../../src/core/plan/plan.ts';
-import { planUnattendedRecords } from '../../../../src/core/plan/records/write-ahead.ts';
+import { planUnattendedRecords } from '../../../../src/core/plan/records/balancer.ts';
 import { recordChange } from '../../../../src/core/plan/steps/records.ts';
 import { rejectionKey } from '../../../../src/core/plan/steps/table.ts';
 import { clusterValidator, validateChange } from '../../../../src/core/review/review.ts';

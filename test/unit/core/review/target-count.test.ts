@@ -4,8 +4,8 @@ import { emptyRecord } from '../../../../src/core/api/adoption-record.ts';
 import { isError } from '../../../../src/core/api/findings.ts';
 import { holderRightsOf } from '../../../../src/core/ownership/rights.ts';
 import { forecastTargets } from '../../../../src/core/plan/balancer.ts';
+import { NO_HISTORY } from '../../../../src/core/plan/builder/builder.ts';
 import { planByOwnership } from '../../../../src/core/plan/plan.ts';
-import { NO_HISTORY } from '../../../../src/core/plan/steps/builder.ts';
 import { clusterValidator } from '../../../../src/core/review/review.ts';
 import { validateInCluster } from '../../../../src/core/validation/validate.ts';
 import {

@@ -1,28 +1,34 @@
 /**
- * The value of the annotation `hcloud-warden/rollback`. It is written before a live health check, target or private
- * address is changed, so that any leader can put the old one back. It is stored data, which later releases must read.
+ * A trial is a change to a health check, to the route to the targets or to the private address, on a port that serves.
+ * It is recorded before it is made, so that any leader can put the old setting back. The record is stored data.
  */
 
 import { normaliseAddress } from '../address.ts';
 import type { HealthCheck } from './hetzner.ts';
 
-export type RecordedChange = CheckChange | Conversion | Move;
+export type Trial = CheckChange | Conversion | Move;
 
-export interface CheckChange {
-  readonly kind: 'check';
-  /** False while the change waits for Hetzner's verdict. */
+interface TrialState {
+  /** Whether the old setting is the one in effect. */
   readonly rolledBack: boolean;
+  /** Whether the change is tried again because the old setting fails too. */
+  readonly retried?: boolean;
+  /** The value of `hcloud-warden/retry` that starts the change again. No earlier manifest can have it. */
+  readonly retry?: string;
+}
+
+export interface CheckChange extends TrialState {
+  readonly kind: 'check';
   readonly port: number;
   readonly before: HealthCheck;
   readonly after: HealthCheck;
-  /** Whether the change has had its second try, which it gets when the old check fails too. */
-  readonly retried?: boolean;
 }
 
 /** A switch of some targets between their public and private addresses. */
-export interface Conversion {
+export interface Conversion extends TrialState {
   readonly kind: 'conversion';
-  readonly rolledBack: boolean;
+  /** Whether the targets have passed on the old route since the rollback, which shows that the new one is at fault. */
+  readonly confirmed?: boolean;
   readonly toPrivate: boolean;
   /** The keys of the targets. */
   readonly targets: readonly string[];
@@ -31,9 +37,8 @@ export interface Conversion {
 }
 
 /** A change of the balancer's private address, from which its private targets are reached. */
-export interface Move {
+export interface Move extends TrialState {
   readonly kind: 'move';
-  readonly rolledBack: boolean;
   readonly before: string;
   /** The address or the subnet that the Service asks for. */
   readonly after: string;
@@ -44,15 +49,12 @@ export interface Move {
 const VERSION = 1;
 
 /** Returns undefined if there is nothing to record. */
-export function formatRollbackRecord(balancerId: number, changes: readonly RecordedChange[]): string | undefined {
+export function formatRollbackRecord(balancerId: number, changes: readonly Trial[]): string | undefined {
   return changes.length === 0 ? undefined : JSON.stringify({ version: VERSION, balancerId, changes });
 }
 
-/**
- * Anyone who can edit the Service can write the annotation, and a copy of the manifest carries it along. So a record that
- * is malformed or is about another balancer counts as empty. A forged one can set nothing that other annotations cannot.
- */
-export function parseRollbackRecord(text: string | undefined, balancerId: number): RecordedChange[] {
+/** A record that is malformed or is about another balancer counts as empty. */
+export function parseRollbackRecord(text: string | undefined, balancerId: number): Trial[] {
   if (text === undefined) return [];
   try {
     const record = JSON.parse(text);
@@ -62,7 +64,7 @@ export function parseRollbackRecord(text: string | undefined, balancerId: number
   }
 }
 
-function isChange(change: RecordedChange): boolean {
+function isChange(change: Trial): boolean {
   if (typeof change.rolledBack !== 'boolean') return false;
   if (change.kind === 'check') return Number.isInteger(change.port) && [change.before, change.after].every(isCheck);
   if (change.kind === 'move')
