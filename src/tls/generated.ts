@@ -2,7 +2,7 @@ import { mkdir, readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { errorMessage, printable } from '../core/text.ts';
 import { writeAtomically } from '../runtime/atomic-write.ts';
-import { covers, isDue, isIssuedBy, type KeyPair, matchingPair, parseCertificate } from './inspect.ts';
+import { covers, hasBegun, isDue, isIssuedBy, type KeyPair, matchingPair, parseCertificate } from './inspect.ts';
 import { AUTHORITY_NAME, issueAuthority, issueLeaf, LIFETIMES, type Lifetimes } from './issue.ts';
 import { pollingSource } from './polling.ts';
 import type { CertificateSource, SourceOptions } from './source.ts';
@@ -29,12 +29,12 @@ export function generatedCertificate(options: GeneratedCertificateOptions): Prom
     const now = Date.now();
     let authority = await readPair(directory, 'ca');
     const leaf = await readPair(directory, 'tls');
-    if (!authority || isDue(authority.cert, now)) {
+    if (!authority || isDue(authority.cert, now, lifetimes.authorityMs)) {
       authority = await writePair(directory, 'ca', await issueAuthority(now, lifetimes));
       log.info({ file: join(directory, 'ca.crt') }, 'Generated a CA for clients to trust');
     }
-    if (leaf && !isDue(leaf.cert, now) && covers(leaf.cert, hosts) && isIssuedBy(leaf.cert, authority.cert))
-      return leaf;
+    const isCurrent = leaf && hasBegun(leaf.cert, now) && !isDue(leaf.cert, now, lifetimes.leafMs);
+    if (isCurrent && covers(leaf.cert, hosts) && isIssuedBy(leaf.cert, authority.cert)) return leaf;
     return writePair(directory, 'tls', await issueLeaf(authority, hosts, now, lifetimes));
   }
 

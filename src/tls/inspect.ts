@@ -35,11 +35,13 @@ export function expiryOf(cert: string): number {
   return Date.parse(new X509Certificate(cert).validTo);
 }
 
+export function hasBegun(cert: string, now: number): boolean {
+  return Date.parse(new X509Certificate(cert).validFrom) <= now;
+}
+
 /** A certificate is due for renewal when a third of its lifetime is left, which leaves time for an outage to end. */
-export function isDue(cert: string, now: number): boolean {
-  const { validFrom, validTo } = new X509Certificate(cert);
-  const [start, end] = [Date.parse(validFrom), Date.parse(validTo)];
-  return now >= end - (end - start) / 3;
+export function isDue(cert: string, now: number, lifetimeMs: number): boolean {
+  return now >= expiryOf(cert) - lifetimeMs / 3;
 }
 
 /**

@@ -8,18 +8,14 @@ import { covers, expiryOf, type KeyPair } from './inspect.ts';
 export interface Lifetimes {
   authorityMs: number;
   leafMs: number;
-  /** How far `notBefore` lies in the past, for clients whose clock runs behind. */
-  backdateMs: number;
 }
 
-const HOUR_MS = 3_600_000;
-const YEAR_MS = 365 * 24 * HOUR_MS;
-export const LIFETIMES: Lifetimes = { authorityMs: 10 * YEAR_MS, leafMs: YEAR_MS, backdateMs: HOUR_MS };
+const YEAR_MS = 365 * 86_400_000;
+export const LIFETIMES: Lifetimes = { authorityMs: 10 * YEAR_MS, leafMs: YEAR_MS };
 export const AUTHORITY_NAME = `${PRODUCT} CA`;
 
 interface Template {
   commonName: string;
-  notBefore: number;
   notAfter: number;
   extensions: object[];
 }
@@ -28,7 +24,6 @@ export function issueAuthority(now: number, lifetimes: Lifetimes): Promise<KeyPa
   return issue({
     // Two CAs share a bundle during a rollover, and some clients pick the issuer by name alone.
     commonName: `${AUTHORITY_NAME} ${randomBytes(4).toString('hex')}`,
-    notBefore: now - lifetimes.backdateMs,
     notAfter: now + lifetimes.authorityMs,
     extensions: [
       { name: 'basicConstraints', critical: true, cA: true, pathLenConstraint: 0 },
@@ -46,7 +41,6 @@ export async function issueLeaf(
   const altNames = hosts.map((host) => (isIP(host) ? { type: 7, ip: host } : { type: 2, value: host }));
   const template = {
     commonName: PRODUCT,
-    notBefore: now - lifetimes.backdateMs,
     notAfter: Math.min(now + lifetimes.leafMs, expiryOf(authority.cert)),
     extensions: [
       { name: 'basicConstraints', critical: true, cA: false },
@@ -74,7 +68,8 @@ async function issue(template: Template, authority?: KeyPair): Promise<KeyPair> 
   cert.publicKey = pki.publicKeyFromPem(publicKey);
   // The fixed first byte keeps the DER integer positive and minimal, which Go insists on.
   cert.serialNumber = `01${randomBytes(16).toString('hex')}`;
-  cert.validity.notBefore = new Date(template.notBefore);
+  // A start date that came from a clock that runs ahead would make every client refuse the certificate until then.
+  cert.validity.notBefore = new Date(0);
   cert.validity.notAfter = new Date(template.notAfter);
   cert.setSubject([{ name: 'commonName', value: template.commonName }]);
   const issuer = authority ? pki.certificateFromPem(authority.cert) : cert;

@@ -1,4 +1,4 @@
-import { covers, expiryOf, isDue, isIssuedBy, type KeyPair } from './inspect.ts';
+import { covers, expiryOf, hasBegun, isDue, isIssuedBy, type KeyPair } from './inspect.ts';
 import { issueAuthority, issueLeaf, type Lifetimes } from './issue.ts';
 
 /**
@@ -61,13 +61,13 @@ export async function nextChange(stored: StoredKeyring, context: KeyringContext)
     !leaf ||
     !isIssuedBy(leaf.cert, authority.cert) ||
     !covers(leaf.cert, hosts) ||
-    isRenewable(leaf, authority, now)
+    isRenewable(leaf, authority, context)
   ) {
     const keyring = { ...stored, authority, leaf: await issueLeaf(authority, hosts, now, lifetimes) };
     return { keyring, change: 'Issued a serving certificate' };
   }
   const keyring = { ...stored, authority, leaf };
-  if (!isUsable(next, now) && (rolloverRequested || isDue(authority.cert, now))) {
+  if (!isUsable(next, now) && (rolloverRequested || isDue(authority.cert, now, lifetimes.authorityMs))) {
     const begun = { next: await issueAuthority(now, lifetimes), rolloverRequested: false, forced: rolloverRequested };
     return { keyring: { ...keyring, ...begun }, change: 'CA rollover: publishing the new CA beside the old' };
   }
@@ -85,8 +85,9 @@ export async function nextChange(stored: StoredKeyring, context: KeyringContext)
 }
 
 /** A leaf cannot outlive its CA, so a leaf that expires together with its CA gains nothing from a renewal. */
-function isRenewable(leaf: KeyPair, authority: KeyPair, now: number): boolean {
-  return isDue(leaf.cert, now) && expiryOf(leaf.cert) < expiryOf(authority.cert);
+function isRenewable(leaf: KeyPair, authority: KeyPair, { now, lifetimes }: KeyringContext): boolean {
+  if (!hasBegun(leaf.cert, now)) return true;
+  return isDue(leaf.cert, now, lifetimes.leafMs) && expiryOf(leaf.cert) < expiryOf(authority.cert);
 }
 
 async function recover({ rolloverRequested }: StoredKeyring, context: KeyringContext): Promise<KeyringChange> {

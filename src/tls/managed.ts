@@ -16,7 +16,7 @@ import {
   readConfigurations,
   type WebhookConfiguration,
 } from './configurations.ts';
-import { covers, isIssuedBy, type KeyPair, servingPair } from './inspect.ts';
+import { covers, hasBegun, isIssuedBy, type KeyPair, servingPair } from './inspect.ts';
 import { LIFETIMES, type Lifetimes } from './issue.ts';
 import { isUsable, type Keyring, type KeyringContext, nextChange, type StoredKeyring, trustBundle } from './keyring.ts';
 import { hasNewerFormat, readKeyring, type Secret, secretsPath, writeKeyring } from './secret.ts';
@@ -186,7 +186,10 @@ class ManagedCertificate implements CertificateSource {
     const trusted = trustedByAll(bundlesOf(configurations));
     const settled = trusted.filter((cert) => this.#hasLasted(cert, this.#timings.settleMs));
     const works = (pair: KeyPair | undefined, authorities: readonly string[]): boolean =>
-      isUsable(pair, Date.now()) && covers(pair.cert, hosts) && authorities.some((ca) => isIssuedBy(pair.cert, ca));
+      isUsable(pair, Date.now()) &&
+      hasBegun(pair.cert, Date.now()) &&
+      covers(pair.cert, hosts) &&
+      authorities.some((ca) => isIssuedBy(pair.cert, ca));
     if (leaf && leaf.cert !== this.#served?.cert && (works(leaf, settled) || !works(this.#served, trusted))) {
       this.#served = servingPair(leaf);
       this.#options.onChange(this.#served);

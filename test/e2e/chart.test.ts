@@ -210,6 +210,8 @@ describe("the chart's ServiceAccount", () => {
     ['PATCH', MUTATING, 200],
     ['PATCH', VALIDATING, 200],
     ['GET', `${HOME}/secrets/hcloud`, 403],
+    ['GET', '/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/absent', 404],
+    ['GET', '/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases', 403],
     ['GET', '/api/v1/pods', 403],
     ['GET', '/apis/apps/v1/deployments', 200],
     ['PATCH', '/apis/apps/v1/namespaces/kube-system/deployments/hcloud-warden', 403],

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { createServer, type Server } from 'node:https';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
+import forge from 'node-forge';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { type Cluster, startCluster } from '../../dev/sandbox/cluster.ts';
 import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
@@ -15,6 +16,7 @@ import { managedCertificate } from '../../src/tls/managed.ts';
 import { installChartRbac, SERVICE_ACCOUNT } from '../unit/kube/chart-rbac.ts';
 import { recordingLog } from '../unit/kube/recording-log.ts';
 
+const { md, pki } = forge;
 const SECRET = '/api/v1/namespaces/kube-system/secrets/hcloud-warden-tls';
 const KINDS = ['MutatingWebhookConfiguration', 'ValidatingWebhookConfiguration'];
 const pathOf = (kind) => `/apis/admissionregistration.k8s.io/v1/${kind.toLowerCase()}s/hcloud-warden`;
@@ -216,13 +218,29 @@ test('the annotation rolls the CA over, once, with no failed request', async () 
 });
 
 test('a leaf that is due is renewed under the same CA, with no failed request', async () => {
-  // With two thirds of its life backdated, the leaf is due for renewal in 12 s and stays valid for minutes.
-  const before = await install(2, { lifetimes: { ...LIFETIMES, backdateMs: 576_000, leafMs: 306_000 } });
-  await withoutFailedRequest(() =>
-    eventually(async () =>
+  const before = await install(2, { lifetimes: { ...LIFETIMES, leafMs: 600_000 } });
+  await withoutFailedRequest(async () => {
+    // To a replica that issues for a year, ten minutes are less than a third.
+    await startReplica();
+    await eventually(async () =>
       expect(await converged()).toEqual({ ...before, leaf: expect.not.stringContaining(before.leaf) }),
-    ),
-  );
+    );
+  });
+});
+
+test('a leaf that is not valid yet is replaced, and no replica is ready with it', async () => {
+  const before = await install(1);
+  await stopReplicas();
+  const cert = pki.certificateFromPem(before.leaf);
+  cert.validity.notBefore = new Date(Date.now() + 86_400_000);
+  cert.sign(pki.privateKeyFromPem(await stored('ca.key')), md.sha256.create());
+  const early = pki.certificateToPem(cert).replaceAll('\r\n', '\n');
+  await admin.mergePatch(SECRET, { data: { 'tls.crt': Buffer.from(early).toString('base64') } });
+  const { source } = await startReplica();
+  await eventually(() => source.ready());
+  expect(source.current().cert).not.toBe(early);
+  expect((await converged()).ca).toBe(before.ca);
+  await eventually(async () => expect(await callWebhook()).toBe('seen'));
 });
 
 test('a Secret in a newer format is served and left alone', async () => {

@@ -5,15 +5,18 @@ import { expect, test } from 'vitest';
 
 const SOURCE = fileURLToPath(new URL('../../src', import.meta.url));
 
+const COMMANDS = ['doctor', 'plan', 'lint', 'release', 'inventory', 'control-plane'];
 /** From the top down. A folder may import only from the rows below its own. `core` stands for the files at its root. */
 const LAYERS = [
   ['cli'],
-  ['webhook', 'controller', 'doctor', 'preview', 'lint', 'release', 'inventory', 'control-plane'],
+  ['webhook', 'controller', ...COMMANDS.map((name) => `commands/${name}`)],
   ['state', 'tls'],
   ['kube', 'hetzner'],
   ['runtime'],
   ['core/review'],
+  ['core/forecast'],
   ['core/plan'],
+  ['core/health'],
   ['core/validation'],
   ['core/desired'],
   ['core/ownership'],
@@ -45,7 +48,7 @@ const imports = files.flatMap(({ name, specifiers }) =>
 
 function layerOf(name) {
   const [top, below] = posix.dirname(name).split('/');
-  return top === 'core' && below ? `core/${below}` : top;
+  return ['core', 'commands'].includes(top) && below ? `${top}/${below}` : top;
 }
 
 const rowOf = (name) => LAYERS.findIndex((row) => row.includes(layerOf(name)));
@@ -64,18 +67,27 @@ test('imports point down the layers, and never sideways', () => {
   expect(wrong.map(({ from, to }) => `${from} imports ${to}`)).toEqual([]);
 });
 
-test('no two folders import each other, directly or through other folders', () => {
-  const crossing = imports.filter(({ from, to }) => folderOf(from) !== folderOf(to));
+/** The imports that are part of a circle between the groups that `groupOf` puts the files in. */
+function cyclicImports(groupOf) {
+  const crossing = imports.filter(({ from, to }) => groupOf(from) !== groupOf(to));
+  const next = new Map(files.map(({ name }) => [groupOf(name), new Set()]));
+  for (const { from, to } of crossing) next.get(groupOf(from)).add(groupOf(to));
   const reachableFrom = (start) => {
     const reached = new Set([start]);
-    for (const folder of reached) {
-      for (const { from, to } of crossing) if (folderOf(from) === folder) reached.add(folderOf(to));
-    }
+    for (const group of reached) for (const other of next.get(group)) reached.add(other);
     return reached;
   };
-  const reachable = new Map([...new Set(files.map(({ name }) => folderOf(name)))].map((f) => [f, reachableFrom(f)]));
-  const cyclic = crossing.filter(({ from, to }) => reachable.get(folderOf(to)).has(folderOf(from)));
-  expect(cyclic.map(({ from, to }) => `${from} imports ${to}`)).toEqual([]);
+  const reachable = new Map([...next.keys()].map((group) => [group, reachableFrom(group)]));
+  const cyclic = crossing.filter(({ from, to }) => reachable.get(groupOf(to)).has(groupOf(from)));
+  return cyclic.map(({ from, to }) => `${from} imports ${to}`);
+}
+
+test('no files import each other in a circle', () => {
+  expect(cyclicImports((name) => name)).toEqual([]);
+});
+
+test('no two folders import each other, directly or through other folders', () => {
+  expect(cyclicImports(folderOf)).toEqual([]);
 });
 
 test('no two exported types or classes share a name', () => {

@@ -91,8 +91,8 @@ spec:
           for: 1m
           labels: { severity: critical }
           annotations:
-            summary: Two running clusters have the same cluster name
-            description: One is probably a copy of the other, and the later one has stopped writing to Hetzner. The leader's log says which this is.
+            summary: The balancers serve another cluster of the same name
+            description: Their targets are no running Nodes here, so this cluster is probably a copy. It writes nothing to Hetzner. LoadBalancerReady on its Services has the remedy.
         - alert: HcloudWardenNodesUnidentified
           expr: max(hcloud_warden_nodes_unidentified) > 0
           for: 30m

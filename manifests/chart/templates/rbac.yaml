@@ -35,6 +35,10 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]
+  # A kubelet's Lease shows that its Node runs in this cluster, and not in the one that this is a copy of.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
   # To see whether hcloud-cloud-controller-manager or another controller runs the balancers, in whatever namespace.
   - apiGroups: [apps]
     resources: [deployments, daemonsets]

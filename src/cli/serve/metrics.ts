@@ -85,7 +85,7 @@ export class Metrics {
       'Balancers whose Service was deleted without a cleanup.',
       () => this.#controller?.orphans ?? 0,
     );
-    this.#sample('second_writer', '1 if another cluster runs under the same name.', () =>
+    this.#sample('second_writer', '1 if the balancers serve another cluster of the same name.', () =>
       Number(this.#controller?.seesSecondWriter ?? false),
     );
     // By default prom-client samples the event loop a hundred times a second, which is most of an idle process's CPU.

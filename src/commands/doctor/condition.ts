@@ -7,8 +7,8 @@ import { asProblem } from '../../core/plan/builder/builder.ts';
 import type { DesiredStatus, Plan } from '../../core/plan/builder/types.ts';
 import { asEffect, nodeCause } from './causes.ts';
 import { type DoctorFinding, objectOf, problem } from './codes.ts';
+import type { ServiceContext } from './controller.ts';
 import { kubectl } from './kubectl.ts';
-import type { ServiceContext } from './targets.ts';
 
 const EXPIRY_CODES = ['certificate-expired', 'certificate-expiring', 'certificate-renewal-failed'];
 const RETRIED = 'hcloud-warden retries by itself.';

@@ -1,14 +1,29 @@
 // Which controller runs a Service's balancer, and the problems of a Service that none runs.
 
+import type { Balancer } from '../../core/api/hetzner.ts';
 import { FINALIZER, PRODUCT } from '../../core/api/names.ts';
 import { hasFinalizer, hasIngress, readyCondition, type Service } from '../../core/api/service.ts';
 import { type Scope, TAKE_OVER_REMEDY } from '../../core/ownership/scope.ts';
+import type { TargetReport } from '../../core/plan/builder/types.ts';
+import type { ParsedService } from '../../core/snapshot/parsed-service.ts';
 import { leaseHolder } from '../../kube/leader-election.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
 import { NOT_WORKING } from './causes.ts';
 import { type DoctorFinding, objectOf, type ProblemDetails, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
-import type { ServiceContext } from './targets.ts';
+
+/** What doctor's checks of one Service read. */
+export interface ServiceContext {
+  readonly input: ParsedService;
+  readonly balancer: Balancer | undefined;
+  readonly owner: ServiceController;
+  /** Whether the Service is for hcloud-warden to manage, even if it is not running. */
+  readonly isManaged: boolean;
+  /** The holder's `namespace/name`, if the Service is a guest. */
+  readonly holder: string | undefined;
+  /** What the planner would do with the targets, if there is a plan for them. */
+  readonly planned: TargetReport | undefined;
+}
 
 /** Which controller runs a Service's balancer. */
 export type ServiceController = 'hcloud-warden' | 'hccm' | 'other' | 'nobody' | 'out-of-scope' | 'unknown';

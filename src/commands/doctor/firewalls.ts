@@ -10,7 +10,7 @@ import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { errorMessage, listSome, quote } from '../../core/text.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
 import { type DoctorFinding, objectOf, problem } from './codes.ts';
-import type { ServiceContext } from './targets.ts';
+import type { ServiceContext } from './controller.ts';
 
 /** A Node whose Cloud server has a public address, with the firewalls of that server. */
 export interface PublicNode {

@@ -8,8 +8,8 @@ import { diagnoseHealth, type PortHealth } from '../../core/health/diagnose.ts';
 import { warningsAbout } from '../../core/health/warnings.ts';
 import { nodeCause } from './causes.ts';
 import { type Cause, type DoctorFinding, objectOf, problem } from './codes.ts';
+import type { ServiceContext } from './controller.ts';
 import { kubectl } from './kubectl.ts';
-import type { ServiceContext } from './targets.ts';
 
 export interface UnhealthyTarget {
   readonly target: string;

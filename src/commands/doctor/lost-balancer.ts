@@ -2,8 +2,8 @@ import { CLOUD_PROVIDER_FINALIZER, FINALIZER } from '../../core/api/names.ts';
 import { addressesOf, hasFinalizer, hasIngress, hasWardenClass, hasWardenConditions } from '../../core/api/service.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
 import { type DoctorFinding, objectOf, type ProblemDetails, problem } from './codes.ts';
+import type { ServiceContext } from './controller.ts';
 import { kubectl } from './kubectl.ts';
-import type { ServiceContext } from './targets.ts';
 
 /** Finds a Service that has had a balancer which the project no longer has. `obstacles` are its errors' codes. */
 export function checkLostBalancer(

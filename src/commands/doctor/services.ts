@@ -11,11 +11,17 @@ import { admissionProblems } from './admission.ts';
 import { causedBy, nodeCause } from './causes.ts';
 import type { DoctorFinding } from './codes.ts';
 import { checkCondition } from './condition.ts';
-import { type ControllerRead, checkController, controllerOf, type ServiceController } from './controller.ts';
+import {
+  type ControllerRead,
+  checkController,
+  controllerOf,
+  type ServiceContext,
+  type ServiceController,
+} from './controller.ts';
 import { checkFirewalls, type PublicNode } from './firewalls.ts';
 import { checkHealth, type UnhealthyTarget } from './health.ts';
 import { checkLostBalancer } from './lost-balancer.ts';
-import { checkSelector, checkTargets, type NodeTargetState, nodeTargetStates, type ServiceContext } from './targets.ts';
+import { checkSelector, checkTargets, type NodeTargetState, nodeTargetStates } from './targets.ts';
 
 export interface ServiceReport {
   readonly service: string;

@@ -6,13 +6,12 @@ import { desiredBalancer, hccmTargetSettings, nodeFilterWithEndpoints } from '..
 import { isIntended, type LeftOutReason, remedyForNoTargets, wordingOf } from '../../core/nodes/left-out.ts';
 import { exclusionOf, type NodeFilter, type ResolvedNode } from '../../core/nodes/node-index.ts';
 import { targetFor } from '../../core/nodes/target.ts';
-import type { TargetReport } from '../../core/plan/builder/types.ts';
 import type { ParsedService } from '../../core/snapshot/parsed-service.ts';
 import { listSome, shellWord } from '../../core/text.ts';
 import type { ClusterRead, HccmWorkload } from '../../state/read-once.ts';
 import { nodeCause } from './causes.ts';
 import { type DoctorFinding, objectOf, problem } from './codes.ts';
-import type { ServiceController } from './controller.ts';
+import type { ServiceContext } from './controller.ts';
 import { noReadyPods } from './health.ts';
 import { kubectl } from './kubectl.ts';
 
@@ -24,19 +23,6 @@ export interface NodeTargetState {
   readonly reason: string;
   /** Why the Node cannot be a target, if it cannot. */
   readonly blocker?: LeftOutReason;
-}
-
-/** What doctor's checks of one Service read. */
-export interface ServiceContext {
-  readonly input: ParsedService;
-  readonly balancer: Balancer | undefined;
-  readonly owner: ServiceController;
-  /** Whether the Service is for hcloud-warden to manage, even if it is not running. */
-  readonly isManaged: boolean;
-  /** The holder's `namespace/name`, if the Service is a guest. */
-  readonly holder: string | undefined;
-  /** What the planner would do with the targets, if there is a plan for them. */
-  readonly planned: TargetReport | undefined;
 }
 
 /** Says for each Node whether it is a target of the Service's balancer, and why. */

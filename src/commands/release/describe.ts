@@ -9,12 +9,8 @@ import { hasFinalizer, type Service, serviceKey, wardenConditions } from '../../
 import { isForHccm } from '../../core/forecast/hccm.ts';
 import { wantedName } from '../../core/snapshot/owner-index.ts';
 import { listSome, plural, quote, shellWord } from '../../core/text.ts';
-import {
-  hasManagedCondition,
-  type LabelledResource,
-  type ManagedResources,
-  type ReleaseInput,
-} from './managed-resources.ts';
+import { hasManagedCondition, type LabelledResource, type ManagedResources } from './managed-resources.ts';
+import type { ReleaseInput } from './records.ts';
 
 export function describeLabelled({ kind, name, id }: LabelledResource): string {
   return `${kind} ${quote(name, 128)} (ID ${id})`;

@@ -7,7 +7,7 @@ import type { CloudClient } from '../../hetzner/client.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { findHccmWorkload, readHccmSettings } from '../../state/hccm-settings.ts';
 import { clusterInputs } from '../../state/resources.ts';
-import type { ReleaseInput } from './managed-resources.ts';
+import type { ReleaseInput } from './records.ts';
 
 interface ForecastSources {
   readonly client: KubeClient;

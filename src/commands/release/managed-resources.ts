@@ -2,21 +2,8 @@ import type { Adoptions } from '../../core/api/adoption-record.ts';
 import type { Balancer, Certificate } from '../../core/api/hetzner.ts';
 import { guestPortsOf, labelsOf, withoutWardenLabels } from '../../core/api/labels.ts';
 import { FINALIZER } from '../../core/api/names.ts';
-import type { Records } from '../../core/api/records.ts';
 import { hasFinalizer, hasWardenClass, hasWardenConditions, type Service } from '../../core/api/service.ts';
-import { releaseRecords } from './records.ts';
-
-/** What `release` has read from the cluster and the Hetzner project. */
-export interface ReleaseInput {
-  readonly clusterName: string | undefined;
-  readonly services: readonly Service[];
-  readonly adoptions: Adoptions | undefined;
-  readonly records: Records;
-  /** Undefined without a token. */
-  readonly project:
-    | { readonly balancers: readonly Balancer[]; readonly certificates: readonly Certificate[] }
-    | undefined;
-}
+import { type ReleaseInput, releaseRecords } from './records.ts';
 
 /** A balancer or a certificate that has `hcloud-warden/` labels. */
 export interface LabelledResource extends Pick<Balancer, 'id' | 'name' | 'labels'> {

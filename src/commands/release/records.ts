@@ -1,14 +1,27 @@
 // `release` leaves a record of each Service's balancer, from which a later install takes the balancer back as it was.
 
-import type { Balancer } from '../../core/api/hetzner.ts';
+import type { Adoptions } from '../../core/api/adoption-record.ts';
+import type { Balancer, Certificate } from '../../core/api/hetzner.ts';
 import { labelsOf } from '../../core/api/labels.ts';
 import { CLUSTER_KEY, type Records, WRITER_KEY } from '../../core/api/records.ts';
 import type { Service } from '../../core/api/service.ts';
 import { reportsSecondWriter } from '../../core/ownership/second-writer.ts';
 import { releasedRecord } from '../../core/plan/records/balancer.ts';
+import type { RecordChanges } from '../../core/plan/steps/definition.ts';
 import { OwnerIndex } from '../../core/snapshot/owner-index.ts';
 import { quote } from '../../core/text.ts';
-import type { ManagedResources, ReleaseInput } from './managed-resources.ts';
+
+/** What `release` has read from the cluster and the Hetzner project. */
+export interface ReleaseInput {
+  readonly clusterName: string | undefined;
+  readonly services: readonly Service[];
+  readonly adoptions: Adoptions | undefined;
+  readonly records: Records;
+  /** Undefined without a token. */
+  readonly project:
+    | { readonly balancers: readonly Balancer[]; readonly certificates: readonly Certificate[] }
+    | undefined;
+}
 
 const WITHOUT_TOKEN = 'To release the Services alone, run this with no Hetzner token.';
 
@@ -32,9 +45,10 @@ export function lastClusterName(
  * Returns the records to write, by key, and the IDs of the balancers that another cluster has. It throws if the
  * balancers of this project may not be the cluster's to release.
  */
-export function releaseRecords(
-  input: ReleaseInput,
-): Pick<ManagedResources, 'records'> & { readonly foreignIds: readonly number[] } {
+export function releaseRecords(input: ReleaseInput): {
+  readonly records: RecordChanges;
+  readonly foreignIds: readonly number[];
+} {
   const { services, project, adoptions = new Map(), records, clusterName } = input;
   if (!project) return { records: {}, foreignIds: [] };
   const owners = new OwnerIndex(services, project.balancers, adoptions, new Set(), records, clusterName);

@@ -13,8 +13,8 @@ import { policyInCluster } from '../../state/cluster-name.ts';
 import { type RawConfigMap, SERVICES } from '../../state/resources.ts';
 import { listRemovals, listWarnings, stillRunningWarning } from './describe.ts';
 import { forecastRelease, type ReleaseForecast } from './forecast.ts';
-import { type ManagedResources, managedResourcesOf, type ReleaseInput } from './managed-resources.ts';
-import { lastClusterName } from './records.ts';
+import { type ManagedResources, managedResourcesOf } from './managed-resources.ts';
+import { lastClusterName, type ReleaseInput } from './records.ts';
 import { remove } from './remove.ts';
 
 interface ReleaseOptions {

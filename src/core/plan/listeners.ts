@@ -1,10 +1,10 @@
-import { checkSettings } from '../annotations/health-check.ts';
 import { desiredListener, REDIRECT_PORT } from '../annotations/listener.ts';
 import type { Listener } from '../api/hetzner.ts';
 import { tcpPorts } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import type { PlanBuilder } from './builder/builder.ts';
 import { cleanUpCertificates, planCertificates } from './certificates/choose.ts';
+import { isSameListener } from './steps/listeners.ts';
 import { listenerOn, trialOf } from './trials/judge.ts';
 
 interface ListenerRights {
@@ -61,10 +61,6 @@ export function removeListeners(builder: PlanBuilder, { ownsListener, replaced }
   }
 }
 
-export function isSameListener(a: Listener, b: Listener): boolean {
-  return JSON.stringify(effectiveSettings(a)) === JSON.stringify(effectiveSettings(b));
-}
-
 /**
  * Whether the balancer has a slot for the listener, and port 80 free if the listener or its redirect needs that port.
  */
@@ -82,20 +78,4 @@ function putListener(builder: PlanBuilder, listener: Listener): boolean {
   const before = builder.balancer.services.find(({ listen_port }) => listen_port === listener.listen_port);
   if (!before) return builder.add({ kind: 'add-listener', listener }, true);
   return isSameListener(before, listener) || builder.add({ kind: 'update-listener', before, after: listener }, true);
-}
-
-/** The settings that apply under the listener's protocols. Hetzner keeps old HTTP settings after a change to TCP. */
-function effectiveSettings({
-  protocol,
-  destination_port,
-  proxyprotocol,
-  health_check: check,
-  http,
-}: Listener): unknown[] {
-  return [
-    [protocol, destination_port, proxyprotocol],
-    checkSettings(check),
-    protocol !== 'tcp' && [http?.sticky_sessions, http?.cookie_name, http?.cookie_lifetime, http?.timeout_idle],
-    protocol === 'https' && [http?.certificates?.toSorted(), http?.redirect_http ?? false],
-  ];
 }

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { expiryOf, isIssuedBy } from '../../../src/tls/inspect.ts';
+import { expiryOf, hasBegun, isIssuedBy } from '../../../src/tls/inspect.ts';
 import { LIFETIMES } from '../../../src/tls/issue.ts';
 import { nextChange, trustBundle } from '../../../src/tls/keyring.ts';
 import { readKeyring } from '../../../src/tls/secret.ts';
@@ -43,4 +43,11 @@ test('an expired CA is replaced at once and not kept', async () => {
   const { keyring } = await nextChange(first, after(11, { lastKeyring: first, published: trustBundle(first) }));
   expect(trustBundle(keyring)).toEqual([keyring.authority.cert]);
   expect(expiryOf(keyring.leaf.cert)).toBeGreaterThan(after(11).now);
+});
+
+test.each([1, 7, 11])('what a clock that is %i years ahead issues is valid for every other clock', async (years) => {
+  const { keyring } = await nextChange(first, after(years));
+  expect(keyring.leaf).not.toBe(first.leaf);
+  for (const { cert } of [keyring.leaf, keyring.authority]) expect(hasBegun(cert, START - YEAR_MS)).toBe(true);
+  expect((await nextChange(keyring, after(0))).change).toBeUndefined();
 });

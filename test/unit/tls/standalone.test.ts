@@ -52,7 +52,7 @@ test('a wildcard covers a host only if it is a whole label, as in Go', async () 
 
 test('renews a generated certificate before it expires, under the same CA', async () => {
   const renewed = [];
-  const lifetimes = { ...LIFETIMES, backdateMs: 600_000, leafMs: 301_000 };
+  const lifetimes = { ...LIFETIMES, leafMs: 3000 };
   const source = await generate('renewed', { lifetimes, pollMs: 50, onChange: (pair) => renewed.push(pair) });
   const [first, ca] = [source.current(), read('renewed', 'ca.crt')];
   run(source);

@@ -8,7 +8,7 @@ import { directTargets, targetKey } from '../../api/targets.ts';
 import type { Snapshot } from '../../snapshot/snapshot.ts';
 import { listSome, quote } from '../../text.ts';
 import type { Draft } from '../builder/types.ts';
-import { isSameListener } from '../listeners.ts';
+import { isSameListener } from '../steps/listeners.ts';
 import type { Step } from '../steps/step.ts';
 import { balancerAfter, definitionOf } from '../steps/table.ts';
 

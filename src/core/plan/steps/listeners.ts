@@ -1,4 +1,5 @@
 import { checkSettings, isNodeHealthCheck, whatIsChecked } from '../../annotations/health-check.ts';
+import type { Listener } from '../../api/hetzner.ts';
 import { balancerAction } from '../../api/hetzner-writes.ts';
 import { always, balancerIdIn, type StepDefinitions } from './definition.ts';
 import { fieldChanges, flatten } from './field-changes.ts';
@@ -63,4 +64,24 @@ export const LISTENER_STEPS: StepDefinitions<'add-listener' | 'update-listener' 
 
 function forwardsDifferently({ before, after }: StepOf<'update-listener'>): boolean {
   return (['protocol', 'proxyprotocol', 'destination_port'] as const).some((field) => before[field] !== after[field]);
+}
+
+export function isSameListener(a: Listener, b: Listener): boolean {
+  return JSON.stringify(effectiveSettings(a)) === JSON.stringify(effectiveSettings(b));
+}
+
+/** The settings that apply under the listener's protocols. Hetzner keeps old HTTP settings after a change to TCP. */
+function effectiveSettings({
+  protocol,
+  destination_port,
+  proxyprotocol,
+  health_check: check,
+  http,
+}: Listener): unknown[] {
+  return [
+    [protocol, destination_port, proxyprotocol],
+    checkSettings(check),
+    protocol !== 'tcp' && [http?.sticky_sessions, http?.cookie_name, http?.cookie_lifetime, http?.timeout_idle],
+    protocol === 'https' && [http?.certificates?.toSorted(), http?.redirect_http ?? false],
+  ];
 }
