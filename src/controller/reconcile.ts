@@ -78,8 +78,6 @@ export class Reconcile {
         // A reconcile that has failed may not have read what it wrote. Whoever comes next must.
         refresher.invalidateBalancersBefore(this.#reader.balancersAfter);
         locks.releaseAll(this.#key);
-        const writes = this.#applied.filter((step) => !isKubernetesStep(step)).length;
-        this.#state.spend(writes * REQUESTS_PER_WRITE + this.#reader.reads * refresher.balancerPages);
       })
       .catch((error: unknown) => this.#fail(error));
     if (this.#applied.length === 0) return result;
@@ -136,6 +134,7 @@ export class Reconcile {
         if (lock === 'busy') return { requeueAfterMs: LOCKED_RETRY_MS };
         if (lock === 'acquired' || !hasRefreshed) {
           await refresher.invalidateBefore(plan, withCertificates, reader);
+          if (!hasSteps) state.spend(refresher.balancerPages);
           hasRefreshed = true;
           continue;
         }
@@ -222,6 +221,8 @@ export class Reconcile {
     const { applied, rejected, failure } = result;
     this.#applied.push(...applied);
     state.noteWrites(plan, result);
+    const writes = applied.filter((step) => !isKubernetesStep(step)).length;
+    state.spend(writes * REQUESTS_PER_WRITE + refresher.balancerPages);
     // A write that gave up waiting for the request budget has changed nothing, unless it was a step's second.
     const isOnly = failure && applied.length + rejected.length === 0;
     if (!(isOnly && hasCode(failure.error, 'budget_reserved') && !opensGap(failure.step)))

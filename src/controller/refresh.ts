@@ -31,12 +31,10 @@ export interface Reader {
   readonly priority: Priority;
   /** The balancers are stale if their last read began before this time. */
   balancersAfter: number;
-  /** How often they have become stale. */
-  reads: number;
 }
 
 export function newReader(priority: Priority): Reader {
-  return { priority, balancersAfter: ANY_TIME, reads: 0 };
+  return { priority, balancersAfter: ANY_TIME };
 }
 
 /** Decides when the cached Hetzner lists are too old to act on. Reconciles that wait for a list share one read of it. */
@@ -259,7 +257,6 @@ export class CacheRefresher {
 
   #invalidateFor(reader: Reader, withCertificates: boolean): void {
     reader.balancersAfter = performance.now();
-    reader.reads++;
     if (withCertificates) this.invalidateCertificates();
   }
 }

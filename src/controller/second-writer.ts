@@ -38,6 +38,7 @@ export class SecondWriterCheck {
   readonly #options: SecondWriterOptions;
   #isConfirmed = false;
   #doubtedAt: number | undefined;
+  #clearSince: number | undefined;
   #asked: { readonly at: number; readonly names: string; readonly isAnyLive: Promise<boolean> } | undefined;
   /** The last renewal seen of each Node's Lease. A change shows a live kubelet whatever the two clocks say. */
   readonly #renewals = new Map<string, string>();
@@ -59,6 +60,10 @@ export class SecondWriterCheck {
     const hasLasted = performance.now() - (this.#doubtedAt ?? Number.POSITIVE_INFINITY) >= timings.secondWriterMs;
     let result: SecondWriter = mayServe && !hasLasted ? 'checking' : undefined;
     if (best !== undefined && (wasFound || (hasLasted && best === 'healthy'))) result = 'found';
+    // The original has no healthy target for a moment during a trial, and no target at all while it changes its address.
+    this.#clearSince = result ? undefined : (this.#clearSince ?? performance.now());
+    if (performance.now() - (this.#clearSince ?? Number.NEGATIVE_INFINITY) < timings.secondWriterMs / 4)
+      result = this.result;
     if (this.#isConfirmed) result = undefined;
     if (result === this.result) return;
     this.result = result;

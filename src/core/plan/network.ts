@@ -6,6 +6,7 @@ import type { Balancer, Network } from '../api/hetzner.ts';
 import { labelsOf } from '../api/labels.ts';
 import { isPrivateTarget, targetKey } from '../api/targets.ts';
 import type { HolderRights } from '../ownership/rights.ts';
+import type { Snapshot } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
 import { asProblem, PLANNED_BALANCER_ID, type PlanBuilder } from './builder/builder.ts';
 import type { StepOf } from './steps/step.ts';
@@ -32,6 +33,7 @@ export function planNetwork(builder: PlanBuilder, rights: HolderRights, needed: 
     }
     return;
   }
+  keepWayBack(builder, rights, network);
   const trial = trialOf(builder, 'move');
   const due = trial && (trial.rolledBack ? trial.before : trial.after);
   const isRange = due?.includes('/');
@@ -136,11 +138,24 @@ function attachBlocker(
     const remedy = 'Choose a location in its zone, or write use-private-ip: "false".';
     return { message: `The network ${quote(network.name)} has no subnet in ${zone}`, remedy };
   }
-  if (ip === undefined) return undefined;
-  const isInUse =
-    snapshot.cloud.serverIndex?.byPrivateAddress.has(ip) ||
-    snapshot.cloud.balancers?.some(({ private_net }) =>
-      private_net.some((net) => net.network === network.id && net.ip === ip),
-    );
-  return isInUse ? { message: `${ip} is in use on the network`, remedy: 'Choose another private-ipv4.' } : undefined;
+  const remedy = 'Choose another private-ipv4.';
+  return ip && isInUse(ip, snapshot, network) ? { message: `${ip} is in use on the network`, remedy } : undefined;
+}
+
+function isInUse(ip: string, { cloud }: Snapshot, network: Network): boolean {
+  const hasIt = ({ private_net }: Balancer): boolean =>
+    private_net.some((net) => net.network === network.id && net.ip === ip);
+  return Boolean(cloud.serverIndex?.byPrivateAddress.has(ip) || cloud.balancers?.some(hasIt));
+}
+
+/** A new server may get the address that a move has left. A rollback then takes a free one of the same subnet. */
+function keepWayBack(builder: PlanBuilder, { snapshot }: HolderRights, network: Network): void {
+  const move = trialOf(builder, 'move');
+  if (!move?.rolledBack || move.before === builder.live.private_net[0]?.ip || !isInUse(move.before, snapshot, network))
+    return;
+  const subnet = network.subnets.find(({ ip_range }) => isInRange(move.before, ip_range))?.ip_range ?? '';
+  const neighbours = Array.from({ length: 253 }, (_, at) => move.before.replace(/\d+$/, `${at + 2}`));
+  // Hetzner hands out the lowest addresses first, and the highest of a subnet is its broadcast address.
+  const before = neighbours.filter((ip) => isInRange(ip, subnet) && !isInUse(ip, snapshot, network)).at(-2);
+  if (before) builder.trials = builder.trials.map((trial) => (trial === move ? { ...move, before } : trial));
 }

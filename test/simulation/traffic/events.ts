@@ -40,7 +40,7 @@ async function restart(world, downSeconds: number, meanwhile = (): unknown => un
 
 /** A copy of etcd runs on servers of its own, and its owner deletes a Service and the original's Nodes. */
 async function runCopy(world, minutes: number) {
-  const { hetzner, machines, monitors } = world;
+  const { hetzner, machines, monitors, rebuilds } = world;
   const copy = createCluster(world, 'copy', (name) => name.startsWith('copy'));
   copy.store.restoreFrom(world.cluster.store);
   await sleep(20);
@@ -54,8 +54,10 @@ async function runCopy(world, minutes: number) {
   copy.heartbeat(server.name);
   copy.startReplica();
   await copy.api('DELETE', '/api/v1/namespaces/default/services/shop');
-  // Nothing tells a copy from a restore while the original serves nothing, so such a copy ends before it can notice.
-  for (let second = 0; second < minutes * 60 && (second > 150 || isServed()); second++) {
+  // Nothing tells a copy from a restore if the original serves nothing at its start or for long, or has lost its servers.
+  for (let second = 0, downFor = 0; second < minutes * 60 && world.rebuilds === rebuilds; second++) {
+    downFor = isServed() ? 0 : downFor + 1;
+    if (downFor > (second < 15 ? 0 : 25) && second - downFor < 150) break;
     if (second === 90) for (const name of machines.keys()) await copy.api('DELETE', `/api/v1/nodes/${name}`);
     if (copy.writes.length > 0) world.fail(`a live copy writes nothing: it sent ${copy.writes}`);
     await sleep(1);
@@ -67,15 +69,15 @@ async function runCopy(world, minutes: number) {
 /** Other clients have spent over half of the budget, and something changes every three seconds. */
 async function flap(world, change: (count: number) => unknown) {
   const { hetzner } = world;
-  hetzner.setRateLimit({ remaining: 1700 });
-  let before = 0;
+  hetzner.setRateLimit({ remaining: 1400 });
+  const before = hetzner.requests.length;
   for (let count = 0; count < 100; count++) {
-    if (count === 40) before = hetzner.requests.length;
     await change(count);
     await sleep(3);
   }
-  const perMinute = Math.round((hetzner.requests.length - before) / 3);
-  if (perMinute > 60) world.fail(`the budget lasts: ${perMinute} requests a minute, against a refill of 60`);
+  // Five minutes refill 300 requests, and each Service may first spend a share of 80.
+  const spent = hetzner.requests.length - before;
+  if (spent > 300 + 80 * world.apps.length) world.fail(`the budget lasts: ${spent} requests in five minutes`);
   hetzner.setRateLimit({ remaining: 3600 });
   return true;
 }
@@ -154,6 +156,7 @@ export const EVENTS = {
   rebuild: {
     apply: (world) =>
       restart(world, 30, async () => {
+        world.rebuilds++;
         const old = [...world.machines.keys()];
         for (const name of old) await deleteMachine(world, name);
         await addMachines(world, Math.min(old.length, 4));

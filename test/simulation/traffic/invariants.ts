@@ -106,6 +106,7 @@ export class PortMonitor {
       address,
     };
     const isReported = targets.some(({ reported }) => reported === 'healthy');
+    if (settings.path !== this.#last?.settings.path) this.#count('serving', false);
     this.#last = { settings, isServing: serving.length > 0, isReported };
     this.#count('serving', serving.length > 0 && isReported && this.couldServe(settings));
     this.#followSettings(targets);
@@ -157,7 +158,7 @@ export class PortMonitor {
     };
     if (!world.apps.filter(({ holder }) => holder === this.app.holder).every(works)) this.#mayRollBack = true;
     if (
-      this.#count('as asked', this.#isAsAsked(targets) && this.#lasted.get('serving') > 0) <
+      this.#count('as asked', this.#isAsAsked(targets) && this.#lasted.get('serving') > 1) <
       3 * this.app.checkSeconds
     )
       return;

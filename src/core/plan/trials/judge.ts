@@ -127,7 +127,9 @@ function judge<T extends Trial>(
   }
   if (has('failed')) return awaited(builder, { ...trial, rolledBack: true });
   builder.isTrialUnderWay ||= has('pending');
-  return has('pending') || (ports.length > 0 && !has('passed')) ? awaited(builder, trial) : undefined;
+  if (has('pending')) return awaited(builder, trial);
+  // With no pod to answer, the trial stays open. A pod or a Node that turns ready brings the next plan.
+  return ports.length > 0 && !has('passed') ? trial : undefined;
 }
 
 function awaited<T extends Trial>(builder: PlanBuilder, trial: T): T {

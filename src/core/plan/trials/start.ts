@@ -2,10 +2,10 @@
 
 import { keyOf } from '../../annotations/table.ts';
 import type { Problem } from '../../api/findings.ts';
-import type { Balancer } from '../../api/hetzner.ts';
 import { tcpPorts } from '../../api/service.ts';
-import { distinctTargets, healthOn, healthyPorts, isPrivateTarget, targetKey } from '../../api/targets.ts';
+import { distinctTargets, healthyPorts, isPrivateTarget, targetKey } from '../../api/targets.ts';
 import type { CheckChange, Conversion, Move, Trial } from '../../api/trials.ts';
+import { type PortStatus, resultOf } from '../../health/assess.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { plural } from '../../text.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
@@ -16,7 +16,7 @@ import { canRestoreCheck, isSameCheck, listenerOn, trialOf, wantedAddress } from
 export function startTrials(builder: PlanBuilder, input: ParsedService): void {
   const conversion = trialOf(builder, 'conversion') ?? plannedConversion(builder);
   builder.trials = [...checkChanges(builder, input), conversion ?? [], plannedMove(builder, input) ?? []].flat();
-  if (builder.trials.some(({ rolledBack }) => !rolledBack)) builder.recheck.add('balancers');
+  if (builder.steps.length > 0 && hasOpenTrial(builder)) builder.recheck.add('balancers');
   reportRollbacks(builder, input);
 }
 
@@ -35,15 +35,15 @@ export function reportRollbacks(builder: PlanBuilder, { service, parsed, snapsho
 }
 
 /** Whether a recorded or planned change has yet to be verified. A second change would blur its result. */
-export function hasOpenTrial({ trials, steps, live }: PlanBuilder): boolean {
+export function hasOpenTrial({ trials, steps, ports }: PlanBuilder): boolean {
   return (
     trials.some(({ rolledBack }) => !rolledBack) ||
-    steps.some((step) => step.kind === 'update-listener' && changesLiveCheck(step, live))
+    steps.some((step) => step.kind === 'update-listener' && risksTraffic(step, ports))
   );
 }
 
 function checkChanges(builder: PlanBuilder, { service }: ParsedService): CheckChange[] {
-  const { live, balancer, steps } = builder;
+  const { ports, balancer, steps } = builder;
   return tcpPorts(service).flatMap(({ port }): CheckChange | [] => {
     const recorded = trialOf(builder, 'check', port);
     const after = listenerOn(balancer, port)?.health_check;
@@ -53,7 +53,7 @@ function checkChanges(builder: PlanBuilder, { service }: ParsedService): CheckCh
       const staysRolledBack = recorded.rolledBack && !isSameCheck(recorded.before, recorded.after);
       return !staysRolledBack && !update && after && isSameCheck(recorded.before, after) ? [] : recorded;
     }
-    if (!update || !after || !changesLiveCheck(update, live) || !canRestoreCheck(update.before, update.after, service))
+    if (!update || !after || !risksTraffic(update, ports) || !canRestoreCheck(update.before, update.after, service))
       return [];
     return { kind: 'check', rolledBack: false, port, before: update.before.health_check, after };
   });
@@ -64,9 +64,11 @@ function isUpdateOf(port: number): (step: Step) => step is StepOf<'update-listen
     step.kind === 'update-listener' && step.after.listen_port === port;
 }
 
-function changesLiveCheck({ before, after }: StepOf<'update-listener'>, live: Balancer): boolean {
-  const isServing = distinctTargets(live).some((target) => healthOn(target, before.listen_port).status === 'healthy');
-  return isServing && !isSameCheck(before.health_check, after.health_check);
+/** A check that has had its time and fails on ready pods is not worth going back to. Any other may be. */
+function risksTraffic({ before, after }: StepOf<'update-listener'>, ports: readonly PortStatus[]): boolean {
+  const targets = ports.find(({ port }) => port.port === before.listen_port)?.targets;
+  if (!targets || isSameCheck(before.health_check, after.health_check)) return false;
+  return resultOf(targets) !== 'failed' || targets.some(({ isSettled, isInherited }) => !isSettled && !isInherited);
 }
 
 function plannedConversion({ steps, live }: PlanBuilder): Conversion | undefined {
@@ -101,7 +103,7 @@ function explainRollback(trial: Trial): Problem {
   }
   if (trial.kind === 'move') {
     return {
-      message: `No private target passed its health check after the balancer had left the private address ${trial.before}, so it goes back there.`,
+      message: `No private target passed its health check at the balancer's new private address, so it goes back to ${trial.before}.`,
       remedy: 'Check that the Nodes have a route to the new address and that their own firewalls admit it',
     };
   }
