@@ -65,7 +65,7 @@ export function assessHealth(input: ParsedService, balancer: Balancer, tracker?:
   return tcpPorts(service).flatMap((port) => {
     const listener = balancer.services.find(({ listen_port }) => listen_port === port.port);
     if (!listener || belongsToOther(input, balancer, port.port)) return [];
-    const check = whatIsChecked(listener);
+    const [check, { timeout }] = [whatIsChecked(listener), listener.health_check];
     const trustedAfter = trustedAfterSeconds(listener.health_check);
     const overdueAfter = detectionSeconds(listener.health_check) + NO_RESULT_SECONDS;
     const targets = distinct.map((target): TargetStatus => {
@@ -74,7 +74,7 @@ export function assessHealth(input: ParsedService, balancer: Balancer, tracker?:
       const { status } = health;
       const pod = podBehind(node);
       const id = `${balancer.id} ${port.port} ${key} ${isPrivate ? balancer.private_net[0]?.ip : ''}`;
-      const trust = tracker?.trust(id, [check, status, pod, node?.notReady === true], trustedAfter) ?? TRUSTED;
+      const trust = tracker?.trust(id, [check, status, pod, node?.notReady === true, timeout], trustedAfter) ?? TRUSTED;
       const shouldPass = !node?.notReady && (pod === 'ready' || pod === 'unknown' || endpoints?.hasNoSlice);
       const fails = status === 'unhealthy' ? trust.isSettled || !trust.isInherited : trust.age >= overdueAfter;
       let result: TargetStatus['result'] = fails && !trust.outdated ? 'failed' : 'pending';

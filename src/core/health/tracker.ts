@@ -23,7 +23,7 @@ export interface Trust {
 
 export const TRUSTED: Trust = { age: Infinity, isSettled: true, isInherited: false, outdated: undefined };
 
-type Reading = [check: string, status: TargetHealth['status'], pod: PodState, isNodeNotReady: boolean];
+type Reading = [check: string, status: TargetHealth['status'], pod: PodState, isNodeNotReady: boolean, timeout: number];
 
 interface Change {
   readonly at: number;
@@ -79,12 +79,12 @@ export class HealthTracker {
   }
 
   /** `id` names the listener, the target and the route to it. */
-  trust(id: string, [fullCheck, status, pod, isNotReady]: Reading, trustedAfter: number): Trust {
+  trust(id: string, [fullCheck, status, pod, isNotReady, timeout]: Reading, trustedAfter: number): Trust {
     const { history, now, readAt } = this.#clock;
-    const reading: Reading = [digest(fullCheck), status, pod, isNotReady];
+    const reading: Reading = [digest(fullCheck), status, pod, isNotReady, timeout];
     this.#readings[id] = reading;
     const before = history || this.#awaitsFirst ? this.#before[id] : reading;
-    const [oldCheck, oldStatus, oldPod = 'unknown', wasNotReady] = before ?? [];
+    const [oldCheck, oldStatus, oldPod = 'unknown', wasNotReady, oldTimeout = 0] = before ?? [];
     const isRecent = (change: Change | undefined, seconds: number = trustedAfter): change is Change =>
       change !== undefined && readAt - change.at < seconds;
     let { check, pod: podChange } = history?.changes.get(id) ?? {};
@@ -93,6 +93,8 @@ export class HealthTracker {
     const isNewCheck = oldCheck !== reading[0] || (status === 'unknown' && oldStatus !== 'unknown');
     const isNewPod = (oldPod !== 'unknown' && oldPod !== pod) || (wasNotReady === true && !isNotReady);
     if (isNewCheck) check = { at: now, isShown: false, overlaps: !history || (isRecent(check) && !check.isShown) };
+    // A shorter timeout may fail a slow target, so the check needs its time again. Until then the status counts.
+    else if (timeout < oldTimeout) check = { at: now, isShown: !isRecent(check) || check.isShown };
     if (isNewPod) podChange = { at: now, isShown: false };
     this.hasChanged ||= isNewCheck || isNewPod;
 

@@ -4,12 +4,12 @@
  */
 
 import type { Problem } from '../api/findings.ts';
-import type { NodeTarget, TargetHealth } from '../api/hetzner.ts';
+import type { Balancer, NodeTarget, TargetHealth } from '../api/hetzner.ts';
 import { labelsOf } from '../api/labels.ts';
 import type { ClusterNode } from '../api/node.ts';
 import type { Policy } from '../api/policy.ts';
 import { readyCondition, type Service } from '../api/service.ts';
-import { directTargets, targetKey } from '../api/targets.ts';
+import { directTargets, healthyPorts, targetKey } from '../api/targets.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
 
@@ -45,6 +45,16 @@ export function ownTargetsOf({ owners, cloud, nodeIndex }: Snapshot): OwnTargets
     nodes: [...new Set([...having('healthy'), ...targets].flatMap((target) => nodes.get(targetKey(target)) ?? []))],
     best: best ?? (targets.some(({ type }) => type === 'server') ? 'running' : undefined),
   };
+}
+
+/** Whether a balancer that no Service here holds has healthy targets, and each is a server that is no Node here. */
+export function servesOtherCluster(balancer: Balancer, { owners, nodeIndex }: Snapshot): boolean {
+  if (!owners.isOwn(balancer) || owners.recordOf(balancer) || owners.serviceWithUid(owners.holderUidOf(balancer)))
+    return false;
+  const healthy = directTargets(balancer).filter((target) => healthyPorts(target).length > 0);
+  const isNode = (key: string): boolean => nodeIndex.resolved.some(({ keys }) => keys.includes(key));
+  const isOthers = (target: NodeTarget): boolean => target.type === 'server' && !isNode(targetKey(target));
+  return healthy.length > 0 && healthy.every(isOthers) && owners.guestsOf(balancer).length === 0;
 }
 
 /** Whether a leader has found another cluster. The conditions remember that for the next leader and for the commands. */

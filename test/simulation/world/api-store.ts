@@ -137,7 +137,10 @@ export class ApiStore {
   delete(url: string) {
     const { resource, namespace, name } = parseUrl(url);
     const old = this.#existing(resource, namespace, name);
-    if (!old.metadata.finalizers) return this.#put(resource, old, undefined) ?? old;
+    if (!old.metadata.finalizers) {
+      this.#put(resource, old, undefined);
+      return { ...old, metadata: { ...old.metadata, resourceVersion: `${this.revision}` } };
+    }
     if (old.metadata.deletionTimestamp) return old;
     return this.#put(resource, old, { ...old, metadata: { ...old.metadata, deletionTimestamp: timestamp() } });
   }

@@ -76,7 +76,7 @@ async function apply(steps, { isRetry = false, timings = {} } = {}) {
     keyPairOf: (_namespace, _name, chainDigest) => (chainDigest === 'current' ? keyPair : undefined),
   };
   const context = { cloud, tlsSecrets, cloudCache: new CloudCache({ cloud: client, log }), signal, log };
-  return applySteps(WEB, { balancer: await liveBalancer(), steps }, isRetry, context);
+  return applySteps(WEB, { balancer: await liveBalancer(), steps }, { isRetry }, context);
 }
 
 /** The fields that steps change, without those that only Hetzner fills in. */

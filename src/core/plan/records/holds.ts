@@ -6,7 +6,7 @@ import { FINALIZER } from '../../api/names.ts';
 import { removeRecordCommand } from '../../api/records.ts';
 import { hasFinalizer, readyCondition } from '../../api/service.ts';
 import { mayBeWrongProject } from '../../ownership/project.ts';
-import { explainSecondWriter } from '../../ownership/second-writer.ts';
+import { explainSecondWriter, servesOtherCluster } from '../../ownership/second-writer.ts';
 import { quote } from '../../text.ts';
 import type { Observed } from '../builder/observe.ts';
 import type { Plan } from '../builder/types.ts';
@@ -28,6 +28,9 @@ function wayOut({ outcome }: Plan): Problem[] {
 function forSecondWriter({ service, snapshot, secondWriter }: Observed, plan: Plan): Plan | undefined {
   const { steps, outcome } = plan;
   const writes = !steps.every(isKubernetesStep);
+  // Two clusters that got one name while they were empty each have live targets of their own.
+  if (writes && !secondWriter && plan.balancer && servesOtherCluster(plan.balancer, snapshot))
+    return withoutSteps(notReady('BalancerHeld', [explainSecondWriter(snapshot.policy)]));
   // A Service that is leaving and has nothing to write may always go.
   if (!secondWriter || (outcome.kind === 'finalize' && !writes)) return undefined;
   if (secondWriter === 'found')

@@ -118,7 +118,7 @@ function judge<T extends Trial>(
   ports: readonly (readonly TargetStatus[])[],
   turnSeconds: number,
 ): T | undefined {
-  const results = ports.map(resultOf);
+  const results = ports.map((targets) => resultOf(withoutLatecomers(targets)));
   const has = (result: TargetStatus['result']): boolean => results.includes(result);
   if (trial.rolledBack) {
     if (has('passed') || results.every((result) => result === 'idle')) return trial;
@@ -130,6 +130,13 @@ function judge<T extends Trial>(
   if (has('pending')) return awaited(builder, trial);
   // With no pod to answer, the trial stays open. A pod or a Node that turns ready brings the next plan.
   return ports.length > 0 && !has('passed') ? trial : undefined;
+}
+
+/** Once two targets have failed, those that came after them and show no pass hold no rollback up. Nodes may keep joining. */
+function withoutLatecomers(targets: readonly TargetStatus[]): readonly TargetStatus[] {
+  const [, second] = targets.filter(({ result }) => result === 'failed').sort((a, b) => b.age - a.age);
+  if (!second) return targets;
+  return targets.filter(({ age, status, outdated }) => age >= second.age || (status === 'healthy' && !outdated));
 }
 
 function awaited<T extends Trial>(builder: PlanBuilder, trial: T): T {

@@ -2,6 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { foldEffects } from '../../../../src/commands/doctor/causes.ts';
 import { objectOf } from '../../../../src/commands/doctor/codes.ts';
 import { checkCondition } from '../../../../src/commands/doctor/condition.ts';
+import { observe } from '../../../../src/core/plan/builder/observe.ts';
 import { planService } from '../../../../src/core/plan/plan.ts';
 import { parseService } from '../../../../src/core/snapshot/parsed-service.ts';
 import { Scenario } from '../../core/plan/scenario.ts';
@@ -28,7 +29,7 @@ function diagnose(states, nodes = [node(1)], expiry = undefined) {
   }
   if (expiry) scenario.project.setExpiry(VALID.fingerprint, expiry);
   const snapshot = scenario.snapshot();
-  const plan = planService(scenario.service(), snapshot);
+  const plan = planService(observe(scenario.service(), snapshot));
   const service = { ...scenario.service(), status: { conditions: plan.outcome.conditions } };
   const problems = checkCondition({ input: parseService(service, snapshot), owner: 'hcloud-warden' }, plan);
   return { problems, object: objectOf(service) };
@@ -65,4 +66,11 @@ test('an expired certificate is one finding', () => {
   const { problems, object } = diagnose([VALID], undefined, '2026-05-31T00:00:00Z');
   const cause = { code: 'certificate-expired', severity: 'error', objects: [object] };
   expect(foldEffects([cause, ...problems])).toMatchObject([{ code: cause.code, effects: [{ code: 'not-ready' }] }]);
+});
+
+test('a second problem is not printed as the fix of the first', () => {
+  const [{ message, remedy }] = diagnose([VALID, { kind: 'absent' }], [node(1), node(9)]).problems;
+  expect(message).toMatch(/The Secret "tls" does not exist.* Left out: n9/);
+  expect(remedy).toMatch(/^Create the Secret/);
+  expect(remedy).not.toContain('Left out');
 });

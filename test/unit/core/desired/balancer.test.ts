@@ -2,6 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { nodeTargetStates } from '../../../../src/commands/doctor/targets.ts';
 import { emptyRecord } from '../../../../src/core/api/adoption-record.ts';
 import { digest, withGuestPorts } from '../../../../src/core/api/labels.ts';
+import { observe } from '../../../../src/core/plan/builder/observe.ts';
 import { planService } from '../../../../src/core/plan/plan.ts';
 import { clusterValidator } from '../../../../src/core/review/review.ts';
 import { parseService } from '../../../../src/core/snapshot/parsed-service.ts';
@@ -24,7 +25,9 @@ const findings = (one, state) => clusterValidator(state).review(one).findings;
 const codes = (one, state) => findings(one, state).map(({ code }) => code);
 
 function plannedSteps(kind, one, live, options = {}) {
-  return planService(one, snapshot([one], live ? [live] : [], options)).steps.filter((step) => step.kind === kind);
+  return planService(observe(one, snapshot([one], live ? [live] : [], options))).steps.filter(
+    (step) => step.kind === kind,
+  );
 }
 
 /** Gives every Node these labels. Call it before anything has read the snapshot. */
@@ -68,7 +71,9 @@ describe('the type', () => {
   test('keeps a balancer from being created when Hetzner does not list the default', () => {
     const web = service('web');
     const state = snapshot([web], []);
-    const plan = planService(web, withCloud(state, { catalogue: { ...state.cloud.catalogue, types: [LB21] } }));
+    const plan = planService(
+      observe(web, withCloud(state, { catalogue: { ...state.cloud.catalogue, types: [LB21] } })),
+    );
     expect(plan.steps.map(({ kind }) => kind)).not.toContain('create-balancer');
     expect(JSON.stringify(plan.outcome)).toContain('NotInCatalogue');
   });
@@ -217,14 +222,14 @@ describe('the Node filter', () => {
   test('follows the endpoints in the plan and in doctor, but not in the warning about the filter', () => {
     const web = service('web', ENDPOINTS);
     const state = { ...snapshot([web], [held()]), endpointNodes: () => new Set(['n2']) };
-    expect(planService(web, state).targets.nodes).toEqual(['n2']);
+    expect(planService(observe(web, state)).targets.nodes).toEqual(['n2']);
     expect(doctorsReason(ENDPOINTS, { endpointNodes: new Set(['n2']) })).toBe('still a target, but no ready endpoint');
     expect(codes(web, { ...state, endpointNodes: () => new Set() })).not.toContain('no-targets');
   });
 
   test('leaves the targets alone while the endpoints are unknown, and doctor applies the rest of the filter', () => {
     const web = service('web', ENDPOINTS);
-    const plan = planService(web, snapshot([web], [held()], { nodes: 3 }));
+    const plan = planService(observe(web, snapshot([web], [held()], { nodes: 3 })));
     expect(plan).toMatchObject({ steps: [{ kind: 'record-balancer' }], targets: undefined });
     expect(doctorsReason({ ...ENDPOINTS, ...INCLUDING }, { labels: EXCLUDED })).toBe('eligible');
   });

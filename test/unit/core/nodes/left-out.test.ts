@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { examineNodes } from '../../../../src/commands/doctor/nodes.ts';
-import { explainLeftOut } from '../../../../src/core/nodes/left-out.ts';
+import { describeProblems } from '../../../../src/core/api/findings.ts';
+import { leftOutProblems } from '../../../../src/core/nodes/left-out.ts';
 import { NodeIndex } from '../../../../src/core/nodes/node-index.ts';
 import { indexServers } from '../../../../src/core/nodes/servers.ts';
 import { NETWORK, node, robotServer, server } from './servers.ts';
@@ -17,7 +18,7 @@ const select = (index) => index.select({}, { usePrivate: false, zone: 'eu-centra
 
 function explain(...nodes) {
   const index = indexOf(nodes);
-  return explainLeftOut(select(index), index);
+  return describeProblems(leftOutProblems(select(index), index));
 }
 
 test('Nodes are grouped by reason, and two identity problems stay apart', () => {
@@ -64,7 +65,9 @@ test.each([
 
 test('a Service with no pod is not told to use the excluded Nodes', () => {
   const index = indexOf([excluded('a'), node({ name: 'n1' })]);
-  const text = explainLeftOut(index.select({ endpointNodes: new Set() }, { usePrivate: false }), index);
+  const text = describeProblems(
+    leftOutProblems(index.select({ endpointNodes: new Set() }, { usePrivate: false }), index),
+  );
   expect(text).toContain('once it runs a ready pod');
   expect(text).not.toContain('include-excluded-nodes');
 });

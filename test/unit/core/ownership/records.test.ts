@@ -20,7 +20,10 @@ describe('the project', () => {
     project.balancers = [];
     Object.assign(scenario.options, options);
     expect(scenario.create('new', { name: 'new' })).toMatchObject({ steps: [], reason: 'WrongProject' });
-    expect(scenario.delete()).toMatchObject({ steps: [], message: expect.stringContaining('remove the finalizer') });
+    expect(scenario.delete()).toMatchObject({
+      steps: [],
+      message: expect.stringContaining('Remove it to leave the balancer'),
+    });
     scenario.tidyRecords();
     expect(scenario.records).toEqual(records);
     project.balancers = balancers;

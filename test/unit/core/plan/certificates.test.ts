@@ -50,13 +50,13 @@ describe('a managed certificate', () => {
       ready: false,
       degraded: false,
       reason: 'CertificatePending',
-      plan: { awaitsCertificate: true },
+      plan: { recheck: ['certificates'] },
     });
     scenario.project.setIssuance('completed');
     expect(scenario.reconcile()).toMatchObject({
       steps: ['add-listener 443'],
       ready: true,
-      plan: { awaitsCertificate: false },
+      plan: { recheck: [] },
     });
     expect(served(scenario)).toEqual([scenario.project.certificates[0].id]);
   });

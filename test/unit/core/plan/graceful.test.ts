@@ -103,6 +103,20 @@ describe('under Cluster', () => {
     expect(after(scenario, { nodes: 3 }).steps).toEqual(['add-target 2']);
   });
 
+  test('cordoned Nodes come back when every other target fails', () => {
+    const scenario = cluster();
+    after(scenario, { nodes: nodesWith(3, { 1: CORDONED, 2: CORDONED }), endpoints: ['n1'] });
+    expect(setVerdicts(scenario, UNHEALTHY).reconcile().steps).toEqual(['add-target 1', 'add-target 2']);
+  });
+
+  test('on a full balancer, the targets of dead Nodes give way to ready ones', () => {
+    const scenario = setVerdicts(running(GRACEFUL, { nodes: 30, endpoints: ['n1'] }), UNHEALTHY);
+    const outside = upTo(30).filter((id) => !scenario.targets.includes(`${id}`));
+    const nodes = upTo(30).map((id) => node(id, { ready: outside.includes(id) ? 'True' : 'Unknown' }));
+    after(scenario, { nodes });
+    expect(scenario.targets).toEqual(expect.arrayContaining(outside.map(String)));
+  });
+
   test('without the key a cordoned Node stays', () => {
     expect(after(cluster({}), { nodes: nodesWith(3, { 2: CORDONED }) }).steps).toEqual([]);
   });
@@ -225,8 +239,11 @@ describe('with 30 Nodes on an lb11 under Local', () => {
 describe.each([GRACEFUL, {}])('the last healthy target (%o)', (annotations) => {
   const selecting = (...ids) => upTo(4).map((id) => node(id, { labels: ids.includes(id) ? { pool: 'a' } : {} }));
   const onPool = () =>
-    setVerdicts(running({ ...annotations, 'node-selector': 'pool=a' }, { nodes: selecting(1, 2) }), HEALTHY);
-  const addedAgo = (seconds) => ({ secondsSinceAdded: new Map([['server:3', seconds]]) });
+    setVerdicts(
+      running({ ...annotations, 'node-selector': 'pool=a' }, { nodes: selecting(1, 2) }),
+      HEALTHY,
+    ).startClock();
+  const WAITS = { steps: [], plan: { recheck: ['balancers'] } };
 
   test('outlasts the taint of its Node, until another is healthy', () => {
     const scenario = local([1], { annotations });
@@ -240,30 +257,30 @@ describe.each([GRACEFUL, {}])('the last healthy target (%o)', (annotations) => {
   test('is not replaced by a target with no verdict, however long that lasts', () => {
     const scenario = onPool();
     expect(after(scenario, { nodes: selecting(3) })).toMatchObject({ steps: ['add-target 3'], degraded: false });
-    expect(scenario.plan('web', addedAgo(3600))).toMatchObject({ steps: [], plan: { awaitsVerdict: true } });
+    expect(scenario.after(3600).plan()).toMatchObject(WAITS);
   });
 
   test('is not replaced by a target whose check has not had its time', () => {
     const scenario = onPool();
     after(scenario, { nodes: selecting(3) });
     setVerdicts(scenario, HEALTHY);
-    expect(scenario.plan('web', addedAgo(4)).steps).toEqual([]);
-    expect(scenario.plan('web', addedAgo(80)).steps).toEqual(['remove-target 1', 'remove-target 2']);
+    expect(scenario.after(4).plan().steps).toEqual([]);
+    expect(scenario.after(80).plan().steps).toEqual(['remove-target 1', 'remove-target 2']);
   });
 
   test('is not replaced by a target that the last leader may just have added', () => {
     const scenario = onPool();
     after(scenario, { nodes: selecting(3) });
     setVerdicts(scenario, HEALTHY);
-    expect(scenario.plan('web', { secondsSinceStart: 4 })).toMatchObject({ steps: [], plan: { awaitsVerdict: true } });
-    expect(scenario.plan('web', { secondsSinceStart: 80 }).steps).toEqual(['remove-target 1', 'remove-target 2']);
+    expect(scenario.changeLeader().after(100).plan()).toMatchObject(WAITS);
+    expect(scenario.after(180).plan().steps).toEqual(['remove-target 1', 'remove-target 2']);
   });
 
   test('outlasts an update of the listener that resets its verdict', () => {
     const scenario = onPool();
     scenario.edit('web', { protocol: 'http' });
     after(scenario, { nodes: selecting(3) });
-    expect(setVerdicts(scenario, {}).plan('web', { secondsSinceChange: 1 })).toMatchObject({
+    expect(setVerdicts(scenario, {}).after(1).plan()).toMatchObject({
       steps: [],
       degraded: false,
     });
@@ -274,16 +291,18 @@ describe.each([GRACEFUL, {}])('the last healthy target (%o)', (annotations) => {
     scenario.edit('web', { 'health-check-port': '10254' });
     after(scenario, { nodes: selecting(3) });
     setVerdicts(scenario, UNHEALTHY);
-    expect(scenario.plan('web', { secondsSinceChange: 50 }).steps).toEqual([]);
-    expect(scenario.plan('web', { secondsSinceChange: 70 }).steps).toEqual(['record-rollback', 'update-listener 80']);
-    scenario.applyFirst(2, 'web', { secondsSinceChange: 70 });
-    expect(scenario.plan('web', { secondsSinceChange: 1 }).steps).toEqual([]);
+    expect(scenario.after(50).reconcile().steps).toEqual(['record-rollback', 'update-listener 80']);
+    expect(scenario.after(1).plan().steps).toEqual([]);
   });
 
   test('is kept with a warning when its replacements fail', () => {
     const scenario = onPool();
     after(scenario, { nodes: selecting(3) });
-    expect(setVerdicts(scenario, { ...HEALTHY, 3: 'unhealthy' }).plan()).toMatchObject({
+    expect(
+      setVerdicts(scenario, { ...HEALTHY, 3: 'unhealthy' })
+        .after(80)
+        .plan(),
+    ).toMatchObject({
       steps: [],
       degraded: true,
       message: expect.stringContaining('these targets stay until one is: server 1 (public), server 2 (public)'),

@@ -1,8 +1,10 @@
 import { describe, expect, test } from 'vitest';
 import { checkHealth } from '../../../../src/commands/doctor/health.ts';
 import { distinctTargets } from '../../../../src/core/api/targets.ts';
-import { healthOf, outdatesVerdicts } from '../../../../src/core/health/condition.ts';
+import { assessHealth } from '../../../../src/core/health/assess.ts';
+import { healthOf } from '../../../../src/core/health/condition.ts';
 import { diagnoseHealth } from '../../../../src/core/health/diagnose.ts';
+import { definitionOf } from '../../../../src/core/plan/steps/table.ts';
 import { parseService } from '../../../../src/core/snapshot/parsed-service.ts';
 import { running } from './scenario.ts';
 import { balancer, heldBy, listener, ON_NETWORK, service, snapshot, target } from './snapshot.ts';
@@ -45,7 +47,10 @@ function judge(verdicts, options = {}) {
     targets: [...verdicts.map((verdict, at) => withVerdict(target(at + 1, isPrivate), verdict)), ...more],
   });
   const input = parseService(web, snapshot([web], [live], { nodes: 3, endpoints: ['n1'], ...cluster }));
-  return { condition: healthOf(web, diagnoseHealth(input, live)), doctor: checkHealth({ input, balancer: live }) };
+  return {
+    condition: healthOf(web, diagnoseHealth(live, assessHealth(input, live))),
+    doctor: checkHealth({ input, balancer: live }),
+  };
 }
 
 describe('a port with no healthy target', () => {
@@ -133,7 +138,7 @@ test('one port that is down outweighs the others, and a port with no listener is
   const live = balancer({ services: [80, 81, 82].map(listener), targets: [{ ...target(1), health_status }] });
   const conditionFor = (ports) => {
     const web = service('web', {}, { ports });
-    return healthOf(web, diagnoseHealth(parseService(web, snapshot([web], [live])), live));
+    return healthOf(web, diagnoseHealth(live, assessHealth(parseService(web, snapshot([web], [live])), live)));
   };
   expect(conditionFor([80, 81])).toMatchObject({
     status: 'True',
@@ -150,5 +155,5 @@ test.each([
 ])('whether %s withdraws the condition beforehand', (_name, nodes, annotations, withdraws) => {
   const scenario = setVerdicts(running({}, { network: true, nodes }), HEALTHY);
   scenario.edit('web', annotations);
-  expect(outdatesVerdicts(scenario.plan().plan.steps)).toBe(withdraws);
+  expect(scenario.plan().plan.steps.some((step) => definitionOf(step).resetsHealth(step))).toBe(withdraws);
 });

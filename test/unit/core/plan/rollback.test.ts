@@ -2,128 +2,160 @@ import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
 import { parseRollbackRecord } from '../../../../src/core/api/trials.ts';
 import { running } from './scenario.ts';
+import { node, server, upTo } from './snapshot.ts';
 import { GRACEFUL, HEALTHY, LOCAL, setVerdicts, UNHEALTHY } from './verdicts.ts';
 
-const RECORD = 'hcloud-warden/rollback';
-const RETRY = 'kubectl annotate service web -n shop hcloud-warden/rollback-';
+const RETRY = /"kubectl annotate --overwrite service web -n shop (hcloud-warden\/retry)=(\d+)"/;
 const PRIVATE = { 'use-private-ip': 'true' };
+const UPDATE = ['record-rollback', 'update-listener 80'];
+const PASSED = ['record-rollback removed'];
+const WAITS = { steps: [], plan: { recheck: ['balancers'] } };
 
+const serving = (...asked) => setVerdicts(running(...asked), HEALTHY).startClock();
 /** Reconciles with a balancer that was read this many seconds after the last change. */
-const at = (scenario, secondsSinceChange, verdicts, name = 'web') =>
-  setVerdicts(scenario, verdicts).reconcile(name, { secondsSinceChange });
+const at = (scenario, seconds, verdicts, name = 'web') =>
+  setVerdicts(scenario, verdicts).after(seconds).reconcile(name);
 const checkedPort = ({ balancer }, port = 80) =>
   balancer.services.find(({ listen_port }) => listen_port === port).health_check.port;
 
+/** Runs the command in the Service's message. */
+function retry(scenario) {
+  const [, key, value] = RETRY.exec(scenario.plan().message);
+  return scenario.update({ [key]: value });
+}
+
 describe('a changed health check', () => {
-  /** The check has moved from the NodePort to healthCheckNodePort, and needs 8 s for a verdict. */
+  /** The check has moved from the NodePort to healthCheckNodePort, and is trusted after 15 s. */
   function changed() {
-    const scenario = setVerdicts(running({}, { fields: LOCAL }), HEALTHY);
-    expect(scenario.update(GRACEFUL).steps).toEqual(['record-rollback', 'update-listener 80']);
+    const scenario = serving({}, { fields: LOCAL, endpoints: ['n1', 'n2'] });
+    expect(scenario.update(GRACEFUL).steps).toEqual(UPDATE);
     return scenario;
   }
   function rolledBack() {
     const scenario = changed();
     at(scenario, 8, UNHEALTHY);
-    return setVerdicts(scenario, HEALTHY);
+    at(scenario, 80, HEALTHY);
+    return scenario;
   }
 
   test('passes once a target is healthy after the check has had its time', () => {
     const scenario = changed();
-    expect(at(scenario, 14, HEALTHY)).toMatchObject({ steps: [], plan: { awaitsVerdict: true } });
-    expect(at(scenario, 15, { ...UNHEALTHY, 2: 'healthy' }).steps).toEqual(['record-rollback removed']);
+    expect(at(scenario, 14, HEALTHY)).toMatchObject(WAITS);
+    expect(at(scenario, 15, { ...UNHEALTHY, 2: 'healthy' }).steps).toEqual(PASSED);
     expect(checkedPort(scenario)).toBe(32_000);
   });
 
-  test('is rolled back when every target fails it, with the way to try again', () => {
+  test('is rolled back as soon as every target fails it, with the way to try again', () => {
     const scenario = changed();
-    expect(at(scenario, 7, UNHEALTHY).steps).toEqual([]);
-    expect(at(scenario, 8, UNHEALTHY)).toMatchObject({
-      steps: ['record-rollback', 'update-listener 80'],
+    expect(at(scenario, 5, { ...HEALTHY, 1: 'unhealthy' }).steps).toEqual([]);
+    expect(at(scenario, 6, UNHEALTHY)).toMatchObject({
+      steps: UPDATE,
       ready: true,
       degraded: true,
-      message: expect.stringMatching(new RegExp(`http on port 32000.*firewall.*"${RETRY}"`)),
+      message: expect.stringMatching(new RegExp(`http on port 32000.*firewall.*${RETRY.source}`)),
     });
     expect(checkedPort(scenario)).toBe(30_080);
   });
 
-  test('is rolled back when it gets no verdict', () => {
-    const scenario = changed();
-    expect(at(scenario, 60, { 1: 'unhealthy' }).steps).toEqual([]);
-    expect(at(scenario, 68, { 1: 'unhealthy' }).steps).toContain('update-listener 80');
+  test('is rolled back if only its timeout is too short', () => {
+    const scenario = serving();
+    expect(scenario.update({ 'health-check-timeout': '1s' }).steps).toEqual(UPDATE);
+    expect(at(scenario, 30, HEALTHY)).toMatchObject(WAITS);
+    expect(at(scenario, 48, UNHEALTHY).steps).toEqual(UPDATE);
   });
 
-  test('stays rolled back, also through an outage and through other changes to the listener', () => {
+  test('is rolled back when it gets no result', () => {
+    const scenario = changed();
+    expect(at(scenario, 0, { 1: 'unhealthy' }).steps).toEqual([]);
+    expect(at(scenario, 67, { 1: 'unhealthy' }).steps).toEqual([]);
+    expect(at(scenario, 68, { 1: 'unhealthy' }).steps).toEqual(UPDATE);
+  });
+
+  test.each([
+    ['the Service is invalid', (scenario) => scenario.edit('web', { 'algorithm-type': 'bogus' })],
+    ['the leader has changed', (scenario) => scenario.changeLeader().plan()],
+  ])('is rolled back although %s', (_, disturb) => {
+    const scenario = changed();
+    disturb(scenario);
+    expect(at(scenario, 15, UNHEALTHY).steps).toEqual(UPDATE);
+  });
+
+  test('stays rolled back while the old one works, also through other changes to the listener', () => {
     const scenario = rolledBack();
     expect(at(scenario, 9999, HEALTHY).steps).toEqual([]);
-    expect(at(scenario, 9999, UNHEALTHY).steps).toEqual([]);
     expect(scenario.update({ protocol: 'http' }).steps).toEqual(['update-listener 80']);
     expect(checkedPort(scenario)).toBe(30_080);
   });
 
-  test('is tried again when the record is removed, or when the Service asks for another check', () => {
-    expect(rolledBack().update({ [RECORD]: undefined }).steps).toEqual(['record-rollback', 'update-listener 80']);
-    expect(rolledBack().update({ 'health-check-port': '10254' }).steps).toEqual([
-      'record-rollback',
-      'update-listener 80',
-    ]);
+  test('is tried again by the printed command, or when the Service asks for another check', () => {
+    expect(retry(rolledBack()).steps).toEqual(UPDATE);
+    expect(rolledBack().update({ 'health-check-port': '10254' }).steps).toEqual(UPDATE);
+  });
+
+  test('is not tried again by a manifest that still has the last command', () => {
+    const scenario = rolledBack();
+    retry(scenario);
+    const used = scenario.service().metadata.annotations['hcloud-warden/retry'];
+    at(scenario, 8, UNHEALTHY);
+    at(scenario, 80, HEALTHY);
+    for (const value of [undefined, used]) expect(scenario.update({ 'hcloud-warden/retry': value }).steps).toEqual([]);
+    expect(retry(scenario).steps).toEqual(UPDATE);
   });
 
   test('is verified when it replaces a rolled-back check, even before the old one has passed again', () => {
-    const scenario = setVerdicts(rolledBack(), UNHEALTHY);
+    const scenario = changed();
+    at(scenario, 8, UNHEALTHY);
     scenario.update({ 'health-check-port': '10254' });
-    at(scenario, 55, UNHEALTHY);
+    at(scenario, 80, UNHEALTHY);
     expect(checkedPort(scenario)).toBe(30_080);
   });
 
   test('is not blamed while the pods are gone, and gets its time again when they return', () => {
-    const scenario = setVerdicts(changed(), UNHEALTHY);
-    const stepsAfter = (secondsWithPods) => scenario.plan('web', { secondsSinceChange: 9999, secondsWithPods }).steps;
-    expect([0, 7, 8].map(stepsAfter)).toEqual([[], [], ['record-rollback', 'update-listener 80']]);
+    const scenario = changed();
+    scenario.options.endpoints = [];
+    expect(at(scenario, 1, UNHEALTHY)).toMatchObject({ steps: [], plan: { recheck: [] } });
+    expect(at(scenario.changeLeader(), 100, UNHEALTHY).steps).toEqual([]);
+    scenario.options.endpoints = ['n1'];
+    expect([200, 214, 215].map((seconds) => at(scenario, seconds, UNHEALTHY).steps)).toEqual([[], [], UPDATE]);
   });
 
-  describe('when ready pods fail the old check too, as after a release that moves the health page', () => {
-    function retried() {
-      const scenario = setVerdicts(rolledBack(), UNHEALTHY);
-      scenario.options.endpoints = ['n1'];
-      expect(scenario.plan('web', { secondsSinceChange: 79 }).steps).toEqual([]);
-      scenario.applyFirst(Number.POSITIVE_INFINITY, 'web', { secondsSinceChange: 80 });
-      expect(checkedPort(scenario)).toBe(32_000);
-      return scenario;
+  test('is a trial too if it is made while no pod runs', () => {
+    const scenario = setVerdicts(running({}, { fields: LOCAL, endpoints: [] }), UNHEALTHY).startClock();
+    expect(scenario.update(GRACEFUL).steps).toEqual(UPDATE);
+  });
+
+  test('takes turns with the old one while ready pods fail both, and stays once it passes', () => {
+    const scenario = changed();
+    for (const _ of upTo(3)) {
+      expect(at(scenario, 15, UNHEALTHY).steps).toEqual(UPDATE);
+      expect(at(scenario, 79, UNHEALTHY).steps).toEqual([]);
+      expect(at(scenario, 80, UNHEALTHY).steps).toEqual(UPDATE);
     }
-
-    test('is tried again', () => {
-      expect(at(retried(), 15, HEALTHY)).toMatchObject({ steps: ['record-rollback removed'], degraded: false });
-    });
-
-    test('is tried again only once', () => {
-      const scenario = retried();
-      at(scenario, 8, UNHEALTHY);
-      expect(checkedPort(scenario)).toBe(30_080);
-      expect(at(scenario, 9999, UNHEALTHY).steps).toEqual([]);
-    });
+    expect(at(scenario, 15, HEALTHY)).toMatchObject({ steps: PASSED, degraded: false });
+    expect(checkedPort(scenario)).toBe(32_000);
   });
 
   test('is forgotten when the Service takes the change back', () => {
     const result = rolledBack().update({ 'hcloud-warden/graceful': undefined });
-    expect(result).toMatchObject({ steps: ['record-rollback removed'], degraded: false });
+    expect(result).toMatchObject({ steps: PASSED, degraded: false });
   });
 
   test('goes back to the last check that worked, when it was changed twice', () => {
     const scenario = changed();
-    setVerdicts(scenario, UNHEALTHY).update({ 'health-check-port': '10254' });
-    at(scenario, 60, UNHEALTHY);
+    scenario.update({ 'health-check-port': '10254' });
+    at(scenario, 80, UNHEALTHY);
     expect(checkedPort(scenario)).toBe(30_080);
   });
 
   test('is still verified after a crash between the record and the change', () => {
-    const scenario = setVerdicts(running({}, { fields: LOCAL }), HEALTHY);
+    const scenario = serving({}, { fields: LOCAL });
     scenario.edit('web', GRACEFUL);
     scenario.applyFirst(1);
-    expect(scenario.plan('web', { secondsSinceChange: 9999 }).steps).toEqual(['update-listener 80']);
+    expect(scenario.changeLeader().after(9999).plan().steps).toEqual(['update-listener 80']);
   });
 
   test.each([
-    ['no target was healthy', UNHEALTHY, { 'health-check-port': '10254' }, {}],
+    ['the old one failed on ready pods', UNHEALTHY, { 'health-check-port': '10254' }, {}],
     ['the NodePort changes', HEALTHY, { 'health-check-port': '10254' }, { ports: [{ port: 80, nodePort: 31_000 }] }],
     ['the listener gets the PROXY protocol', HEALTHY, { 'uses-proxyprotocol': 'true' }, {}],
     [
@@ -140,61 +172,73 @@ describe('a changed health check', () => {
   test('is verified for a guest too', () => {
     const scenario = running({ 'hcloud-warden/share-with': 'shop' });
     scenario.create('guest', {}, { ports: [81], creationTimestamp: '2026-01-02T00:00:00Z' });
-    setVerdicts(scenario, HEALTHY).update({ 'health-check-port': '1234' }, {}, 'guest');
+    setVerdicts(scenario, HEALTHY).startClock().update({ 'health-check-port': '1234' }, {}, 'guest');
     at(scenario, 60, { others: { 80: 'healthy', 81: 'unhealthy' } }, 'guest');
     expect(checkedPort(scenario, 81)).toBe(30_081);
   });
 });
 
 describe('a conversion', () => {
-  const serving = (nodes, options = {}) =>
-    setVerdicts(running({ 'use-private-ip': 'false' }, { network: true, nodes, servers: 9, ...options }), HEALTHY);
+  const onPublic = (nodes, annotations = {}) =>
+    serving({ 'use-private-ip': 'false', ...annotations }, { network: true, nodes, servers: 9 });
   const privateTargets = ({ targets }) => targets.filter((name) => name.endsWith('private'));
 
   test('starts with one target, and goes on in quarters while each batch turns healthy', () => {
-    const scenario = serving(8);
+    const scenario = onPublic(8);
     expect(scenario.update(PRIVATE).steps).toEqual(['record-rollback', 'convert-target 1 private']);
     expect(at(scenario, 79, HEALTHY).steps).toEqual([]);
-    const sizes = [0, 1, 2, 3].map(() => {
-      setVerdicts(scenario, HEALTHY).applyFirst(Number.POSITIVE_INFINITY, 'web', { secondsSinceChange: 80 });
-      return privateTargets(scenario).length;
-    });
+    const sizes = upTo(4).map(() => at(scenario, 80, HEALTHY) && privateTargets(scenario).length);
     expect(sizes).toEqual([3, 5, 7, 8]);
-    expect(at(scenario, 80, HEALTHY).steps).toEqual(['record-rollback removed']);
+    expect(at(scenario, 80, HEALTHY).steps).toEqual(PASSED);
   });
 
   test.each([
-    ['fails', 55, 'unhealthy'],
-    ['has no verdict', 115, 'unknown'],
+    ['fails', 20, 'unhealthy'],
+    ['has no result', 115, 'unknown'],
   ])('is undone when the first target %s', (_, seconds, verdict) => {
-    const scenario = serving(3);
+    const scenario = onPublic(3);
     scenario.update(PRIVATE);
-    expect(at(scenario, seconds - 1, { ...HEALTHY, 1: verdict }).steps).toEqual([]);
+    expect(at(scenario, seconds - 1, { ...HEALTHY, 1: 'unknown' }).steps).toEqual([]);
     expect(at(scenario, seconds, { ...HEALTHY, 1: verdict })).toMatchObject({
       steps: ['record-rollback', 'convert-target 1'],
-      message: expect.stringContaining(RETRY),
+      message: expect.stringMatching(RETRY),
     });
+    at(scenario, 80, HEALTHY);
     scenario.options.nodes = 4;
     expect(at(scenario, 9999, HEALTHY).steps).toEqual(['add-target 4']);
-    expect(setVerdicts(scenario, HEALTHY).update({ [RECORD]: undefined }).steps).toContain('convert-target 1 private');
+    expect(retry(setVerdicts(scenario, HEALTHY)).steps).toContain('convert-target 1 private');
   });
 
-  test('does not pass on an early verdict while three tries may still be timing out', () => {
-    const scenario = serving(3);
+  test.each([
+    ['is cordoned', [node(1, { cordoned: true }), node(2), node(3)]],
+    ['is scaled down', [node(2), node(3)]],
+    ['dies', [node(1, { ready: 'Unknown' }), node(2), node(3)]],
+  ])('goes on with another target when the first Node %s', (_, nodes) => {
+    const scenario = onPublic(3, GRACEFUL);
+    scenario.update(PRIVATE);
+    scenario.options.nodes = nodes;
+    const verdicts = { ...HEALTHY, 1: nodes[0].notReady ? 'unhealthy' : 'healthy' };
+    for (const _ of upTo(4)) setVerdicts(scenario, verdicts).after(20).reconcile('web', { rounds: 2 });
+    expect(privateTargets(scenario)).toEqual(expect.arrayContaining(['2 private', '3 private']));
+    expect(scenario.plan().message).not.toContain('rolled back');
+  });
+
+  test('does not pass on an early result while three tries may still be timing out', () => {
+    const scenario = onPublic(3);
     scenario.update(PRIVATE);
     expect(at(scenario, 62, HEALTHY).steps).toEqual([]);
     expect(at(scenario, 63, { ...HEALTHY, 1: 'unhealthy' }).steps).toEqual(['record-rollback', 'convert-target 1']);
   });
 
   test('of the only target is undone too', () => {
-    const scenario = serving(1);
+    const scenario = onPublic(1);
     scenario.update(PRIVATE);
     at(scenario, 55, UNHEALTHY);
     expect(scenario.targets).toEqual(['1']);
   });
 
   test('leaves the public interface on until it is verified', () => {
-    const scenario = serving(1);
+    const scenario = onPublic(1);
     expect(scenario.update({ ...PRIVATE, 'disable-public-network': 'true' }).steps).not.toContain(
       'change-public-interface off',
     );
@@ -202,7 +246,7 @@ describe('a conversion', () => {
   });
 
   test('waits for a second healthy target, when only one of several is', () => {
-    const scenario = setVerdicts(serving(3), { ...UNHEALTHY, 2: 'healthy' });
+    const scenario = setVerdicts(onPublic(3), { ...UNHEALTHY, 2: 'healthy' });
     expect(scenario.update(PRIVATE)).toMatchObject({
       steps: [],
       message: expect.stringContaining('Switching n2 between public and private addresses would leave a port'),
@@ -210,21 +254,19 @@ describe('a conversion', () => {
   });
 
   test('takes all targets at once when none is healthy', () => {
-    expect(setVerdicts(serving(3), UNHEALTHY).update(PRIVATE).steps).toHaveLength(3);
+    expect(setVerdicts(onPublic(3), UNHEALTHY).update(PRIVATE).steps).toHaveLength(3);
   });
 
-  test('waits while an update of the listener has reset the verdicts', () => {
-    const scenario = serving(3);
+  test('waits while an update of the listener has reset the results', () => {
+    const scenario = onPublic(3);
     scenario.edit('web', PRIVATE);
-    expect(at(scenario, 1, {})).toMatchObject({ steps: [], plan: { awaitsVerdict: true } });
+    expect(at(scenario, 1, {})).toMatchObject(WAITS);
   });
 
   test('waits for a changed check to be verified', () => {
-    const scenario = serving(3);
-    expect(scenario.update({ ...PRIVATE, ...GRACEFUL }).steps).toEqual(['record-rollback', 'update-listener 80']);
-    expect(setVerdicts(scenario, HEALTHY).plan('web', { secondsSinceChange: 15 }).steps).toContain(
-      'convert-target 1 private',
-    );
+    const scenario = onPublic(3);
+    expect(scenario.update({ ...PRIVATE, ...GRACEFUL }).steps).toEqual(UPDATE);
+    expect(at(scenario, 15, HEALTHY).steps).toContain('convert-target 1 private');
   });
 });
 
@@ -234,35 +276,44 @@ describe('a move of the private address', () => {
 
   describe.each([{ 'private-ipv4': '10.0.1.5' }, { 'private-subnet-ip-range': '10.0.1.0/24' }])('by %j', (move) => {
     function moved() {
-      const scenario = setVerdicts(running({}, { network: true }), HEALTHY);
+      const scenario = serving({}, { network: true });
       expect(scenario.update(move).steps).toEqual(MOVE);
       return scenario;
     }
 
     test('stays once a target is healthy', () => {
       const scenario = moved();
-      expect(at(scenario, 79, HEALTHY)).toMatchObject({ steps: [], plan: { awaitsVerdict: true } });
-      expect(at(scenario, 80, HEALTHY).steps).toEqual(['record-rollback removed']);
+      expect(at(scenario, 79, HEALTHY)).toMatchObject(WAITS);
+      expect(at(scenario, 80, HEALTHY).steps).toEqual(PASSED);
     });
 
     test.each([
       [55, UNHEALTHY],
       [115, {}],
-    ])('is undone after %d s of %j, until the record is removed', (seconds, verdicts) => {
+    ])('is undone after %d s of %j, until it is tried again', (seconds, verdicts) => {
       const scenario = moved();
-      expect(at(scenario, seconds, verdicts)).toMatchObject({ steps: MOVE, message: expect.stringContaining(RETRY) });
+      expect(at(scenario, seconds, verdicts)).toMatchObject({ steps: MOVE, message: expect.stringMatching(RETRY) });
       expect(addressOf(scenario)).toBe('10.0.0.2');
       expect(at(scenario, 9999, HEALTHY).steps).toEqual([]);
-      expect(scenario.update({ [RECORD]: undefined }).steps).toEqual(MOVE);
+      expect(retry(scenario).steps).toEqual(MOVE);
     });
 
     test.each([1, 2, 3])('is undone after a crash at step %d too', (count) => {
-      const scenario = setVerdicts(running({}, { network: true }), HEALTHY);
+      const scenario = serving({}, { network: true });
       scenario.edit('web', move);
       scenario.applyFirst(count);
-      scenario.reconcile();
+      scenario.changeLeader().reconcile();
       at(scenario, 55, UNHEALTHY);
       expect(addressOf(scenario)).toBe('10.0.0.2');
+    });
+
+    test('goes back to the old subnet, if a new server has taken the old address', () => {
+      const scenario = moved();
+      const taker = server(3, { private_net: [{ network: 7, ip: '10.0.0.2', alias_ips: [] }] });
+      scenario.options.servers = [server(1), server(2), taker];
+      at(scenario, 55, UNHEALTHY);
+      expect(addressOf(scenario)).toBe('10.0.0.253');
+      expect(at(scenario, 9999, HEALTHY).steps).toEqual([]);
     });
 
     test('goes back to the last address that worked, when another is asked for meanwhile', () => {
@@ -278,12 +329,12 @@ describe('a move of the private address', () => {
       const scenario = moved();
       at(scenario, 55, UNHEALTHY);
       const result = scenario.update({ 'private-ipv4': '10.0.0.2', 'private-subnet-ip-range': '10.0.0.0/24' });
-      expect(result).toMatchObject({ steps: ['record-rollback removed'], degraded: false });
+      expect(result).toMatchObject({ steps: PASSED, degraded: false });
     });
   });
 
   test('is not recorded for public targets, which it does not touch', () => {
-    const scenario = setVerdicts(running({ 'use-private-ip': 'false' }, { network: true }), HEALTHY);
+    const scenario = serving({ 'use-private-ip': 'false' }, { network: true });
     expect(scenario.update({ 'private-ipv4': '10.0.1.5' }).steps).toEqual(['detach-network', 'attach-network']);
   });
 });
@@ -291,32 +342,36 @@ describe('a move of the private address', () => {
 describe('the record', () => {
   const check = (port) => ({ protocol: 'tcp', port, interval: 15, timeout: 10, retries: 3 });
   const change = { kind: 'check', rolledBack: true, port: 80, before: check(1), after: check(30_080) };
-  const VERSION_1 = JSON.stringify({ version: 1, balancerId: 1, changes: [change] });
+  const textOf = (balancerId, changes) => JSON.stringify({ version: 1, balancerId, changes });
+  function stepsWith(textFor) {
+    const scenario = running();
+    scenario.records['rollback.web'] = textFor(scenario.balancer.id);
+    return scenario.plan().steps;
+  }
 
   test('opens in version 1, and only for its own balancer', () => {
-    expect(parseRollbackRecord(VERSION_1, 1)).toEqual([change]);
-    expect(parseRollbackRecord(VERSION_1, 2)).toEqual([]);
+    expect(parseRollbackRecord(textOf(1, [change]), 1)).toEqual([change]);
+    expect(parseRollbackRecord(textOf(1, [change]), 2)).toEqual([]);
+    expect(stepsWith((id) => textOf(id, [change]))).toContain('update-listener 80');
   });
 
-  test('is removed, with no other write, whatever junk it holds', () => {
-    const junk = fc.jsonValue({ maxDepth: 2 });
-    const entry = fc.record({
-      kind: fc.constantFrom('check', 'conversion', 'move'),
-      rolledBack: fc.boolean(),
-      port: junk,
-      before: junk,
-      after: junk,
-      targets: junk,
-      ports: junk,
-    });
+  test('causes no write to Hetzner, whatever junk one of its fields holds', () => {
+    const junk = fc.constantFrom(null, 'x', [null], {}, -1.5, true);
+    const entry = fc.record({ field: fc.constantFrom('kind', 'port', 'before', 'after'), value: junk });
     const texts = fc.oneof(
-      fc.string(),
-      fc.json(),
-      fc.array(entry).map((changes) => JSON.stringify({ version: 1, balancerId: 1, changes })),
+      fc.oneof(fc.string({ minLength: 1 }), fc.json()).map((text) => () => text),
+      entry.map(
+        ({ field, value }) =>
+          (id) =>
+            textOf(id, [{ ...change, [field]: value }]),
+      ),
     );
-    const property = fc.property(texts, (text) => {
-      expect(running().update({ [RECORD]: text }).steps).toEqual(['record-rollback removed']);
-    });
+    const property = fc.property(texts, (textFor) => void expect([[], PASSED]).toContainEqual(stepsWith(textFor)));
     fc.assert(property, { seed: 1, numRuns: 100 });
+  });
+
+  test('is not taken from an annotation, which a manifest could replay', () => {
+    const scenario = running();
+    expect(scenario.update({ 'hcloud-warden/rollback': textOf(scenario.balancer.id, [change]) }).steps).toEqual([]);
   });
 });

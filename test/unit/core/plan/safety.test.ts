@@ -2,6 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { emptyRecord, parseAdoptions } from '../../../../src/core/api/adoption-record.ts';
 import { digest } from '../../../../src/core/api/labels.ts';
 import { withAnnotations } from '../../../../src/core/api/service.ts';
+import { observe } from '../../../../src/core/plan/builder/observe.ts';
 import { planService } from '../../../../src/core/plan/plan.ts';
 import { rejectionKey } from '../../../../src/core/plan/steps/table.ts';
 import { clusterValidator, validateChange } from '../../../../src/core/review/review.ts';
@@ -30,7 +31,7 @@ const KEY = 'load-balancer.hetzner.cloud/';
 const PRIVATE = { private_net: ON_NETWORK, targets: [target(1, true), target(2, true)] };
 
 function planOf(...inputs) {
-  const plan = withoutRecordSteps(planService(...inputs));
+  const plan = withoutRecordSteps(planService(observe(...inputs)));
   return { ...plan, outcome: outcomeOf(plan) };
 }
 

@@ -2,6 +2,7 @@ import { expect } from 'vitest';
 import { hetznerAnnotations } from '../../../../dev/sandbox/objects.ts';
 import { parseRecords } from '../../../../src/core/api/records.ts';
 import { withAnnotations } from '../../../../src/core/api/service.ts';
+import { NO_HISTORY, observe } from '../../../../src/core/plan/builder/observe.ts';
 import { planService } from '../../../../src/core/plan/plan.ts';
 import { planUnattendedRecords } from '../../../../src/core/plan/records/balancer.ts';
 import { recordChange } from '../../../../src/core/plan/steps/records.ts';
@@ -78,6 +79,11 @@ export class Scenario {
   options;
   /** Hetzner rejects each step whose name matches. */
   rejects: RegExp | undefined;
+  /** In seconds. Until `startClock`, every health status counts as it is. */
+  now: number | undefined;
+  /** When a step was last applied at Hetzner. */
+  changedAt = 0;
+  #health = new Map();
 
   constructor(services, balancers = [], { certificates = [], record = undefined, ...options } = {}) {
     this.services = services;
@@ -113,13 +119,31 @@ export class Scenario {
     });
   }
 
+  /** From here on, a leader that has long been running judges how far each health status can be trusted. */
+  startClock() {
+    this.now = 1;
+    for (const { metadata } of this.services) this.plan(metadata.name);
+    this.now = this.changedAt = 1000;
+    return this;
+  }
+
+  changeLeader() {
+    this.#health.clear();
+    return this;
+  }
+
+  /** Moves the clock to this many seconds after the last step at Hetzner. */
+  after(seconds: number) {
+    this.now = Math.max(this.now, this.changedAt + seconds);
+    return this;
+  }
+
   /** The next plan, which is not applied. */
   plan(name = 'web', history = {}) {
-    const whole = planService(this.service(name), this.snapshot(), {
-      rejections: new Map(),
-      retriesCertificates: false,
-      ...history,
-    });
+    const clock = this.now && { history: this.#health.get(name), now: this.now, readAt: this.now };
+    const observed = observe(this.service(name), this.snapshot(), { ...NO_HISTORY, clock, ...history });
+    this.#health.set(name, observed.tracker?.history);
+    const whole = planService(observed);
     const plan = withoutRecordSteps(whole);
     return { ...outcomeOf(plan), steps: plan.steps.map(nameOf), plan, whole };
   }
@@ -180,22 +204,22 @@ export class Scenario {
     // A crash just before a create is tested on its own, because the cleanup then has to wait.
     const end = next ? plan.steps.indexOf(next) - Number(next.kind === 'create-balancer') : undefined;
     for (const step of plan.steps.slice(0, end)) {
-      if (isRecordStep(step)) {
+      if (isRecordStep(step) || step.kind === 'record-rollback') {
         this.#record(step);
       } else if (step.kind === 'take-service') {
         this.edit(name, step.annotations, { finalizers: step.finalizers });
-      } else if (step.kind === 'record-rollback') {
-        this.edit(name, { 'hcloud-warden/rollback': step.record });
       } else if (step.kind === 'set-ip-mode') {
         this.edit(name, {}, { status: { ...this.service(name).status, loadBalancer: { ingress: step.ingress } } });
       } else if (step.kind !== 'record-adoption') {
         balancerId = this.project.apply(step, balancerId);
+        this.changedAt = this.now;
       } else if (step.record) {
         this.adoptions.set(step.balancerId, step.record);
       } else {
         this.adoptions.delete(step.balancerId);
       }
     }
+    if (this.now) this.plan(name, history);
   }
 
   /** Changes a Service without reconciling it. An annotation that is set to undefined is removed. */

@@ -1,7 +1,8 @@
 import { hetznerAnnotations } from '../../../../dev/sandbox/objects.ts';
 import { transformNode } from '../../../../src/core/api/node.ts';
 import { indexServers } from '../../../../src/core/nodes/servers.ts';
-import { NO_HISTORY, PlanBuilder } from '../../../../src/core/plan/builder/builder.ts';
+import { PlanBuilder } from '../../../../src/core/plan/builder/builder.ts';
+import { NO_HISTORY } from '../../../../src/core/plan/builder/observe.ts';
 import { snapshotBuilder } from '../../../../src/core/snapshot/snapshot.ts';
 
 /** Small clusters and Hetzner projects as plain data. A Service's UID is its name, and Node `nN` runs on server N. */

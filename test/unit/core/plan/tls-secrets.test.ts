@@ -312,3 +312,15 @@ describe('admission and lint', () => {
     expect(codesOf({ protocol: 'https', [KEY]: 'shop-tls' }, 'class')).toContain('error missing-certificate');
   });
 });
+
+test('of several Services, only one plans to delete an upload that is left over', () => {
+  const scenario = serving();
+  for (const name of ['one', 'two']) scenario.create(name, { name });
+  scenario.expose('gone');
+  scenario.setSecret('shop/tls', secret(2), 'gone');
+  scenario.applyFirst(1);
+  const deleters = scenario.services
+    .map(({ metadata }) => metadata.name)
+    .filter((name) => scenario.plan(name).steps.includes('delete-certificate'));
+  expect([scenario.uploads.length, deleters]).toEqual([2, ['web']]);
+});

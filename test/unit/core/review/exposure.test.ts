@@ -228,18 +228,21 @@ describe('a live Service that turns private', () => {
   });
 
   test('is closed at once while a changed check awaits its verdict', () => {
-    const scenario = setVerdicts(running({}, NETWORK()), HEALTHY);
-    expect(scenario.update({ 'health-check-port': '9' }).plan.awaitsVerdict).toBe(true);
+    const scenario = setVerdicts(running({}, NETWORK()), HEALTHY).startClock();
+    expect(scenario.update({ 'health-check-port': '9' }).plan.recheck).toEqual(['balancers']);
     expect(scenario.update(CLOSED).steps).toEqual(['change-public-interface off']);
   });
 
   test('says that it is still public while its last target is tried on the private address', () => {
-    const scenario = setVerdicts(running({ 'use-private-ip': 'false' }, { ...NETWORK(), nodes: 1 }), HEALTHY);
+    const scenario = setVerdicts(
+      running({ 'use-private-ip': 'false' }, { ...NETWORK(), nodes: 1 }),
+      HEALTHY,
+    ).startClock();
     expect(scenario.update(PRIVATE)).toMatchObject({
       reason: 'StillPublic',
       message: expect.stringContaining('health check'),
     });
-    setVerdicts(scenario, HEALTHY).reconcile('web', { secondsSinceChange: 999 });
+    setVerdicts(scenario, HEALTHY).after(999).reconcile();
     expect(isPublic(scenario)).toBe(false);
   });
 

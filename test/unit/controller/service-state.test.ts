@@ -1,26 +1,28 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { RetryState } from '../../../src/controller/retries.ts';
+import { ServiceState } from '../../../src/controller/service-state.ts';
 import { TIMINGS } from '../../../src/runtime/timings.ts';
+import { service, snapshot } from '../core/plan/snapshot.ts';
 
 const STEP = { kind: 'change-algorithm', before: 'round_robin', after: 'least_connections' };
 const CONVERSION = { kind: 'convert-target', node: 'worker-1' };
 
-let retries: RetryState;
+let state: ServiceState;
 beforeEach(() => {
   vi.useFakeTimers({ toFake: ['performance'] });
-  retries = new RetryState(TIMINGS.controller);
+  state = new ServiceState(TIMINGS.controller);
 });
 afterEach(() => vi.useRealTimers());
 
-const rejectedNow = () => [...retries.historyAt(performance.now()).rejections.values()];
+const observedAt = (startedAt) => state.observe(service('web'), snapshot([], []), { startedAt, listedAt: 0 }, {});
+const rejectedNow = () => [...observedAt(performance.now()).rejections.values()];
 
 /** Rejects the step each time that it comes due, and returns the seconds for which it was left out each time. */
 function secondsHeldBack(step, interruptedTraffic, times) {
   return Array.from({ length: times }, () => {
     const startedAt = performance.now();
-    retries.reject({ step, message: 'no', interruptedTraffic });
+    state.reject({ step, message: 'no', interruptedTraffic });
     expect(rejectedNow()).toEqual(['no']);
-    const delayMs = retries.succeed(startedAt, false);
+    const delayMs = state.nextDelayMs(startedAt, {});
     vi.advanceTimersByTime(delayMs);
     expect(rejectedNow()).toEqual([]);
     return Math.floor(delayMs / 1000);
@@ -36,25 +38,36 @@ test('a step that interrupted traffic waits four times as long each time, from 1
 });
 
 test('resetting the conversions leaves other rejections in force', () => {
-  retries.reject({ step: CONVERSION, message: 'conversion', interruptedTraffic: true });
-  retries.reject({ step: STEP, message: 'algorithm', interruptedTraffic: false });
-  retries.resetConversions();
+  state.reject({ step: CONVERSION, message: 'conversion', interruptedTraffic: true });
+  state.reject({ step: STEP, message: 'algorithm', interruptedTraffic: false });
+  state.resetConversions();
   expect(rejectedNow()).toEqual(['algorithm']);
 });
 
 test('a failed certificate is due again 30 minutes after the last attempt', () => {
-  const isDueIn = (minutes) => retries.historyAt(performance.now() + minutes * 60_000).retriesCertificates;
+  const isDueIn = (minutes) => observedAt(performance.now() + minutes * 60_000).retriesCertificates;
   vi.advanceTimersByTime(3_600_000);
-  retries.noteCertificateAttempt();
+  state.noteWrites({}, { applied: [{ kind: 'retry-certificate' }], rejected: [] });
   expect([isDueIn(29), isDueIn(30)]).toEqual([false, true]);
 });
 
 test('a status that keeps being overwritten is repaired ever later, until it has been left alone for two minutes', () => {
   const delays = Array.from({ length: 7 }, () => {
-    retries.noteStatusOnlyWrite();
-    return retries.statusConflictDelayMs / 1000;
+    state.noteStatusOnlyWrite();
+    return state.statusConflictDelayMs / 1000;
   });
   expect(delays).toEqual([2, 4, 8, 16, 32, 60, 60]);
   vi.advanceTimersByTime(120_000);
-  expect(retries.statusConflictDelayMs).toBe(1000);
+  expect(state.statusConflictDelayMs).toBe(1000);
+});
+
+test('a Service that has spent its share, however far, has a request again within two minutes', () => {
+  state.spend(79);
+  expect(state.hasSpentShare).toBe(false);
+  state.spend(1000);
+  expect(state.hasSpentShare).toBe(true);
+  const delayMs = state.nextDelayMs(performance.now(), { postponed: [STEP] });
+  expect(delayMs).toBeLessThan(120_000);
+  vi.advanceTimersByTime(delayMs);
+  expect(state.hasSpentShare).toBe(false);
 });
