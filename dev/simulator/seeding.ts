@@ -66,6 +66,7 @@ interface CertificateSeed {
   domain_names?: string[];
   labels?: Labels;
   issuance?: 'completed' | 'pending' | 'failed';
+  keyPair?: { cert: string; key: string };
 }
 
 export function existing<T extends { id: number; name: string }>(items: T[], nameOrId: NameOrId, kind: string): T {
@@ -177,9 +178,9 @@ export function seeding(project: Project, views: Views) {
       return { id, type, ip, location, blocked };
     },
 
-    addCertificate({ id, issuance, domain_names = ['example.com'], ...seed }: CertificateSeed) {
+    addCertificate({ id, issuance, keyPair, domain_names = ['example.com'], ...seed }: CertificateSeed) {
       const certificate = newCertificate(project, { type: issuance && 'managed', ...seed, domain_names });
-      certificate.id = id ?? certificate.id;
+      Object.assign(certificate, { id: id ?? certificate.id, keyPair });
       if (issuance === 'pending') issue(project, certificate, 'create_certificate', { hold: true });
       else if (issuance === 'failed')
         certificate.status = issuanceStatus(issuance, issuanceFailure('dns_zone_not_found'));

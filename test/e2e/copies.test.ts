@@ -12,25 +12,39 @@ let leader: Warden;
 let drill: Sandbox;
 let twin: Sandbox;
 let twinLeader: Warden;
+let heartbeats: NodeJS.Timeout;
 
-const timings = { controller: { writerAnswerMs: 10_000 }, election: { leaseMs: 15_000 } };
+const timings = { controller: { secondWriterMs: 4000 }, election: { leaseMs: 15_000 } };
 const serve = (sandbox: Sandbox, name: string, env = {}) =>
   sandbox.startWarden({ args: ['--cluster-name', name, '--resync-period', '1s'], timings, env });
 const writes = () => original.hetzner.writes().map(({ method, path }) => `${method} ${path}`);
 const reasonOf = (service) => k.conditionOf(service).reason;
 
+/** The original's kubelet reports to the original alone. */
+function renewNodeLease() {
+  const spec = { leaseDurationSeconds: 4, renewTime: new Date().toISOString().replace('Z', '000Z') };
+  const lease = { apiVersion: 'coordination.k8s.io/v1', kind: 'Lease', metadata: { name: 'worker-1' }, spec };
+  const path = '/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/worker-1?fieldManager=kubelet';
+  return k.accepted('PATCH', path, lease, { contentType: 'application/apply-patch+yaml' });
+}
+
 beforeAll(async () => {
-  original = await startSandbox({ hetzner: { actionMs: 0, dataPlane: false, rateLimit: { limit: 100_000 } } });
+  original = await startSandbox({ hetzner: { actionMs: 0, rateLimit: { limit: 100_000 } } });
   k = driverFor(original);
   await k.addWorker({ name: 'worker-1', network: 'k8s' });
+  await renewNodeLease();
+  heartbeats = setInterval(renewNodeLease, 1000);
   leader = await serve(original, 'prod');
   const managed = { protocol: 'https', 'certificate-type': 'managed', 'http-managed-certificate-domains': 'a.example' };
   await k.addService('web', { name: 'web', location: 'fsn1', ...managed }, { ports: [443] });
   await k.addService('shop', { name: 'shop', location: 'fsn1' });
   for (const name of ['web', 'shop']) await k.ready(name);
+  await original.hetzner.serveBackend('worker-1', (await k.service('shop')).spec.ports[0].nodePort);
+  await eventually(async () => (await original.hetzner.request('shop', 80)).status === 200);
   [drill, twin] = [await original.copy(), await original.copy()];
 }, 240_000);
 afterAll(async () => {
+  clearInterval(heartbeats);
   for (const sandbox of [drill, twin, original]) await sandbox?.stop();
 });
 
@@ -50,30 +64,18 @@ test('under another name, a copy writes nothing, even when a Service is deleted 
   await drill.stop();
 });
 
-test('with a read-only token a copy cannot ask, and its Services say so', async () => {
-  const copy = driverFor(twin);
-  const replica = await serve(twin, 'prod', { HCLOUD_TOKEN: original.hetzner.addToken({ readOnly: true }) });
-  await eventually(async () =>
-    expect((await copy.events('shop')).findLast(({ type }) => type === 'Warning')?.message).toMatch(/read-?only/),
-  );
-  await replica.stop();
-  original.hetzner.clearRequests();
-});
-
-test('under the same name, the copy stops, both say so, and the original carries on', async () => {
+test('under the same name, the copy writes nothing and says so, and the original carries on', async () => {
   const copy = driverFor(twin);
   const { id } = original.hetzner.balancer('web');
   await copy.accepted('DELETE', '/api/v1/namespaces/default/services/web');
   twinLeader = await serve(twin, 'prod');
   for (const name of ['web', 'shop']) {
-    expect(reasonOf(await copy.notReady(name, /Another running cluster has the name "prod"/))).toBe('SecondWriter');
+    expect(reasonOf(await copy.notReady(name, /so this may be a copy, and it writes nothing/))).toBe('SecondWriter');
   }
-  for (const replica of [leader, twinLeader]) {
-    await eventually(async () => expect(await replica.metrics()).toContain('hcloud_warden_second_writer 1'));
-    await eventually(() => expect(replica.logs()).toMatch(/"level":"error".*Another (running )?cluster has/));
-  }
-  // One write asks, and one answers.
-  expect(writes()).toEqual([expect.stringMatching(/^PUT /), expect.stringMatching(/^PUT /)]);
+  await eventually(async () => expect(await twinLeader.metrics()).toContain('hcloud_warden_second_writer 1'));
+  await eventually(() => expect(twinLeader.logs()).toMatch(/"level":"error".*may be a copy/));
+  expect(await leader.metrics()).toContain('hcloud_warden_second_writer 0');
+  expect(writes()).toEqual([]);
   expect(original.hetzner.balancer('web').id).toBe(id);
   expect((await twin.cli(['release', '--yes'])).stderr).toContain('belong to another running cluster');
 
@@ -82,13 +84,12 @@ test('under the same name, the copy stops, both say so, and the original carries
   await k.ready('shop');
 });
 
-test('once the original is gone, the printed command lets the copy take over with every address', async () => {
+test('once the original's servers are gone, the copy takes over with every address', async () => {
   const copy = driverFor(twin);
   const { status } = await k.service('shop');
   await leader.stop();
-  const { message } = copy.conditionOf(await copy.service('shop'));
-  const [, command, patch] = /kubectl (.*) '(.*)'$/.exec(message);
-  outputOf(await twin.cluster.kubectl([...command.split(' '), patch]));
+  await copy.addWorker({ name: 'worker-2', network: 'k8s' });
+  original.hetzner.deleteServer('worker-1');
   await copy.gone('web');
   expect((await copy.ready('shop')).status.loadBalancer).toEqual(status.loadBalancer);
   expect(original.hetzner.balancers().map(({ name }) => name)).toEqual(['shop']);

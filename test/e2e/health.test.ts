@@ -17,7 +17,6 @@ beforeAll(async () => {
     lagMs: 60_000,
     shortestPollMs: 300,
     longestPollMs: 1000,
-    eachService: fast,
     allServices: fast,
   };
   k = await startRig({ listsServersTwice: true, timings: { controller: { health } } });

@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
 import { hetznerAnnotations, loadBalancerService } from '../../dev/sandbox/objects.ts';
+import { RECORDS } from '../../dev/sandbox/ownership-accidents.ts';
 import { denial, type Rig, startRig } from './balancer-rig.ts';
 
 /** What asks to be closed is never reachable from the internet. The many cases are in test/unit/core/review/exposure.test.ts. */
@@ -87,9 +88,14 @@ test('a live Service that turns private gets its private address, also while a c
   await k.addService('late');
   await k.runPods('late', ['web-1', 'web-2']);
   await k.answer('late', 80);
-  // With no pod in its endpoints, the trial of this check never ends.
-  await k.annotate('late', { 'health-check-interval': '60s', 'health-check-retries': '5' });
-  await eventually(async () => (await k.service('late')).metadata.annotations['hcloud-warden/rollback']);
+  // The trial of so slow a check outlasts the test.
+  await k.annotate('late', {
+    'health-check-protocol': 'http',
+    'health-check-interval': '60s',
+    'health-check-retries': '5',
+  });
+  const key = `rollback.${(await k.service('late')).metadata.uid}`;
+  await eventually(async () => (await k.accepted('GET', RECORDS)).body.data[key]);
   await k.annotate('late', { [KEY]: 'true' });
   await eventually(async () =>
     expect(await addressesOf('late')).toEqual([k.hetzner.balancer('late').private_net[0].ip]),

@@ -5,7 +5,7 @@ import { afterAll, afterEach, beforeAll, expect, onTestFinished, test } from 'vi
 import { parse } from 'yaml';
 import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
 import { eventually } from '../../dev/sandbox/eventually.ts';
-import { ownershipAccidentsFor, RECORDS, startOtherProject } from '../../dev/sandbox/ownership-accidents.ts';
+import { ownershipAccidentsFor, startOtherProject } from '../../dev/sandbox/ownership-accidents.ts';
 import { startDaemon } from '../../dev/sandbox/processes.ts';
 import { PRODUCT } from '../../dev/sandbox/product.ts';
 import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
@@ -155,15 +155,29 @@ test("it does nothing under another cluster's name, or with another project's to
 });
 
 test('it does nothing while a second cluster runs, or may run, under the same name', async () => {
-  const { writer } = (await k.accepted('GET', RECORDS)).body.data;
-  const store = (text) =>
-    k.accepted('PATCH', RECORDS, { data: { writer: text } }, { contentType: 'application/merge-patch+json' });
-  await store(JSON.stringify({ ...JSON.parse(writer), state: 'stopped' }));
-  await expectNoDeletion(NOW, {}, 1, 'Another running cluster');
-  await store(writer);
-  sandbox.hetzner.edit('live', ({ labels }) => Object.assign(labels, { 'hcloud-warden/writer': 'question' }));
-  onTestFinished(() => void sandbox.hetzner.edit('live', ({ labels }) => delete labels['hcloud-warden/writer']));
-  await expectNoDeletion(NOW, {}, 1, 'has yet to find out');
+  const store = (reason) =>
+    k.accepted('PATCH', '/api/v1/namespaces/default/services/live/status', {
+      status: { conditions: [{ ...ready, reason }] },
+    });
+  const ready = k.conditionOf(await k.service('live'));
+  await store('SecondWriter');
+  await expectNoDeletion(NOW, {}, 1, 'another running cluster');
+  await store(ready.reason);
+});
+
+test('a deletion that finds the balancer locked is decided again, so a Service that reclaims it keeps it', async () => {
+  const { id } = sandbox.hetzner.balancer('retained');
+  const reclaims = ({ method, path }) =>
+    method === 'DELETE' && path.endsWith(`/${id}`) && Boolean(k.addService('back', { name: 'retained' }));
+  sandbox.hetzner.fault({ match: reclaims, status: 423, code: 'locked' });
+  await k.addService('keeps-orphan', { name: 'orphan', location: 'fsn1' });
+  onTestFinished(() => Promise.all(['back', 'keeps-orphan'].map((name) => k.deleteService(name))));
+  expect(await prune([...NOW, '--retained'])).toMatchObject({
+    code: 1,
+    stderr: expect.stringContaining('The Service default/back names it'),
+  });
+  expect(sandbox.hetzner.writes()).toHaveLength(1);
+  expect(names()).toContain('retained');
 });
 
 test('a Service that comes back after the listing keeps its balancer and its certificate', async () => {

@@ -2,10 +2,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, describe, test } from 'vitest';
 import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { RECORDS } from '../../dev/sandbox/ownership-accidents.ts';
 import { OPPOSITE_BEHAVIOUR } from '../../dev/simulator/unconfirmed.ts';
 import { healthyTargets, type Rig, startRig } from './balancer-rig.ts';
 
-const RECORD = 'hcloud-warden/rollback';
 const PUBLIC = { 'use-private-ip': 'false' };
 const NOT_GRACEFUL = { 'hcloud-warden/graceful': 'false' };
 const PATIENTLY = { timeoutMs: 240_000 };
@@ -42,7 +42,10 @@ describe.concurrent.each(Object.keys(BEHAVIOURS))("with Hetzner's %s behaviour",
     eventually(() => healthyTargets(k.hetzner.balancer(name)) === k.targetsOf(name).length, PATIENTLY);
   const says = (name, text) =>
     eventually(async () => k.conditionOf(await k.service(name)).message.includes(text), PATIENTLY);
-  const isVerified = (name) => eventually(async () => !(await k.service(name)).metadata.annotations[RECORD], PATIENTLY);
+  async function isVerified(name) {
+    const key = `rollback.${(await k.service(name)).metadata.uid}`;
+    await eventually(async () => !(await k.accepted('GET', RECORDS)).body.data[key], PATIENTLY);
+  }
   // The API may list a server twice.
   const targetsOf = (name) => [...new Set(k.targetsOf(name))];
   const checkOf = (name) => k.hetzner.balancer(name).services[0].health_check;
@@ -81,12 +84,14 @@ describe.concurrent.each(Object.keys(BEHAVIOURS))("with Hetzner's %s behaviour",
     expect(targetsOf('dead')).toEqual(['dead-1', 'dead-2', 'dead-3']);
     expect(Math.min(...publicTargets)).toBe(2);
     for (const name of ['dead', 'alone', 'local']) await k.answer(name, 80);
-    await k.hasEvent('local', 'Warning', /kubectl annotate service local -n default hcloud-warden\/rollback-/);
+    await k.hasEvent('local', 'Warning', /kubectl annotate --overwrite service local -n default hcloud-warden\/retry=/);
 
     for (const repair of repairs) repair();
     await Promise.all([allHealthy('local'), allHealthy('alone')]);
-    for (const name of ['local', 'alone'])
-      await k.cluster.kubectl(['annotate', 'service', name, '-n', 'default', `${RECORD}-`]);
+    for (const name of ['local', 'alone']) {
+      const [, command] = /"kubectl (.*?)"/.exec(k.conditionOf(await k.service(name)).message);
+      await k.cluster.kubectl(command.split(' '));
+    }
     await eventually(
       () => checkOf('local').port === healthCheckNodePort && `${targetsOf('alone')}` === 'alone-1:private',
     );
@@ -105,7 +110,7 @@ describe.concurrent.each(Object.keys(BEHAVIOURS))("with Hetzner's %s behaviour",
       if (private_net[0]?.ip === '10.0.1.220') repair?.();
     });
     await annotate('moved', { 'private-ipv4': '10.0.1.221' });
-    await says('moved', 'so it goes back there');
+    await says('moved', 'so it goes back to 10.0.1.220');
     await allHealthy('moved');
     expect(k.hetzner.balancer('moved').private_net).toMatchObject([{ ip: '10.0.1.220' }]);
     expect((await k.hetzner.request('moved', 80)).body).toBe('moved-1 moved:80');

@@ -9,7 +9,7 @@ const SERVICES = Array.from({ length: 24 }, (_, at) => `web-${at}`);
 /** Nothing refills by itself, in the simulator or in the product's estimate. The tests hand out each request. */
 const TIMINGS = {
   hetzner: { budgetPeriodMs: 1e12, budgetWaitMs: 600_000 },
-  controller: { edits: { burst: 20, refillMs: 3_600_000, longestWaitMs: 5000 } },
+  controller: { share: { burst: 20, refillMs: 500 } },
 };
 
 let k: Rig;
@@ -77,20 +77,20 @@ describe.each([
   });
 });
 
-test('the edits of a Service that keeps changing are applied together, and its targets do not wait', async () => {
-  await allow(3000);
+test('under half of the budget, the edits of a Service that keeps changing are applied together, and a new port does not wait', async () => {
+  await allow(1500);
   hetzner.clearRequests();
-  let port = 1000;
-  const edit = () => k.patchService('web-0', { spec: { ports: [{ name: 'tcp-80', port: ++port }] } });
+  let edits = 0;
+  const edit = () => k.annotate('web-0', { 'ipv4-rdns': `lb${++edits}.example.com` });
   const isPostponed = async () => (await k.events('web-0')).some(({ message }) => message.includes('changes often'));
   async function editUntil(isDone: () => unknown) {
     while (!(await isDone())) await Promise.all([edit(), sleep(50)]);
   }
 
   await editUntil(isPostponed);
-  await join();
-  await editUntil(() => k.targetsOf('web-0').length === nodes && port > 1040);
-  await k.hasPorts('web-0', [port]);
-  expect(k.writesTo('web-0').filter((write) => write === 'add_service').length).toBeLessThanOrEqual(5);
+  await k.patchService('web-0', { spec: { ports: [{ name: 'tcp-80', port: 81 }] } });
+  await editUntil(() => k.portsOf('web-0').includes(81) && edits > 80);
+  await eventually(() => hetzner.balancer('web-0').public_net.ipv4.dns_ptr === `lb${edits}.example.com`);
+  expect(k.writesTo('web-0').filter((write) => write === 'change_dns_ptr').length).toBeLessThan(edits / 3);
   expect((await k.events('web-0')).filter(({ reason }) => reason === 'SyncLoadBalancerFailed')).toEqual([]);
 });

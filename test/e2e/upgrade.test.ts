@@ -1,20 +1,16 @@
 import { X509Certificate } from 'node:crypto';
-import { readFileSync } from 'node:fs';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
 import { eventually } from '../../dev/sandbox/eventually.ts';
 import { type Sandbox, startSandbox, type Warden } from '../../dev/sandbox/sandbox.ts';
+import { asInFixture, fixture, restore, SYSTEM } from './upgrade-rig.ts';
 
-const SYSTEM = '/api/v1/namespaces/kube-system';
 const SECRET = `${SYSTEM}/secrets/hcloud-warden-tls`;
 const CONFIGURATIONS = ['mutating', 'validating'].map(
   (kind) => `/apis/admissionregistration.k8s.io/v1/${kind}webhookconfigurations/hcloud-warden`,
 );
-const UID_OR_LOOPBACK_ADDRESS = /[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}|\b127(\.\d+){3}\b/g;
 const SOON = { timeoutMs: 20_000 };
 
-const fixture = (name) =>
-  JSON.parse(readFileSync(new URL(`../fixtures/upgrade/${name}.json`, import.meta.url), 'utf8'));
 const TLS = fixture('tls');
 
 // The tests follow one upgraded cluster, in order. Those that change it come last.
@@ -28,18 +24,7 @@ const get = async (path) => (await k.accepted('GET', path)).body;
 const keyOf = ({ metadata }) => `${metadata.namespace}/${metadata.name}`;
 const storedBalancer = (name) => stored.balancers.find((balancer) => balancer.name === name);
 
-/** A balancer in the form of the fixture. */
-function balancer(name) {
-  const found = sandbox.hetzner.balancer(name);
-  if (!found) return undefined;
-  const { created, outgoing_traffic, ingoing_traffic, included_traffic, ...fields } = found;
-  return {
-    ...fields,
-    location: found.location.name,
-    load_balancer_type: found.load_balancer_type.name,
-    targets: found.targets.map(({ health_status, ...target }) => target),
-  };
-}
+const balancer = (name) => asInFixture(sandbox.hetzner.balancer(name));
 
 const answer = (name, port, options = {}) =>
   eventually(async () => {
@@ -47,32 +32,8 @@ const answer = (name, port, options = {}) =>
     return status === 200 && body;
   }, SOON);
 
-/** Creates what is given a UID or an address on creation, and gives the fixtures with those in place of their own. */
-async function createObjects(fixtures) {
-  const { hetzner } = sandbox;
-  const assigned = new Map([[fixtures.kubeSystemUid, (await get(SYSTEM)).metadata.uid]]);
-  await k.addNamespace('mail');
-  for (const { metadata, spec } of fixtures.services) {
-    const path = `/api/v1/namespaces/${metadata.namespace}/services`;
-    const { body } = await k.accepted('POST', path, { metadata: { ...metadata, uid: undefined }, spec });
-    assigned.set(metadata.uid, body.metadata.uid);
-  }
-  hetzner.addNetwork(fixtures.network);
-  for (const { ipv4, ...server } of fixtures.servers) assigned.set(ipv4, hetzner.addServer(server).public_net.ipv4.ip);
-  for (const { id, name, location, load_balancer_type: type, public_net } of fixtures.balancers) {
-    assigned.set(public_net.ipv4.ip, hetzner.addBalancer({ id, name, location, type }).public_net.ipv4.ip);
-  }
-  return JSON.parse(JSON.stringify(fixtures).replace(UID_OR_LOOPBACK_ADDRESS, (old) => assigned.get(old) ?? old));
-}
-
-async function restoreCluster() {
-  for (const node of stored.nodes) await k.accepted('POST', '/api/v1/nodes', node);
-  for (const { metadata, status } of stored.services) {
-    await k.accepted('PATCH', `/api/v1/namespaces/${metadata.namespace}/services/${metadata.name}/status`, { status });
-  }
-  await k.accepted('POST', `${SYSTEM}/configmaps`, stored.configMap);
+async function restoreTls() {
   await k.accepted('POST', `${SYSTEM}/secrets`, TLS.secret);
-  await k.accepted('POST', '/apis/coordination.k8s.io/v1/namespaces/kube-system/leases', stored.lease);
   await sandbox.install();
   for (const path of CONFIGURATIONS) {
     const configuration = await get(path);
@@ -81,7 +42,7 @@ async function restoreCluster() {
   }
 }
 
-async function restoreProject() {
+async function startBackends() {
   const { hetzner } = sandbox;
   for (const service of stored.services) {
     for (const { port, nodePort } of service.spec.ports.filter(({ nodePort }) => nodePort)) {
@@ -90,10 +51,6 @@ async function restoreProject() {
   }
   await hetzner.serveBackend('cp-1', 9345);
   for (const port of [8080, 8022]) await hetzner.serveBackend('legacy', port);
-  for (const certificate of stored.certificates) hetzner.addCertificate(certificate);
-  for (const { location, load_balancer_type, ...fields } of stored.balancers) {
-    hetzner.edit(fields.id, (bare) => Object.assign(bare, structuredClone(fields)));
-  }
 }
 
 async function reconciles() {
@@ -104,9 +61,10 @@ async function reconciles() {
 beforeAll(async () => {
   sandbox = await startSandbox({ network: false, hetzner: { actionMs: 0, rateLimit: { limit: 1_000_000 } } });
   k = driverFor(sandbox);
-  stored = await createObjects({ ...fixture('cluster'), ...fixture('hetzner') });
-  await restoreCluster();
-  await restoreProject();
+  await k.addNamespace('mail');
+  stored = await restore(sandbox, { ...fixture('cluster'), ...fixture('hetzner') });
+  await restoreTls();
+  await startBackends();
   const args = ['--manage', 'all', '--resync-period', '500ms'];
   warden = await sandbox.startWarden({ args, env: { HCLOUD_NETWORK: stored.network.name } });
   // Enough for the first look at every Service, and for two resyncs.
