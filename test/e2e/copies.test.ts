@@ -84,7 +84,7 @@ test('under the same name, the copy writes nothing and says so, and the original
   await k.ready('shop');
 });
 
-test('once the original's servers are gone, the copy takes over with every address', async () => {
+test("once the original's servers are gone, the copy takes over with every address", async () => {
   const copy = driverFor(twin);
   const { status } = await k.service('shop');
   await leader.stop();
