@@ -68,7 +68,7 @@ export class RecordKeeper {
     }
   }
 
-  /** Restores a deleted ConfigMap, and records the cluster's name. One write also moves the trials of release 0.1.0. */
+  /** Restores a deleted ConfigMap, and records the cluster's name. One write also moves the trials that were annotations. */
   async #restore(): Promise<void> {
     const { kube, log } = this.#context;
     for (const configMap of await kube.restoreConfigMaps())

@@ -9,10 +9,10 @@ export function withoutAcceptedProblems(
 ): DoctorFinding[] {
   const byObject = new Map(services.map((service) => [objectOf(service), service]));
   return problems.flatMap((found) => {
-    const verdicts = found.objects.map((object) => {
+    const results = found.objects.map((object) => {
       const service = byObject.get(object);
       return service ? withoutAccepted([found], service) : [found];
     });
-    return verdicts.length === 0 ? found : verdicts.flat().slice(0, 1);
+    return results.length === 0 ? found : results.flat().slice(0, 1);
   });
 }

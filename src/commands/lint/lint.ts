@@ -129,7 +129,7 @@ function reviewFile(searched: SearchedFile, run: Run, tally: Tally): void {
       const shown = run.completeness.get(found);
       if (shown === 'whole') {
         report(
-          reviewManifest(manifest, run.policy, run.verdictOf(found), run.keysPatchedInto(input), run.namespaceLabels),
+          reviewManifest(manifest, run.policy, run.sharingOf(found), run.keysPatchedInto(input), run.namespaceLabels),
         );
         if (hasUnfilledValue(manifest)) tally.inPart.push(placeOf(manifest.tree.at));
         else tally[manifest.kind === 'Service' ? 'services' : 'gateways']++;

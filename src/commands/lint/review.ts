@@ -1,4 +1,4 @@
-// Gives a manifest the verdict that admission would give to its creation, with a position for each finding.
+// Gives a manifest the findings that admission would give to its creation, with a position for each finding.
 
 import { isControlPlane } from '../../core/annotations/control-plane.ts';
 import { parseAnnotations } from '../../core/annotations/parse.ts';
@@ -17,7 +17,7 @@ import { checkService } from '../../core/validation/validate.ts';
 import type { PlacedFinding } from './codes.ts';
 import { isAnnotationKey } from './keys.ts';
 import type { Manifest } from './manifests.ts';
-import type { Member, SharingVerdict } from './together.ts';
+import type { Member, SharingResult } from './together.ts';
 import { entryOf, type MapEntry } from './tree.ts';
 import { hasVariable, standInFor, withoutUnfilled } from './variables.ts';
 
@@ -34,24 +34,24 @@ const CURED_BY: Readonly<Record<string, readonly AnnotationName[]>> = {
 const VALUE_CODES = ['invalid-value', 'not-offered', 'unrecognised-value', 'address-outside-subnet'];
 
 /**
- * Returns the mistakes in how the manifest is written, followed by what admission would say to its creation. `verdict`
+ * Returns the mistakes in how the manifest is written, followed by what admission would say to its creation. `sharing`
  * is the one among the other Services of the run, and `patchedKeys` are the annotations that an overlay adds.
  */
 export function reviewManifest(
   manifest: Manifest,
   policy: Policy,
-  verdict: SharingVerdict | undefined,
+  sharing: SharingResult | undefined,
   patchedKeys: ReadonlySet<string>,
   namespaceLabels: NamespaceLabels,
 ): PlacedFinding[] {
   const service = asAdmitted(manifest, policy);
-  const context = ruleContext(policy, {}, isManagedOffline(service, policy), undefined, verdict?.isGuest ?? false);
+  const context = ruleContext(policy, {}, isManagedOffline(service, policy), undefined, sharing?.isGuest ?? false);
   const { namespace } = manifest.service.metadata;
   const known = namespace === '' || hasVariable(namespace) ? undefined : namespace;
   const limits = limitsFor(policy.tenantPolicy, known, namespaceLabels.get(namespace));
   const ofPolicy = judgeOffline(service, context, limits).filter(({ key }) => !patchedKeys.has(key));
   const reviewed = withoutUnfilled(
-    [...ofPolicy, ...checkService(service, context), ...(verdict?.findings ?? [])],
+    [...ofPolicy, ...checkService(service, context), ...(sharing?.findings ?? [])],
     service,
   );
   const written = withRemediesOf(reviewed, manifest.findings);

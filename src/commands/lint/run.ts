@@ -8,7 +8,7 @@ import type { LintInput } from './inputs.ts';
 import type { Overlays } from './kustomize.ts';
 import { memberOf } from './review.ts';
 import type { Found } from './search.ts';
-import { judgeTogether, type Member, type SharingVerdict } from './together.ts';
+import { judgeTogether, type Member, type SharingResult } from './together.ts';
 
 export interface FoundInFile {
   readonly input: LintInput;
@@ -21,7 +21,7 @@ export interface Run {
   readonly namespaceLabels: NamespaceLabels;
   /** A manifest in an ignored namespace is absent. */
   readonly completeness: ReadonlyMap<Found, 'whole' | PartialManifest>;
-  verdictOf(found: Found): SharingVerdict | undefined;
+  sharingOf(found: Found): SharingResult | undefined;
   /** The annotations that kustomize adds to the objects of this file. */
   keysPatchedInto(input: LintInput): ReadonlySet<string>;
 }
@@ -48,7 +48,7 @@ export function runOf(files: readonly FoundInFile[], overlays: Overlays, policy:
       sets.flatMap((set) => (!set || set === 'whole' || set.noEffect ? [] : [...set.entries.keys()])),
     );
   }
-  const verdicts = judgeTogether([...members.values()], policy);
+  const results = judgeTogether([...members.values()], policy);
   return {
     policy,
     // The API server adds the label with the name.
@@ -56,9 +56,9 @@ export function runOf(files: readonly FoundInFile[], overlays: Overlays, policy:
       namespaces.map(({ name, labels }) => [name, { ...labels, 'kubernetes.io/metadata.name': name }]),
     ),
     completeness,
-    verdictOf: (found) => {
+    sharingOf: (found) => {
       const member = members.get(found);
-      return member && verdicts.get(member);
+      return member && results.get(member);
     },
     keysPatchedInto: keepLast(
       ({ path = '' }: LintInput) => new Set([...overlays.changing(path)].flatMap((each) => keysByFile.get(each) ?? [])),

@@ -22,7 +22,7 @@ export interface Member {
   readonly unfilledKeys: readonly string[];
 }
 
-export interface SharingVerdict {
+export interface SharingResult {
   readonly isGuest: boolean;
   readonly findings: readonly Finding[];
 }
@@ -31,9 +31,9 @@ export interface SharingVerdict {
 const MAX_COMPARED = 32;
 const MAX_JUDGED_IN_FILE = 2 * MAX_COMPARED;
 
-/** Returns a verdict for each member that names the same balancer as another. */
-export function judgeTogether(members: readonly Member[], policy: Policy): Map<Member, SharingVerdict> {
-  const verdicts = new Map<Member, SharingVerdict>();
+/** Returns a result for each member that names the same balancer as another. */
+export function judgeTogether(members: readonly Member[], policy: Policy): Map<Member, SharingResult> {
+  const results = new Map<Member, SharingResult>();
   for (const [name, group] of groupBy(members, ({ service }) => wantedName(service))) {
     if (name === undefined || group.length < 2) continue;
     const unfilled = new Set(group.flatMap(({ unfilledKeys }) => unfilledKeys));
@@ -54,21 +54,21 @@ export function judgeTogether(members: readonly Member[], policy: Policy): Map<M
         const service = ranked.get(member);
         if (!service) continue;
         const { isGuest, findings } = judge(service, local, everywhere, policy);
-        verdicts.set(member, { isGuest, findings: findings.filter(({ key }) => !unfilled.has(key)) });
+        results.set(member, { isGuest, findings: findings.filter(({ key }) => !unfilled.has(key)) });
       }
     }
   }
-  return verdicts;
+  return results;
 }
 
 /** A clash is an error only if the Service's own file has one too, since other files may be for other clusters. */
-function judge(service: Service, local: Service[], everywhere: Service[], policy: Policy): SharingVerdict {
-  const inFile = verdictAmong(service, local, policy);
+function judge(service: Service, local: Service[], everywhere: Service[], policy: Policy): SharingResult {
+  const inFile = resultAmong(service, local, policy);
   const holderIsElsewhere = !local.some(shares) && everywhere.some(shares);
   if (inFile.findings.length > 0 && !holderIsElsewhere) return inFile;
   // A holder in the Service's own file is its holder, whatever other files say.
   const others = local.some(shares) && !shares(service) ? everywhere.filter((other) => !shares(other)) : everywhere;
-  const inRun = verdictAmong(service, [...local, ...others], policy);
+  const inRun = resultAmong(service, [...local, ...others], policy);
   if (inFile.findings.length > 0) return inRun;
   const findings = inRun.findings.map(
     (found): Finding => ({
@@ -81,7 +81,7 @@ function judge(service: Service, local: Service[], everywhere: Service[], policy
 }
 
 /** Asks the rules about a cluster that has only these Services, no HCCM, and no balancer yet. */
-function verdictAmong(service: Service, others: readonly Service[], policy: Policy): SharingVerdict {
+function resultAmong(service: Service, others: readonly Service[], policy: Policy): SharingResult {
   const snapshot = snapshotBuilder(policy)(
     {
       services: distinct([service, ...others]),

@@ -193,7 +193,7 @@ export const ANNOTATIONS = {
 
   retry: warden('record', ANY_TEXT,
     'Tries a change again that was rolled back. `LoadBalancerReady` has the value to write, and any other does nothing.'),
-  rollback: warden('record', ANY_TEXT, 'Left by release 0.1.0, and read once at the upgrade. It can then be removed.'),
+  rollback: warden('record', ANY_TEXT, 'Left by an earlier release, and read once at the upgrade. It can then be removed.'),
   defaulted: warden('record', ANY_TEXT, 'The keys that were filled in as defaults, separated by commas.'),
 } as const;
 

@@ -23,7 +23,7 @@ export const LABEL = {
   tlsSecret: 'hcloud-warden/tls-secret',
   /** Names a namespace that may overwrite the balancer's listeners. Only the balancer's owner writes this label. */
   adopt: 'hcloud-warden/adopt',
-  /** Release 0.1.0 left this on a balancer. It is neither read nor recorded. */
+  /** An earlier release may have left this on a balancer. It is neither read nor recorded. */
   writer: 'hcloud-warden/writer',
   hccm: 'hcloud-ccm/service-uid',
 } as const;

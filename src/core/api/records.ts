@@ -45,7 +45,7 @@ export interface Records {
   readonly trials: ReadonlyMap<string, string>;
   /** The name under which hcloud-warden last ran here. The key is `cluster`. */
   readonly clusterName: string | undefined;
-  /** Release 0.1.0 had that name under the key `writer`, and the trials in an annotation. They count until that key goes. */
+  /** An earlier release had that name under `writer`, and the trials in annotations. They count until that key goes. */
   readonly hasAnnotatedTrials: boolean;
   /** The keys of the records that a later release wrote. Such a balancer is known by its labels alone. */
   readonly newer: ReadonlySet<string>;

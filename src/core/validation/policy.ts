@@ -16,18 +16,18 @@ import { type Excess, policyFindings } from './policy-excess.ts';
 import { excessesOf } from './policy-limits.ts';
 import { grantedBalancer, isGuest, type PolicySubject, subjectInCluster, subjectOffline } from './policy-subject.ts';
 
-export interface PolicyVerdict {
+export interface PolicyResult {
   readonly excesses: readonly Excess[];
   readonly findings: readonly Finding[];
 }
 
-const WITHIN_LIMITS: PolicyVerdict = { excesses: [], findings: [] };
+const WITHIN_LIMITS: PolicyResult = { excesses: [], findings: [] };
 const AWAIT_LABELS = 'Wait until hcloud-warden has seen the namespace. It sets up nothing more before then.';
 const GIVE_NAMESPACE = 'Write metadata.namespace. For a namespaceSelector, give lint the Namespace object too.';
 /** Only this many Services without a balancer are looked at, so that a flood of them stays cheap to refuse. */
 const MOST_WAITING = 100;
 
-export function judgeInCluster(input: ParsedService, ownership: Ownership): PolicyVerdict {
+export function judgeInCluster(input: ParsedService, ownership: Ownership): PolicyResult {
   const subject = subjectOf(input, ownership);
   if (!subject) return WITHIN_LIMITS;
   const excesses = excessesOf(subject, othersCounted(subject, input.snapshot));
