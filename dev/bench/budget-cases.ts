@@ -137,7 +137,7 @@ export function joiningNode(options: CaseOptions) {
   });
 }
 
-/** One Service changes twice a second. Its requests are counted in the first minute, and in the nine after it. */
+/** One Service changes twice a second, with a third of the budget left. Its requests are counted in the first minute, and in the nine after it. */
 export function changingService(options: CaseOptions, edit: 'algorithm' | 'port') {
   const [firstMs, laterMs] = options.quick ? [5000, 5000] : [60_000, 540_000];
   return inProject(options, async (project) => {
@@ -146,6 +146,7 @@ export function changingService(options: CaseOptions, edit: 'algorithm' | 'port'
     await project.serve('1h');
     await project.growTo(1);
     await project.untilSilent();
+    hetzner.setRateLimit({ remaining: 1200 });
     let edits = 0;
     const algorithm = () => (edits % 2 ? 'least_connections' : 'round_robin');
     function change() {

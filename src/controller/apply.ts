@@ -73,7 +73,10 @@ export async function applySteps(
         step.kind === 'convert-target' || (step.kind === 'attach-network' && sender.hasDetached);
       // A step whose failure interrupted traffic is postponed like a rejected step, whatever the cause of the failure,
       // because each retry would interrupt traffic again.
-      if (isRejected || interruptedTraffic) rejected.push({ step, message: error.message, interruptedTraffic });
+      // So is a setting that keeps failing, or it would hold up the targets and rollbacks that come after it.
+      const isInTheWay = definitionOf(step).resource === 'setting' && error.status >= 500 && isRetry;
+      if (isRejected || interruptedTraffic || isInTheWay)
+        rejected.push({ step, message: error.message, interruptedTraffic });
       if (!isRejected) return { applied, rejected, failure: { step, error } };
       const { code, correlationId, message } = error;
       context.log.warn({ code, correlationId }, `Refused: ${describeStep(step)}. ${message}`);

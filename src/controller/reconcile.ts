@@ -5,7 +5,7 @@ import { type Observed, observe } from '../core/plan/builder/observe.ts';
 import type { Finalization, Plan } from '../core/plan/builder/types.ts';
 import { isSettled, planService } from '../core/plan/plan.ts';
 import type { Step } from '../core/plan/steps/step.ts';
-import { definitionOf, describeStep, isKubernetesStep } from '../core/plan/steps/table.ts';
+import { definitionOf, describeStep } from '../core/plan/steps/table.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { errorMessage } from '../core/text.ts';
 import { hasCode } from '../hetzner/errors.ts';
@@ -45,8 +45,6 @@ interface ReconcileResult {
 
 /** A reconcile needs a few rounds to lock, apply and check, and one more after each rejected step or change. */
 const MOST_ROUNDS = 16;
-/** A write, and two polls of its action. */
-const REQUESTS_PER_WRITE = 3;
 
 /** One reconcile of one Service. */
 export class Reconcile {
@@ -129,12 +127,13 @@ export class Reconcile {
       // 3. Before any write, lock the balancer, read Hetzner again and plan again. The lock comes before the read, so
       // that no other reconcile can write to the balancer between that read and these writes.
       const hasWork = !isSettled(service, plan);
-      if (hasSteps || (hasWork && !(observed.isOverShare && plan.outcome.kind === 'status'))) {
+      const onlyReports = plan.outcome.kind === 'status' && plan.steps.every(({ kind }) => kind === 'record-rollback');
+      if (hasWork && !(observed.isOverShare && onlyReports)) {
         const lock = locks.acquire(key, namesToLock(observed, plan));
         if (lock === 'busy') return { requeueAfterMs: LOCKED_RETRY_MS };
         if (lock === 'acquired' || !hasRefreshed) {
           await refresher.invalidateBefore(plan, withCertificates, reader);
-          if (!hasSteps) state.spend(refresher.balancerPages);
+          if (!hasSteps) state.spend([], refresher.balancerPages);
           hasRefreshed = true;
           continue;
         }
@@ -170,10 +169,12 @@ export class Reconcile {
   #observe(service: Service): Observed {
     const { refresher, secondWriter, snapshot, budgetShare } = this.#context;
     const times = { startedAt: this.#startedAt, listedAt: refresher.listedAt };
+    const isBudgetLow = budgetShare() < BUDGET_SHARES.shared;
     return this.#state.observe(service, snapshot(), times, {
       secondWriter: secondWriter.result,
       hasDeletedBalancer: this.#applied.some(({ kind }) => kind === 'delete-balancer'),
-      isOverShare: this.#state.hasSpentShare && budgetShare() < BUDGET_SHARES.shared,
+      isOverShare: isBudgetLow && this.#state.hasSpent('all'),
+      isOverListenerShare: isBudgetLow && this.#state.hasSpent('listeners'),
     });
   }
 
@@ -221,8 +222,7 @@ export class Reconcile {
     const { applied, rejected, failure } = result;
     this.#applied.push(...applied);
     state.noteWrites(plan, result);
-    const writes = applied.filter((step) => !isKubernetesStep(step)).length;
-    state.spend(writes * REQUESTS_PER_WRITE + refresher.balancerPages);
+    state.spend(applied, refresher.balancerPages);
     // A write that gave up waiting for the request budget has changed nothing, unless it was a step's second.
     const isOnly = failure && applied.length + rejected.length === 0;
     if (!(isOnly && hasCode(failure.error, 'budget_reserved') && !opensGap(failure.step)))

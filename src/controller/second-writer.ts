@@ -77,7 +77,14 @@ export class SecondWriterCheck {
   #isAnyLive(nodes: readonly ClusterNode[]): Promise<boolean> {
     const names = nodes.map(({ name }) => name).join();
     if (this.#asked?.names !== names || performance.now() - this.#asked.at > LEASES_MAX_AGE_MS) {
-      const isAnyLive = Promise.all(nodes.map((node) => this.#isLive(node))).then((each) => each.includes(true));
+      const answers = nodes.map((node) => this.#isLive(node));
+      // One live Node is enough, even if another's Lease cannot be read.
+      const isAnyLive = new Promise<boolean>((resolve, reject) => {
+        for (const answer of answers) answer.then((isLive) => isLive && resolve(true)).catch(() => undefined);
+        Promise.allSettled(answers)
+          .then(() => Promise.all(answers))
+          .then(() => resolve(false), reject);
+      });
       this.#asked = { at: performance.now(), names, isAnyLive };
     }
     return this.#asked.isAnyLive;

@@ -1,11 +1,12 @@
 import type { Service } from '../core/api/service.ts';
 import { dependsOnEndpoints, removesTerminating } from '../core/desired/pods.ts';
+import { hasReadyPod, resultOf } from '../core/health/assess.ts';
 import type { HealthHistory } from '../core/health/tracker.ts';
 import { scopeOf } from '../core/ownership/scope.ts';
 import { type Observed, observe, type ServiceHistory } from '../core/plan/builder/observe.ts';
 import type { Plan, RecheckedList, TrialRecord } from '../core/plan/builder/types.ts';
 import type { Step } from '../core/plan/steps/step.ts';
-import { CONVERSIONS, isKubernetesStep, rejectionKey } from '../core/plan/steps/table.ts';
+import { CONVERSIONS, definitionOf, isKubernetesStep, rejectionKey } from '../core/plan/steps/table.ts';
 import { parseService } from '../core/snapshot/parsed-service.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { isUnanswered } from '../hetzner/errors.ts';
@@ -36,6 +37,8 @@ export interface ApplyResult {
 const NEVER = Number.NEGATIVE_INFINITY;
 /** A Service owes at most this many requests, so that no change waits for more than two minutes. */
 const MOST_OWED = 18;
+/** A write, and two polls of its action. */
+const REQUESTS_PER_WRITE = 3;
 
 /**
  * All that the leader remembers of one Service. A new leader starts without it, and then retries sooner and gives each
@@ -62,9 +65,11 @@ export class ServiceState {
   recheck: { readonly at: number; readonly listedAt: number } | undefined;
 
   readonly #timings: ControllerTimings;
-  readonly #share: TokenBucket;
+  /** The Service's share of the requests, and the same for its listeners alone. */
+  readonly #shares: Record<'all' | 'listeners', TokenBucket>;
   readonly #rejections = new Map<string, { message: string; delayMs: number; until: number }>();
   #health: HealthHistory | undefined;
+  #downSince: number | undefined;
   #endpointsDueAt: number | undefined;
   #unanswered: { readonly step: Step; readonly at: number }[] = [];
   // These start at the current time, because the previous leader may just have sent such a request.
@@ -75,7 +80,7 @@ export class ServiceState {
   constructor(timings: ControllerTimings) {
     this.#timings = timings;
     this.failures = new Retries(timings.failure);
-    this.#share = new TokenBucket(timings.share);
+    this.#shares = { all: new TokenBucket(timings.share), listeners: new TokenBucket(timings.share) };
   }
 
   /** How long to wait before repairing a status that another controller changed. It grows while that keeps happening. */
@@ -85,8 +90,8 @@ export class ServiceState {
     return last && performance.now() - last.at < 2 * longestMs ? last.delayMs : firstMs;
   }
 
-  get hasSpentShare(): boolean {
-    return this.#share.levelAt(performance.now()) < 1;
+  hasSpent(share: 'all' | 'listeners'): boolean {
+    return this.#shares[share].levelAt(performance.now()) < 1;
   }
 
   /**
@@ -117,10 +122,13 @@ export class ServiceState {
       unanswered: this.#unanswered.map(({ step }) => step),
       createsHaveLapsed: startedAt - this.#createSentAt >= unansweredMs,
       trials: this.trials,
+      downSeconds: (now - (this.#downSince ?? now)) / health.secondMs,
       clock: { history: this.#health, now: now / health.secondMs, readAt: listedAt / health.secondMs },
     });
     // A new leader gives the checks their time, and reads the list until they have had it if a status is in doubt.
     if (observed.tracker?.hasChanged || !this.#health) this.changedAt = now;
+    const isDown = observed.ports.some((port) => hasReadyPod(port) && resultOf(port.targets) !== 'passed');
+    this.#downSince = isDown ? (this.#downSince ?? now) : undefined;
     this.#health = observed.tracker?.history;
     return observed;
   }
@@ -139,11 +147,16 @@ export class ServiceState {
       this.#unanswered.push({ step: failure.step, at: now });
   }
 
-  /** Counts requests against the Service's share. Those for its pods are free, since `endpoints` limits them. */
-  spend(requests: number): void {
+  /** Counts the steps, and reads of this many pages, against the shares. Pods cost nothing, since `endpoints` limits them. */
+  spend(steps: readonly Step[], pages: number): void {
     const now = performance.now();
-    if (this.endpoints && now - this.podsChangedAt < this.#timings.endpoints.lingerMs) return;
-    this.#share.spend(now, Math.min(requests, this.#share.levelAt(now) + MOST_OWED));
+    const charge = (share: TokenBucket, writes: readonly Step[]): void =>
+      share.spend(now, Math.min(writes.length * REQUESTS_PER_WRITE + pages, share.levelAt(now) + MOST_OWED));
+    const writes = steps.filter((step) => !isKubernetesStep(step));
+    const ofListeners = writes.filter((step) => definitionOf(step).resource === 'listener');
+    if (ofListeners.length > 0) charge(this.#shares.listeners, ofListeners);
+    if (!this.endpoints || now - this.podsChangedAt >= this.#timings.endpoints.lingerMs)
+      charge(this.#shares.all, writes);
   }
 
   reject({ step, message, interruptedTraffic }: Rejection): void {
@@ -167,9 +180,12 @@ export class ServiceState {
   /** The time until the first thing is due that a reconcile which began at `startedAt` has left waiting. */
   nextDelayMs(startedAt: number, plan: Plan): number | undefined {
     const now = performance.now();
+    const refills = Object.values(this.#shares)
+      .map((share) => share.nextTokenAt(now))
+      .filter((time) => time > now);
     const times = [
       ...[...this.#rejections.values()].flatMap(({ until }) => (until > startedAt ? until : [])),
-      plan.postponed?.length ? this.#share.nextTokenAt(now) : undefined,
+      ...(plan.postponed?.length ? (refills.length > 0 ? refills : [now]) : []),
       this.recheck?.at,
       this.#endpointsDueAt,
     ].filter((time) => time !== undefined);

@@ -166,7 +166,7 @@ describe('with hcloud-warden', () => {
     const { problems } = await doctor();
     sandbox.hetzner.maxBalancers = Number.POSITIVE_INFINITY;
     expect(problems).toMatchObject([
-      { code: 'not-ready', message: expect.stringContaining('resource_limit_exceeded'), effects: [{}, {}] },
+      { code: 'not-ready', effects: Array(2).fill({ message: expect.stringContaining('resource_limit_exceeded') }) },
     ]);
     await k.clear();
     await warden.stop();

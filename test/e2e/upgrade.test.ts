@@ -72,9 +72,15 @@ beforeAll(async () => {
 });
 afterAll(() => sandbox?.stop());
 
-test('writes nothing to Hetzner', () => {
-  expect(sandbox.hetzner.writes().map(({ method, path, body }) => ({ method, path, body }))).toEqual([]);
-  expect(sandbox.hetzner.balancers().map(({ name }) => balancer(name))).toEqual(stored.balancers);
+test('writes only the label that says how an inherited balancer reaches its targets', () => {
+  const inherited = storedBalancer('inherited');
+  const labels = { ...inherited.labels, 'hcloud-warden/inherited': 'private-targets' };
+  expect(sandbox.hetzner.writes().map(({ method, path, body }) => ({ method, path, labels: body.labels }))).toEqual([
+    { method: 'PUT', path: `/load_balancers/${inherited.id}`, labels },
+  ]);
+  expect(sandbox.hetzner.balancers().map(({ name }) => balancer(name))).toEqual(
+    stored.balancers.map((each) => (each === inherited ? { ...each, labels } : each)),
+  );
 });
 
 test("keeps each Service's addresses, condition, annotations and finalizer", async () => {

@@ -48,12 +48,15 @@ export function objectOf(service: Service): string {
 export function groupProblems(problems: readonly DoctorFinding[]): DoctorFinding[] {
   return mergeAlike(problems, ({ code, key, message, remedy }) => [code, key, message, remedy])
     .map(({ merged, members }): DoctorFinding => {
-      const effects = members.flatMap((one) => one.effects ?? []);
+      const all = members.flatMap((one) => one.effects ?? []);
+      const effects = mergeAlike(all, ({ code, message }) => [code, message]).map((group) => group.merged);
+      const [only] = effects.length === 1 ? effects : [];
       return {
         ...merged,
         severity: members.some(isError) ? 'error' : 'warning',
         commands: [...new Set(members.flatMap(({ commands }) => commands))],
-        effects: mergeAlike(effects, ({ code, message }) => [code, message]).map((group) => group.merged),
+        // A finding that lists each object's own message needs no list for one.
+        ...(only?.code === merged.code ? { message: only.message, effects: [] } : { effects }),
       };
     })
     .sort((a, b) => a.severity.localeCompare(b.severity));

@@ -46,7 +46,7 @@ export const CONDITION_REASONS = {
   WrongProject: { status: 'False', summary: "The token's project has none of the cluster's balancers and no Node's server, so nothing is written and a deletion waits." },
   BalancerMissing: { status: 'False', summary: 'The adopted balancer has been deleted. The Service waits for its owner to create it again.' },
   AwaitingAnswer: { status: 'False', summary: 'Hetzner may still carry out an earlier write. A deletion, a release or a new balancer name waits for that, for up to a minute.' },
-  CheckingForSecondWriter: { status: 'False', summary: 'The balancers have healthy targets, and no target is a running Node of this cluster. Writes wait, for up to two minutes.' },
+  CheckingForSecondWriter: { status: 'False', summary: 'The balancers have targets that may be healthy, and no target is a running Node of this cluster. Writes wait, for up to two minutes.' },
   SecondWriter: { status: 'False', summary: 'The balancers serve another cluster of the same name, so this one writes nothing to Hetzner.' },
   HetznerRefused: { status: 'False', summary: "Hetzner rejected a write that the Service needs. The message has Hetzner's answer, and the write is retried." },
   HetznerUnavailable: { status: 'False', summary: 'A request to Hetzner failed while the balancer was not working. It is retried.' },

@@ -75,7 +75,9 @@ export function assessHealth(input: ParsedService, balancer: Balancer, tracker?:
       const pod = podBehind(node);
       const id = `${balancer.id} ${port.port} ${key} ${isPrivate ? balancer.private_net[0]?.ip : ''}`;
       const trust = tracker?.trust(id, [check, status, pod, node?.notReady === true, timeout], trustedAfter) ?? TRUSTED;
-      const shouldPass = !node?.notReady && (pod === 'ready' || pod === 'unknown' || endpoints?.hasNoSlice);
+      // The kubelets may reach the API through a control plane's balancer, so a bad check makes its Nodes not ready.
+      const isUp = !node?.notReady || isControlPlane(input.parsed);
+      const shouldPass = isUp && (pod === 'ready' || pod === 'unknown' || endpoints?.hasNoSlice);
       const fails = status === 'unhealthy' ? trust.isSettled || !trust.isInherited : trust.age >= overdueAfter;
       let result: TargetStatus['result'] = fails && !trust.outdated ? 'failed' : 'pending';
       if (!shouldPass) result = 'idle';

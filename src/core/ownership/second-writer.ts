@@ -9,18 +9,18 @@ import { labelsOf } from '../api/labels.ts';
 import type { ClusterNode } from '../api/node.ts';
 import type { Policy } from '../api/policy.ts';
 import { readyCondition, type Service } from '../api/service.ts';
-import { directTargets, healthyPorts, targetKey } from '../api/targets.ts';
+import { allTargets, directTargets, healthyPorts, targetKey } from '../api/targets.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
 
 /** `checking` while a restart could explain what is seen, and `found` once it has lasted. Neither may write to Hetzner. */
 export type SecondWriter = 'checking' | 'found' | undefined;
 
-/** The targets that hcloud-warden has put on this cluster's balancers, on servers that still run. */
+/** The targets of this cluster's Services, on servers that still run. */
 interface OwnTargets {
   /** Their Nodes, those of the healthy targets first. If the kubelet of one reports here, this cluster is the writer. */
   readonly nodes: readonly ClusterNode[];
-  /** The best state of any of them. `running` is a Cloud server that fails every check. */
+  /** The best state of any of them. `running` is a server that fails every check. */
   readonly best: 'healthy' | 'unknown' | 'running' | undefined;
 }
 
@@ -29,21 +29,25 @@ export function ownTargetsOf({ owners, cloud, nodeIndex }: Snapshot): OwnTargets
     const server = target.type === 'server' ? cloud.serverIndex?.byServerId.get(target.server.id) : undefined;
     return server?.kind !== 'cloud' || server.details.status !== 'off';
   };
+  const nodes = new Map(nodeIndex.resolved.flatMap(({ node, keys }) => keys.map((key) => [key, node])));
   const targets = owners.balancers
     .filter((balancer) => owners.isOwn(balancer))
     .flatMap((balancer) => {
-      const added = labelsOf(balancer).origin === 'adopted' ? (owners.recordOf(balancer)?.targets ?? []) : undefined;
-      return directTargets(balancer).filter(
-        (target) => isRunning(target) && (added?.includes(targetKey(target)) ?? true),
-      );
+      const { targets: added = [], listeners = [] } = owners.recordOf(balancer) ?? {};
+      // The owner of an adopted balancer may have added the Nodes, beside servers that are no part of any cluster.
+      const isClusters = (target: NodeTarget): boolean =>
+        labelsOf(balancer).origin !== 'adopted' ||
+        added.includes(targetKey(target)) ||
+        nodes.has(targetKey(target)) ||
+        healthyPorts(target).some((port) => listeners.includes(port));
+      return allTargets(balancer).filter((target) => isRunning(target) && isClusters(target));
     });
   const having = (wanted: TargetHealth['status']): NodeTarget[] =>
     targets.filter(({ health_status }) => health_status?.some(({ status }) => status === wanted));
-  const nodes = new Map(nodeIndex.resolved.flatMap(({ node, keys }) => keys.map((key) => [key, node])));
   const best = (['healthy', 'unknown'] as const).find((status) => having(status).length > 0);
   return {
     nodes: [...new Set([...having('healthy'), ...targets].flatMap((target) => nodes.get(targetKey(target)) ?? []))],
-    best: best ?? (targets.some(({ type }) => type === 'server') ? 'running' : undefined),
+    best: best ?? (targets.length > 0 ? 'running' : undefined),
   };
 }
 

@@ -62,12 +62,12 @@ test('a status that keeps being overwritten is repaired ever later, until it has
 });
 
 test('a Service that has spent its share, however far, has a request again within two minutes', () => {
-  state.spend(79);
-  expect(state.hasSpentShare).toBe(false);
-  state.spend(1000);
-  expect(state.hasSpentShare).toBe(true);
+  state.spend([], 79);
+  expect(state.hasSpent('all')).toBe(false);
+  state.spend([], 1000);
+  expect(state.hasSpent('all')).toBe(true);
   const delayMs = state.nextDelayMs(performance.now(), { postponed: [STEP] });
   expect(delayMs).toBeLessThan(120_000);
   vi.advanceTimersByTime(delayMs);
-  expect(state.hasSpentShare).toBe(false);
+  expect(state.hasSpent('all')).toBe(false);
 });

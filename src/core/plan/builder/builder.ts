@@ -7,6 +7,7 @@ import type { StringMap } from '../../api/service.ts';
 import { type ServicePort, tcpPorts } from '../../api/service.ts';
 import type { Trial } from '../../api/trials.ts';
 import { hasReadyPod, type PortStatus, resultOf } from '../../health/assess.ts';
+import { listenPortOf } from '../steps/listeners.ts';
 import type { Step } from '../steps/step.ts';
 import { definitionOf, describeStep, rejectionKey } from '../steps/table.ts';
 import type { Observed, ServiceHistory } from './observe.ts';
@@ -16,7 +17,7 @@ import type { MinorReason, PlanProblem, RecheckedList } from './types.ts';
 export const PLANNED_BALANCER_ID = 0;
 
 const POSTPONED =
-  "This Service changes often and under half of the project's request budget is left, so a change that no port needs waits for up to two minutes";
+  "This Service changes often and under half of the project's request budget is left, so its latest change waits for up to two minutes";
 
 /** A plan under construction. Each step is applied to a copy of the balancer, so that later steps see its effect. */
 export class PlanBuilder {
@@ -69,6 +70,10 @@ export class PlanBuilder {
       return false;
     }
     if (definitionOf(step).mayWait(step, this.isServed) && this.postpones(step)) return false;
+    const port = listenPortOf(step);
+    const isRollback = this.trials.some((trial) => trial.kind === 'check' && trial.rolledBack && trial.port === port);
+    if (port !== undefined && !isRollback && this.postpones(step, this.history.isOverListenerShare ?? false))
+      return false;
     const rejection = this.rejectionOf(step);
     if (rejection !== undefined) {
       this.reportRejection(step, rejection, blocking);
@@ -80,8 +85,8 @@ export class PlanBuilder {
   }
 
   /** Leaves the step for later and reports that, if the Service has spent its share of the requests. */
-  postpones(step: Step): boolean {
-    if (!this.#savesRequests) return false;
+  postpones(step: Step, hasSpentShare: boolean = this.#savesRequests): boolean {
+    if (!hasSpentShare) return false;
     this.postponed.push(step);
     this.report('Withheld', POSTPONED);
     return true;

@@ -26,6 +26,10 @@ export interface ServiceHistory {
   readonly hasDeletedBalancer?: boolean;
   /** Whether the Service has spent its share of a request budget that runs low. */
   readonly isOverShare?: boolean;
+  /** Whether changes to its listeners alone have spent that much. They then wait even if a port needs them. */
+  readonly isOverListenerShare?: boolean;
+  /** For how long a port with ready pods has had no target that passed. */
+  readonly downSeconds?: number;
   readonly secondWriter?: SecondWriter;
   /** The trials of this leader's last plan. They count even if their record could not be written. */
   readonly trials?: TrialRecord | undefined;

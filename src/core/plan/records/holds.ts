@@ -1,10 +1,12 @@
 /** The cases in which a Service's plan is held back, because its writes could go to the wrong place. */
 
 import { isDeepStrictEqual } from 'node:util';
+import { isControlPlane } from '../../annotations/control-plane.ts';
 import type { Problem } from '../../api/findings.ts';
 import { FINALIZER } from '../../api/names.ts';
 import { removeRecordCommand } from '../../api/records.ts';
 import { hasFinalizer, readyCondition } from '../../api/service.ts';
+import type { PortStatus } from '../../health/assess.ts';
 import { mayBeWrongProject } from '../../ownership/project.ts';
 import { explainSecondWriter, servesOtherCluster } from '../../ownership/second-writer.ts';
 import { quote } from '../../text.ts';
@@ -25,7 +27,7 @@ function wayOut({ outcome }: Plan): Problem[] {
   return outcome.kind === 'finalize' ? [{ message, remedy: 'Remove it to leave the balancer as it is.' }] : [];
 }
 
-function forSecondWriter({ service, snapshot, secondWriter }: Observed, plan: Plan): Plan | undefined {
+function forSecondWriter({ service, snapshot, secondWriter, ports }: Observed, plan: Plan): Plan | undefined {
   const { steps, outcome } = plan;
   const writes = !steps.every(isKubernetesStep);
   // Two clusters that got one name while they were empty each have live targets of their own.
@@ -33,6 +35,10 @@ function forSecondWriter({ service, snapshot, secondWriter }: Observed, plan: Pl
     return withoutSteps(notReady('BalancerHeld', [explainSecondWriter(snapshot.policy)]));
   // A Service that is leaving and has nothing to write may always go.
   if (!secondWriter || (outcome.kind === 'finalize' && !writes)) return undefined;
+  // No kubelet can report while the control plane's balancer is down, and that balancer serves no other cluster.
+  const isLockedOut = ({ input, targets }: PortStatus): boolean =>
+    isControlPlane(input.parsed) && targets.every(({ status }) => status !== 'healthy');
+  if (outcome.kind === 'status' && ports.length > 0 && ports.every(isLockedOut)) return undefined;
   if (secondWriter === 'found')
     return withoutSteps(notReady('SecondWriter', [explainSecondWriter(snapshot.policy), ...wayOut(plan)]));
   if (!writes) return { ...plan, recheck: [...(plan.recheck ?? []), 'balancers'] };

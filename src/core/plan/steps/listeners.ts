@@ -3,7 +3,7 @@ import type { Listener } from '../../api/hetzner.ts';
 import { balancerAction } from '../../api/hetzner-writes.ts';
 import { always, balancerIdIn, type StepDefinitions } from './definition.ts';
 import { fieldChanges, flatten } from './field-changes.ts';
-import type { StepOf } from './step.ts';
+import type { Step, StepOf } from './step.ts';
 
 export const LISTENER_STEPS: StepDefinitions<'add-listener' | 'update-listener' | 'delete-listener'> = {
   'add-listener': {
@@ -84,4 +84,10 @@ function effectiveSettings({
     protocol !== 'tcp' && [http?.sticky_sessions, http?.cookie_name, http?.cookie_lifetime, http?.timeout_idle],
     protocol === 'https' && [http?.certificates?.toSorted(), http?.redirect_http ?? false],
   ];
+}
+
+/** The port of the listener that the step adds or updates. */
+export function listenPortOf(step: Step): number | undefined {
+  if (step.kind === 'add-listener') return step.listener.listen_port;
+  return step.kind === 'update-listener' ? step.after.listen_port : undefined;
 }

@@ -62,13 +62,15 @@ export function startConversion(
   } else if (isOnlyTarget && controlPlane) {
     const message = `${first.node} is not switched to its other address, since the control plane would have no target meanwhile`;
     builder.report('ConversionStopped', message);
-  } else if (
-    !trialOf(builder, 'conversion') &&
-    !hasOpenTrial(builder) &&
-    !(builder.isServed && builder.postpones(first))
-  ) {
+  } else if (!trialOf(builder, 'conversion') && !mustWait(builder, due, traffic)) {
     for (const step of isOnlyTarget ? due : nextBatch(builder, due, traffic)) builder.add({ ...step, isOnlyTarget });
   }
+}
+
+/** Another trial holds a conversion up only if there is traffic to lose, and the share not one that closes the balancer. */
+function mustWait(builder: PlanBuilder, due: readonly ConvertStep[], traffic: Traffic): boolean {
+  if (hasOpenTrial(builder) && due.some((step) => traffic.mayServe(keyOf(step)))) return true;
+  return builder.isServed && !builder.withheld.has('add-listener') && due.some((step) => builder.postpones(step));
 }
 
 function nextBatch(builder: PlanBuilder, due: readonly ConvertStep[], traffic: Traffic): readonly ConvertStep[] {

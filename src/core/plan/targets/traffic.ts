@@ -14,18 +14,19 @@ export class Traffic {
     this.#builder = builder;
   }
 
-  /** Whether a port whose Service has a ready pod fails on every Node that is not cordoned. */
+  /** Whether the ports with ready pods are down on every Node that is not cordoned. One dead port is not the Nodes' fault. */
   get needsCordonedNodes(): boolean {
-    return this.#portsWithPods.some(({ targets }) => {
-      const others = targets.filter(({ node }) => !node?.cordoned);
-      return others.length > 0 && others.every(({ status, outdated }) => status === 'unhealthy' && !outdated);
-    });
+    const others = this.#portsWithPods.flatMap(({ targets }) => targets.filter(({ node }) => !node?.cordoned));
+    const isDown = ({ node, status, outdated }: TargetStatus): boolean =>
+      node?.notReady || (status === 'unhealthy' && !outdated);
+    return others.length > 0 && others.every(isDown);
   }
 
-  /** Whether such a port has failed on all of its targets for so long that other Nodes should be tried. */
+  /** Whether a port with ready pods has failed on every target for a turn. The turns grow with the outage. */
   get needsOtherNodes(): boolean {
+    const turnSeconds = Math.max(TURN_SECONDS, (this.#builder.history.downSeconds ?? 0) / 8);
     return this.#portsWithPods.some(
-      ({ targets }) => resultOf(targets) === 'failed' && targets.every(({ age }) => age >= TURN_SECONDS),
+      ({ targets }) => resultOf(targets) === 'failed' && targets.every(({ age }) => age >= turnSeconds),
     );
   }
 

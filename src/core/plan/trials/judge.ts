@@ -101,7 +101,7 @@ function judgeConversion(builder: PlanBuilder, trial: Conversion): Trial | undef
   const othersServe = all.some((target) => !isListed(target) && target.status === 'healthy' && target.pod !== 'none');
   const canJudgeListed = !confirmed && resultOf(listed) !== 'idle';
   const isVoid = rolledBack ? !confirmed && listed.some(({ node }) => node?.notReady) : !canJudgeListed;
-  if (isVoid && othersServe) return undefined;
+  if (isVoid && (othersServe || listed.length === 0)) return undefined;
 
   const judged = targetsOn(builder, ports, canJudgeListed ? isListed : isDue);
   const next = judge(builder, trial, judged, TURN_SECONDS);

@@ -5,7 +5,7 @@ import type { Problem } from '../../api/findings.ts';
 import { tcpPorts } from '../../api/service.ts';
 import { distinctTargets, healthyPorts, isPrivateTarget, targetKey } from '../../api/targets.ts';
 import type { CheckChange, Conversion, Move, Trial } from '../../api/trials.ts';
-import { type PortStatus, resultOf } from '../../health/assess.ts';
+import { hasReadyPod } from '../../health/assess.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { plural } from '../../text.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
@@ -35,15 +35,15 @@ export function reportRollbacks(builder: PlanBuilder, { service, parsed, snapsho
 }
 
 /** Whether a recorded or planned change has yet to be verified. A second change would blur its result. */
-export function hasOpenTrial({ trials, steps, ports }: PlanBuilder): boolean {
+export function hasOpenTrial(builder: PlanBuilder): boolean {
   return (
-    trials.some(({ rolledBack }) => !rolledBack) ||
-    steps.some((step) => step.kind === 'update-listener' && risksTraffic(step, ports))
+    builder.trials.some(({ rolledBack }) => !rolledBack) ||
+    builder.steps.some((step) => step.kind === 'update-listener' && risksTraffic(step, builder))
   );
 }
 
 function checkChanges(builder: PlanBuilder, { service }: ParsedService): CheckChange[] {
-  const { ports, balancer, steps } = builder;
+  const { balancer, steps } = builder;
   return tcpPorts(service).flatMap(({ port }): CheckChange | [] => {
     const recorded = trialOf(builder, 'check', port);
     const after = listenerOn(balancer, port)?.health_check;
@@ -53,7 +53,7 @@ function checkChanges(builder: PlanBuilder, { service }: ParsedService): CheckCh
       const staysRolledBack = recorded.rolledBack && !isSameCheck(recorded.before, recorded.after);
       return !staysRolledBack && !update && after && isSameCheck(recorded.before, after) ? [] : recorded;
     }
-    if (!update || !after || !risksTraffic(update, ports) || !canRestoreCheck(update.before, update.after, service))
+    if (!update || !after || !risksTraffic(update, builder) || !canRestoreCheck(update.before, update.after, service))
       return [];
     return { kind: 'check', rolledBack: false, port, before: update.before.health_check, after };
   });
@@ -64,11 +64,16 @@ function isUpdateOf(port: number): (step: Step) => step is StepOf<'update-listen
     step.kind === 'update-listener' && step.after.listen_port === port;
 }
 
-/** A check that has had its time and fails on ready pods is not worth going back to. Any other may be. */
-function risksTraffic({ before, after }: StepOf<'update-listener'>, ports: readonly PortStatus[]): boolean {
-  const targets = ports.find(({ port }) => port.port === before.listen_port)?.targets;
-  if (!targets || isSameCheck(before.health_check, after.health_check)) return false;
-  return resultOf(targets) !== 'failed' || targets.some(({ isSettled, isInherited }) => !isSettled && !isInherited);
+/** A check that ready pods fail is not worth going back to, unless another trial on the balancer may be the cause. */
+function risksTraffic({ before, after }: StepOf<'update-listener'>, { ports, trials, live }: PlanBuilder): boolean {
+  const port = ports.find((each) => each.port.port === before.listen_port);
+  if (!port || isSameCheck(before.health_check, after.health_check)) return false;
+  const { owners } = port.input.snapshot;
+  if (trials.length > 0 || owners.records.trials.has(owners.holderUidOf(live) ?? '')) return true;
+  const statuses = port.targets.filter(({ result }) => result !== 'idle').map(({ status }) => status);
+  return (
+    statuses.includes('healthy') || statuses.length === 0 || (hasReadyPod(port) && !statuses.includes('unhealthy'))
+  );
 }
 
 function plannedConversion({ steps, live }: PlanBuilder): Conversion | undefined {

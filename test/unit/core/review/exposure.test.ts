@@ -7,7 +7,7 @@ import { manifest, report } from '../../commands/lint/command.ts';
 import { deleteInConsole, MAIL, shared } from '../ownership/accident-rig.ts';
 import { CONSENT, running, Scenario, terraformBalancer } from '../plan/scenario.ts';
 import { balancer, heldBy, LB21, listener, server, service, target, UNTAKEN } from '../plan/snapshot.ts';
-import { HEALTHY, setVerdicts } from '../plan/verdicts.ts';
+import { HEALTHY, setVerdicts, UNHEALTHY } from '../plan/verdicts.ts';
 
 const KEY = 'load-balancer.hetzner.cloud/';
 const BETA = 'service.beta.kubernetes.io/';
@@ -354,4 +354,12 @@ test('no balancer is bought in a network zone that has no Node', () => {
   expect(scenario.create('web').steps).toEqual([]);
   scenario.options.servers[1] = server(2);
   expect(scenario.reconcile().ready).toBe(true);
+});
+
+test('a Service with no pod turns private although the trial of its check stays open', () => {
+  const options = { ...NETWORK(), endpoints: [] };
+  const scenario = setVerdicts(running({ 'use-private-ip': 'false' }, options), UNHEALTHY).startClock();
+  scenario.update({ ...PRIVATE, 'health-check-port': '9' });
+  scenario.after(80).reconcile('web', { rounds: 2 });
+  expect(isPublic(scenario)).toBe(false);
 });
