@@ -2,7 +2,7 @@ import { parseAnnotations } from '../core/annotations/parse.ts';
 import { tlsSecretNames } from '../core/annotations/tls-secrets.ts';
 import type { PemKeyPair } from '../core/api/hetzner-writes.ts';
 import { readyCondition, type Service } from '../core/api/service.ts';
-import { explainForbidden, type TlsSecret, type TlsSecretLookup } from '../core/api/tls-secret.ts';
+import type { TlsSecret, TlsSecretLookup } from '../core/api/tls-secret.ts';
 import type { KubeClient } from '../kube/client.ts';
 import type { Informer, InformerOptions } from '../kube/informer.ts';
 import { raceAbort } from '../runtime/abort.ts';
@@ -120,7 +120,7 @@ export async function readTlsSecrets(
   const secrets = new Map<string, TlsSecret | undefined>();
   for (const service of services) {
     const { namespace } = service.metadata;
-    const isForbidden = readyCondition(service)?.message.includes(explainForbidden(namespace).message);
+    const isForbidden = ['TlsSecretForbidden', 'TlsSecretNotFollowed'].includes(readyCondition(service)?.reason ?? '');
     for (const name of tlsSecretNames(service, parseAnnotations(service))) {
       const key = `${namespace}/${name}`;
       if (isForbidden) secrets.set(key, FORBIDDEN);

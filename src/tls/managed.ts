@@ -129,7 +129,7 @@ class ManagedCertificate implements CertificateSource {
     const blocker = blockerIn(configurations, secret);
     if (blocker) this.#logProblem('info', blocker);
     if (context.hosts.length === 0 || hasNewerFormat(secret)) return 'converged';
-    if (this.#awaitsRestore(stored, context)) return 'waiting';
+    if (this.#mustWaitForRestore(stored, context)) return 'waiting';
 
     const { keyring, change } = await nextChange(stored, context);
     if (change) {
@@ -175,7 +175,7 @@ class ManagedCertificate implements CertificateSource {
    * If the Secret has lost its CA but a CA is published, a running replica probably has that CA in memory and will
    * restore it. A replica that has no CA in memory therefore waits briefly before it issues a new one.
    */
-  #awaitsRestore(stored: StoredKeyring, { now, published, lastKeyring }: KeyringContext): boolean {
+  #mustWaitForRestore(stored: StoredKeyring, { now, published, lastKeyring }: KeyringContext): boolean {
     if (isUsable(stored.authority, now) || lastKeyring || published.length === 0) return false;
     return !this.#hasLasted(NO_CA, this.#timings.settleMs);
   }

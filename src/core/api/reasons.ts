@@ -22,6 +22,7 @@ export const CONDITION_TYPES: readonly string[] = [READY_CONDITION, HEALTHY_COND
 // biome-ignore format: one reason to a row
 export const CONDITION_REASONS = {
   Ready: { status: 'True', summary: 'The balancer has a listener for each TCP port, and at least one target.' },
+  TlsSecretNotFollowed: { status: 'True', summary: "The balancer serves, but hcloud-warden may no longer read the Service's Secret, so a renewed certificate would not be uploaded." },
   NoEligibleNodes: { status: 'True', summary: 'No Node is eligible, so the balancer keeps the targets that it had.' },
   InvalidService: { status: 'False', summary: 'The Service breaks a rule of admission. The message has each finding and its fix.' },
   RefusedByPolicy: { status: 'False', summary: 'The policy does not allow the balancer, or the certificate of a listener. The message names the rule and what it allows.' },

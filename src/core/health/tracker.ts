@@ -58,15 +58,15 @@ export class HealthTracker {
   /** Whether a target, a check, a pod or a Node has changed since the last assessment. */
   hasChanged = false;
   readonly #clock: HealthClock;
-  readonly #awaitsFirst: boolean;
+  readonly #distrustsFirst: boolean;
   readonly #before: Readonly<Record<string, Reading>>;
   readonly #readings: Record<string, Reading> = {};
   readonly #changes = new Map<string, { check: Change | undefined; pod: Change | undefined }>();
 
-  /** `awaitsFirst` says that the last leader has left a change whose result it had not seen. */
-  constructor(clock: HealthClock, awaitsFirst: boolean) {
+  /** `distrustsFirst` says that the last leader has left a change whose result it had not seen. */
+  constructor(clock: HealthClock, distrustsFirst: boolean) {
     this.#clock = clock;
-    this.#awaitsFirst = awaitsFirst;
+    this.#distrustsFirst = distrustsFirst;
     this.#before = JSON.parse(clock.history?.readings ?? '{}');
   }
 
@@ -83,7 +83,7 @@ export class HealthTracker {
     const { history, now, readAt } = this.#clock;
     const reading: Reading = [digest(fullCheck), status, pod, isNotReady, timeout];
     this.#readings[id] = reading;
-    const before = history || this.#awaitsFirst ? this.#before[id] : reading;
+    const before = history || this.#distrustsFirst ? this.#before[id] : reading;
     const [oldCheck, oldStatus, oldPod = 'unknown', wasNotReady, oldTimeout = 0] = before ?? [];
     const isRecent = (change: Change | undefined, seconds: number = trustedAfter): change is Change =>
       change !== undefined && readAt - change.at < seconds;

@@ -31,6 +31,7 @@ export function desiredStatusOf(
     noneEligible && targets.uncertain === 0 ? countNodes(present, snapshot.nodeIndex) : present.length;
 
   let reason: ConditionReason = noneEligible ? 'NoEligibleNodes' : 'Ready';
+  if (problems.some((problem) => problem.reason === 'TlsSecretForbidden')) reason = 'TlsSecretNotFollowed';
   if (targetCount === 0) reason = 'NoTargets';
   else if (listenerCount < ports.length) reason = 'NoListeners';
   reason = blockingReason(problems) ?? reason;

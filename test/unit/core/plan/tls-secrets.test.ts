@@ -324,3 +324,10 @@ test('of several Services, only one plans to delete an upload that is left over'
     .filter((name) => scenario.plan(name).steps.includes('delete-certificate'));
   expect([scenario.uploads.length, deleters]).toEqual([2, ['web']]);
 });
+
+test('a listener that serves says in its reason that the Secret may no longer be read', () => {
+  expect(serving().setSecret('shop/tls', { kind: 'forbidden' })).toMatchObject({
+    ready: true,
+    reason: 'TlsSecretNotFollowed',
+  });
+});
