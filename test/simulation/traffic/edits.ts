@@ -28,6 +28,7 @@ async function edit(world, app: App, method: string, body: object, options = {})
     if (isPrivate !== old.isPrivate) for (const cause of ['newCheck', 'badEdit']) monitor.allow(cause);
     const isSeamless = monitor.isServing && !world.hetzner.updateResetsHealth && world.hetzner.actionMs < 2000;
     if (path !== old.path) monitor.allow(!monitor.couldServe() ? 'badEdit' : isSeamless ? 'seamlessEdit' : 'newCheck');
+    if (path !== old.path) monitor.forgetFailingCheck();
     if (monitor.app.isLocal === old.isLocal) continue;
     monitor.forgetFallback();
     monitor.allow(monitor.app.isLocal ? 'pods' : isSeamless ? 'seamlessEdit' : 'newCheck');

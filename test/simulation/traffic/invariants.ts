@@ -74,6 +74,12 @@ export class PortMonitor {
     this.#fallback = undefined;
   }
 
+  /** A check that ready pods fail at the time of an edit is nothing to go back to. */
+  forgetFailingCheck() {
+    if (this.#fallback && !this.isServing && this.app.pods.length > 0 && !this.couldServe(this.#fallback))
+      this.forgetFallback();
+  }
+
   /** No leader knows of the trial any more, so the change stays or is tried again. */
   forgetTrial() {
     this.forgetFallback();

@@ -65,6 +65,11 @@ async function play({ setUp, steps }, base) {
   const failure = new Promise<never>((_, reject) => {
     world.fail = (cause) => reject(cause instanceof Error ? cause : new Error(cause));
   });
+  const isConverting = () =>
+    world.apps.some(
+      ({ holder, port }) =>
+        new Set(world.hetzner.peek(holder.name, port).targets.map(({ isPrivate }) => isPrivate)).size > 1,
+    );
   async function makeChanges() {
     startMonitors(world);
     await sleep(300);
@@ -77,6 +82,8 @@ async function play({ setUp, steps }, base) {
     }
     await sleep(REST_SECONDS);
     while (now() < world.busyUntil + REST_SECONDS) await sleep(10);
+    // A conversion takes a check's time for each batch of targets, and has at most eight.
+    for (let batch = 0; batch < 8 && isConverting(); batch++) await sleep(120);
     for (const monitor of world.monitors) monitor.expectSettingsInEffect();
     await world.hetzner.stop();
   }
