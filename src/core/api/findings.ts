@@ -65,5 +65,5 @@ export function withKey({ key, message, remedy }: Finding): Problem {
 }
 
 export function describeProblems(problems: readonly Problem[]): string {
-  return problems.flatMap(({ message, remedy }) => [message, remedy || []].flat().map(sentence)).join(' ');
+  return problems.flatMap(({ message, remedy }) => [sentence(message), remedy || []].flat()).join(' ');
 }

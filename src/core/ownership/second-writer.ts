@@ -33,13 +33,16 @@ export function ownTargetsOf({ owners, cloud, nodeIndex }: Snapshot): OwnTargets
   const targets = owners.balancers
     .filter((balancer) => owners.isOwn(balancer))
     .flatMap((balancer) => {
-      const { targets: added = [], listeners = [] } = owners.recordOf(balancer) ?? {};
-      // The owner of an adopted balancer may have added the Nodes, beside servers that are no part of any cluster.
+      const added = owners.recordOf(balancer)?.targets ?? [];
+      const spec = owners.serviceWithUid(owners.holderUidOf(balancer))?.spec;
+      const nodePorts = [spec?.healthCheckNodePort, ...(spec?.ports ?? []).map(({ nodePort }) => nodePort)];
+      const checkingNodes = balancer.services.filter(({ health_check }) => nodePorts.includes(health_check.port));
+      // The owner of an adopted balancer may have added the Nodes beside other servers. Only a Node answers on a NodePort.
       const isClusters = (target: NodeTarget): boolean =>
         labelsOf(balancer).origin !== 'adopted' ||
         added.includes(targetKey(target)) ||
         nodes.has(targetKey(target)) ||
-        healthyPorts(target).some((port) => listeners.includes(port));
+        checkingNodes.some(({ listen_port }) => healthyPorts(target).includes(listen_port));
       return allTargets(balancer).filter((target) => isRunning(target) && isClusters(target));
     });
   const having = (wanted: TargetHealth['status']): NodeTarget[] =>

@@ -68,9 +68,9 @@ async function startWorld({ hasWebhooks }, base) {
     actionMs: 200,
     issuance: { delayMs: 0 },
     typeLimits: { lb11: { max_targets: 3, max_services: 4 }, lb21: { max_targets: 5, max_services: 6 } },
-    // A server answers on every port, until its Node is deleted.
-    probe: (_balancer, _listener, { serverId }) =>
-      hasNode(serverId) || !world.nodeServerIds.has(serverId)
+    // A Node's server answers on every port until the Node is deleted, and any other on all but the NodePorts.
+    probe: (_balancer, { health_check }, { serverId }) =>
+      hasNode(serverId) || (!world.nodeServerIds.has(serverId) && health_check.port < 30_000)
         ? { status: 'healthy' }
         : { status: 'unhealthy', detail: 'layer4_no_connection' },
     runsKubelet: (name) => world.hetzner.server(world.nodes.get(name)?.serverId ?? -1) !== undefined,

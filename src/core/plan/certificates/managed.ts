@@ -237,7 +237,7 @@ function explainConflict(other: Certificate, own: readonly Certificate[], { uid,
     };
   }
   const message = `${cause} It is not labelled for this cluster, so it is left as it is.`;
-  return { message, remedy: certificateRemedy(other, uid, snapshot) };
+  return { message, remedy: `${certificateRemedy(other, uid, snapshot)}.` };
 }
 
 function reportPending(builder: PlanBuilder, { domains }: ManagedRequest, blocking: boolean): void {
