@@ -2,7 +2,7 @@ import { desiredListener } from '../../src/core/annotations/listener.ts';
 import { parseAnnotations } from '../../src/core/annotations/parse.ts';
 import type { Listener, NewBalancer, ServerTarget } from '../../src/core/api/hetzner.ts';
 import { balancerAction } from '../../src/core/api/hetzner-writes.ts';
-import { isSameListener } from '../../src/core/plan/listeners.ts';
+import { isSameListener } from '../../src/core/plan/steps/listeners.ts';
 import { serviceWith } from '../../test/unit/core/annotations/services.ts';
 import { createAuthority } from '../sandbox/authority.ts';
 import { rejectionOf } from './check.ts';

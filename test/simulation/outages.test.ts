@@ -64,3 +64,16 @@ test(
     { nodes: 8, maxTargets: 5 },
   ),
 );
+
+test.each([0, 3, 6, 9, 12])(
+  'a quick check that fails is rolled back, when it replaces a slow one %i s into its round',
+  inSmallWorld(async (world, delay) => {
+    const spec = { externalTrafficPolicy: 'Local' };
+    await world.expose('web', { 'hcloud-warden/graceful': 'false' }, { spec });
+    world.passes = ({ health_check }) => health_check.protocol === 'tcp';
+    await sleep(delay);
+    await world.k.annotate('web', { 'hcloud-warden/graceful': 'true', 'health-check-retries': '1' });
+    await sleep(120);
+    expect(world.serving()).toEqual(['n1', 'n2', 'n3']);
+  }),
+);

@@ -53,7 +53,7 @@ export class Traffic {
 
   /**
    * Whether one of `others` has passed on every port that the target may serve, with a pod that is not stopping. A target
-   * that is about to go cannot wait for a new leader to see that for itself, so for it a healthy status is enough.
+   * that is about to go cannot wait for that. For it, a healthy status is enough unless it is less certain than its own.
    */
   isReplaced(key: string, others: readonly string[]): boolean {
     return this.#portsServedBy(key).every((port) => {
@@ -62,7 +62,7 @@ export class Traffic {
       return others.some((other) => {
         const target = port.get(other);
         if (target?.status !== 'healthy' || !this.#hasPod(target, 'ready')) return false;
-        return target.isSettled || (target.isInherited && isGoing);
+        return target.isSettled || (isGoing && (!target.outdated || target.age >= old.age));
       });
     });
   }

@@ -9,7 +9,7 @@ import type { Balancer, HealthCheck, Listener } from '../../api/hetzner.ts';
 import { hasLocalPolicy, type Service, tcpPorts } from '../../api/service.ts';
 import { distinctTargets } from '../../api/targets.ts';
 import { type CheckChange, type Conversion, type Move, parseRollbackRecord, type Trial } from '../../api/trials.ts';
-import { resultOf, type TargetStatus } from '../../health/assess.ts';
+import { resultOf, type TargetStatus, trustedAfterSeconds } from '../../health/assess.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
 
@@ -70,7 +70,15 @@ function judgeSetting(builder: PlanBuilder, trial: CheckChange | Move): Trial | 
   if (trial.kind === 'check') {
     const check = listenerOn(live, trial.port)?.health_check;
     if (!check || !isSameCheck(check, trial.rolledBack ? trial.before : trial.after)) return awaited(builder, trial);
-    return judge(builder, trial, targetsOn(builder, [trial.port]), TURN_SECONDS);
+    // Hetzner may let a slower check finish its round before the first run of the one that replaces it.
+    const replaced = trial.rolledBack ? trial.after : trial.before;
+    const lateSeconds = replaced.interval > check.interval ? replaced.interval + replaced.timeout : 0;
+    const isEarly = ({ result, age }: TargetStatus): boolean =>
+      result === 'passed' && age < trustedAfterSeconds(check) + lateSeconds;
+    const ports = targetsOn(builder, [trial.port]).map((targets) =>
+      targets.map((target): TargetStatus => (isEarly(target) ? { ...target, result: 'pending' } : target)),
+    );
+    return judge(builder, trial, ports, TURN_SECONDS);
   }
   const address = live.private_net[0]?.ip;
   if (address === undefined || (address === trial.before) !== trial.rolledBack) return awaited(builder, trial);

@@ -117,6 +117,14 @@ describe('under Cluster', () => {
     expect(scenario.targets).toEqual(expect.arrayContaining(outside.map(String)));
   });
 
+  test('a cordoned Node is removed at once from a balancer that has only just been created', () => {
+    const scenario = new Scenario([], [], { nodes: 3 }).startClock();
+    scenario.create('web', GRACEFUL);
+    expect(after(setVerdicts(scenario, HEALTHY), { nodes: nodesWith(3, { 2: CORDONED }) }).steps).toEqual([
+      'remove-target 2',
+    ]);
+  });
+
   test('without the key a cordoned Node stays', () => {
     expect(after(cluster({}), { nodes: nodesWith(3, { 2: CORDONED }) }).steps).toEqual([]);
   });

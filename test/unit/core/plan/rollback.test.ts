@@ -25,7 +25,7 @@ function retry(scenario) {
 }
 
 describe('a changed health check', () => {
-  /** The check has moved from the NodePort to healthCheckNodePort, and is trusted after 15 s. */
+  /** The check has moved from the NodePort to healthCheckNodePort, and is trusted after the old one's 25 s and its own 15 s. */
   function changed() {
     const scenario = serving({}, { fields: LOCAL, endpoints: ['n1', 'n2'] });
     expect(scenario.update(GRACEFUL).steps).toEqual(UPDATE);
@@ -40,8 +40,8 @@ describe('a changed health check', () => {
 
   test('passes once a target is healthy after the check has had its time', () => {
     const scenario = changed();
-    expect(at(scenario, 14, HEALTHY)).toMatchObject(WAITS);
-    expect(at(scenario, 15, { ...UNHEALTHY, 2: 'healthy' }).steps).toEqual(PASSED);
+    expect(at(scenario, 39, HEALTHY)).toMatchObject(WAITS);
+    expect(at(scenario, 40, { ...UNHEALTHY, 2: 'healthy' }).steps).toEqual(PASSED);
     expect(checkedPort(scenario)).toBe(32_000);
   });
 
@@ -131,7 +131,7 @@ describe('a changed health check', () => {
       expect(at(scenario, 79, UNHEALTHY).steps).toEqual([]);
       expect(at(scenario, 80, UNHEALTHY).steps).toEqual(UPDATE);
     }
-    expect(at(scenario, 15, HEALTHY)).toMatchObject({ steps: PASSED, degraded: false });
+    expect(at(scenario, 40, HEALTHY)).toMatchObject({ steps: PASSED, degraded: false });
     expect(checkedPort(scenario)).toBe(32_000);
   });
 
@@ -266,7 +266,7 @@ describe('a conversion', () => {
   test('waits for a changed check to be verified', () => {
     const scenario = onPublic(3);
     expect(scenario.update({ ...PRIVATE, ...GRACEFUL }).steps).toEqual(UPDATE);
-    expect(at(scenario, 15, HEALTHY).steps).toContain('convert-target 1 private');
+    expect(at(scenario, 40, HEALTHY).steps).toContain('convert-target 1 private');
   });
 });
 
