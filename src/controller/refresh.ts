@@ -242,7 +242,8 @@ export class CacheRefresher {
       needsServers &&
         robotServers &&
         Promise.race([robotServers.readWithin(ROBOT_MAX_AGE_MS, signal), pause(ROBOT_WAIT_MS, signal)]),
-      (needs.balancers || needs.health) && balancers.readWithin(periods(1), signal, PRIORITY.drift),
+      // An older list would leave a change of health unseen for well over one period.
+      (needs.balancers || needs.health) && balancers.readWithin(this.#resyncMs / 6, signal, PRIORITY.drift),
       (needs.balancers || needs.certificates) && certificates.readWithin(periods(10), signal, PRIORITY.drift),
       needs.balancers && catalogue.readWithin(periods(60), signal, PRIORITY.drift),
     ]);

@@ -93,7 +93,13 @@ function expectNoOrphanUnreported({ hetzner, balancers, services, leader }, live
     const labels = balancers.labelsOf(id);
     return awaitsCleanup(labels) && ![labels[HOLDER], ...guestUidsIn(labels)].some((uid) => live.has(uid));
   });
-  expect(leader.controller.orphans, 'no orphan unreported: the metric').toBe(orphans.length);
+  // A Service that loses its finalizer in the middle of its release leaves a balancer that only the record shows.
+  const isHalfReleased = ({ id }) =>
+    !balancers.own().some((own) => own.id === id) &&
+    [...(balancers.users.get(id) ?? [])].some((uid) => services.forced.has(uid));
+  const excess = leader.controller.orphans - orphans.length;
+  expect(excess, 'no orphan unreported: the metric').toBeGreaterThanOrEqual(0);
+  expect(excess, 'no orphan is made up').toBeLessThanOrEqual(hetzner.balancers().filter(isHalfReleased).length);
   for (const { id } of orphans) {
     const isLogged = leader.lines.some(({ balancer, msg }) => balancer === id && msg.includes('is an orphan'));
     expect(isLogged, `no orphan unreported: the log names ${id}`).toBe(true);
@@ -150,7 +156,8 @@ export const ownership: Subject = {
       const wasPrevented = [...balancers.users.get(id)].some(
         (uid) => services.forced.has(uid) || services.released.has(uid),
       );
-      if (awaitsCleanup(labels) && wasPrevented) continue;
+      // An adoption outlasts its holder for the sake of the guests, and a guest that is released undoes nothing.
+      if ((awaitsCleanup(labels) || labels[ORIGIN] === 'adopted') && wasPrevented) continue;
       expect(labels, `no orphan unreported: ${id} is left`).toMatchObject({ [ORIGIN]: 'retained' });
       expect(labels).not.toHaveProperty([HCCM_LABEL]);
       // A guest that was released, or lost its finalizer, leaves its listeners.

@@ -43,5 +43,6 @@ export const REGRESSIONS = {
   'a bad check while Robot has never answered': script({ hasDeadRobot: true }, [0, 'badCheck']),
   'a bad check while no pod runs': script({ asksPods: true }, [0, 'scaleToZero', { seconds: 90 }], [30, 'badCheck']),
   'a new server on the address that a bad move has left': script({ isPrivate: true }, [0, 'move', { host: 66 }], [3, 'join', { count: 1 }]),
+  "a guest's pods outside a full balancer that is not graceful": { ...script({ nodes: 8, maxTargets: 5, isGraceful: false, policy: 'Local', isPrivate: true, shop: 'guest' }), seed: 1928 },
   'a copy while the original changes its address': script({ isPrivate: true, actionMs: 4000 }, [0, 'liveCopy', { minutes: 6 }], [40, 'move', { host: 10 }]),
 };

@@ -1,10 +1,12 @@
-import type { Balancer, NodeTarget } from '../../api/hetzner.ts';
+import type { NodeTarget } from '../../api/hetzner.ts';
 import type { ClusterNode } from '../../api/node.ts';
 import { tcpPorts } from '../../api/service.ts';
 import { allTargets, healthyPorts, targetKey } from '../../api/targets.ts';
 import { hasGracefulTargets, isLocal, localGuestEndpoints, removesTerminating } from '../../desired/pods.ts';
+import { hasReadyPod } from '../../health/assess.ts';
 import type { LeftOutReason } from '../../nodes/left-out.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
+import type { PlanBuilder } from '../builder/builder.ts';
 
 /** What the state of an eligible Node, and the pods on it, mean for its being a target right now. */
 export interface Placement {
@@ -22,12 +24,11 @@ export interface Placement {
 
 const NO_NODES: ReadonlySet<string> = new Set();
 
-/** `live` is the holder's balancer as it was read. */
-export function placementOf(holder: ParsedService, live: Balancer): Placement {
+export function placementOf(holder: ParsedService, { live, ports: health }: PlanBuilder): Placement {
   const { service, snapshot } = holder;
   const isGraceful = hasGracefulTargets(holder);
   const own = isLocal(holder) ? snapshot.endpointsOf(service) : undefined;
-  const guests = isGraceful ? localGuestEndpoints(holder) : [];
+  const guests = localGuestEndpoints(holder);
   const ports = tcpPorts(service).map(({ port }) => port);
   const passes = (target: NodeTarget): boolean => healthyPorts(target).some((port) => ports.includes(port));
   const targets = allTargets(live);
@@ -43,12 +44,13 @@ export function placementOf(holder: ParsedService, live: Balancer): Placement {
   const hasPodsOnNodes = [...ready].some((name) => name !== '');
   const followsPods = hasPodsOnNodes && removesTerminating(holder);
   const passing = new Set(followsPods ? targets.filter(passes).map(targetKey) : []);
+  const missesPods = health.some((port) => hasReadyPod(port) && port.targets.every(({ pod }) => pod === 'none'));
 
   return {
     canServe: (node) => !node.notReady && (!own || hasPod(node)),
     hasPod,
-    // Without `graceful`, a balancer that serves stays as it is.
-    givesWay: (node) => (isGraceful || !isServing) && !hasPod(node) && !serving.has(node.name),
+    // Without `graceful`, a balancer that serves every port stays as it is.
+    givesWay: (node) => (isGraceful || !isServing || missesPods) && !hasPod(node) && !serving.has(node.name),
     reasonToWait(node) {
       // A balancer that serves nothing has no request to lose. It gets every Node, so that its health check can follow
       // the pods even while hcloud-warden is down.

@@ -74,7 +74,7 @@ export function planTargets(
     return undefined;
   }
   const traffic = new Traffic(builder);
-  const desired = { ownsTarget: rights.ownsTarget, placement: placementOf(rights, builder.live) };
+  const desired = { ownsTarget: rights.ownsTarget, placement: placementOf(rights, builder) };
   const trial = trialOf(builder, 'conversion');
   const usePrivate = trial ? trial.toPrivate !== trial.rolledBack : settings.privateTargets;
   const { private_net, public_net, location } = builder.balancer;
