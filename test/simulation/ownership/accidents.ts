@@ -123,7 +123,8 @@ export const accidents: Subject = {
       fields: { pick },
       apply({ pick }, { balancers, hetzner }) {
         const balancer = picked(balancers.own(), pick);
-        if (!balancer) return false;
+        // A balancer has no user until its creation has ended, and is locked until then.
+        if (!balancers.users.has(balancer?.id)) return false;
         if (balancers.labelsOf(balancer.id)[HOLDER] === undefined || balancers.users.get(balancer.id).size > 1)
           for (const { id } of hetzner.certificates()) balancers.abandonedCertificates.add(id);
         balancers.deleteInConsole(balancer.id);
