@@ -5,6 +5,7 @@ import type { Balancer, Certificate } from '../../core/api/hetzner.ts';
 import { labelsOf } from '../../core/api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../../core/api/service.ts';
 import { distinctTargets, healthyPorts, targetKey } from '../../core/api/targets.ts';
+import { nodesByKey } from '../../core/nodes/node-index.ts';
 import { findReferenced, isClusterCertificate } from '../../core/ownership/certificates.ts';
 import { heldOrigin } from '../../core/ownership/resolve.ts';
 import { useOf } from '../../core/ownership/use.ts';
@@ -109,7 +110,7 @@ function whyNotSurelyOurs(balancer: Balancer, { owners, nodeIndex }: Snapshot): 
   const record = owners.records.balancers.get(balancer.id);
   if (!record || contradicts(balancer, record))
     return 'This cluster has no record of it, so it may belong to another cluster of the same name. A running hcloud-warden records it at its next resync.';
-  const nodeKeys = new Set(nodeIndex.resolved.flatMap(({ keys }) => keys));
+  const nodeKeys = nodesByKey(nodeIndex);
   return distinctTargets(balancer).every((target) => nodeKeys.has(targetKey(target)))
     ? undefined
     : `It has a target that is no Node here, so it may belong to another cluster of the same name. ${byHand(balancer)}`;

@@ -1,7 +1,6 @@
 import type { Policy } from '../../core/api/policy.ts';
-import { NO_RECORDS } from '../../core/api/records.ts';
 import type { Service } from '../../core/api/service.ts';
-import { type CloudState, type Snapshot, snapshotBuilder } from '../../core/snapshot/snapshot.ts';
+import { type CloudState, EMPTY_CLUSTER, type Snapshot, snapshotBuilder } from '../../core/snapshot/snapshot.ts';
 
 /** The Hetzner project, as seen from a cluster or with a token alone. */
 export interface ProjectView {
@@ -18,14 +17,7 @@ export interface ProjectView {
 export function snapshotOfLabels(policy: Policy, clusterName: string | undefined, cloud: CloudState): Snapshot {
   return snapshotBuilder({ ...policy, clusterName })(
     {
-      services: [],
-      nodes: [],
-      ignoredNamespaces: new Set(),
-      hccm: 'off',
-      adoptions: new Map(),
-      records: NO_RECORDS,
-      endpointsOf: () => undefined,
-      endpointNodes: () => undefined,
+      ...EMPTY_CLUSTER,
       now: Date.now(),
     },
     cloud,

@@ -6,10 +6,9 @@ import { BUILT_IN_CATALOGUE } from '../../core/api/catalogue.ts';
 import { CLUSTER_CODES } from '../../core/api/codes.ts';
 import type { Finding } from '../../core/api/findings.ts';
 import type { Policy } from '../../core/api/policy.ts';
-import { NO_RECORDS } from '../../core/api/records.ts';
 import { type Service, serviceKey, withAnnotations } from '../../core/api/service.ts';
 import { wantedName } from '../../core/snapshot/owner-index.ts';
-import { snapshotBuilder } from '../../core/snapshot/snapshot.ts';
+import { EMPTY_CLUSTER, snapshotBuilder } from '../../core/snapshot/snapshot.ts';
 import { validateInCluster } from '../../core/validation/validate.ts';
 
 export interface Member {
@@ -84,14 +83,8 @@ function judge(service: Service, local: Service[], everywhere: Service[], policy
 function resultAmong(service: Service, others: readonly Service[], policy: Policy): SharingResult {
   const snapshot = snapshotBuilder(policy)(
     {
+      ...EMPTY_CLUSTER,
       services: distinct([service, ...others]),
-      nodes: [],
-      ignoredNamespaces: new Set(),
-      hccm: 'off',
-      adoptions: new Map(),
-      records: NO_RECORDS,
-      endpointsOf: () => undefined,
-      endpointNodes: () => undefined,
     },
     { balancers: [], catalogue: BUILT_IN_CATALOGUE },
   );

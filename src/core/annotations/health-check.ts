@@ -101,7 +101,7 @@ export function checkFollowsListener(values: Values): boolean {
 
 /** Whether this is the check that `hcloud-warden/graceful` aims at a `healthCheckNodePort`. */
 export function isNodeHealthCheck(check: HealthCheck): boolean {
-  return checkSettings(check) === checkSettings({ ...check, protocol: 'http', http: NODE_HEALTH_REQUEST });
+  return isSameCheck(check, { ...check, protocol: 'http', http: NODE_HEALTH_REQUEST });
 }
 
 /** The settings of a check as text that can be compared. Hetzner keeps old HTTP settings after a change to TCP. */
@@ -114,4 +114,8 @@ export function checkSettings({ protocol, port, interval, timeout, retries, http
 export function whatIsChecked({ proxyprotocol, health_check: { protocol, port, http } }: Listener): string {
   const request = protocol !== 'tcp' && [http?.domain || null, http?.path, http?.status_codes, http?.tls];
   return JSON.stringify([proxyprotocol, port, request, http?.response || null]);
+}
+
+export function isSameCheck(a: HealthCheck, b: HealthCheck): boolean {
+  return checkSettings(a) === checkSettings(b);
 }

@@ -223,3 +223,7 @@ export interface NewManagedCertificate {
   readonly domain_names: readonly string[];
   readonly labels: StringMap;
 }
+
+export function listenerOn({ services }: Balancer, port: number): Listener | undefined {
+  return services.find(({ listen_port }) => listen_port === port);
+}

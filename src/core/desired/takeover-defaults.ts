@@ -2,6 +2,7 @@ import { desiredListener } from '../annotations/listener.ts';
 import { parseAnnotations } from '../annotations/parse.ts';
 import { type AnnotationName, API_DEFAULTS, keyOf, portKeyOf } from '../annotations/table.ts';
 import type { Balancer, Listener } from '../api/hetzner.ts';
+import { listenerOn } from '../api/hetzner.ts';
 import type { Policy } from '../api/policy.ts';
 import { addressesOf, type Service, type StringMap, tcpPorts, withAnnotations } from '../api/service.ts';
 import { directTargets, isPrivateTarget } from '../api/targets.ts';
@@ -147,7 +148,7 @@ function liveValues(
 ): { port: number; live: string; wanted: string }[] {
   const parsed = parseAnnotations(service);
   return tcpPorts(service).flatMap((port) => {
-    const listener = balancer.services.find(({ listen_port }) => listen_port === port.port);
+    const listener = listenerOn(balancer, port.port);
     const live = listener && read(listener);
     const wanted = read(desiredListener(service, parsed, port, []));
     return live === undefined || live === null || wanted === undefined

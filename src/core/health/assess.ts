@@ -6,13 +6,13 @@
 import { isControlPlane } from '../annotations/control-plane.ts';
 import { whatIsChecked } from '../annotations/health-check.ts';
 import type { Balancer, HealthCheck, Listener, TargetHealth } from '../api/hetzner.ts';
+import { listenerOn } from '../api/hetzner.ts';
 import { guestPortsOf } from '../api/labels.ts';
 import type { ClusterNode } from '../api/node.ts';
 import { type ServicePort, tcpPorts } from '../api/service.ts';
 import { describeTarget, distinctTargets, healthOn, isPrivateTarget, targetKey } from '../api/targets.ts';
 import { isLocal } from '../desired/pods.ts';
-import { keepLast } from '../keep-last.ts';
-import type { NodeIndex } from '../nodes/node-index.ts';
+import { nodesByKey } from '../nodes/node-index.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { type HealthTracker, type PodState, TRUSTED, type Trust } from './tracker.ts';
 
@@ -46,10 +46,6 @@ export interface PortStatus {
 /** How much longer than its check needs a target may stay without any result. After that it counts as failed. */
 const NO_RESULT_SECONDS = 60;
 
-const nodesByKey = keepLast(
-  ({ resolved }: NodeIndex) => new Map(resolved.flatMap(({ node, keys }) => keys.map((key) => [key, node]))),
-);
-
 /** Assesses each TCP port of the Service that has a listener. Without a tracker, every status is trusted as it is. */
 export function assessHealth(input: ParsedService, balancer: Balancer, tracker?: HealthTracker): PortStatus[] {
   const { service, snapshot } = input;
@@ -63,7 +59,7 @@ export function assessHealth(input: ParsedService, balancer: Balancer, tracker?:
   };
   const distinct = distinctTargets(balancer);
   return tcpPorts(service).flatMap((port) => {
-    const listener = balancer.services.find(({ listen_port }) => listen_port === port.port);
+    const listener = listenerOn(balancer, port.port);
     if (!listener || belongsToOther(input, balancer, port.port)) return [];
     const [check, { timeout }] = [whatIsChecked(listener), listener.health_check];
     const trustedAfter = trustedAfterSeconds(listener.health_check);

@@ -129,7 +129,7 @@ export function isIntended({ code }: LeftOutReason): boolean {
 }
 
 /** Of the reasons that leave a balancer with no target, returns the one to act on. */
-export function mainReasonOf(reasons: readonly LeftOutReason[]): LeftOutReason | undefined {
+function mainReasonOf(reasons: readonly LeftOutReason[]): LeftOutReason | undefined {
   return reasons.toSorted((a, b) => INTENDED.indexOf(a.code) - INTENDED.indexOf(b.code))[0];
 }
 

@@ -5,7 +5,7 @@ import { EXCLUSION_LABEL } from '../api/names.ts';
 import { type ClusterNode, hasHetznerId, isLeaving, isOptedOut, namesServer } from '../api/node.ts';
 import { parseProviderId, type RobotIdForm } from '../api/provider-id.ts';
 import { targetKey } from '../api/targets.ts';
-import { RecentResults } from '../keep-last.ts';
+import { keepLast, RecentResults } from '../keep-last.ts';
 import { identifyNodes } from './assign.ts';
 import type { Identity } from './identify.ts';
 import { type LeftOut, type LeftOutReason, leaveOut, type MutableLeftOut } from './left-out.ts';
@@ -210,3 +210,8 @@ function select(resolved: readonly ResolvedNode[], nodeFilter: NodeFilter, conne
     asked: candidates.length + uncertain.length + absent,
   };
 }
+
+/** The Node behind each target key. It is built once for each index. */
+export const nodesByKey = keepLast(
+  ({ resolved }: NodeIndex) => new Map(resolved.flatMap(({ node, keys }) => keys.map((key) => [key, node]))),
+);

@@ -6,6 +6,7 @@ import type { Balancer } from '../api/hetzner.ts';
 import { LABEL, labelsOf, type Origin, originOf } from '../api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { allTargets, targetKey } from '../api/targets.ts';
+import { nodesByKey } from '../nodes/node-index.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { hasRoomToInherit } from './balancer-count.ts';
@@ -206,7 +207,7 @@ function isLeftByHccm(service: Service, balancer: Balancer, { nodeIndex }: Snaps
   const ports = tcpPorts(service).map(({ port }) => port);
   const hasSamePorts = balancer.services.every(({ listen_port }) => ports.includes(listen_port));
   if (labelsOf(balancer).hccm === undefined || !hasSamePorts || allTargets(balancer).length === 0) return false;
-  const keys = new Set(nodeIndex.resolved.flatMap(({ keys }) => keys));
+  const keys = nodesByKey(nodeIndex);
   const ids = new Set(nodeIndex.nodes.map(({ providerId }) => providerId));
   return allTargets(balancer).every(
     (target) => keys.has(targetKey(target)) || (target.type === 'server' && ids.has(`hcloud://${target.server.id}`)),

@@ -10,6 +10,7 @@ import type { ClusterNode } from '../api/node.ts';
 import type { Policy } from '../api/policy.ts';
 import { readyCondition, type Service } from '../api/service.ts';
 import { allTargets, directTargets, healthyPorts, targetKey } from '../api/targets.ts';
+import { nodesByKey } from '../nodes/node-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
 
@@ -29,7 +30,7 @@ export function ownTargetsOf({ owners, cloud, nodeIndex }: Snapshot): OwnTargets
     const server = target.type === 'server' ? cloud.serverIndex?.byServerId.get(target.server.id) : undefined;
     return server?.kind !== 'cloud' || server.details.status !== 'off';
   };
-  const nodes = new Map(nodeIndex.resolved.flatMap(({ node, keys }) => keys.map((key) => [key, node])));
+  const nodes = nodesByKey(nodeIndex);
   const targets = owners.balancers
     .filter((balancer) => owners.isOwn(balancer))
     .flatMap((balancer) => {
@@ -59,8 +60,8 @@ export function servesOtherCluster(balancer: Balancer, { owners, nodeIndex }: Sn
   if (!owners.isOwn(balancer) || owners.recordOf(balancer) || owners.serviceWithUid(owners.holderUidOf(balancer)))
     return false;
   const healthy = directTargets(balancer).filter((target) => healthyPorts(target).length > 0);
-  const isNode = (key: string): boolean => nodeIndex.resolved.some(({ keys }) => keys.includes(key));
-  const isOthers = (target: NodeTarget): boolean => target.type === 'server' && !isNode(targetKey(target));
+  const nodes = nodesByKey(nodeIndex);
+  const isOthers = (target: NodeTarget): boolean => target.type === 'server' && !nodes.has(targetKey(target));
   return healthy.length > 0 && healthy.every(isOthers) && owners.guestsOf(balancer).length === 0;
 }
 

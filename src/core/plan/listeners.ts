@@ -1,11 +1,12 @@
 import { desiredListener, REDIRECT_PORT } from '../annotations/listener.ts';
 import type { Listener } from '../api/hetzner.ts';
+import { listenerOn } from '../api/hetzner.ts';
 import { tcpPorts } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import type { PlanBuilder } from './builder/builder.ts';
 import { cleanUpCertificates, planCertificates } from './certificates/choose.ts';
 import { isSameListener } from './steps/listeners.ts';
-import { listenerOn, trialOf } from './trials/judge.ts';
+import { trialOf } from './trials/judge.ts';
 
 interface ListenerRights {
   /** Whether the Service may remove the listener on this port. */
@@ -75,7 +76,7 @@ function fitsNow({ balancer }: PlanBuilder, listener: Listener): boolean {
 
 /** Adds or updates the listener, unless it is already as wanted. Returns false if Hetzner has rejected the step. */
 function putListener(builder: PlanBuilder, listener: Listener): boolean {
-  const before = builder.balancer.services.find(({ listen_port }) => listen_port === listener.listen_port);
+  const before = listenerOn(builder.balancer, listener.listen_port);
   if (!before) return builder.add({ kind: 'add-listener', listener }, true);
   return isSameListener(before, listener) || builder.add({ kind: 'update-listener', before, after: listener }, true);
 }

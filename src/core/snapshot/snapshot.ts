@@ -6,6 +6,7 @@ import type { Policy } from '../api/policy.ts';
 import type { Pricing } from '../api/prices.ts';
 import type { RobotIdForm } from '../api/provider-id.ts';
 import type { Records } from '../api/records.ts';
+import { NO_RECORDS } from '../api/records.ts';
 import type { Service } from '../api/service.ts';
 import { type LimitsLookup, limitsFor, type NamespaceLabels } from '../api/tenant-policy.ts';
 import type { TlsSecretLookup } from '../api/tls-secret.ts';
@@ -117,3 +118,15 @@ export function snapshotBuilder(policy: Policy): SnapshotBuilder {
 export function findType(catalogue: Catalogue | undefined, nameOrId: string | undefined): BalancerType | undefined {
   return catalogue?.types.find(({ name, id }) => name === nameOrId || `${id}` === nameOrId);
 }
+
+/** The base of a snapshot that is made without reading a cluster. */
+export const EMPTY_CLUSTER: ClusterState = {
+  services: [],
+  nodes: [],
+  ignoredNamespaces: new Set(),
+  hccm: 'off',
+  adoptions: new Map(),
+  records: NO_RECORDS,
+  endpointsOf: () => undefined,
+  endpointNodes: () => undefined,
+};

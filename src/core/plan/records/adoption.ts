@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { AdoptionRecord } from '../../api/adoption-record.ts';
 import type { Balancer } from '../../api/hetzner.ts';
+import { listenerOn } from '../../api/hetzner.ts';
 import { backedUpLabels, labelsOf } from '../../api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP } from '../../api/names.ts';
 import { tcpPorts } from '../../api/service.ts';
@@ -31,7 +32,7 @@ function dropUndone(record: AdoptionRecord, balancer: Balancer, ports: ReadonlyS
   const { network, labels: _, ...rest } = record;
   const labels = backedUpLabels(balancer.labels);
   const isListenerChanged = (port: number): boolean => {
-    const live = balancer.services.find(({ listen_port }) => listen_port === port);
+    const live = listenerOn(balancer, port);
     const original = record.replaced.find(({ listen_port }) => listen_port === port);
     if (!original) return live !== undefined;
     return ports.has(port) || (live !== undefined && !isSameListener(live, original));

@@ -6,6 +6,7 @@ import { type Ingress, tcpPorts } from '../../api/service.ts';
 import { distinctTargets, targetKey } from '../../api/targets.ts';
 import { leftOutProblems } from '../../nodes/left-out.ts';
 import type { NodeIndex } from '../../nodes/node-index.ts';
+import { nodesByKey } from '../../nodes/node-index.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { plural, quote, shorten } from '../../text.ts';
 import { asProblem, blockingReason, PLANNED_BALANCER_ID } from '../builder/builder.ts';
@@ -95,6 +96,6 @@ function readyWith(reason: ConditionReason, message: string): DesiredCondition {
 
 /** Counts the targets that are Nodes of this cluster. The other targets of an adopted balancer have no NodePorts. */
 function countNodes(targets: readonly NodeTarget[], nodeIndex: NodeIndex): number {
-  const keys = new Set(nodeIndex.resolved.flatMap((resolvedNode) => resolvedNode.keys));
+  const keys = nodesByKey(nodeIndex);
   return targets.filter((target) => keys.has(targetKey(target))).length;
 }

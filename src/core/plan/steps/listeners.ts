@@ -1,4 +1,4 @@
-import { checkSettings, isNodeHealthCheck, whatIsChecked } from '../../annotations/health-check.ts';
+import { checkSettings, isNodeHealthCheck, isSameCheck, whatIsChecked } from '../../annotations/health-check.ts';
 import type { Listener } from '../../api/hetzner.ts';
 import { balancerAction } from '../../api/hetzner-writes.ts';
 import { always, balancerIdIn, type StepDefinitions } from './definition.ts';
@@ -43,7 +43,7 @@ export const LISTENER_STEPS: StepDefinitions<'add-listener' | 'update-listener' 
     // Kubernetes closes the `healthCheckNodePort` when a Service leaves `Local`.
     mayWait: (step, isServed) => {
       const [before, after] = [step.before.health_check, step.after.health_check];
-      const keepsCheck = checkSettings(before) === checkSettings(after);
+      const keepsCheck = isSameCheck(before, after);
       return !forwardsDifferently(step) && (keepsCheck || (isServed && !isNodeHealthCheck(before)));
     },
   },

@@ -3,9 +3,10 @@
  * as long as the old setting works. If that fails too, there is nothing to lose, and the two take turns.
  */
 
-import { checkSettings, isNodeHealthCheck } from '../../annotations/health-check.ts';
+import { isNodeHealthCheck, isSameCheck } from '../../annotations/health-check.ts';
 import { desiredListener } from '../../annotations/listener.ts';
-import type { Balancer, HealthCheck, Listener } from '../../api/hetzner.ts';
+import type { Balancer, Listener } from '../../api/hetzner.ts';
+import { listenerOn } from '../../api/hetzner.ts';
 import { hasLocalPolicy, type Service, tcpPorts } from '../../api/service.ts';
 import { distinctTargets } from '../../api/targets.ts';
 import { type CheckChange, type Conversion, type Move, parseRollbackRecord, type Trial } from '../../api/trials.ts';
@@ -172,12 +173,4 @@ export function canRestoreCheck(before: Listener, after: Listener, service: Serv
 
 export function wantedAddress({ parsed: { values } }: ParsedService): string {
   return values['private-ipv4'] ?? values['private-subnet-ip-range'] ?? '';
-}
-
-export function listenerOn({ services }: Balancer, port: number): Listener | undefined {
-  return services.find(({ listen_port }) => listen_port === port);
-}
-
-export function isSameCheck(a: HealthCheck, b: HealthCheck): boolean {
-  return checkSettings(a) === checkSettings(b);
 }

@@ -1,7 +1,9 @@
 /** Finds the trials that a plan's steps start, and reports those that have been rolled back. */
 
+import { isSameCheck } from '../../annotations/health-check.ts';
 import { keyOf } from '../../annotations/table.ts';
 import type { Problem } from '../../api/findings.ts';
+import { listenerOn } from '../../api/hetzner.ts';
 import { tcpPorts } from '../../api/service.ts';
 import { distinctTargets, healthyPorts, isPrivateTarget, targetKey } from '../../api/targets.ts';
 import type { CheckChange, Conversion, Move, Trial } from '../../api/trials.ts';
@@ -10,7 +12,7 @@ import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { plural } from '../../text.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
 import type { Step, StepOf } from '../steps/step.ts';
-import { canRestoreCheck, isSameCheck, listenerOn, trialOf, wantedAddress } from './judge.ts';
+import { canRestoreCheck, trialOf, wantedAddress } from './judge.ts';
 
 /** Called once the network, the listeners and the targets are planned. Only a change that can cost traffic is a trial. */
 export function startTrials(builder: PlanBuilder, input: ParsedService): void {
