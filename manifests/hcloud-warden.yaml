@@ -463,6 +463,50 @@ webhooks:
         expression: |-
           request.operation == 'CREATE'
           || (oldObject.spec.?providerID.orValue('') == '' && object.spec.?providerID.orValue('') != '')
+  - name: pods.hcloud-warden.io
+    admissionReviewVersions:
+      - v1
+    sideEffects: None
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    reinvocationPolicy: IfNeeded
+    clientConfig:
+      service:
+        name: hcloud-warden
+        namespace: kube-system
+        port: 443
+        path: /mutate/pods
+    rules:
+      - apiGroups:
+          - ""
+        apiVersions:
+          - v1
+        resources:
+          - pods
+        operations:
+          - CREATE
+        scope: Namespaced
+    namespaceSelector:
+      matchExpressions:
+        - key: hcloud-warden/ignore
+          operator: NotIn
+          values:
+            - "true"
+    objectSelector:
+      matchExpressions:
+        - key: hcloud-warden/ignore
+          operator: NotIn
+          values:
+            - "true"
+        - key: app.kubernetes.io/name
+          operator: NotIn
+          values:
+            - hcloud-warden
+    matchConditions:
+      - name: may-be-behind-a-service
+        expression: |-
+          has(object.metadata.labels) && object.spec.?restartPolicy.orValue('Always') == 'Always'
+          && !object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -23,6 +23,8 @@ nameTemplate: ""
 balancerLabels: {}
 # Gives new Services hcloud-warden/graceful, so that their rollouts lose no request. Existing Services stay as they are.
 graceful: true
+# Gives each new pod behind a graceful Service a preStop sleep. false registers no pod webhook.
+preStopSleep: true
 # false registers no Node webhook and writes no provider ID. Nodes are identified and targeted all the same.
 writeProviderIds: true
 # What each namespace may have, and which warnings become denials: see docs/policy.md. A change restarts no pod.

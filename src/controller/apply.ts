@@ -60,9 +60,13 @@ export async function applySteps(
       applied.push(step);
       context.log.info({ balancer: sender.balancer?.id }, `Done: ${describeWithChanges(step, service)}`);
     } catch (error) {
-      // A rollback does not wait for its record, whatever keeps that from being written.
-      const isTrial = step.kind === 'record-rollback' && error instanceof KubeError;
-      if (isTrial || (isRefusableRecord(step) && hasStatus(error, 400, 403, 413, 422))) {
+      // A rollback does not wait for its record, whatever keeps that from being written. An older API server refuses
+      // `PreferSameNode`, and the Service works without.
+      const isOptional = step.kind === 'record-rollback' || step.kind === 'set-traffic-distribution';
+      if (
+        (isOptional && error instanceof KubeError) ||
+        (isRefusableRecord(step) && hasStatus(error, 400, 403, 413, 422))
+      ) {
         rejected.push({ step, message: errorMessage(error), interruptedTraffic: false });
         break;
       }

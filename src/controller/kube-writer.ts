@@ -4,7 +4,7 @@ import { type Service, type StringMap, serviceKey } from '../core/api/service.ts
 import { type StatusDiff, statusPatch } from '../core/plan/status/diff.ts';
 import type { KubeWrite, RecordChanges } from '../core/plan/steps/definition.ts';
 import type { KubeClient } from '../kube/client.ts';
-import { hasStatus } from '../kube/error.ts';
+import { hasStatus, KubeError } from '../kube/error.ts';
 import type { ClusterCache } from '../state/cluster-cache.ts';
 import type { RawConfigMap } from '../state/resources.ts';
 
@@ -67,8 +67,16 @@ export class KubeWriter {
 
   /** Sends the request of a step in the plan of `service`. */
   async send(service: Service, { object, path, body }: KubeWrite): Promise<void> {
-    if (object === 'service') await this.#patchService(service, 'mergePatch', path, body);
-    else await this.#changeConfigMap(object, body.data);
+    if (object !== 'service') return this.#changeConfigMap(object, body.data);
+    const written = await this.#patchService(service, 'mergePatch', path, body);
+    if (!body.spec) return;
+    if ((written.spec.trafficDistribution ?? null) !== body.spec.trafficDistribution)
+      throw new KubeError(422, 'Invalid', 'The API server did not store trafficDistribution');
+    // If hcloud-warden stayed the field's manager, a server-side apply that states another value would be a conflict.
+    const managers = written.metadata.managedFields ?? [];
+    const managedFields = managers.filter(({ manager, subresource }) => manager !== PRODUCT || subresource);
+    if (managedFields.length < managers.length)
+      await this.#patchService(written, 'mergePatch', path, { metadata: { managedFields } });
   }
 
   /** Returns the Service as it is after the write. */

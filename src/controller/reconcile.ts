@@ -5,7 +5,7 @@ import { type Observed, observe } from '../core/plan/builder/observe.ts';
 import type { Finalization, Plan } from '../core/plan/builder/types.ts';
 import { isSettled, planService } from '../core/plan/plan.ts';
 import type { Step } from '../core/plan/steps/step.ts';
-import { definitionOf, describeStep } from '../core/plan/steps/table.ts';
+import { definitionOf, describeStep, isKubernetesStep } from '../core/plan/steps/table.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { errorMessage } from '../core/text.ts';
 import { hasCode } from '../hetzner/errors.ts';
@@ -128,7 +128,8 @@ export class Reconcile {
       // that no other reconcile can write to the balancer between that read and these writes.
       const hasWork = !isSettled(service, plan);
       const onlyReports = plan.outcome.kind === 'status' && plan.steps.every(({ kind }) => kind === 'record-rollback');
-      if (hasWork && !(observed.isOverShare && onlyReports)) {
+      const onlyFollowsPods = plan.steps[0]?.kind === 'set-traffic-distribution';
+      if (hasWork && !onlyFollowsPods && !(observed.isOverShare && onlyReports)) {
         const lock = locks.acquire(key, namesToLock(observed, plan));
         if (lock === 'busy') return { requeueAfterMs: LOCKED_RETRY_MS };
         if (lock === 'acquired' || !hasRefreshed) {
@@ -231,7 +232,7 @@ export class Reconcile {
     if (plan.warning && applied.length === plan.steps.length) statusWriter.warnOnce(plan.warning);
     if (failure) throw failure.error;
     // Hetzner often rejects a step because a server has been deleted or has left the network.
-    if (rejected.length > 0) refresher.invalidateServers();
+    if (rejected.some(({ step }) => !isKubernetesStep(step))) refresher.invalidateServers();
   }
 
   #succeed(plan: Plan, health: HealthReport, hasWork: boolean): ReconcileResult {

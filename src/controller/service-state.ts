@@ -1,5 +1,5 @@
 import type { Service } from '../core/api/service.ts';
-import { dependsOnEndpoints, removesTerminating } from '../core/desired/pods.ts';
+import { dependsOnEndpoints, isLocal, removesTerminating } from '../core/desired/pods.ts';
 import { hasReadyPod, resultOf } from '../core/health/assess.ts';
 import type { HealthHistory } from '../core/health/tracker.ts';
 import { scopeOf } from '../core/ownership/scope.ts';
@@ -69,6 +69,7 @@ export class ServiceState {
   readonly #shares: Record<'all' | 'listeners', TokenBucket>;
   readonly #rejections = new Map<string, { message: string; delayMs: number; until: number }>();
   #health: HealthHistory | undefined;
+  #mustFollowPods = false;
   #downSince: number | undefined;
   #endpointsDueAt: number | undefined;
   #unanswered: { readonly step: Step; readonly at: number }[] = [];
@@ -147,7 +148,7 @@ export class ServiceState {
       this.#unanswered.push({ step: failure.step, at: now });
   }
 
-  /** Counts the steps, and reads of this many pages, against the shares. Pods cost nothing, since `endpoints` limits them. */
+  /** Counts the steps, and reads of this many pages, against the shares. Pods cost nothing if the targets must follow them, since `endpoints` limits that. */
   spend(steps: readonly Step[], pages: number): void {
     const now = performance.now();
     const charge = (share: TokenBucket, writes: readonly Step[]): void =>
@@ -155,7 +156,7 @@ export class ServiceState {
     const writes = steps.filter((step) => !isKubernetesStep(step));
     const ofListeners = writes.filter((step) => definitionOf(step).resource === 'listener');
     if (ofListeners.length > 0) charge(this.#shares.listeners, ofListeners);
-    if (!this.endpoints || now - this.podsChangedAt >= this.#timings.endpoints.lingerMs)
+    if (!this.#mustFollowPods || now - this.podsChangedAt >= this.#timings.endpoints.lingerMs)
       charge(this.#shares.all, writes);
   }
 
@@ -196,6 +197,7 @@ export class ServiceState {
     const input = parseService(service, snapshot);
     const isFollowed = dependsOnEndpoints(input) && scopeOf(service, snapshot).kind === 'managed';
     const ready = isFollowed ? snapshot.endpointsOf(service)?.ready : undefined;
+    this.#mustFollowPods = ready !== undefined && (input.parsed.values.targets === 'endpoints' || isLocal(input));
     const removesAtOnce = removesTerminating(input);
     if (!ready || this.endpoints?.removesAtOnce !== removesAtOnce)
       this.endpoints = ready && new EndpointDebouncer(ready, this.#timings.endpoints, removesAtOnce);

@@ -71,6 +71,7 @@ const SPEC_FIELDS: readonly (keyof Service['spec'])[] = [
   'externalTrafficPolicy',
   'healthCheckNodePort',
   'sessionAffinity',
+  'trafficDistribution',
 ];
 
 export const SERVICES: Resource<Service, Service> = {
@@ -193,6 +194,8 @@ function transformService({ metadata, spec, status }: Service): Service {
     ([key, text]) => nameOf(key) || looksLikeKnownKey(key) || foreignRequestOf(key, text),
   );
   const ignore = metadata.labels?.[IGNORE_LABEL];
+  const { type, trafficDistribution } = spec;
+  const managers = metadata.managedFields?.filter(({ fieldsV1 }) => fieldsV1?.['f:spec']?.['f:trafficDistribution']);
   return {
     metadata: {
       name,
@@ -202,13 +205,14 @@ function transformService({ metadata, spec, status }: Service): Service {
       creationTimestamp,
       deletionTimestamp,
       finalizers,
+      managedFields: managers?.length ? managers.map(({ manager }) => ({ manager })) : undefined,
       labels: ignore === undefined ? undefined : { [IGNORE_LABEL]: ignore },
       annotations: annotations.length > 0 ? Object.fromEntries(annotations) : undefined,
     },
     spec:
-      spec.type === 'LoadBalancer'
+      type === 'LoadBalancer'
         ? Object.fromEntries(SPEC_FIELDS.map((field) => [field, spec[field]]))
-        : { type: spec.type },
+        : { type, trafficDistribution },
     status,
   };
 }

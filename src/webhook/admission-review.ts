@@ -97,6 +97,18 @@ export const NODE: ObjectKind = {
   }),
 };
 
+export const POD: ObjectKind = {
+  name: 'Pod',
+  shape: objectShape({
+    metadata: METADATA,
+    spec: objectShape({
+      restartPolicy: text,
+      terminationGracePeriodSeconds: integer,
+      containers: listOf(objectShape({ lifecycle: objectShape({}) })),
+    }),
+  }),
+};
+
 const REVIEW = objectShape(
   {
     apiVersion: (value) => (value === API_VERSION ? undefined : ` must be ${API_VERSION}`),

@@ -6,8 +6,9 @@ import type { Logger } from 'pino';
 import type { Finding } from '../core/api/findings.ts';
 import type { RawNode } from '../core/api/node.ts';
 import type { Service } from '../core/api/service.ts';
+import type { Pod } from '../core/api/workload.ts';
 import type { WebhookTimings } from '../runtime/timings.ts';
-import { NODE, SERVICE } from './admission-review.ts';
+import { NODE, POD, SERVICE } from './admission-review.ts';
 import { Batch } from './batch.ts';
 import { BodyReader, HeapBudget } from './body-limits.ts';
 import { Connections } from './connections.ts';
@@ -21,7 +22,7 @@ import { HttpError, malformed } from './http-error.ts';
 const KEEP_ALIVE_MS = 120_000;
 const DRAIN_MS = 5000;
 
-type WebhookName = 'validate-services' | 'mutate-services' | 'mutate-nodes';
+type WebhookName = 'validate-services' | 'mutate-services' | 'mutate-nodes' | 'mutate-pods';
 
 export interface ReviewReport {
   readonly webhook: WebhookName;
@@ -34,12 +35,13 @@ export interface ReviewReport {
 interface WebhookOptions {
   readonly services: { readonly validate: Handler<Service>; readonly mutate: Handler<Service> };
   readonly nodes: Handler<RawNode>;
+  readonly pods: Handler<Pod>;
   readonly onReview: (report: ReviewReport) => void;
   readonly timings: WebhookTimings;
   readonly log: Logger;
 }
 
-/** The HTTPS server of the three webhooks. The caller gives `https` its certificate and makes it listen. */
+/** The HTTPS server of the webhooks. The caller gives `https` its certificate and makes it listen. */
 export class WebhookServer {
   readonly https: Server;
   readonly #connections: Connections;
@@ -80,8 +82,10 @@ export class WebhookServer {
   }
 
   #createApp(): FastifyInstance {
-    const { services, nodes, timings, log } = this.#options;
-    const notFound = errorReply(new HttpError(404, 'POST to /validate/services, /mutate/services or /mutate/nodes.'));
+    const { services, nodes, pods, timings, log } = this.#options;
+    const notFound = errorReply(
+      new HttpError(404, 'POST to /validate/services, /mutate/services, /mutate/nodes or /mutate/pods.'),
+    );
     const app = Fastify({
       serverFactory: (listener) => this.https.on('request', listener),
       schemaController: { compilersFactory: { buildValidator: noSchemas, buildSerializer: noSchemas } },
@@ -109,6 +113,7 @@ export class WebhookServer {
     this.#route(app, 'validate-services', new AdmissionHandler({ ...forServices, handler: services.validate }));
     this.#route(app, 'mutate-services', new AdmissionHandler({ ...forServices, handler: services.mutate }));
     this.#route(app, 'mutate-nodes', new AdmissionHandler({ ...forNodes, handler: nodes }));
+    this.#route(app, 'mutate-pods', new AdmissionHandler({ ...forNodes, kind: POD, handler: pods }));
     return app;
   }
 

@@ -39,6 +39,8 @@ interface ServiceHandlerOptions {
   readonly cloudCache?: CloudCache | undefined;
   /** Returns false while the token's file has yet to appear. */
   readonly hasToken?: () => boolean;
+  /** Is told of a Service with its defaults, before anything waits for Hetzner. */
+  readonly onArrival?: (service: Service) => void;
 }
 
 const NO_CLOUD: CloudState = {};
@@ -59,6 +61,7 @@ export function serviceHandlers({
   clusterCache,
   cloudCache,
   hasToken = () => true,
+  onArrival,
 }: ServiceHandlerOptions): Record<'validate' | 'mutate', Handler<Service>> {
   const refresher = cloudCache && new AdmissionRefresher(cloudCache);
   // A half-filled cache would make a holder look absent, so until it has synced a Service is validated offline.
@@ -103,23 +106,26 @@ export function serviceHandlers({
   const mutate: Handler<Service> = (request) => {
     const { object: service, oldObject } = request;
     if (!isReviewed(service)) return ALLOWED;
-    if (oldObject && isInScope(oldObject)) {
-      const kept = validatorFor(refresher?.cached ?? NO_CLOUD).defaultsOfUpdate(oldObject, service);
+    const before = oldObject && isInScope(oldObject) ? oldObject : undefined;
+    const validator = validatorFor(refresher && (before || hasToken()) ? refresher.cached : NO_CLOUD);
+    const filled = before ? validator.defaultsOfUpdate(before, service) : validator.defaults(service);
+    const defaulted = withAnnotations(service, filled);
+    if (!request.dryRun) onArrival?.(defaulted);
+    if (before) {
       // The validating webhook sees the Service with its defaults back in place, so only this one can tell.
-      const findings = withoutAccepted(checkRestoredDefaults(oldObject, service, kept), service);
+      const findings = withoutAccepted(checkRestoredDefaults(before, service, filled), service);
       const warnings = findings.length > 0 && responseFor(findings, policy.enforcement, service);
-      return { ...patched(request, kept), ...(warnings && { ...warnings, findings }) };
+      return { ...patched(request, filled), ...(warnings && { ...warnings, findings }) };
     }
-    const defaultsWith = (cloud: CloudState): StringMap => validatorFor(cloud).defaults(service);
-    if (!refresher || !hasToken()) return patched(request, defaultsWith(NO_CLOUD));
+    if (!refresher || !hasToken()) return patched(request, filled);
 
     // If the Service names an existing balancer, that balancer's settings take precedence over the defaults.
-    const name = wantedName(service) ?? wantedName(withAnnotations(service, defaultsWith(refresher.cached)));
+    const name = wantedName(defaulted);
     const lookup = name === undefined ? undefined : refresher.lookUpBalancer(name);
     const respond = ({ balancers }: CloudState): AdmissionResponse => {
       const { cached } = refresher;
       const isKnown = balancers !== undefined || cached.balancers?.some((balancer) => balancer.name === name);
-      const defaults = defaultsWith(cached);
+      const defaults = lookup ? validatorFor(cached).defaults(service) : filled;
       return patched(request, isKnown ? defaults : withoutDefaultType(service, defaults));
     };
     return lookup ? lookup.then(respond) : respond(refresher.cached);

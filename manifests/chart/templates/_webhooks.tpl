@@ -36,12 +36,17 @@ update that adds the label while hcloud-warden is down.
 && {{ include "hcloud-warden.notIgnored" . }}
 {{- end }}
 
+{{/* The namespaces whose Services and pods are reviewed. */}}
+{{- define "hcloud-warden.namespaceSelector" -}}
+{{- $namespaces := deepCopy (.Values.webhook.services.namespaceSelector | default dict) -}}
+{{- $notIgnored := dict "key" "hcloud-warden/ignore" "operator" "NotIn" "values" (list "true") -}}
+{{- $_ := set $namespaces "matchExpressions" (prepend ($namespaces.matchExpressions | default list) $notIgnored) -}}
+{{- toYaml $namespaces }}
+{{- end }}
+
 {{/* What the two Service webhooks share. They fail closed, so they match as little as they can. */}}
 {{- define "hcloud-warden.serviceWebhook" -}}
 {{- $settings := .root.Values.webhook.services -}}
-{{- $namespaces := deepCopy ($settings.namespaceSelector | default dict) -}}
-{{- $notIgnored := dict "key" "hcloud-warden/ignore" "operator" "NotIn" "values" (list "true") -}}
-{{- $_ := set $namespaces "matchExpressions" (prepend ($namespaces.matchExpressions | default list) $notIgnored) -}}
 admissionReviewVersions: [v1]
 sideEffects: None
 failurePolicy: {{ $settings.failurePolicy }}
@@ -55,7 +60,7 @@ rules:
     operations: [CREATE, UPDATE]
     scope: Namespaced
 namespaceSelector:
-  {{- toYaml $namespaces | nindent 2 }}
+  {{- include "hcloud-warden.namespaceSelector" .root | nindent 2 }}
 {{- with $settings.objectSelector }}
 objectSelector:
   {{- toYaml . | nindent 2 }}

@@ -37,6 +37,35 @@ webhooks:
           request.operation == 'CREATE'
           || (oldObject.spec.?providerID.orValue('') == '' && object.spec.?providerID.orValue('') != '')
   {{- end }}
+  {{- if ne (toString .Values.preStopSleep) "false" }}
+  - name: pods.hcloud-warden.io
+    admissionReviewVersions: [v1]
+    sideEffects: None
+    # No pod may depend on hcloud-warden, so neither of these is a value.
+    failurePolicy: Ignore
+    timeoutSeconds: 2
+    # A sidecar that a later webhook injects needs the sleep too.
+    reinvocationPolicy: IfNeeded
+    clientConfig:
+      {{- include "hcloud-warden.clientConfig" (dict "root" . "path" "/mutate/pods") | nindent 6 }}
+    rules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        operations: [CREATE]
+        scope: Namespaced
+    namespaceSelector:
+      {{- include "hcloud-warden.namespaceSelector" . | nindent 6 }}
+    objectSelector:
+      matchExpressions:
+        - { key: hcloud-warden/ignore, operator: NotIn, values: ["true"] }
+        - { key: app.kubernetes.io/name, operator: NotIn, values: [hcloud-warden] }
+    matchConditions:
+      - name: may-be-behind-a-service
+        expression: |-
+          has(object.metadata.labels) && object.spec.?restartPolicy.orValue('Always') == 'Always'
+          && !object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()
+  {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration

@@ -93,7 +93,8 @@ export class Metrics {
     // increase() and rate() miss the value with which a series first appears, so those that alerts read start at zero.
     for (const result of ['converged', 'changed', 'failed']) this.reconciles.inc({ result }, 0);
     for (const method of METHODS) this.hetznerRequests.inc({ api: 'cloud', method, status: 401 }, 0);
-    for (const webhook of ['validate-services', 'mutate-services', 'mutate-nodes']) this.#duration.zero({ webhook });
+    for (const webhook of ['validate-services', 'mutate-services', 'mutate-nodes', 'mutate-pods'])
+      this.#duration.zero({ webhook });
     // The expiry has no sample until there is a certificate, since a zero would raise an alert.
     this.certificateExpiry.remove({});
   }

@@ -6,6 +6,7 @@ import { createLog } from '../../runtime/log.ts';
 import type { LifecycleTimings, Timings } from '../../runtime/timings.ts';
 import type { CertificateSource, ServingPair } from '../../tls/source.ts';
 import { nodeHandler } from '../../webhook/nodes.ts';
+import { PodWebhook } from '../../webhook/pods.ts';
 import { WebhookServer } from '../../webhook/server.ts';
 import { serviceHandlers } from '../../webhook/services.ts';
 import { readServeSettings, readTimings, type ServeSettings } from '../config/serve.ts';
@@ -84,13 +85,16 @@ async function start(
   const cluster = settings.standalone ? undefined : await joinCluster({ settings, timings, hetzner, metrics, log });
   const cloudCache = hetzner?.cloudCache;
   const hasToken = (): boolean => hetzner?.token.current() !== undefined;
+  const pods = new PodWebhook(cluster?.clusterCache, cloudCache);
   const webhook = await WebhookServer.create({
+    pods: pods.handle,
     services: serviceHandlers({
       policy: cluster?.policy ?? settings.policy,
       tenantPolicy: () => policyFile?.current,
       clusterCache: cluster?.clusterCache,
       cloudCache,
       hasToken,
+      onArrival: (service) => pods.expect(service),
     }),
     nodes: nodeHandler({
       cloudCache: settings.policy.writeProviderIds ? cloudCache : undefined,

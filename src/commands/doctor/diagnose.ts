@@ -45,7 +45,7 @@ export async function diagnose(read: ClusterRead): Promise<DoctorReport> {
   const nodes = examineNodes(clusterRead);
   const publicNodes = await readPublicNodes(clusterRead);
   const services = examineServices(clusterRead, publicNodes ?? []);
-  const rolloutProblems = await checkRollouts(clusterRead);
+  const rolloutProblems = await checkRollouts(clusterRead, admission.addsSleep ?? false);
   const unclaimedBalancers = findUnclaimed(clusterRead);
   const problems = withoutAcceptedProblems(clusterRead.services, [
     ...checkProject(clusterRead),

@@ -1,125 +1,164 @@
-/** Finds the workloads whose pods come and go faster than the balancer's health check can follow. */
+/** Finds the workloads whose pods come and go faster than the balancer can follow, or can all be drained at once. */
 
-import { type Service, type StringMap, tcpPorts } from '../../core/api/service.ts';
-import { type Container, containersOf, type Workload, workloadName } from '../../core/api/workload.ts';
+import { detectionSeconds } from '../../core/annotations/health-check.ts';
+import { type Service, selects, tcpPorts } from '../../core/api/service.ts';
+import {
+  type Container,
+  type LabelSelector,
+  matchesPod,
+  type Pod,
+  type Workload,
+  workloadName,
+} from '../../core/api/workload.ts';
 import { isLocal } from '../../core/desired/pods.ts';
-import { detectionSeconds } from '../../core/health/assess.ts';
+import { graceSecondsOf, MARGIN_SECONDS, sleepAmong, sleepToOutlast, withSleep } from '../../core/desired/pre-stop.ts';
+import { drainRisk } from '../../core/health/causes.ts';
 import { parseService } from '../../core/snapshot/parsed-service.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
+import { QUICK_SECONDS } from '../../core/validation/graceful.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
 import { type DoctorFinding, objectOf, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
+import { isEnvoyGateway, servingContainer, servingSeconds } from './shutdown.ts';
 
 const KINDS = ['Deployment', 'DaemonSet', 'StatefulSet'] as const;
 type Kind = (typeof KINDS)[number];
 
-/** The seconds for which a new pod must be ready before an old one stops, and for which the old one must then serve. */
-interface Overlap {
-  readonly ready: number;
-  readonly serving: number;
+interface DisruptionBudget {
+  readonly spec?: { readonly selector?: LabelSelector };
 }
 
-/** Under `externalTrafficPolicy: Cluster` the balancer need not notice a pod. Only kube-proxy on every Node must. */
-const UNDER_CLUSTER: Overlap = { ready: 0, serving: 1 };
-const DEFAULT_GRACE_SECONDS = 30;
-/** Matches `sleep 15` in a hook, and the flags with which ingress-nginx and Traefik go on serving after SIGTERM. */
-const DELAY = /(?:\bsleep\s+|--shutdown-grace-period[= ]|\.requestAcceptGraceTimeout=)(\d+)(m(?!s))?(?!\d|ms)/i;
-
-/** Lists the workloads of each namespace that has a balancer. One that may not be listed is only named as unseen. */
-export async function checkRollouts({ client, readErrors, services, snapshot }: ClusterRead): Promise<DoctorFinding[]> {
-  const examined = services.filter((service) => snapshot.owners.isActive(service) && overlapFor(service, snapshot));
+/** Lists the workloads of each namespace that has a balancer. What may not be listed is only named as unseen. */
+export async function checkRollouts(read: ClusterRead, addsSleep: boolean): Promise<DoctorFinding[]> {
+  const { client, readErrors, services, snapshot } = read;
+  const examined = services.filter((one) => snapshot.owners.isActive(one) && lagOf(one, snapshot) !== undefined);
   const problems: DoctorFinding[] = [];
   for (const namespace of new Set(examined.map(({ metadata }) => metadata.namespace))) {
+    const list = <Item>(group: string, resource: string): Promise<Item[] | undefined> => {
+      const items = client.list(`/${group}/v1/namespaces/${namespace}/${resource}`, (raw: Item) => raw);
+      return readErrors.tryRead('extras', 'the workloads behind the Services', items);
+    };
+    const neighbours = examined.filter(({ metadata }) => metadata.namespace === namespace);
+    const pods = (await list<Pod>('api', 'pods'))?.filter(({ metadata }) => !metadata?.deletionTimestamp) ?? [];
+    const budgets = await list<DisruptionBudget>('apis/policy', 'poddisruptionbudgets');
     for (const kind of KINDS) {
-      const read = client.list(`/apis/apps/v1/namespaces/${namespace}/${kind.toLowerCase()}s`, (raw: Workload) => raw);
-      const workloads = (await readErrors.tryRead('extras', 'the workloads behind the Services', read)) ?? [];
-      for (const service of examined.filter(({ metadata }) => metadata.namespace === namespace)) {
-        problems.push(...workloads.flatMap((workload) => checkRollout(service, kind, workload, snapshot)));
+      for (const workload of (await list<Workload>('apis/apps', `${kind.toLowerCase()}s`)) ?? []) {
+        const selecting = neighbours.filter((service) => selects(service, workload.spec?.template?.metadata?.labels));
+        const sleep = addsSleep ? sleepAmong(selecting, snapshot) : 0;
+        for (const service of workload.spec?.replicas === 0 ? [] : selecting) {
+          problems.push(...checkRollout(service, kind, workload, snapshot, { sleep, pods }));
+          if (kind !== 'DaemonSet') problems.push(...checkDrain(service, kind, workload, snapshot, budgets));
+        }
       }
     }
   }
   return problems;
 }
 
-export function checkRollout(service: Service, kind: Kind, workload: Workload, snapshot: Snapshot): DoctorFinding[] {
-  const needed = overlapFor(service, snapshot);
-  const { minReadySeconds = 0, replicas, template } = workload.spec ?? {};
-  const container = servingContainer(service, workload);
-  if (!needed || !container || replicas === 0 || !selects(service, template?.metadata?.labels)) return [];
-  const grace = template?.spec?.terminationGracePeriodSeconds ?? DEFAULT_GRACE_SECONDS;
-  const delay = shutdownDelayOf(container);
-  const serving = Math.min(delay, grace);
-  const shortfalls = [
-    minReadySeconds < needed.ready && `an old pod stops once a new one has been ready for ${minReadySeconds} s`,
-    serving < needed.serving &&
-      (serving > 0 ? `a stopping pod serves for ${serving} s` : 'a stopping pod has no preStop delay'),
-  ].filter(Boolean);
-  if (shortfalls.length === 0) return [];
+/** `sleep` is what the pod webhook adds to a new pod, and `pods` are those of the namespace. */
+export function checkRollout(
+  service: Service,
+  kind: Kind,
+  workload: Workload,
+  snapshot: Snapshot,
+  { sleep = 0, pods = [] }: { sleep?: number; pods?: readonly Pod[] } = {},
+): DoctorFinding[] {
+  const lag = lagOf(service, snapshot);
+  const { minReadySeconds = 0, replicas = 1, template = {} } = workload.spec ?? {};
+  const container = servingContainer(service, template);
+  if (lag === undefined || !container || replicas === 0 || !selects(service, template.metadata?.labels)) return [];
+  const stopsEarly = (pod: Pod): boolean => servingSeconds(service, pod) < Math.max(lag, 1);
+  const created = withSleep(template, sleep);
+  // Under a quick check, the other pods serve until the balancer has noticed the new one.
+  const startsLate = minReadySeconds < lag && (lag > QUICK_SECONDS || (replicas === 1 && kind !== 'DaemonSet'));
+  const subject = `rollout of the ${kind} ${workloadName(workload)} can drop requests`;
+  const report = (message: string, remedy: string, ...commands: string[]): DoctorFinding[] => [
+    problem('rollout-drops-requests', objectOf(service), { message, remedy, commands }),
+  ];
+  if (!startsLate && !stopsEarly(created)) {
+    const isOwn = (pod: Pod): boolean => matchesPod(workload.spec?.selector, pod);
+    if (!pods.some((pod) => isOwn(pod) && stopsEarly(pod))) return [];
+    const message = `The next ${subject}: its running pods lack the preStop sleep that new ones get.`;
+    return report(
+      message,
+      'Replace them once, at a quiet time:',
+      kubectl('rollout restart', kind.toLowerCase(), workload),
+    );
+  }
 
-  const ready = Math.ceil(needed.ready / 5) * 5;
-  const sleep = ready + 5;
+  const serving = servingSeconds(service, created);
+  const ending =
+    servingSeconds({ ...service, spec: { ports: service.spec.ports } }, created) > 0
+      ? 'a stopping pod fails its readiness probe at once, so its Node drops requests during its shutdown delay'
+      : 'a stopping pod has no preStop delay';
+  const shortfalls = [
+    startsLate && `an old pod stops once a new one has been ready for ${minReadySeconds} s`,
+    stopsEarly(created) && (serving > 0 ? `a stopping pod serves for ${serving} s` : ending),
+  ].filter(Boolean);
+  const cause =
+    lag > 0
+      ? `the health check takes up to ${lag} s to notice a pod come or go`
+      : 'kube-proxy needs a moment to stop using a pod';
+  const message = `A ${subject}: ${shortfalls.join(', and ')}, while ${cause}.`;
+  const seconds = Math.max(sleep, sleepToOutlast(lag));
+  if (isEnvoyGateway(template))
+    return report(
+      message,
+      `In its EnvoyProxy, set shutdown.healthCheckFailureDelay and shutdown.minDrainDuration to ${seconds}s, and run two replicas.`,
+    );
+  const ready = sleepToOutlast(lag) - MARGIN_SECONDS;
+  const needsSleep = servingSeconds(service, template, Number.POSITIVE_INFINITY) < Math.max(lag, 1);
   const fixes = {
-    ...(minReadySeconds < needed.ready && { minReadySeconds: ready }),
-    ...(serving < needed.serving && { template: { spec: podPatch(container, delay < needed.serving, sleep, grace) } }),
+    ...(startsLate && { minReadySeconds: ready }),
+    ...(stopsEarly(created) && { template: { spec: podPatch(template, container, needsSleep, seconds) } }),
   };
-  const lag =
-    needed === UNDER_CLUSTER
-      ? 'kube-proxy needs a moment to stop using a pod'
-      : `the health check takes up to ${needed.ready} s to notice a pod come or go`;
-  const settings = `${ready > 0 ? `minReadySeconds: ${ready} and ` : ''}a preStop sleep of ${sleep} s`;
+  const settings = [startsLate && `minReadySeconds: ${ready}`, fixes.template && `a preStop sleep of ${seconds} s`];
+  const remedy = `Give it ${settings.filter(Boolean).join(' and ')}, in its manifest or its chart's values. This command does it, and starts a rollout if the pods change:`;
+  return report(message, remedy, kubectl('patch', kind.toLowerCase(), workload, '-p', JSON.stringify({ spec: fixes })));
+}
+
+/** `budgets` is undefined if they could not be read. */
+function checkDrain(
+  service: Service,
+  kind: Kind,
+  workload: Workload,
+  snapshot: Snapshot,
+  budgets: readonly DisruptionBudget[] | undefined,
+): DoctorFinding[] {
+  const risk = drainRisk(parseService(service, snapshot));
+  if (risk) return [problem('drain-drops-requests', objectOf(service), risk)];
+  const { template = {}, selector } = workload.spec ?? {};
+  const isCovered = budgets?.some(({ spec }) => matchesPod(spec?.selector, template)) ?? true;
+  if (isCovered || (snapshot.endpointsOf(service)?.ready.size ?? 0) < 2) return [];
+  const labels = Object.entries(selector?.matchLabels ?? service.spec.selector ?? {}).map((label) => label.join('='));
+  const { name, namespace } = workload.metadata;
   return [
-    problem('rollout-drops-requests', objectOf(service), {
-      message: `A rollout of the ${kind} ${workloadName(workload)} can drop requests: ${shortfalls.join(', and ')}, while ${lag}.`,
-      remedy: `Give it ${settings}, in its manifest or its chart's values. This command does it, and starts a rollout if the pods change:`,
-      commands: [kubectl('patch', kind.toLowerCase(), workload, '-p', JSON.stringify({ spec: fixes }))],
+    problem('drain-drops-requests', objectOf(service), {
+      message: `No PodDisruptionBudget covers the ${kind} ${workloadName(workload)}, so a second drain can stop its last pod before the first is replaced.`,
+      remedy: "Add one, in its manifest or its chart's values. This command does it:",
+      commands: [
+        `kubectl -n ${namespace} create poddisruptionbudget ${name} --selector=${labels.join()} --max-unavailable=1`,
+      ],
     }),
   ];
 }
 
-/** Returns undefined for a Service that selects no pods, or that has no listener. */
-function overlapFor(service: Service, snapshot: Snapshot): Overlap | undefined {
-  const { owners } = snapshot;
-  const balancer = owners.bindingOf(service).shared ?? owners.bindingOf(service).held ?? owners.bindingOf(service).hccm;
-  const listeners = balancer?.services.filter((one) => tcpPorts(service).some(({ port }) => port === one.listen_port));
+/** The seconds that the balancer takes to notice a pod. It is undefined for a Service with no selector or no listener. */
+function lagOf(service: Service, snapshot: Snapshot): number | undefined {
+  const { shared, held, hccm } = snapshot.owners.bindingOf(service);
+  const ports = tcpPorts(service).map(({ port }) => port);
+  const listeners = (shared ?? held ?? hccm)?.services.filter(({ listen_port }) => ports.includes(listen_port));
   if (!listeners?.length || Object.keys(service.spec.selector ?? {}).length === 0) return undefined;
-  if (!isLocal(parseService(service, snapshot))) return UNDER_CLUSTER;
-  const seconds = Math.max(...listeners.map(({ health_check }) => detectionSeconds(health_check)));
-  return { ready: seconds, serving: seconds };
-}
-
-function selects({ spec }: Service, labels: StringMap = {}): boolean {
-  return Object.entries(spec.selector ?? {}).every(([key, value]) => labels[key] === value);
-}
-
-/** The container that declares one of the Service's target ports, or else the first. */
-function servingContainer(service: Service, workload: Workload): Container | undefined {
-  const targetPorts = tcpPorts(service).map(({ port, targetPort }) => targetPort || port);
-  const containers = containersOf(workload);
-  const declares = ({ ports = [] }: Container): boolean =>
-    ports.some(({ name = '', containerPort }) => targetPorts.includes(name) || targetPorts.includes(containerPort));
-  return containers.find(declares) ?? containers[0];
-}
-
-/** For how many seconds the container serves after it is told to stop. A hook that cannot be judged is trusted. */
-function shutdownDelayOf({ lifecycle, command = [], args = [] }: Container): number {
-  const hook = lifecycle?.preStop;
-  const hookText = hook?.exec?.command?.join(' ') ?? '';
-  const flags = [...command, ...args].filter((word) => word.startsWith('--')).join(' ');
-  // The hook of ingress-nginx's chart only sends SIGTERM, and waits for the process to end.
-  const unjudged = hook && hookText !== '/wait-shutdown' ? Number.POSITIVE_INFINITY : 0;
-  return (hook?.sleep?.seconds ?? secondsIn(hookText) ?? unjudged) + (secondsIn(flags) ?? 0);
-}
-
-function secondsIn(text: string): number | undefined {
-  const [, count, minutes] = DELAY.exec(text) ?? [];
-  return count === undefined ? undefined : Number(count) * (minutes ? 60 : 1);
+  // Under `Cluster` only kube-proxy has to notice.
+  if (!isLocal(parseService(service, snapshot))) return 0;
+  return Math.max(...listeners.map(({ health_check }) => detectionSeconds(health_check)));
 }
 
 /** The grace period covers the sleep, and leaves the process as long to stop as it had before. */
-function podPatch({ name }: Container, needsSleep: boolean, seconds: number, grace: number): object {
+function podPatch(pod: Pod, { name }: Container, needsSleep: boolean, seconds: number): object {
   const preStop = { $patch: 'replace', sleep: { seconds } };
   return {
-    terminationGracePeriodSeconds: grace + seconds,
+    terminationGracePeriodSeconds: graceSecondsOf(pod) + seconds,
     ...(needsSleep && { containers: [{ name, lifecycle: { preStop } }] }),
   };
 }

@@ -20,7 +20,7 @@ export interface WebhookReport {
 /** Checks that the webhooks are registered, have a replica behind them, and serve a certificate that is trusted. */
 export async function examineWebhooks(
   clusterRead: ClusterRead,
-): Promise<{ webhooks?: WebhookReport; problems: DoctorFinding[] }> {
+): Promise<{ webhooks?: WebhookReport; problems: DoctorFinding[]; addsSleep?: boolean }> {
   const { client, readErrors, install, snapshot } = clusterRead;
   const read = readConfigurations(client, new AbortController().signal);
   const configurations = await readErrors.tryRead('extras', 'the webhook configurations', read);
@@ -43,7 +43,8 @@ export async function examineWebhooks(
     problems.push(problem('webhook-certificate', undefined, { message, remedy, commands }));
   }
   const certificateExpires = chain[0] && new Date(expiryOf(chain[0])).toISOString();
-  return { webhooks: { registered: true, certificateExpires }, problems };
+  const addsSleep = configurations.some(({ webhooks }) => webhooks.some(({ name }) => name === `pods.${PRODUCT}.io`));
+  return { webhooks: { registered: true, certificateExpires }, problems, addsSleep };
 }
 
 function checkRegistration(configurations: readonly WebhookConfiguration[], { install }: ClusterRead): DoctorFinding[] {

@@ -4,6 +4,8 @@ import type { HealthCheck, Listener } from '../api/hetzner.ts';
 import { hasLocalPolicy, type Service } from '../api/service.ts';
 import { ANNOTATION_NAMES, ANNOTATIONS, API_DEFAULTS, GRACEFUL_CHECK, type Values } from './table.ts';
 
+type CheckTiming = Pick<HealthCheck, 'interval' | 'timeout' | 'retries'>;
+
 /** kube-proxy answers here for the Node as a whole, and knows nothing of any Service. */
 export const KUBE_PROXY_HEALTH_PORT = 10256;
 
@@ -65,7 +67,7 @@ export function nodeHealthPortOf(service: Service, values: Values): number | und
 }
 
 /** The timeout is never longer than the interval, since Hetzner may refuse that. */
-export function checkTiming(values: Values): Pick<HealthCheck, 'interval' | 'timeout' | 'retries'> {
+export function checkTiming(values: Values): CheckTiming {
   const isGraceful = hasGracefulCheck(values);
   const defaults = isGraceful ? GRACEFUL_CHECK : API_DEFAULTS;
   const timeout = values['health-check-timeout'] ?? defaults.timeout;
@@ -77,6 +79,11 @@ export function checkTiming(values: Values): Pick<HealthCheck, 'interval' | 'tim
     timeout: Math.min(timeout, interval),
     retries: values['health-check-retries'] ?? defaults.retries,
   };
+}
+
+/** The longest time, in seconds, that the check takes to change its result on a target that answers or refuses it. */
+export function detectionSeconds({ interval, timeout, retries }: CheckTiming): number {
+  return interval * retries + timeout;
 }
 
 /**

@@ -127,6 +127,9 @@ export const ANNOTATIONS = {
 
   graceful: warden('rollouts', BOOLEAN, 'Chooses health checks and targets so that rollouts and drains lose no request.',
     { default: '`true` at creation, if hcloud-warden runs the balancer' }),
+  'prefer-same-node': warden('rollouts', BOOLEAN,
+    'Keeps the traffic of a graceful Service under `Cluster` on the Nodes that have its pods, so that no Node forwards to a dead one.',
+    { default: '`true` at the creation of a graceful Service with a selector' }),
 
   'share-with': warden('sharing', NAMESPACES, 'Services in these namespaces may name this balancer, on other ports.'),
 

@@ -65,6 +65,8 @@ export const ADMISSION_CODES = {
   'check-port-not-on-node': { severity: 'warning', summary: '`health-check-port` is a port of the pods or of the Service, and not of the Node.' },
   'check-always-passes': { severity: 'warning', summary: "A TCP check is aimed at one of kube-proxy's health ports, which are open on every Node." },
   'removal-changes-traffic': { severity: 'warning', summary: 'Removing a key changes what a live balancer does.' },
+  'change-drops-requests': { severity: 'warning', summary: 'A live Service goes from `Cluster` to `Local`, or gains the PROXY protocol.' },
+  'graceful-undone': { severity: 'warning', summary: 'A slow health check or a label selector target defeats `hcloud-warden/graceful`.' },
   'default-restored': { severity: 'warning', summary: 'A removed key is put back, because it was filled in as a default or keeps the balancer private.' },
   'hccm-ignores-change': { severity: 'warning', summary: 'HCCM runs this balancer and will not carry the change out.' },
   'hccm-may-fail': { severity: 'warning', summary: 'HCCM sends something that Hetzner may refuse. Only the simulator is known to.' },

@@ -11,6 +11,7 @@ export interface RawEndpointSlice {
 interface RawEndpoint {
   readonly nodeName?: string;
   readonly conditions?: { readonly ready?: boolean; readonly serving?: boolean };
+  readonly hints?: { readonly forNodes?: readonly unknown[] };
 }
 
 /** The names of the Nodes that hold the endpoints of one EndpointSlice. An endpoint on no Node has an empty name. */
@@ -19,8 +20,10 @@ export interface EndpointSlice {
   readonly serviceKey: string;
   /** It grows when any endpoint changes, even if a pod is only replaced on the same Node. */
   readonly generation: number | undefined;
+  /** A Node is named once for each ready endpoint. */
   readonly ready: readonly string[];
   readonly serving: readonly string[];
+  readonly hasNodeHints: boolean;
 }
 
 /** The names of the Nodes that hold a Service's endpoints. An endpoint on no Node has an empty name. */
@@ -30,11 +33,15 @@ export interface Endpoints {
   readonly serving: ReadonlySet<string>;
   /** Kubernetes keeps an empty slice for a Service whose pods are away, so with none at all nothing is known of them. */
   readonly hasNoSlice?: boolean;
+  /** The Node of each ready endpoint. With two address families, each pod has two. */
+  readonly pods?: readonly string[];
+  /** Whether every ready endpoint has the hint that makes kube-proxy keep traffic on its Node. */
+  readonly hasNodeHints?: boolean;
 }
 
 export function transformEndpointSlice({ metadata, endpoints }: RawEndpointSlice): EndpointSlice {
   const nodesWhere = (holds: (endpoint: RawEndpoint) => boolean): string[] =>
-    [...new Set(endpoints?.filter(holds).map(({ nodeName }) => nodeName ?? ''))].sort();
+    (endpoints ?? []).flatMap((endpoint) => (holds(endpoint) ? (endpoint.nodeName ?? '') : [])).sort();
   // The Kubernetes API says that an endpoint with no `ready` condition counts as ready.
   const isReady = ({ conditions }: RawEndpoint): boolean => conditions?.ready !== false;
   return {
@@ -42,14 +49,23 @@ export function transformEndpointSlice({ metadata, endpoints }: RawEndpointSlice
     generation: metadata.generation,
     ready: nodesWhere(isReady),
     serving: nodesWhere((endpoint) => isReady(endpoint) || endpoint.conditions?.serving === true),
+    hasNodeHints: (endpoints ?? []).every((endpoint) => !isReady(endpoint) || endpoint.hints?.forNodes?.length),
   };
 }
 
 /** Merges the slices of one Service. */
 export function endpointsIn(slices: readonly EndpointSlice[]): Endpoints {
+  const pods = slices.flatMap(({ ready }) => ready);
   return {
-    ready: new Set(slices.flatMap(({ ready }) => ready)),
+    pods,
+    hasNodeHints: pods.length > 0 && slices.every(({ hasNodeHints }) => hasNodeHints),
+    ready: new Set(pods),
     serving: new Set(slices.flatMap(({ serving }) => serving)),
     hasNoSlice: slices.length === 0,
   };
+}
+
+/** Whether the endpoints say which Nodes serve. The only endpoint of Cilium's Gateway names none, and every Node serves. */
+export function namesNodes(endpoints: Endpoints | undefined): boolean {
+  return !endpoints?.ready.has('');
 }

@@ -8,6 +8,7 @@ export const LOAD_BALANCER_CLASS = 'hcloud-warden/load-balancer';
 export const IGNORE_LABEL = 'hcloud-warden/ignore';
 export const DEFAULTED_ANNOTATION = 'hcloud-warden/defaulted';
 export const REPLACED_ID_ANNOTATION = 'hcloud-warden/replaced-provider-id';
+export const PRE_STOP_ANNOTATION = 'hcloud-warden/pre-stop-seconds';
 export const FINALIZER = 'hcloud-warden/cleanup';
 export const READY_CONDITION = 'LoadBalancerReady';
 export const HEALTHY_CONDITION = 'LoadBalancerHealthy';

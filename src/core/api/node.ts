@@ -1,4 +1,4 @@
-import { normaliseAddress } from '../address.ts';
+import { isPrivateAddress, normaliseAddress } from '../address.ts';
 import { AUTOSCALER_TAINT, IGNORE_LABEL, UNINITIALIZED_TAINT } from './names.ts';
 import { parseHetznerId, parseProviderId } from './provider-id.ts';
 import type { StringMap } from './service.ts';
@@ -24,8 +24,10 @@ export interface RawNode {
     readonly conditions?: readonly {
       readonly type?: string;
       readonly status?: string;
+      readonly reason?: string;
       readonly lastTransitionTime?: string | null;
     }[];
+    readonly nodeInfo?: { readonly kubeletVersion?: string };
   };
 }
 
@@ -48,6 +50,11 @@ export interface ClusterNode {
   readonly internalIps: readonly string[];
   /** Whether the Node is a k3s or RKE2 server whose arguments leave ServiceLB on. */
   readonly runsServiceLb: boolean;
+  /**
+   * Set if the Node may ignore `trafficDistribution: PreferSameNode`. That is `old-kube-proxy` before Kubernetes 1.34, and
+   * `other` for Cilium and for such a version of k3s or RKE2, whose kube-proxy answers health checks on loopback only.
+   */
+  readonly lacksSameNode?: 'old-kube-proxy' | 'other' | undefined;
   /** The server ID that Hetzner's CSI driver wrote into the Node's annotations. */
   readonly csiServerId: number | undefined;
   /**
@@ -97,6 +104,9 @@ export function transformNode(raw: RawNode): ClusterNode {
     addresses: validAddresses([...reported.map((entry) => entry.address), ...annotated]),
     internalIps: validAddresses(reported.filter((entry) => entry.type === 'InternalIP').map((entry) => entry.address)),
     runsServiceLb: runsServiceLb(text(annotations['k3s.io/node-args']), text(annotations['rke2.io/node-args'])),
+    lacksSameNode: conditions.some(({ reason }) => reason === 'CiliumIsUp')
+      ? 'other'
+      : lacksSameNode(text(fields(fields(node.status).nodeInfo).kubeletVersion)),
     csiServerId: csiServerId(text(annotations[CSI_ANNOTATION])),
     existedAt: earliest([metadata.creationTimestamp, ...transitions]),
   };
@@ -105,6 +115,11 @@ export function transformNode(raw: RawNode): ClusterNode {
 /** Whether the Node is being deleted, or the cluster autoscaler is about to delete it. */
 export function isLeaving(node: ClusterNode): boolean {
   return node.deleting || node.taints.includes(AUTOSCALER_TAINT);
+}
+
+/** Whether the Node's primary address is private. In nftables mode, kube-proxy serves NodePorts on that address alone. */
+export function hasPrivateNodeIp({ internalIps: [primary] }: ClusterNode): boolean | undefined {
+  return primary === undefined ? undefined : isPrivateAddress(primary);
 }
 
 export function isOptedOut(node: ClusterNode): boolean {
@@ -120,6 +135,11 @@ export function hasHetznerId(node: ClusterNode): boolean {
 function runsServiceLb(k3sArgs: string, rke2Args: string): boolean {
   if (k3sArgs.startsWith('["server"')) return !/[",= ]servicelb[", ]/.test(k3sArgs);
   return /"--enable-servicelb"(?!, ?"false")/.test(rke2Args);
+}
+
+function lacksSameNode(kubeletVersion: string): ClusterNode['lacksSameNode'] {
+  if (!(Number(/^v1\.(\d+)/.exec(kubeletVersion)?.[1]) < 34)) return undefined;
+  return /k3s|rke2/.test(kubeletVersion) ? 'other' : 'old-kube-proxy';
 }
 
 /** Whether the provider ID says which server the Node is, so that no evidence is needed. */

@@ -27,6 +27,12 @@ interface Condition {
   readonly lastTransitionTime: string;
 }
 
+interface FieldManager {
+  readonly manager?: string;
+  readonly subresource?: string;
+  readonly fieldsV1?: { readonly 'f:spec'?: StringMap };
+}
+
 /** The fields of a Service that hcloud-warden reads, in the API's own shape. */
 export interface Service {
   readonly metadata: {
@@ -40,6 +46,8 @@ export interface Service {
     readonly labels?: StringMap;
     readonly annotations?: StringMap;
     readonly finalizers?: readonly string[];
+    /** The cache keeps only the managers of `spec.trafficDistribution`. */
+    readonly managedFields?: readonly FieldManager[];
   };
   readonly spec: {
     readonly type?: string;
@@ -53,6 +61,7 @@ export interface Service {
     /** The API server allocates this port under `externalTrafficPolicy: Local`. */
     readonly healthCheckNodePort?: number;
     readonly sessionAffinity?: string;
+    readonly trafficDistribution?: string;
   };
   readonly status?: {
     readonly loadBalancer?: { readonly ingress?: readonly Ingress[] };
@@ -126,4 +135,9 @@ export function isReviewed(service: Service): boolean {
 
 export function hasIngress(service: Service): boolean {
   return Boolean(service.status?.loadBalancer?.ingress?.length);
+}
+
+export function selects({ spec: { selector = {} } }: Service, labels: StringMap = {}): boolean {
+  const wanted = Object.entries(selector);
+  return wanted.length > 0 && wanted.every(([key, value]) => labels[key] === value);
 }

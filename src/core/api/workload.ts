@@ -5,15 +5,9 @@ export interface Workload {
   readonly metadata: { readonly name: string; readonly namespace: string };
   readonly spec?: {
     readonly replicas?: number;
+    readonly selector?: LabelSelector;
     readonly minReadySeconds?: number;
-    readonly template?: {
-      readonly metadata?: { readonly labels?: StringMap };
-      readonly spec?: {
-        readonly terminationGracePeriodSeconds?: number;
-        readonly containers?: readonly Container[];
-        readonly volumes?: readonly Volume[];
-      };
-    };
+    readonly template?: Pod;
   };
   readonly status?: {
     readonly replicas?: number;
@@ -21,6 +15,30 @@ export interface Workload {
     readonly updatedReplicas?: number;
     readonly currentNumberScheduled?: number;
     readonly updatedNumberScheduled?: number;
+  };
+}
+
+export interface LabelSelector {
+  readonly matchLabels?: StringMap;
+  readonly matchExpressions?: readonly {
+    readonly key: string;
+    readonly operator: string;
+    readonly values?: string[];
+  }[];
+}
+
+/** A pod, or the template of one. */
+export interface Pod {
+  readonly metadata?: {
+    readonly labels?: StringMap;
+    readonly annotations?: StringMap;
+    readonly deletionTimestamp?: string;
+  };
+  readonly spec?: {
+    readonly restartPolicy?: string;
+    readonly terminationGracePeriodSeconds?: number;
+    readonly containers?: readonly Container[];
+    readonly volumes?: readonly Volume[];
   };
 }
 
@@ -36,6 +54,7 @@ export interface Container {
       readonly exec?: { readonly command?: readonly string[] };
     };
   };
+  readonly readinessProbe?: { readonly periodSeconds?: number; readonly failureThreshold?: number };
   readonly env?: readonly EnvVar[];
   readonly envFrom?: readonly {
     readonly prefix?: string;
@@ -76,4 +95,16 @@ export function containersOf(workload: Workload): readonly Container[] {
 
 export function workloadName({ metadata }: Workload): string {
   return `${metadata.namespace}/${metadata.name}`;
+}
+
+export function matchesPod(selector: LabelSelector | undefined, { metadata: { labels = {} } = {} }: Pod): boolean {
+  const { matchLabels = {}, matchExpressions = [] } = selector ?? {};
+  return (
+    selector !== undefined &&
+    Object.entries(matchLabels).every(([key, value]) => labels[key] === value) &&
+    matchExpressions.every(({ key, operator, values }) => {
+      const isThere = Object.hasOwn(labels, key) && (values?.includes(labels[key] ?? '') ?? true);
+      return isThere === (operator === 'In' || operator === 'Exists');
+    })
+  );
 }

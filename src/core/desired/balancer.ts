@@ -2,6 +2,7 @@ import { isPrivateAddress } from '../address.ts';
 import { isControlPlane } from '../annotations/control-plane.ts';
 import type { ParsedAnnotations } from '../annotations/parse.ts';
 import { API_DEFAULTS, keyOf, type Values } from '../annotations/table.ts';
+import { namesNodes } from '../api/endpoints.ts';
 import type { Balancer, BalancerType, Catalogue } from '../api/hetzner.ts';
 import { INHERITED_PRIVATE, labelsOf } from '../api/labels.ts';
 import { tcpPorts } from '../api/service.ts';
@@ -96,7 +97,7 @@ export function nodeFilterWithEndpoints(
 ): NodeFilter | undefined {
   const isGraceful = hasGracefulTargets(input) && !nodeFilter.controlPlane;
   const filter = isGraceful ? { ...nodeFilter, excludesCordoned: true, staying: stayingNodes(input) } : nodeFilter;
-  if (!followsEndpoints) return filter;
+  if (!followsEndpoints || !namesNodes(input.snapshot.endpointsOf(input.service))) return filter;
   const own = input.snapshot.endpointNodes(input.service);
   const ofGuests = isGraceful ? localGuestEndpoints(input).flatMap(({ serving }) => [...serving]) : [];
   return own && { ...filter, endpointNodes: new Set([...own, ...ofGuests]) };

@@ -191,6 +191,8 @@ function candidatesFor(service: Service, values: Values, context: DefaultsContex
   }
   candidates.name = templatedName(service, policy);
   if (policy.graceful && context.isNewAndManaged) candidates.graceful = 'true';
+  if (context.isNewAndManaged && (values.graceful ?? policy.graceful) && service.spec.selector)
+    candidates['prefer-same-node'] = 'true';
   if (values.targets === 'control-plane') Object.assign(candidates, { retain: 'true', protect: 'true' });
   if (balancer) {
     // A default must not change a balancer that exists, so the balancer's own value replaces the configured one.

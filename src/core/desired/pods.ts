@@ -1,13 +1,14 @@
-/** How the places of a balancer's pods bear on its targets, under `externalTrafficPolicy: Local` and `hcloud-warden/graceful`. */
+/** How the places of a balancer's pods bear on its targets. */
 
 import { isControlPlane } from '../annotations/control-plane.ts';
 import { nodeHealthPortOf } from '../annotations/health-check.ts';
 import type { Endpoints } from '../api/endpoints.ts';
+import { namesNodes } from '../api/endpoints.ts';
 import { type ClusterNode, isLeaving } from '../api/node.ts';
 import { hasLocalPolicy, type Service, tcpPorts } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 
-type AnnotatedService = Pick<ParsedService, 'service' | 'parsed'>;
+export type AnnotatedService = Pick<ParsedService, 'service' | 'parsed'>;
 
 /** Whether the Service's traffic is answered only by the Nodes that have its pods. The control plane has no pods. */
 export function isLocal({ service, parsed }: AnnotatedService): boolean {
@@ -33,19 +34,27 @@ export function removesTerminating(input: AnnotatedService): boolean {
   return hasGracefulTargets(input) && isLocal(input) && !tcpPorts(service).every(({ port }) => checksNode(port));
 }
 
+/** Whether the Service asks that each Node keep its traffic for its own pods. Stated targets win over that default. */
+export function prefersSameNode(input: AnnotatedService): boolean {
+  const { 'prefer-same-node': isOn, targets } = input.parsed.values;
+  return isOn === true && targets !== 'nodes' && hasGracefulTargets(input) && !hasLocalPolicy(input.service);
+}
+
 /** Whether the Service's targets depend on its EndpointSlices. */
 export function dependsOnEndpoints(input: AnnotatedService): boolean {
-  return input.parsed.values.targets === 'endpoints' || (hasGracefulTargets(input) && isLocal(input));
+  const isGracefulAndLocal = hasGracefulTargets(input) && isLocal(input);
+  return input.parsed.values.targets === 'endpoints' || isGracefulAndLocal || prefersSameNode(input);
 }
 
 /** The endpoints of each guest under `Local`. The holder's targets must cover those Nodes too. */
 export function localGuestEndpoints(holder: ParsedService): Endpoints[] {
   return guestsOf(holder)
     .filter(hasLocalPolicy)
-    .flatMap((guest) => holder.snapshot.endpointsOf(guest) ?? []);
+    .flatMap((guest) => holder.snapshot.endpointsOf(guest) ?? [])
+    .filter(namesNodes);
 }
 
-function guestsOf({ service, snapshot: { owners } }: ParsedService): readonly Service[] {
+export function guestsOf({ service, snapshot: { owners } }: ParsedService): readonly Service[] {
   const balancer = owners.bindingOf(service).held;
   return balancer ? owners.activeGuestsOf(balancer) : [];
 }
@@ -62,13 +71,14 @@ export function stayingNodes(input: ParsedService): string[] {
   const { service, snapshot } = input;
   const { departing } = snapshot.nodeIndex;
   if (departing.length === 0) return [];
-  const own = isLocal(input) ? snapshot.endpointsOf(service) : undefined;
-  if (isLocal(input) && !own) return departing.map(({ name }) => name);
+  const followsPods = (each: Service): boolean => hasLocalPolicy(each) && namesNodes(snapshot.endpointsOf(each));
+  const own = followsPods(service) ? snapshot.endpointsOf(service) : undefined;
+  if (followsPods(service) && !own) return departing.map(({ name }) => name);
   const all = [...(own ? [own] : []), ...localGuestEndpoints(input)];
   const hasFewOthers = ({ ready }: Endpoints): boolean =>
     2 * departing.filter(({ name }) => ready.has(name)).length > ready.size;
   const needed = new Set(all.filter(hasFewOthers));
-  const isAllLocal = isLocal(input) && guestsOf(input).every(hasLocalPolicy);
+  const isAllLocal = [service, ...guestsOf(input)].every(followsPods);
   const stays = (node: ClusterNode): boolean => {
     const served = all.filter(({ serving }) => serving.has(node.name));
     if (isLeaving(node)) return served.length > 0;

@@ -4,7 +4,8 @@
  */
 
 import { isControlPlane } from '../annotations/control-plane.ts';
-import { whatIsChecked } from '../annotations/health-check.ts';
+import { detectionSeconds, whatIsChecked } from '../annotations/health-check.ts';
+import { namesNodes } from '../api/endpoints.ts';
 import type { Balancer, HealthCheck, Listener, TargetHealth } from '../api/hetzner.ts';
 import { listenerOn } from '../api/hetzner.ts';
 import { guestPortsOf } from '../api/labels.ts';
@@ -55,6 +56,7 @@ export function assessHealth(input: ParsedService, balancer: Balancer, tracker?:
     if (!endpoints || !node) return 'unknown';
     const reaches = (names: ReadonlySet<string>): boolean => (isLocal(input) ? names.has(node.name) : names.size > 0);
     if (reaches(endpoints.ready)) return 'ready';
+    if (!namesNodes(endpoints)) return 'unknown';
     return reaches(endpoints.serving) ? 'serving' : 'none';
   };
   const distinct = distinctTargets(balancer);
@@ -93,11 +95,6 @@ export function hasReadyPod({ input: { service, snapshot } }: PortStatus): boole
 export function resultOf(targets: readonly TargetStatus[]): TargetStatus['result'] {
   const has = (wanted: TargetStatus['result']): boolean => targets.some(({ result }) => result === wanted);
   return (['passed', 'pending', 'failed'] as const).find(has) ?? 'idle';
-}
-
-/** The longest time, in seconds, that the check takes to change its result on a target that answers or refuses it. */
-export function detectionSeconds({ interval, timeout, retries }: HealthCheck): number {
-  return interval * retries + timeout;
 }
 
 /**

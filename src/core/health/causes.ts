@@ -3,10 +3,14 @@
 import { apiPorts, isControlPlane } from '../annotations/control-plane.ts';
 import { KUBE_PROXY_HEALTH_PORT } from '../annotations/health-check.ts';
 import { keyOf } from '../annotations/table.ts';
+import { namesNodes } from '../api/endpoints.ts';
 import type { Problem } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
+import { hasPrivateNodeIp } from '../api/node.ts';
 import type { HealthReason } from '../api/reasons.ts';
 import { tcpPorts } from '../api/service.ts';
+import { isLocal } from '../desired/pods.ts';
+import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, quote } from '../text.ts';
 import { podProtocols } from '../validation/pod-protocol.ts';
 import type { PortStatus, TargetStatus } from './assess.ts';
@@ -36,10 +40,20 @@ export const NO_READY_PODS: HealthFault = {
   remedy: "Check that the Service's selector matches running pods, and that they pass their readiness probes.",
 };
 
+/** With one Node in the cluster there is nothing to mend. */
+export function drainRisk({ service, snapshot }: ParsedService): Problem | undefined {
+  const endpoints = snapshot.endpointsOf(service);
+  if (endpoints?.ready.size !== 1 || !namesNodes(endpoints) || snapshot.nodeIndex.nodes.length < 2) return undefined;
+  return {
+    message: 'All ready pods are on one Node, so a drain or a failure of that Node drops requests.',
+    remedy: 'Run two or more, with a topologySpreadConstraint on kubernetes.io/hostname and a PodDisruptionBudget.',
+  };
+}
+
 export function podsElsewhere(nodes: ReadonlySet<string>): HealthFault {
   return {
     reason: 'PodsNotOnTargets',
-    message: `Under externalTrafficPolicy: Local a Node serves only its own pods, and the ready pods are on Nodes that are not targets: ${listSome([...nodes].map((node) => node || '(no Node)').sort(), 3)}.`,
+    message: `Under externalTrafficPolicy: Local a Node serves only its own pods, and the ready pods are on Nodes that are not targets: ${listSome([...nodes].sort(), 3)}.`,
     remedy: 'Run the pods on Nodes that are targets, make their Nodes eligible, or set externalTrafficPolicy: Cluster.',
   };
 }
@@ -67,10 +81,12 @@ function faultOf(evidence: Evidence): HealthFault {
     wrongAnswer(evidence) ??
     wrongPort(evidence) ??
     noPods(evidence) ??
+    endpointsWithoutNode(evidence) ??
     kubeProxyFails(evidence) ??
     privateAddressInStatus(evidence) ??
     timeout(evidence) ??
     tlsMismatch(evidence) ??
+    otherAddress(evidence) ??
     noAnswer(evidence)
   );
 }
@@ -134,6 +150,22 @@ function wrongPort(evidence: Evidence): HealthFault | undefined {
 
 function noPods({ failing }: Evidence): HealthFault | undefined {
   return failing.every(({ pod }) => pod === 'none' || pod === 'serving') ? NO_READY_PODS : undefined;
+}
+
+function endpointsWithoutNode({ input, listener, failing, targets }: Evidence): HealthFault | undefined {
+  const { service, snapshot } = input;
+  if (
+    namesNodes(snapshot.endpointsOf(service)) ||
+    !isLocal(input) ||
+    targets.some(({ status }) => status === 'healthy')
+  )
+    return undefined;
+  const message = `The Service's ready endpoints name no Node, so under externalTrafficPolicy: Local no Node may count them as its own, and the health check of port ${listener.health_check.port} fails.`;
+  const remedy =
+    failing[0].detail === 'unexpected_http_status'
+      ? `For Cilium's Gateway or Ingress, set ${keyOf('health-check-protocol')}: "tcp". Otherwise give the endpoints a nodeName, or set externalTrafficPolicy: Cluster.`
+      : 'Give the endpoints a nodeName, or set externalTrafficPolicy: Cluster. Check also that no firewall closes that port.';
+  return { reason: 'TargetsFailing', message, remedy };
 }
 
 function kubeProxyFails({ failing: [{ detail }], listener, names }: Evidence): HealthFault | undefined {
@@ -203,6 +235,21 @@ function tlsMismatch(evidence: Evidence): HealthFault | undefined {
   }
   const message = `The health check speaks plain HTTP to port ${port}, and gets no answer in HTTP from ${names}.`;
   return { reason: 'TLSMismatch', message, remedy: USE_TLS };
+}
+
+/** The mode of kube-proxy cannot be seen, so the evidence is that only targets at another address than the primary refuse. */
+function otherAddress({ input, port, listener, targets, failing, names }: Evidence): HealthFault | undefined {
+  const isElsewhere = ({ node, isPrivate }: TargetStatus): boolean =>
+    node !== undefined && hasPrivateNodeIp(node) === !isPrivate;
+  const [{ detail, isPrivate }] = failing;
+  if (detail !== 'layer4_no_connection' || isControlPlane(input.parsed) || !failing.every(isElsewhere))
+    return undefined;
+  if (targets.some((target) => target.status === 'healthy' && isElsewhere(target))) return undefined;
+  return {
+    reason: 'TargetsFailing',
+    message: `Connections to port ${listener.health_check.port} are refused at the ${isPrivate ? 'private' : 'public'} address of ${names}, which is not the Node's primary address. In nftables mode, kube-proxy answers on the primary address only.`,
+    remedy: `Set kube-proxy's nodePortAddresses to 0.0.0.0/0, or set ${keyOf('use-private-ip')}: "${!isPrivate}". In another mode, check that the pods listen on the targetPort ${port.targetPort || port.port}.`,
+  };
 }
 
 function noAnswer(evidence: Evidence): HealthFault {

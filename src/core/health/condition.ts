@@ -4,7 +4,9 @@ import { describeProblems, sentence } from '../api/findings.ts';
 import { HEALTHY_CONDITION } from '../api/names.ts';
 import { type DesiredCondition, HEALTH_REASONS, type HealthReason } from '../api/reasons.ts';
 import { type Service, tcpPorts } from '../api/service.ts';
+import { hasGracefulTargets } from '../desired/pods.ts';
 import { plural } from '../text.ts';
+import { drainRisk } from './causes.ts';
 import { countTargets, type PortHealth } from './diagnose.ts';
 
 export const AWAITING_VERDICT = healthyWith(
@@ -30,7 +32,8 @@ export function healthOf(service: Service, ports: readonly PortHealth[]): Desire
   if (ports.some(({ state }) => state === 'unknown')) {
     return healthyWith('NoVerdict', message('If this lasts, check that the servers are running.', ...explanations));
   }
-  return healthyWith('Healthy', message(...explanations));
+  const risk = ports[0] && hasGracefulTargets(ports[0].input) && drainRisk(ports[0].input);
+  return healthyWith('Healthy', message(...explanations, ...(risk ? [describeProblems([risk])] : [])));
 }
 
 /** `cause` says why Hetzner cannot be read, and how to mend that. */

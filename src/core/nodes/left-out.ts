@@ -47,6 +47,7 @@ const FIXED_WORDING = {
     text: 'no ready endpoint',
     remedy: 'Under targets: endpoints, a Node becomes a target once it runs a ready pod of the Service.',
   },
+  'no-pod': { text: 'no pod of the Service, so it could forward to a dead one' },
   'opted-out': { text: `labelled ${IGNORE_LABEL}, with no Hetzner provider ID` },
   'same-server': {
     text: "another Node's provider ID names the same server",
@@ -85,6 +86,7 @@ const FIXED_WORDING = {
  */
 const INTENDED: readonly LeftOutReason['code'][] = [
   'no-endpoint',
+  'no-pod',
   'selector-mismatch',
   'not-ready',
   'cordoned',
@@ -94,6 +96,9 @@ const INTENDED: readonly LeftOutReason['code'][] = [
   'opted-out',
   'exclusion-label',
 ];
+
+export const FOREIGN_TARGET_REMEDY =
+  'Remove that target from the balancer and from what made it, such as Terraform, and hcloud-warden adds the Nodes itself.';
 
 const NAMES_PER_REASON = 50;
 
@@ -164,14 +169,20 @@ export function wordingOf(reason: LeftOutReason): ReasonWording {
 
 /** Lists the Nodes that are left out, by reason. An intended reason gets a remedy only if no Node passes the filter. */
 export function leftOutProblems(
-  { leftOut, asked }: { readonly leftOut: LeftOut; readonly asked: number },
+  { leftOut, asked, foreign }: { leftOut: LeftOut; asked: number; foreign?: ReadonlySet<string> },
   cluster: { readonly nodes: readonly ClusterNode[] },
 ): Problem[] {
   if (cluster.nodes.length === 0) return [{ message: 'The cluster has no Nodes.', remedy: '' }];
   const main = asked === 0 ? mainReasonOf([...leftOut.values()].map(({ reason }) => reason)) : undefined;
-  return [...leftOut.values()].map(({ reason, nodes }) => {
-    const { text, remedy } = wordingOf(reason);
-    const showsRemedy = remedy !== undefined && (reason === main || !isIntended(reason));
-    return { message: `Left out: ${listSome(nodes, NAMES_PER_REASON)} (${text}).`, remedy: showsRemedy ? remedy : '' };
+  return [...leftOut.values()].flatMap(({ reason, nodes }) => {
+    const { text, remedy = '' } = wordingOf(reason);
+    const say = (what: string, names: readonly string[], fix: string): Problem[] =>
+      names.length > 0 ? [{ message: `${what}: ${listSome(names, NAMES_PER_REASON)} (${text}).`, remedy: fix }] : [];
+    const kept = foreign?.size ? nodes.filter((name) => foreign.has(name)) : [];
+    const out = kept.length > 0 ? nodes.filter((name) => !foreign?.has(name)) : nodes;
+    return [
+      ...say('Left out', out, reason === main || !isIntended(reason) ? remedy : ''),
+      ...say('Kept as a target by a label selector or another owner', kept, FOREIGN_TARGET_REMEDY),
+    ];
   });
 }

@@ -68,6 +68,8 @@ const MAX_CACHED_FILTERS = 16;
  */
 export class NodeIndex {
   readonly nodes: readonly ClusterNode[];
+  /** Whether any Node may ignore `trafficDistribution: PreferSameNode`. */
+  readonly lacksSameNode: boolean;
   private readonly serverIndex: ServerIndex | undefined;
   private readonly robotIdForm: RobotIdForm | undefined;
   private readonly filtered = new RecentResults<FilteredNodes>(MAX_CACHED_FILTERS);
@@ -77,6 +79,7 @@ export class NodeIndex {
 
   constructor(nodes: readonly ClusterNode[], serverIndex: ServerIndex | undefined, robotIdForm?: RobotIdForm) {
     this.nodes = nodes;
+    this.lacksSameNode = nodes.some((node) => node.lacksSameNode);
     this.serverIndex = serverIndex;
     this.robotIdForm = robotIdForm;
   }

@@ -6,6 +6,7 @@ import type { ParsedService } from '../snapshot/parsed-service.ts';
 import type { PlanBuilder } from './builder/builder.ts';
 import { cleanUpCertificates, planCertificates } from './certificates/choose.ts';
 import { isSameListener } from './steps/listeners.ts';
+import { withUnforwardedCheck } from './targets/same-node.ts';
 import { trialOf } from './trials/judge.ts';
 
 interface ListenerRights {
@@ -25,7 +26,7 @@ export function planListeners(builder: PlanBuilder, input: ParsedService, rights
   const wanted = ports.flatMap((port) => {
     const ids = certificates.byPort.get(port.port);
     if (!ids) return [];
-    const listener = desiredListener(service, parsed, port, ids);
+    const listener = withUnforwardedCheck(builder, input, desiredListener(service, parsed, port, ids));
     // Taking over another's listener publishes the port, so it is withheld and reported as adding one is.
     const isWithheld = builder.withheld.has('add-listener') && !rights.ownsListener(port.port);
     if (isWithheld && !builder.add({ kind: 'add-listener', listener })) return [];

@@ -77,7 +77,7 @@ export function parseInContext(
 }
 
 /** Returns the key that sets `name` on this port: the port's override if there is one, or the Service-wide key. */
-export function sourceKey({ parsed }: RuleInput, port: number, name: AnnotationName): string {
+export function sourceKey({ parsed }: Pick<RuleInput, 'parsed'>, port: number, name: AnnotationName): string {
   return parsed.overrides.get(port)?.[name] === undefined ? keyOf(name) : portKeyOf(port, name);
 }
 

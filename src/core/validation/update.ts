@@ -9,6 +9,7 @@ import { hasIngress, type Service, tcpPorts } from '../api/service.ts';
 import { distinctTargets, isPrivateTarget } from '../api/targets.ts';
 import { quote } from '../text.ts';
 import { checkApiListenerUpdate } from './control-plane.ts';
+import { checkLossyChange } from './graceful.ts';
 import { checkHccmUpdate } from './hccm.ts';
 import { parseInContext, type RuleContext, yamlLine } from './input.ts';
 import { cannotMove } from './location.ts';
@@ -39,7 +40,12 @@ export function checkUpdate(
 /** Warns where the change does more to a live balancer than it seems to, or less. */
 function checkEffect(old: Version, now: Version, context: RuleContext): Finding[] {
   const ignored = context.managed === false ? checkHccmUpdate(old.parsed, now.parsed) : [];
-  return [...ignored, ...checkRemovedKeys(old, now, context), ...checkOnlyTarget(old.parsed, now.parsed, context)];
+  return [
+    ...ignored,
+    ...checkRemovedKeys(old, now, context),
+    ...checkLossyChange(old, now),
+    ...checkOnlyTarget(old.parsed, now.parsed, context),
+  ];
 }
 
 /** With several targets, the others serve while one is converted. */

@@ -13,6 +13,7 @@ import type { Snapshot } from '../snapshot/snapshot.ts';
 import { checkAcceptedCodes } from './accept.ts';
 import { checkControlPlane, checkLiveApiListener } from './control-plane.ts';
 import { checkExposure } from './exposure.ts';
+import { checkGraceful } from './graceful.ts';
 import { checkHccmLocation } from './hccm.ts';
 import { checkHccmCanBuild, checkHccmCertificate } from './hccm-build.ts';
 import { checkCertificates, checkRedirects } from './https.ts';
@@ -63,6 +64,7 @@ const RULES: readonly ((input: RuleInput) => readonly Finding[])[] = [
   checkForeignAnnotations,
   checkEffects,
   checkTimeouts,
+  checkGraceful,
   checkEndpointTargets,
   checkWardenKeys,
   checkAcceptedCodes,

@@ -169,7 +169,7 @@ test.each([
   [false, ['services']],
 ])('with writeProviderIds %j the mutating webhooks are those of %j', async (writeProviderIds, kinds) => {
   const [{ webhooks }] = ofKind(await renderChart({ writeProviderIds }), 'MutatingWebhookConfiguration');
-  expect(webhooks.map(({ name }) => name)).toEqual(kinds.map((kind) => `${kind}.hcloud-warden.io`));
+  expect(webhooks.map(({ name }) => name)).toEqual([...kinds, 'pods'].map((kind) => `${kind}.hcloud-warden.io`));
 });
 
 test("the admin's namespace selector adds to the ignore label", async () => {

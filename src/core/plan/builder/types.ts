@@ -104,6 +104,8 @@ export interface TargetReport {
   /** The Nodes that are targets once the plan is carried out. */
   readonly nodes: readonly string[];
   readonly leftOut: LeftOut;
+  /** The Nodes that a label selector or another owner makes targets. They stay targets even if they are left out. */
+  readonly foreign?: ReadonlySet<string>;
   /** How many Nodes the Service asks for now, whether or not they can be targets. */
   readonly asked: number;
   /** How many of the Nodes asked for have a server that could not be looked up. */

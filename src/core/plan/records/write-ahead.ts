@@ -2,6 +2,7 @@
 
 import { BALANCERS_CONFIG_MAP, CLOUD_PROVIDER_FINALIZER, DEFAULTED_ANNOTATION, FINALIZER } from '../../api/names.ts';
 import { hasFinalizer, type StringMap } from '../../api/service.ts';
+import { parseService } from '../../snapshot/parsed-service.ts';
 import { asProblem } from '../builder/builder.ts';
 import { type Observed, recordedTrialsOf, type ServiceHistory } from '../builder/observe.ts';
 import type { Draft, Plan } from '../builder/types.ts';
@@ -9,6 +10,7 @@ import { ipModeSteps } from '../status/ingress.ts';
 import { notReady, withoutSteps, withShortfall } from '../status/ready.ts';
 import type { Step } from '../steps/step.ts';
 import { rejectionKey } from '../steps/table.ts';
+import { distributionSteps } from '../targets/same-node.ts';
 import { adoptionSteps } from './adoption.ts';
 import { currentRecording, endAdoption, finalRecording } from './balancer.ts';
 
@@ -55,7 +57,15 @@ export function withRecords(observed: Observed, draft: Draft): Plan {
     ...(outcome.kind === 'finalize' ? [] : endedAdoptions.map(endAdoption)),
     ...(hasAnswer ? [recordCreates(0)] : []),
   ];
-  return { ...plan, ...reported, trials, steps };
+  // This comes in a round of its own, so that it can hold up nothing else.
+  return { ...plan, ...reported, trials, steps: steps.length > 0 ? steps : distributionOf(observed, draft) };
+}
+
+function distributionOf({ service, snapshot, rejections }: Observed, { taken, balancer, outcome }: Draft): Step[] {
+  const isLeft = outcome.kind === 'finalize' && service.metadata.deletionTimestamp === undefined;
+  const steps =
+    isLeft || taken ? distributionSteps(taken?.input ?? parseService(service, snapshot), taken && balancer) : [];
+  return steps.filter((step) => !rejections.has(rejectionKey(step)));
 }
 
 /** How many requests to create the Service's balancer are recorded, and how many of those Hetzner may still carry out. */

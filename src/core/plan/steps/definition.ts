@@ -7,9 +7,15 @@ import type { Step, StepOf } from './step.ts';
 
 /** A merge patch of the plan's Service, or of one of the two ConfigMaps that hold records. */
 export type KubeWrite = { readonly api: 'kubernetes'; readonly method: 'PATCH'; readonly path: string } & (
-  | { readonly object: 'service'; readonly body: object }
+  | { readonly object: 'service'; readonly body: ServicePatch }
   | { readonly object: 'adoptions' | 'records'; readonly body: { readonly data: RecordChanges } }
 );
+
+interface ServicePatch {
+  readonly metadata?: object;
+  readonly spec?: { readonly trafficDistribution: string | null };
+  readonly status?: object;
+}
 
 /** New values for keys of a ConfigMap. Null removes a key. */
 export type RecordChanges = Readonly<Record<string, string | null>>;

@@ -2,7 +2,9 @@ import { adoptionsPath, servicePath } from '../../api/paths.ts';
 import type { StepDefinitions } from './definition.ts';
 import { fieldChanges, finalizerChanges } from './field-changes.ts';
 
-export const KUBERNETES_STEPS: StepDefinitions<'take-service' | 'set-ip-mode' | 'record-adoption'> = {
+type Kinds = 'take-service' | 'set-ip-mode' | 'set-traffic-distribution' | 'record-adoption';
+
+export const KUBERNETES_STEPS: StepDefinitions<Kinds> = {
   'take-service': {
     resource: 'service',
     describe: () => "add hcloud-warden's finalizer and default annotations to the Service",
@@ -22,6 +24,14 @@ export const KUBERNETES_STEPS: StepDefinitions<'take-service' | 'set-ip-mode' | 
       return [{ api: 'kubernetes', method: 'PATCH', path: `${servicePath(service)}/status`, body, object: 'service' }];
     },
     changes: () => [{ field: 'ipMode', before: 'VIP', after: 'Proxy' }],
+  },
+  'set-traffic-distribution': {
+    resource: 'service',
+    describe: ({ value }) => (value ? `set trafficDistribution to ${value}` : 'remove trafficDistribution'),
+    requests: ({ value }, { service }) => {
+      const body = { spec: { trafficDistribution: value } };
+      return [{ api: 'kubernetes', method: 'PATCH', path: servicePath(service), body, object: 'service' }];
+    },
   },
   'record-adoption': {
     resource: 'record',

@@ -1,3 +1,4 @@
+import { namesNodes } from '../../api/endpoints.ts';
 import type { NodeTarget } from '../../api/hetzner.ts';
 import type { ClusterNode } from '../../api/node.ts';
 import { tcpPorts } from '../../api/service.ts';
@@ -24,16 +25,19 @@ export interface Placement {
 
 const NO_NODES: ReadonlySet<string> = new Set();
 
-export function placementOf(holder: ParsedService, { live, ports: health }: PlanBuilder): Placement {
+/** `podNodes` are the Nodes that are preferred under `Cluster`, if any are. */
+export function placementOf(holder: ParsedService, builder: PlanBuilder, podNodes = NO_NODES): Placement {
+  const { live, ports: health } = builder;
   const { service, snapshot } = holder;
   const isGraceful = hasGracefulTargets(holder);
-  const own = isLocal(holder) ? snapshot.endpointsOf(service) : undefined;
+  const endpoints = isLocal(holder) ? snapshot.endpointsOf(service) : undefined;
+  const own = namesNodes(endpoints) ? endpoints : undefined;
   const guests = localGuestEndpoints(holder);
   const ports = tcpPorts(service).map(({ port }) => port);
   const passes = (target: NodeTarget): boolean => healthyPorts(target).some((port) => ports.includes(port));
   const targets = allTargets(live);
   const isServing = targets.some(passes);
-  if (!own && guests.length === 0) return placementWithoutPods(isGraceful, isServing);
+  if (!own && guests.length === 0) return placementUnderCluster(isGraceful, isServing, podNodes);
 
   const { ready, serving } = own ?? { ready: NO_NODES, serving: NO_NODES };
   // The controller limits how often this set changes, so pods that keep moving cannot spend the request budget.
@@ -41,7 +45,7 @@ export function placementOf(holder: ParsedService, { live, ports: health }: Plan
   const guestsServing = new Set(guests.flatMap((guest) => [...guest.serving]));
   const guestsReady = new Set(guests.flatMap((guest) => [...guest.ready]));
   const hasPod = (node: ClusterNode): boolean => settled.has(node.name) || guestsServing.has(node.name);
-  const hasPodsOnNodes = [...ready].some((name) => name !== '');
+  const hasPodsOnNodes = ready.size > 0;
   const followsPods = hasPodsOnNodes && removesTerminating(holder);
   const passing = new Set(followsPods ? targets.filter(passes).map(targetKey) : []);
   const missesPods = health.some((port) => hasReadyPod(port) && port.targets.every(({ pod }) => pod === 'none'));
@@ -67,12 +71,12 @@ export function placementOf(holder: ParsedService, { live, ports: health }: Plan
   };
 }
 
-/** Gives the placement when no pod's Node is known, which is so in every review. */
-function placementWithoutPods(isGraceful: boolean, isServing: boolean): Placement {
+/** Gives the placement when every Node can serve, or when no pod's Node is known, which is so in every review. */
+function placementUnderCluster(isGraceful: boolean, isServing: boolean, podNodes: ReadonlySet<string>): Placement {
   return {
     canServe: (node) => !node.notReady,
-    hasPod: () => false,
-    givesWay: () => isGraceful || !isServing,
+    hasPod: (node) => podNodes.has(node.name),
+    givesWay: (node) => (isGraceful || !isServing) && !podNodes.has(node.name),
     reasonToWait: (node) => (isGraceful && isServing && node.notReady ? { code: 'not-ready' } : undefined),
     mustLeave: () => false,
   };

@@ -10,6 +10,7 @@ import {
   wordingOf,
 } from '../../nodes/left-out.ts';
 import type { NodeSelection, TargetCandidate } from '../../nodes/node-index.ts';
+import { nodesByKey } from '../../nodes/node-index.ts';
 import { connectivityOf } from '../../nodes/target.ts';
 import type { HolderRights } from '../../ownership/rights.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
@@ -20,6 +21,7 @@ import { continueConversion, dueConversions, startConversion } from './convert.t
 import type { Placement } from './placement.ts';
 import { placementOf } from './placement.ts';
 import { addTargets, removeReplaced, removeTargets } from './replace.ts';
+import { podNodesOf, spareNodes } from './same-node.ts';
 import { Traffic } from './traffic.ts';
 
 interface TargetLimits {
@@ -74,7 +76,8 @@ export function planTargets(
     return undefined;
   }
   const traffic = new Traffic(builder);
-  const desired = { ownsTarget: rights.ownsTarget, placement: placementOf(rights, builder) };
+  const podNodes = podNodesOf(rights, builder);
+  const desired = { ownsTarget: rights.ownsTarget, placement: placementOf(rights, builder, podNodes) };
   const trial = trialOf(builder, 'conversion');
   const usePrivate = trial ? trial.toPrivate !== trial.rolledBack : settings.privateTargets;
   const { private_net, public_net, location } = builder.balancer;
@@ -86,7 +89,10 @@ export function planTargets(
   );
   const live = liveTargetsOf(builder.balancer);
   const leftOut: MutableLeftOut = new Map();
-  const partition = partitionCandidates(builder, selection.candidates, live, leftOut, desired);
+  const spare = new Set(podNodes && spareNodes(rights, selection.candidates, podNodes, traffic));
+  for (const { node } of spare) leaveOut(leftOut, { code: 'no-pod' }, node);
+  const wanted = spare.size > 0 ? selection.candidates.filter((one) => !spare.has(one)) : selection.candidates;
+  const partition = partitionCandidates(builder, wanted, live, leftOut, desired);
   const { existing, missing } = partition;
   for (const { node, identity } of selection.uncertain) {
     if (identity.outcome !== 'found') leaveOut(leftOut, { code: 'unidentified', problem: identity.problem }, node);
@@ -137,9 +143,15 @@ export function planTargets(
   return {
     nodes: [...staying, ...added].map(({ node }) => node.name).sort(),
     leftOut: mergeLeftOut(leftOut, selection.leftOut),
-    asked: selection.asked - partition.waiting,
+    asked: selection.asked - partition.waiting - spare.size,
+    foreign: foreignNodes(live, rights),
     uncertain: unknownCount(selection),
   };
+}
+
+function foreignNodes({ present, selected }: LiveTargets, { ownsTarget, snapshot }: HolderRights): Set<string> {
+  const keys = [...selected, ...[...present.keys()].filter((key) => !ownsTarget(key))];
+  return new Set(keys.flatMap((key) => nodesByKey(snapshot.nodeIndex).get(key)?.name ?? []));
 }
 
 function liveTargetsOf(balancer: Balancer): LiveTargets {

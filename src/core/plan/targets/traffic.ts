@@ -30,6 +30,16 @@ export class Traffic {
     );
   }
 
+  /** Whether the balancer had the target when it was read. */
+  has(key: string): boolean {
+    return this.#statusesOf(key).length > 0;
+  }
+
+  /** Whether the target has passed on every port. */
+  isProven(key: string): boolean {
+    return this.has(key) && this.#statusesOf(key).every(({ result }) => result === 'passed');
+  }
+
   /** Whether the balancer sends a port's traffic to the target, and a pod answers it. */
   serves(key: string): boolean {
     return this.#statusesOf(key).some((target) => target.status === 'healthy' && this.#hasPod(target, 'serving'));

@@ -113,6 +113,7 @@ describe('a new name', () => {
     const scenario = running({}, { balancers: [terraformBalancer()] });
     const changes = { name: 'other', 'uses-proxyprotocol': 'true' };
     expect(scenario.review(service('web', changes))).toMatchObject([
+      { code: 'warning change-drops-requests' },
       {
         code: 'warning adopted-name-stays',
         text: expect.stringContaining('renames only the balancers that it created'),

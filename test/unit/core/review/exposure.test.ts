@@ -113,7 +113,7 @@ describe('a public Service that had source ranges before they were denied', () =
     expect(scenario.reconcile()).toMatchObject({ steps: [], ready: true, degraded: true, message });
     const change = { 'uses-proxyprotocol': 'true' };
     const changed = withAnnotations(scenario.service(), service('web', change).metadata.annotations);
-    expect(codesOf(scenario.review(changed))).toEqual(['warning open-to-all']);
+    expect(codesOf(scenario.review(changed))).toEqual(['warning change-drops-requests', 'warning open-to-all']);
     scenario.options.nodes = 3;
     expect(scenario.update(change).steps).toEqual(['update-listener 80', 'add-target 3 private']);
   });

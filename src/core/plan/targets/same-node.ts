@@ -1,0 +1,132 @@
+/**
+ * Under `Cluster`, every Node forwards to the pods of a dead Node until Kubernetes notices, which takes about 50 s. With
+ * `trafficDistribution: PreferSameNode`, only a Node that has no pod does. So those Nodes are left out of the targets,
+ * and the health check alone ends the loss.
+ */
+
+import { hasGracefulCheck, KUBE_PROXY_HEALTH_PORT } from '../../annotations/health-check.ts';
+import { namesNodes } from '../../api/endpoints.ts';
+import { type Balancer, type Listener, listenerOn } from '../../api/hetzner.ts';
+import { PRODUCT } from '../../api/names.ts';
+import type { ClusterNode } from '../../api/node.ts';
+import { hasPrivateNodeIp } from '../../api/node.ts';
+import { distinctTargets, targetKey } from '../../api/targets.ts';
+import { guestsOf, prefersSameNode } from '../../desired/pods.ts';
+import { nodesByKey, type TargetCandidate } from '../../nodes/node-index.ts';
+import type { ParsedService } from '../../snapshot/parsed-service.ts';
+import type { PlanBuilder } from '../builder/builder.ts';
+import type { Step } from '../steps/step.ts';
+import type { Traffic } from './traffic.ts';
+
+const SAME_NODE = 'PreferSameNode';
+const ZONE_LABEL = 'topology.kubernetes.io/zone';
+/** No pod may get more than this many times its even share of the requests. */
+const MOST_LOAD = 2;
+/** With two targets, neither a dead Node nor a pod that moves needs hcloud-warden. */
+const FEWEST_TARGETS = 2;
+
+/** The Nodes with pods, if the targets should be those. Until Kubernetes has written its hints, that would gain nothing. */
+export function podNodesOf(holder: ParsedService, { live }: PlanBuilder): ReadonlySet<string> | undefined {
+  if (!mayPreferSameNode(holder)) return undefined;
+  const { service, snapshot } = holder;
+  const follows = snapshot.endpointsOf(service)?.hasNodeHints || !isEven(holder, nodesOf(holder, live));
+  return follows ? snapshot.endpointNodes(service) : undefined;
+}
+
+/** The candidates that have no pod and are not needed. Under `Cluster` any Node forwards, so none need be added back. */
+export function spareNodes(
+  holder: ParsedService,
+  candidates: readonly TargetCandidate[],
+  podNodes: ReadonlySet<string>,
+  traffic: Traffic,
+): TargetCandidate[] {
+  const targets = candidates.filter(({ keys }) => keys.some((key) => traffic.has(key)));
+  const withoutPod = candidates.filter(({ node }) => !podNodes.has(node.name));
+  const ready = holder.snapshot.endpointsOf(holder.service)?.ready;
+  const working = targets.filter(({ node, keys }) => !node.notReady && !keys.some((key) => traffic.fails(key)));
+  const proven = working
+    .filter(
+      ({ node, keys }) => podNodes.has(node.name) && ready?.has(node.name) && keys.some((key) => traffic.isProven(key)),
+    )
+    .map(({ node }) => node);
+  if (proven.length >= FEWEST_TARGETS && isEven(holder, proven)) return withoutPod;
+  const outside = withoutPod.filter((candidate) => !targets.includes(candidate));
+  const usable = outside.filter(({ node, targetOrReason }) => !node.notReady && 'target' in targetOrReason);
+  // With no target that works, the cause is unknown, and any Node may be the one that does.
+  const needed = working.length === 0 ? usable : usable.slice(0, Math.max(0, FEWEST_TARGETS - working.length));
+  return outside.filter((candidate) => !needed.includes(candidate));
+}
+
+/**
+ * Sets or removes `spec.trafficDistribution`, unless someone else has stated it. `balancer` is as the plan leaves it, and
+ * undefined if hcloud-warden no longer runs it. Admission cannot fill the field in, since an older API server would
+ * then refuse the Service, and since it must go while it would overload a pod.
+ */
+export function distributionSteps(input: ParsedService, balancer: Balancer | undefined): Step[] {
+  const { service, parsed, snapshot } = input;
+  if (parsed.values['prefer-same-node'] === undefined || isStated(input)) return [];
+  const isSet = service.spec.trafficDistribution === SAME_NODE;
+  const isAllowed = balancer !== undefined && mayPreferSameNode(input);
+  if (isAllowed && !snapshot.endpointsOf(service)?.ready.size) return [];
+  const isWanted = isAllowed && isEven(input, nodesOf(input, balancer));
+  return isWanted === isSet ? [] : [{ kind: 'set-traffic-distribution', value: isWanted ? SAME_NODE : null }];
+}
+
+/**
+ * Before Kubernetes 1.34 a check of the NodePort is forwarded to dead pods too, and can fail on every healthy Node at once.
+ * So a new listener checks kube-proxy's own port, if no Hetzner firewall can ever close that and the NodePort answers on
+ * the same address. Once it fails on every target, or one of those conditions ends, the NodePort is checked for good.
+ */
+export function withUnforwardedCheck({ live, ports }: PlanBuilder, input: ParsedService, listener: Listener): Listener {
+  const values = input.parsed.forPort(listener.listen_port);
+  if (!prefersSameNode(input) || !hasGracefulCheck(values) || !values['use-private-ip']) return listener;
+  const checked = listenerOn(live, listener.listen_port)?.health_check.port ?? KUBE_PROXY_HEALTH_PORT;
+  if (checked !== KUBE_PROXY_HEALTH_PORT) return listener;
+  const { nodes } = input.snapshot.nodeIndex;
+  const targets = ports.find(({ port }) => port.port === listener.listen_port)?.targets ?? [];
+  const isNeeded = nodes.length > 1 && nodes.some(({ lacksSameNode }) => lacksSameNode === 'old-kube-proxy');
+  const isSafe = nodes.every((node) => node.lacksSameNode !== 'other' && hasPrivateNodeIp(node) !== false);
+  const isClosed = targets.length > 0 && targets.every(({ status }) => status === 'unhealthy');
+  if (!isNeeded || !isSafe || isClosed) return listener;
+  return { ...listener, health_check: { ...listener.health_check, port: checked } };
+}
+
+/** The targets of a shared balancer serve the pods of several Services, so they follow none. */
+function mayPreferSameNode(input: ParsedService): boolean {
+  const { service, snapshot } = input;
+  return (
+    prefersSameNode(input) &&
+    (service.spec.trafficDistribution ?? SAME_NODE) === SAME_NODE &&
+    namesNodes(snapshot.endpointsOf(service)) &&
+    !snapshot.owners.bindingOf(service).shared &&
+    guestsOf(input).length === 0 &&
+    !snapshot.nodeIndex.lacksSameNode
+  );
+}
+
+function isStated({ service: { metadata, spec } }: ParsedService): boolean {
+  const hasOtherManager = metadata.managedFields?.some(({ manager }) => manager !== PRODUCT);
+  return hasOtherManager || (spec.trafficDistribution ?? SAME_NODE) !== SAME_NODE;
+}
+
+function nodesOf({ snapshot }: ParsedService, balancer: Balancer): ClusterNode[] {
+  return distinctTargets(balancer).flatMap((target) => nodesByKey(snapshot.nodeIndex).get(targetKey(target)) ?? []);
+}
+
+/** Each target gets an equal share of the requests. One with no pod forwards its share, within its zone if it can. */
+function isEven({ service, snapshot }: ParsedService, targets: readonly ClusterNode[]): boolean {
+  const { pods = [] } = snapshot.endpointsOf(service) ?? {};
+  const counts = new Map<string, number>();
+  for (const name of pods) counts.set(name, (counts.get(name) ?? 0) + 1);
+  const podsOn = (nodes: readonly ClusterNode[]): number =>
+    nodes.reduce((sum, { name }) => sum + (counts.get(name) ?? 0), 0);
+  const spare = targets.filter(({ name }) => !counts.has(name));
+  return targets.every((node) => {
+    if (!counts.has(node.name)) return true;
+    const zone = node.labels[ZONE_LABEL];
+    const isNear = ({ labels }: ClusterNode): boolean => zone !== undefined && labels[ZONE_LABEL] === zone;
+    const near = spare.filter(isNear).length;
+    const forwarded = (near && near / podsOn(targets.filter(isNear))) + (spare.length - near) / pods.length;
+    return (1 / podsOn([node]) + forwarded) * pods.length <= MOST_LOAD * targets.length;
+  });
+}
