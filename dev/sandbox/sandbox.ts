@@ -79,7 +79,7 @@ async function sandboxOf(
       await uninstallChart(cluster);
     },
     async startWarden(settings = {}) {
-      await (installed ?? install());
+      if (!settings.namespace) await (installed ?? install());
       const warden = await startReplica(cluster, front, { ...settings, env: environment(settings.env) });
       wardens.push(warden);
       return warden;

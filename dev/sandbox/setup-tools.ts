@@ -1,6 +1,9 @@
-import { findClusterTools } from './tools.ts';
+import { findClusterTools, findTool } from './tools.ts';
 
 /** Fills the cache before the workers start, so that no test's deadline covers a download. */
 export async function setup(): Promise<void> {
-  await findClusterTools({ onProgress: console.error });
+  const options = { onProgress: console.error };
+  await findClusterTools(options);
+  await findTool('kube-controller-manager', options);
+  await findTool('kube-scheduler', options);
 }

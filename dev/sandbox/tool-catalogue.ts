@@ -1,4 +1,12 @@
-export type ToolName = 'etcd' | 'kube-apiserver' | 'kube-proxy' | 'kubectl' | 'helm' | 'actionlint';
+export type ToolName =
+  | 'etcd'
+  | 'kube-apiserver'
+  | 'kube-controller-manager'
+  | 'kube-scheduler'
+  | 'kube-proxy'
+  | 'kubectl'
+  | 'helm'
+  | 'actionlint';
 
 export interface Platform {
   os: string;
@@ -35,6 +43,15 @@ function kubernetesRelease(program: string): Tool['release'] {
   };
 }
 
+function kubernetesTool(program: string, condaPackage: string, oldestMinor: number): Tool {
+  return {
+    oldest: [1, oldestMinor],
+    versionArgs: ['--version'],
+    condaSpec: `${condaPackage}=${KUBERNETES_MINOR}`,
+    release: kubernetesRelease(program),
+  };
+}
+
 export const TOOLS: Record<ToolName, Tool> = {
   etcd: {
     oldest: [3, 4],
@@ -47,19 +64,11 @@ export const TOOLS: Record<ToolName, Tool> = {
       member: `etcd-v${ETCD}-${os}-${arch}/etcd`,
     }),
   },
-  'kube-apiserver': {
-    oldest: [1, 30],
-    versionArgs: ['--version'],
-    condaSpec: `kubernetes-server=${KUBERNETES_MINOR}`,
-    release: kubernetesRelease('kube-apiserver'),
-  },
-  'kube-proxy': {
-    // From this version on it needs no conntrack program.
-    oldest: [1, 32],
-    versionArgs: ['--version'],
-    condaSpec: `kubernetes-node=${KUBERNETES_MINOR}`,
-    release: kubernetesRelease('kube-proxy'),
-  },
+  'kube-apiserver': kubernetesTool('kube-apiserver', 'kubernetes-server', 30),
+  'kube-controller-manager': kubernetesTool('kube-controller-manager', 'kubernetes-server', 30),
+  'kube-scheduler': kubernetesTool('kube-scheduler', 'kubernetes-server', 30),
+  // From 1.32 on it needs no conntrack program.
+  'kube-proxy': kubernetesTool('kube-proxy', 'kubernetes-node', 32),
   kubectl: {
     oldest: [1, 30],
     versionArgs: ['version', '--client'],

@@ -18,6 +18,8 @@ export interface WardenOptions {
   /** Added to the simulator's variables; `undefined` removes one. */
   env?: Environment;
   nodeArgs?: string[];
+  /** The namespace of a release that the caller has installed. By default the sandbox's own release is used. */
+  namespace?: string;
   /** Has an effect only in a run with short timings. */
   timings?: ReplicaTimings;
   /** By default, waits until the replica is ready and the API server reaches the webhooks. `'ready'` skips the second. */
@@ -35,14 +37,14 @@ export interface Warden extends Daemon {
 const PRE_STOP_MS = 250;
 
 export async function startReplica(cluster: Cluster, front: Front, options: WardenOptions): Promise<Warden> {
-  const { args = [], env, nodeArgs = [], timings, wait = true } = options;
+  const { args = [], env, nodeArgs = [], namespace = WARDEN_NAMESPACE, timings, wait = true } = options;
   const replica = { port: await freePort(), metricsPort: await freePort() };
   const flags = {
     '--host': '127.0.0.1',
     '--port': String(replica.port),
     '--metrics-port': String(replica.metricsPort),
-    '--kubeconfig': await cluster.kubeconfigFor(WARDEN_NAMESPACE, WARDEN_NAME),
-    '--namespace': WARDEN_NAMESPACE,
+    '--kubeconfig': await cluster.kubeconfigFor(namespace, WARDEN_NAME),
+    '--namespace': namespace,
   };
   const command = [...nodeArgs, PRODUCT, 'serve', ...Object.entries(flags).flat(), ...args];
   const daemon = startDaemon(process.execPath, command, {
