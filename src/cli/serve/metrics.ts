@@ -1,20 +1,21 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
 import type { ServedCertificate } from '../../controller/certificates.ts';
-import type { TargetCount } from '../../controller/health.ts';
+import type { Controller } from '../../controller/controller.ts';
 import type { ReviewReport } from '../../webhook/server.ts';
 
 const PREFIX = 'hcloud_warden_';
 const METHODS = ['GET', 'POST', 'PUT', 'DELETE'];
 
-interface ControllerCounts {
-  readonly servicesNotReady: number;
-  readonly servicesUnverified: number;
-  readonly nodesUnidentified: number;
-  readonly orphans: number;
-  readonly seesSecondWriter: boolean;
-  readonly targetCounts: readonly TargetCount[];
-  readonly servedCertificates: readonly ServedCertificate[];
-}
+/** The name and the help of each gauge that only the leader has a value for, by the controller's property that gives it. */
+const LEADER_GAUGES = {
+  servicesNotReady: ['services_not_ready', 'Managed Services without a working balancer.'],
+  servicesUnverified: ['services_unverified', 'Managed Services whose health is unknown.'],
+  nodesUnidentified: ['nodes_unidentified', 'Nodes that match no single server.'],
+  orphans: ['orphaned_balancers', 'Balancers whose Service was deleted without a cleanup.'],
+  seesSecondWriter: ['second_writer', '1 if the balancers serve another cluster of the same name.'],
+} as const;
+
+type ControllerCounts = Pick<Controller, keyof typeof LEADER_GAUGES | 'targetCounts' | 'servedCertificates'>;
 
 /** The Prometheus metrics. A label takes its values from a fixed set or from the managed Services, never from a request. */
 export class Metrics {
@@ -49,26 +50,13 @@ export class Metrics {
   #controller: ControllerCounts | undefined;
 
   constructor() {
-    this.#sample(
-      'services_not_ready',
-      'Managed Services without a working balancer.',
-      () => this.#controller?.servicesNotReady ?? 0,
-    );
-    this.#sample(
-      'services_unverified',
-      'Managed Services whose health is unknown.',
-      () => this.#controller?.servicesUnverified ?? 0,
-    );
+    for (const [property, [name, help]] of Object.entries(LEADER_GAUGES))
+      this.#sample(name, help, () => Number(this.#controller?.[property as keyof typeof LEADER_GAUGES] ?? 0));
     this.#sampleEach(
       'targets',
       'Targets of each listener of a Service, by the verdict of its health check.',
       ['namespace', 'service', 'port', 'state'],
       () => this.#controller?.targetCounts ?? [],
-    );
-    this.#sample(
-      'nodes_unidentified',
-      'Nodes that match no single server.',
-      () => this.#controller?.nodesUnidentified ?? 0,
     );
     this.#sampleCertificates(
       'listener_certificate_expiry_timestamp_seconds',
@@ -79,14 +67,6 @@ export class Metrics {
       'listener_certificate_at_risk',
       "1 for a certificate on a Service's listeners that is near its expiry or could not be renewed.",
       ({ isAtRisk }) => Number(isAtRisk),
-    );
-    this.#sample(
-      'orphaned_balancers',
-      'Balancers whose Service was deleted without a cleanup.',
-      () => this.#controller?.orphans ?? 0,
-    );
-    this.#sample('second_writer', '1 if the balancers serve another cluster of the same name.', () =>
-      Number(this.#controller?.seesSecondWriter ?? false),
     );
     // By default prom-client samples the event loop a hundred times a second, which is most of an idle process's CPU.
     collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 100 });
@@ -122,16 +102,7 @@ export class Metrics {
 
   /** Adds a gauge that is read at each scrape and has no sample while its value is unknown. */
   #sample(name: string, help: string, read: () => number | undefined): void {
-    new Gauge({
-      name: PREFIX + name,
-      help,
-      registers: [this.registry],
-      collect(): void {
-        const value = read();
-        if (value === undefined) this.remove({});
-        else this.set(value);
-      },
-    });
+    this.#sampleEach(name, help, [], () => [read() ?? []].flat().map((value) => ({ labels: {}, value })));
   }
 
   /** Adds a gauge whose series are all replaced at each scrape, so that none outlives its object or the leadership. */
@@ -148,6 +119,8 @@ export class Metrics {
       registers: [this.registry],
       collect(): void {
         this.reset();
+        // A reset leaves a gauge that has no labels at zero.
+        this.remove({});
         for (const { labels, value } of read()) this.set(labels, value);
       },
     });

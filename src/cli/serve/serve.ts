@@ -106,18 +106,14 @@ async function start(
     timings: timings.webhook,
     log,
   });
-  const useCertificate = ({ cert, key, notAfter }: ServingPair): void => {
+  const onChange = ({ cert, key, notAfter }: ServingPair): void => {
     webhook.https.setSecureContext({ cert, key });
     metrics.certificateExpiry.set(notAfter.getTime() / 1000);
   };
   const onWatchRestart = (resource: string, count: number): void => metrics.watchRestarts.inc({ resource }, count);
-  const certificate = await openCertificate(settings, cluster, timings, {
-    onChange: useCertificate,
-    onWatchRestart,
-    log,
-  });
+  const certificate = await openCertificate(settings, cluster, timings, { onChange, onWatchRestart, log });
   const pair = certificate.current();
-  if (pair) useCertificate(pair);
+  if (pair) onChange(pair);
   const port = await listen(webhook.https, settings.host, settings.port, '--port');
   return { webhook, port, certificate, cluster };
 }
