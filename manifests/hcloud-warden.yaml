@@ -158,6 +158,14 @@ spec:
           operator: Exists
         - key: CriticalAddonsOnly
           operator: Exists
+        - key: node.kubernetes.io/unreachable
+          operator: Exists
+          effect: NoExecute
+          tolerationSeconds: 5
+        - key: node.kubernetes.io/not-ready
+          operator: Exists
+          effect: NoExecute
+          tolerationSeconds: 45
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -389,7 +397,7 @@ webhooks:
       - v1
     sideEffects: None
     failurePolicy: Fail
-    timeoutSeconds: 10
+    timeoutSeconds: 5
     clientConfig:
       service:
         name: hcloud-warden
@@ -521,7 +529,7 @@ webhooks:
       - v1
     sideEffects: None
     failurePolicy: Fail
-    timeoutSeconds: 10
+    timeoutSeconds: 5
     clientConfig:
       service:
         name: hcloud-warden

@@ -87,7 +87,8 @@ webhook:
   url: ""
   services:
     failurePolicy: Fail
-    timeoutSeconds: 10
+    # A call to a replica whose Node has failed takes all of this time. A review waits at most 1.5 s for each lookup.
+    timeoutSeconds: 5
     # Selectors narrow the webhooks further; the label hcloud-warden/ignore=true is always honoured.
     namespaceSelector: {}
     objectSelector: {}
@@ -145,11 +146,13 @@ resources:
     memory: 384Mi
 
 # For API servers that cannot reach pods, or to start before the CNI. Both ports must be free on the Node, and are
-# open on its public address unless a firewall closes them.
+# open on its public address unless a firewall closes them. A Node can then have one replica, so a single Node needs
+# replicaCount: 1.
 hostNetwork: false
 # The Node's resolver, since CoreDNS may be pending until the Nodes are initialised.
 dnsPolicy: Default
-# The pods must start on a cluster that is not finished.
+# The pods must start on a cluster that is not finished. They leave an unreachable Node after 5 s and one that is not ready
+# after 45 s, unless a toleration here says otherwise.
 tolerations:
   - { key: node.cloudprovider.kubernetes.io/uninitialized, operator: Exists, effect: NoSchedule }
   - { key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule }

@@ -26,17 +26,26 @@ spec:
     spec:
       serviceAccountName: hcloud-warden
       enableServiceLinks: false
-      {{- range $field := list "priorityClassName" "terminationGracePeriodSeconds" "hostNetwork" "dnsPolicy" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
+      {{- range $field := list "priorityClassName" "terminationGracePeriodSeconds" "hostNetwork" "dnsPolicy" "imagePullSecrets" "nodeSelector" "affinity" }}
       {{- if get $.Values $field }}
       {{- pick $.Values $field | toYaml | nindent 6 }}
       {{- end }}
       {{- end }}
+      tolerations:
+        {{- with .Values.tolerations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+        {{- /* They are not in values.yaml, so that --reuse-values gets them too. The first toleration that matches wins. */}}
+        # Kubernetes would leave a replica on a failed Node for 300 s. It needs about 50 s to find a Node unreachable.
+        - { key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 5 }
+        - { key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 45 }
       topologySpreadConstraints:
         {{- with .Values.topologySpreadConstraints }}
         {{- toYaml . | nindent 8 }}
         {{- else }}
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
+          # At this priority, DoNotSchedule would preempt other pods to make room on a second Node.
           whenUnsatisfiable: ScheduleAnyway
           matchLabelKeys: [pod-template-hash]
           labelSelector:

@@ -1,7 +1,9 @@
 // Which controller runs a Service's balancer, and the problems of a Service that none runs.
 
+import { endpointsIn, SERVICE_NAME_LABEL, transformEndpointSlice } from '../../core/api/endpoints.ts';
 import type { Balancer } from '../../core/api/hetzner.ts';
 import { FINALIZER, PRODUCT } from '../../core/api/names.ts';
+import type { ClusterNode } from '../../core/api/node.ts';
 import { hasFinalizer, hasIngress, readyCondition, type Service } from '../../core/api/service.ts';
 import { type Scope, TAKE_OVER_REMEDY } from '../../core/ownership/scope.ts';
 import type { TargetReport } from '../../core/plan/builder/types.ts';
@@ -116,6 +118,21 @@ export function howToStart({ install }: Pick<ClusterRead, 'install'>): Fix {
   }
   const pods = `kubectl -n ${install.metadata.namespace} describe pods -l app.kubernetes.io/name=${PRODUCT}`;
   return { remedy: 'See why its pods do not work:', commands: [pods, kubectl('logs', 'deployment', install)] };
+}
+
+/** Finds replicas that share a Node although there is another. Kubernetes never moves a running pod to spread them. */
+export async function checkSpread({ client, install, readErrors, snapshot }: ClusterRead): Promise<DoctorFinding[]> {
+  if (typeof install === 'string' || (install.status?.availableReplicas ?? 0) < 2) return [];
+  const path = `/apis/discovery.k8s.io/v1/namespaces/${install.metadata.namespace}/endpointslices`;
+  const labelSelector = `${SERVICE_NAME_LABEL}=${install.metadata.name}`;
+  const read = client.list(path, transformEndpointSlice, { labelSelector });
+  const [node, other] = endpointsIn((await readErrors.tryRead('extras', "the replicas' Nodes", read)) ?? []).ready;
+  const isFree = ({ name, cordoned, notReady }: ClusterNode): boolean => name !== node && !cordoned && !notReady;
+  if (!node || other || !snapshot.nodeIndex.nodes.some(isFree)) return [];
+  const message = 'Every replica of hcloud-warden runs on this Node, so admission stops for a minute if it fails.';
+  const remedy = "Spread them. If that moves none, let the chart's tolerations and nodeSelector allow another Node:";
+  const commands = [kubectl('rollout restart', 'deployment', install)];
+  return [problem('replicas-share-node', `Node/${node}`, { message, remedy, commands })];
 }
 
 /** Finds the Services that an uninstall left with hcloud-warden's finalizer. */

@@ -5,7 +5,7 @@ import { withoutAcceptedProblems } from './accept.ts';
 import { foldEffects } from './causes.ts';
 import { checkCertificates } from './certificates.ts';
 import { type DoctorFinding, groupProblems } from './codes.ts';
-import { checkFinalizers, withLeader } from './controller.ts';
+import { checkFinalizers, checkSpread, withLeader } from './controller.ts';
 import { checkDeletions } from './deletion.ts';
 import { readPublicNodes } from './firewalls.ts';
 import { checkGraceful } from './graceful.ts';
@@ -50,6 +50,7 @@ export async function diagnose(read: ClusterRead): Promise<DoctorReport> {
   const problems = withoutAcceptedProblems(clusterRead.services, [
     ...checkProject(clusterRead),
     ...admission.problems,
+    ...(await checkSpread(clusterRead)),
     ...hccmProblems,
     ...nodes.problems,
     ...services.problems,

@@ -24,6 +24,7 @@ export const DOCTOR_CODES = {
   'hccm-still-on': { severity: 'error', summary: '`--manage all` is set while HCCM runs its balancer controller.' },
   'webhook-missing': { severity: 'error', summary: 'hcloud-warden is installed, and a webhook configuration is not.' },
   'webhook-down': { severity: 'error', summary: 'The webhooks are registered, and no replica is available.' },
+  'replicas-share-node': { severity: 'warning', summary: 'The replicas of hcloud-warden all run on one Node.' },
   'webhook-certificate': { severity: 'error', summary: "The API server cannot trust the webhooks' certificate." },
   'token-missing': { severity: 'error', summary: 'The installed hcloud-warden has no token.' },
   'token-rejected': { severity: 'error', summary: 'Hetzner refuses the token.' },
