@@ -38,19 +38,26 @@ export function electionIdentity(): string {
   return `${hostname()}_${randomBytes(6).toString('hex')}`;
 }
 
-/** Returns the identity of the current leader, if there is one. It writes nothing. */
+/**
+ * Returns the identity of the current leader, if there is one. It writes nothing. Under `untilRenewed` it waits until the
+ * Lease is renewed or lapses, because a leader that has lost its rights cannot give it up.
+ */
 export async function leaseHolder(
-  options: LeaseAddress & Partial<Pick<ElectionOptions, 'signal' | 'timings'>>,
+  options: LeaseAddress & Pick<ElectionOptions, 'timings'> & { untilRenewed?: boolean },
 ): Promise<string | undefined> {
-  const { client, signal } = options;
-  const read = async (): Promise<Lease['spec']> => (await client.get<Lease>(leasePath(options), signal))?.spec;
+  const { retryMs } = { ...TIMINGS.election, ...options.timings };
+  const read = async (): Promise<Lease['spec']> => (await options.client.get<Lease>(leasePath(options)))?.spec;
   const { holderIdentity, renewTime, leaseDurationSeconds = 0 } = (await read()) ?? {};
   if (!holderIdentity) return undefined;
-  if (Date.parse(renewTime ?? '') + leaseDurationSeconds * 1000 > Date.now()) return holderIdentity;
-  // The Lease looks expired, but the local clock may be ahead of the holder's. Wait to see whether it is renewed.
-  await sleep(3 * (options.timings?.retryMs ?? TIMINGS.election.retryMs), undefined, { signal });
-  const later = await read();
-  return (later?.renewTime !== renewTime && later?.holderIdentity) || undefined;
+  const leftMs = leaseDurationSeconds * 1000 - Math.max(0, Date.now() - Date.parse(renewTime ?? ''));
+  if (leftMs > 0 && !options.untilRenewed) return holderIdentity;
+  // A Lease that looks expired is watched too, because the local clock may be ahead of the holder's.
+  for (let waitMs = Math.max(leftMs || 0, 3 * retryMs); waitMs > 0; waitMs -= retryMs) {
+    await sleep(retryMs);
+    const later = await read();
+    if (!later?.holderIdentity || later.renewTime !== renewTime) return later?.holderIdentity || undefined;
+  }
+  return undefined;
 }
 
 /** Campaigns until the signal aborts, and runs `lead` each time that it takes the Lease. Two runs never overlap. */

@@ -77,6 +77,12 @@ rules:
     resourceNames: [hcloud-warden-tls]
     verbs: [get, list, watch, create, update, patch]
   {{- end }}
+  {{- if ne .Release.Namespace "kube-system" }}
+  # When this namespace is deleted, the leader deletes its LoadBalancer Services while it can still clean up after them.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [delete]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

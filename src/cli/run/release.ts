@@ -29,7 +29,7 @@ export async function release(flags: { readonly yes?: true }): Promise<void> {
       return fail('Nothing was changed.');
     case 'released':
       for (const failure of result.failures) console.error(`Failed: ${printable(failure)}`);
-      if (result.failures.length > 0) return fail('The rest was released. Fix the cause and run release again.');
+      if (result.failures.length > 0) return fail('The release is not complete. Fix the cause and run it again.');
       return printReleased(result.resources);
   }
 }

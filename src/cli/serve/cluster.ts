@@ -17,6 +17,7 @@ import type { ServeSettings } from '../config/serve.ts';
 import { connectCluster } from '../connect.ts';
 import type { HetznerClients } from '../connect-hetzner.ts';
 import type { Metrics } from './metrics.ts';
+import { deleteServicesWithNamespace } from './own-namespace.ts';
 
 interface ClusterOptions {
   readonly settings: ServeSettings;
@@ -66,13 +67,15 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
       timings: timings.controller,
     });
     metrics.trackController(controller);
+    void deleteServicesWithNamespace({ namespace, client, log }, clusterCache, leadership.signal);
     await controller.run().finally(() => metrics.trackController(undefined));
   };
   const campaign = async (signal: AbortSignal): Promise<void> => {
     // A replica without synced caches or a Hetzner token stays out of the leader election, so that it cannot hold the
     // Lease while another replica could do the work.
     await clusterCache.whenSynced(signal).catch(() => undefined);
-    const hasLeader = (): Promise<boolean> => isLeaseHeld({ client, namespace, name: PRODUCT });
+    const lease = { client, namespace, name: PRODUCT };
+    const hasLeader = (): Promise<boolean> => isLeaseHeld(lease);
     const missingToken = new MissingTokenReporter({ client, clusterCache, policy, hasLeader, log });
     while (!signal.aborted && !hetzner?.token.current()) {
       await missingToken.report();
@@ -81,9 +84,7 @@ export async function joinCluster(options: ClusterOptions): Promise<ClusterRunti
     if (signal.aborted || !hetzner) return;
     const onChange = (leading: boolean): void => metrics.leader.set(Number(leading));
     await runElection({
-      client,
-      namespace,
-      name: PRODUCT,
+      ...lease,
       identity: electionIdentity(),
       log,
       signal,

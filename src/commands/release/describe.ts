@@ -64,6 +64,10 @@ export function stillRunningWarning(holder: string, namespace: string): string {
   );
 }
 
+export function noRecordsWarning(namespace: string): string {
+  return `The namespace ${quote(namespace)} is being deleted or does not exist, so no record of the balancers is kept for a later install. If hcloud-warden ran elsewhere, give --namespace.`;
+}
+
 function balancerOf({ metadata }: Service, { labelled }: ManagedResources): LabelledResource | undefined {
   return labelled.find(({ kind, serviceUids }) => kind === 'balancer' && serviceUids.includes(metadata.uid ?? ''));
 }

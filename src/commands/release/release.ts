@@ -9,9 +9,10 @@ import { errorMessage } from '../../core/text.ts';
 import type { CloudClient } from '../../hetzner/client.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { leaseHolder } from '../../kube/leader-election.ts';
+import type { ObjectMeta } from '../../kube/store.ts';
 import { policyInCluster } from '../../state/cluster-name.ts';
 import { type RawConfigMap, SERVICES } from '../../state/resources.ts';
-import { listRemovals, listWarnings, stillRunningWarning } from './describe.ts';
+import { listRemovals, listWarnings, noRecordsWarning, stillRunningWarning } from './describe.ts';
 import { forecastRelease, type ReleaseForecast } from './forecast.ts';
 import { type ManagedResources, managedResourcesOf } from './managed-resources.ts';
 import { lastClusterName, type ReleaseInput } from './records.ts';
@@ -64,24 +65,29 @@ export async function releaseResources(options: ReleaseOptions): Promise<Release
 
 async function propose({ client, cloud, policy }: ReleaseOptions): Promise<ReleaseProposal> {
   const { namespace } = policy;
-  const [services, configMap, recordsMap, leader, project] = await Promise.all([
+  // This comes first, so that a leader that was just uninstalled has stopped writing before anything is read.
+  const leader = await leaseHolder({ client, namespace, name: PRODUCT, untilRenewed: true });
+  const [services, configMap, recordsMap, home, project] = await Promise.all([
     client.list(SERVICES.path, SERVICES.transform),
     // The ConfigMaps are read by name, so that the user needs no permission to list ConfigMaps.
     client.get<RawConfigMap>(adoptionsPath(namespace)),
     client.get<RawConfigMap>(recordsPath(namespace)),
-    leaseHolder({ client, namespace, name: PRODUCT }),
+    // A namespace that cannot be read counts as present.
+    client.get<{ metadata?: ObjectMeta }>(`/api/v1/namespaces/${namespace}`).catch(() => ({ metadata: undefined })),
     cloud && readProject(cloud),
   ]);
   const adoptions = configMap && parseAdoptions(configMap.data);
   const records = parseRecords(recordsMap?.data);
   const name = policy.clusterName ?? lastClusterName(records, services, project?.balancers ?? []);
   const { clusterName } = await policyInCluster(client, { ...policy, clusterName: name });
+  const keepsRecords = home !== undefined && !home.metadata?.deletionTimestamp;
   const input = { clusterName, services, project, adoptions, records };
-  const resources = managedResourcesOf(input);
+  const resources = { ...managedResourcesOf(input), ...(!keepsRecords && { records: {} }) };
   const forecast = await forecastRelease(resources.services, input, { client, cloud, namespace });
   const warnings = [
     ...listWarnings(input, resources),
     ...forecast.warnings,
+    ...(keepsRecords ? [] : [noRecordsWarning(namespace)]),
     ...(leader ? [stillRunningWarning(leader, namespace)] : []),
   ];
   return { resources, removals: listRemovals(resources), forecasts: forecast.forecasts, warnings };
