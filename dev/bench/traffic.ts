@@ -7,7 +7,15 @@ import { lossSeconds, type Outcome, type Trial } from '../traffic/trial.ts';
 import { markdownRows, type Run } from './results.ts';
 import { forEachOf } from './site.ts';
 
-const ROWS: ScenarioName[] = ['pod-moves', 'pod-moves-proxy', 'autoscaler', 'cordon', 'power-loss'];
+const ROWS: ScenarioName[] = [
+  'rollout-cluster',
+  'rollout-local',
+  'rollout-proxy',
+  'drain-local',
+  'autoscaler',
+  'cordon',
+  'pod-power-loss',
+];
 const COLUMNS: Record<Trial['controller'], string> = {
   graceful: 'hcloud-warden',
   plain: 'Without `graceful`',
@@ -17,7 +25,7 @@ const RUNS = 2;
 const AT_ONCE = 10;
 
 function cellOf(scenario: ScenarioName, outcomes: Outcome[]): string {
-  if (scenario !== 'power-loss') return outcomes.map(({ lost }) => lost.length).join(', ');
+  if (scenario !== 'pod-power-loss') return outcomes.map(({ lost }) => lost.length).join(', ');
   return `for ${outcomes.map((outcome) => lossSeconds(outcome).toFixed(0)).join(', ')} s`;
 }
 

@@ -33,14 +33,14 @@ const tell = (message: Message) => new Promise((resolve) => process.send(message
 
 const network = await startNetwork(programs);
 const sandbox = await startSandbox({
-  network: false,
+  network: scenario.stock === '1.33',
   extraSans: [BRIDGE_ADDRESS],
   hetzner: { ...trial.behaviour, healthCheckScale: 1, actionMs: ACTION_MS },
 });
 const { hetzner } = sandbox;
 const driver = driverFor(sandbox);
 const timeline = new Timeline(hetzner);
-const register = await nodeFactory(sandbox, network, programs);
+const register = await nodeFactory(sandbox, network, programs, scenario.stock && `v${scenario.stock}.0`);
 const controller = await startController(sandbox, trial, timeline);
 const operator = operatorFor({ driver, hetzner, timeline, register, onDisruption: controller.changeLeader });
 const services = scenario.services.map((setUp, at) => ({
@@ -54,13 +54,20 @@ async function setUp(): Promise<void> {
   if (count === USUAL_NODES) await Promise.all(operator.nodes.map((node) => node.boot()));
   for (const node of operator.nodes) await node.becomeReady();
   for (const { workload, pods, policy, annotations } of services) {
-    for (const at of pods) await operator.startPod(workload, operator.nodes[at]);
+    const startPods = async () => {
+      for (const at of pods) await operator.startPod(workload, operator.nodes[at]);
+    };
+    if (!scenario.stock) await startPods();
+    if (scenario.stock === '1.34') workload.followTrafficDistribution();
     await driver.addService(
       workload.name,
       { name: BALANCER, location: 'fsn1', ...controller.annotations, ...annotations },
       { ports: [workload.port], spec: { externalTrafficPolicy: policy, selector: { app: workload.name } } },
     );
+    if (scenario.stock) await startPods();
     await eventually(() => driver.portsOf(BALANCER).includes(workload.port));
+    if (scenario.stock === '1.34' && policy === 'Cluster' && trial.controller === 'graceful')
+      await eventually(() => workload.hasHints);
   }
 }
 
@@ -79,7 +86,9 @@ async function measure(): Promise<Outcome> {
   }));
   const everyPodAnswers = () =>
     eventually(() =>
-      clients.every(({ workload, answerers }) => [...workload.pods].every(({ name }) => answerers.has(name))),
+      clients.every(({ workload, answerers }) =>
+        [...workload.pods].every(({ name, isLost }) => isLost || answerers.has(name)),
+      ),
     );
   await everyPodAnswers();
   const check = hetzner.balancer(BALANCER).services[0].health_check;

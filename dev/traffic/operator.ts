@@ -11,6 +11,10 @@ const MIN_READY_SECONDS = 10;
 const PRE_STOP_SECONDS = 15;
 /** A Node that has joined runs no kube-proxy for this long, and is not ready. */
 const BOOT_SECONDS = 3;
+/** A stock pod takes this long from its creation until it is ready. */
+const START_SECONDS = 3;
+/** Kubernetes takes this long to notice a dead Node. */
+const NODE_GRACE_SECONDS = 50;
 const TICK_MS = 100;
 
 /** Waits in short steps, so that time during which the machine stood still does not count. */
@@ -44,12 +48,12 @@ export function operatorFor({ driver, hetzner, timeline, register, onDisruption 
     timeline.note(`${(await workload.start(node)).name} is ready on ${node.name}`);
   }
 
-  async function stopPod(workload: Workload, pod: Pod): Promise<void> {
+  async function stopPod(workload: Workload, pod: Pod, sleepSeconds = PRE_STOP_SECONDS): Promise<void> {
     await disrupt(`${pod.name} on ${pod.node.name} is told to stop`);
-    await workload.terminate(pod);
-    await pause(PRE_STOP_SECONDS);
+    const published = workload.terminate(pod);
+    await pause(sleepSeconds);
     timeline.note(`${pod.name} exits`);
-    await workload.exit(pod);
+    await Promise.all([published, workload.exit(pod)]);
   }
 
   async function markLeaving(node: Node, verb: string, spec: object): Promise<void> {
@@ -85,6 +89,32 @@ export function operatorFor({ driver, hetzner, timeline, register, onDisruption 
       await stopPod(workload, workload.podOn(node));
       await startPod(workload, node);
       await pause(MIN_READY_SECONDS);
+    },
+
+    /** Replaces each pod by one on the next of `nodes`, as a Deployment with no `minReadySeconds` does. */
+    async rollOut(workload: Workload, ...nodes: Node[]) {
+      const stopping: Promise<void>[] = [];
+      for (const [at, old] of [...workload.pods].entries()) {
+        await pause(START_SECONDS);
+        await startPod(workload, nodes[at]);
+        stopping.push(stopPod(workload, old, old.sleepSeconds));
+      }
+      await Promise.all(stopping);
+    },
+
+    /** Evicts the pod of a Node. Its replacement is created only then. */
+    async evict(workload: Workload, from: Node, to: Node) {
+      const old = workload.podOn(from);
+      await Promise.all([
+        stopPod(workload, old, old.sleepSeconds),
+        pause(START_SECONDS).then(() => startPod(workload, to)),
+      ]);
+    },
+
+    async noticeDeadNode(workload: Workload, node: Node) {
+      await pause(NODE_GRACE_SECONDS);
+      timeline.note(`Kubernetes finds ${node.name} unreachable`);
+      await Promise.all([node.becomeUnreachable(), workload.markLost(node)]);
     },
 
     async joinNode(): Promise<Node> {

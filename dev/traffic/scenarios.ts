@@ -13,6 +13,11 @@ export interface Scenario {
   title: string;
   /** By default 3. With more, only the Nodes that get a pod run kube-proxy. */
   nodes?: number;
+  /**
+   * The Service comes before its pods, as with Helm, and they have only the sleep that admission gives them. From 1.34 on
+   * its endpoints get hints. With 1.33 the targets are private.
+   */
+  stock?: '1.33' | '1.34';
   /** The first is the holder of the balancer, and a second its guest. */
   services: ServiceSetUp[];
   event(operator: Operator, ...workloads: Workload[]): Promise<void>;
@@ -38,7 +43,42 @@ const replaceEachNode: Scenario['event'] = async (operator, web) => {
   }
 };
 
+const rollOutBoth: Scenario['event'] = ({ rollOut, nodes }, web) => rollOut(web, nodes[2], nodes[0]);
+const rollOutOne: Scenario['event'] = ({ rollOut, nodes }, web) => rollOut(web, nodes[2]);
+
+const drainEachPodsNode: Scenario['event'] = async ({ cordon, evict, nodes }, web) => {
+  await cordon(nodes[0]);
+  await evict(web, nodes[0], nodes[2]);
+  await cordon(nodes[1]);
+  await evict(web, nodes[1], nodes[2]);
+};
+
+const podsNodeLosesPower: Scenario['event'] = async ({ powerOff, noticeDeadNode, nodes }, web) => {
+  await powerOff(nodes[0]);
+  await noticeDeadNode(web, nodes[0]);
+};
+
+function stock(title: string, service: Omit<ServiceSetUp, 'pods'>, event: Scenario['event'], pods = [0, 1]): Scenario {
+  return { title, stock: '1.34', services: [{ ...service, pods }], event };
+}
+
 export const SCENARIOS = {
+  'rollout-cluster': stock('A rollout under `Cluster`', { policy: 'Cluster' }, rollOutBoth),
+  'rollout-local': stock('A rollout under `Local`', { policy: 'Local' }, rollOutBoth),
+  'rollout-proxy': stock('The same with the PROXY protocol', { policy: 'Local', annotations: PROXY }, rollOutBoth),
+  'drain-cluster': stock("`Cluster`: each pod's Node is drained", { policy: 'Cluster' }, drainEachPodsNode),
+  'drain-local': stock("`Local`: each pod's Node is drained", { policy: 'Local' }, drainEachPodsNode),
+  'lone-cluster': stock('`Cluster`: a lone replica rolls out', { policy: 'Cluster' }, rollOutOne, [0]),
+  'lone-local': stock('`Local`: a lone replica rolls out', { policy: 'Local' }, rollOutOne, [0]),
+  'pod-power-loss': stock(
+    '`Cluster`: a Node that has one of the pods loses power',
+    { policy: 'Cluster' },
+    podsNodeLosesPower,
+  ),
+  'pod-power-loss-1.33': {
+    ...stock('The same before Kubernetes 1.34', { policy: 'Cluster' }, podsNodeLosesPower),
+    stock: '1.33',
+  },
   'pod-moves': {
     title: '`Local`: one of two pods moves to another Node',
     services: [{ policy: 'Local', pods: [0, 1] }],
@@ -66,9 +106,8 @@ export const SCENARIOS = {
       await powerOff(nodes[2]);
     },
   },
-  // The Node has no pod. The other Nodes would forward to a dead pod until Kubernetes noticed, whatever the balancer did.
   'power-loss': {
-    title: '`Cluster`: a Node loses power',
+    title: '`Cluster`: a Node with no pod loses power',
     services: [{ policy: 'Cluster', pods: [0, 1] }],
     event: ({ powerOff, nodes }) => powerOff(nodes[2]),
   },

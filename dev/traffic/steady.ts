@@ -16,10 +16,15 @@ export function expectSteady(
   { nodes, leaving }: Operator,
 ): void {
   for (const node of nodes) {
-    const target = targets.find(({ server }) => server.ip === node.address);
+    const target = targets.find(({ server }) => server.id === node.serverId);
     const status = target?.health_status.find(({ listen_port }) => listen_port === workload.port).status ?? 'no target';
     const canServe = node.machine && (policy === 'Cluster' || workload.podOn(node));
     const allowed = canServe ? ['healthy'] : ['unhealthy', 'no target'];
+    if (canServe && workload.hasHints && !workload.podOn(node)) {
+      const podNodes = nodes.filter((each) => each.machine && workload.podOn(each));
+      if (podNodes.length > 1) allowed.pop();
+      allowed.push('no target');
+    }
     if (leaving.has(node)) allowed.push('no target');
     if (!allowed.includes(status)) {
       throw new Error(`${node.name} is ${status} for ${workload.name}, and not ${allowed[0]}`);

@@ -70,6 +70,7 @@ export class ServiceState {
   readonly #rejections = new Map<string, { message: string; delayMs: number; until: number }>();
   #health: HealthHistory | undefined;
   #mustFollowPods = false;
+  #distributionSetAt = NEVER;
   #downSince: number | undefined;
   #endpointsDueAt: number | undefined;
   #unanswered: { readonly step: Step; readonly at: number }[] = [];
@@ -122,6 +123,7 @@ export class ServiceState {
       retriesCertificates: startedAt - this.#certificateTriedAt >= certificateRetryMs,
       unanswered: this.#unanswered.map(({ step }) => step),
       createsHaveLapsed: startedAt - this.#createSentAt >= unansweredMs,
+      awaitsHints: now - this.#distributionSetAt < this.#timings.endpoints.lingerMs,
       trials: this.trials,
       downSeconds: (now - (this.#downSince ?? now)) / health.secondMs,
       clock: { history: this.#health, now: now / health.secondMs, readAt: listedAt / health.secondMs },
@@ -142,6 +144,7 @@ export class ServiceState {
     if (sent.some(({ kind }) => kind === 'create-certificate' || kind === 'retry-certificate'))
       this.#certificateTriedAt = now;
     if (applied.some((step) => step.kind === 'record-create' && step.unanswered > 0)) this.#createSentAt = now;
+    if (applied.some(({ kind }) => kind === 'set-traffic-distribution')) this.#distributionSetAt = now;
     // A cleanup's own write needs no wait: whenever it takes effect, it does what the cleanup wants.
     const isOpen = failure && !isKubernetesStep(failure.step) && isUnanswered(failure.error);
     if (isOpen && failure.step.kind !== 'create-balancer' && outcome.kind === 'status')

@@ -5,7 +5,7 @@ import { sleep } from './world/clock.ts';
 import { createCluster } from './world/cluster.ts';
 import { createWorld } from './world/world.ts';
 
-async function startSmallWorld(base, { nodes = 3, maxTargets = 25, labels = {}, isRobot = false }) {
+async function startSmallWorld(base, { nodes = 3, maxTargets = 25, labels = {}, isRobot = false, status }) {
   const names = new Map();
   const world = await createWorld(base, {
     actionMs: 200,
@@ -30,6 +30,7 @@ async function startSmallWorld(base, { nodes = 3, maxTargets = 25, labels = {}, 
       await k.addNode(server, { providerID: `hcloud://${server.id}`, labels });
     }
     cluster.heartbeat(name);
+    if (status) await k.accepted('PATCH', `/api/v1/nodes/${name}/status`, { status });
   }
 
   Object.assign(world, {

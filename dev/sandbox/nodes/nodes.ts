@@ -22,12 +22,15 @@ const KUBE_PROXY_FLAGS = [
 export interface Node {
   name: string;
   address: string;
+  serverId: number;
   machine?: Machine;
   /** Starts the machine, and waits until kube-proxy has written its rules. */
   boot(): Promise<void>;
   /** Reports the Node ready, as its kubelet and the node controller would. */
   becomeReady(): Promise<void>;
   powerOff(): Promise<void>;
+  /** Reports the Node not ready, as the node controller does once its kubelet has been silent for long enough. */
+  becomeUnreachable(): Promise<unknown>;
 }
 
 /** The API server listens on loopback only, so the machines reach it through this relay. Gives its URL. */
@@ -50,8 +53,11 @@ async function isProxying(address: string): Promise<boolean> {
 
 const readiness = (status: 'True' | 'False') => ({ conditions: [{ type: 'Ready', status }] });
 
-/** Gives a function that registers a Node, which is not ready yet. The API server's certificate must name BRIDGE_ADDRESS. */
-export async function nodeFactory(sandbox: Sandbox, network: Network, programs: NodePrograms) {
+/**
+ * Gives a function that registers a Node, which is not ready yet. The API server's certificate must name BRIDGE_ADDRESS.
+ * The servers are on the project's private network, if it has one.
+ */
+export async function nodeFactory(sandbox: Sandbox, network: Network, programs: NodePrograms, kubeletVersion?: string) {
   const { cluster, hetzner } = sandbox;
   const { accepted, patchNode } = driverFor(sandbox);
   const metadata = { name: ACCOUNT };
@@ -65,21 +71,27 @@ export async function nodeFactory(sandbox: Sandbox, network: Network, programs: 
 
   return async function register(name: string): Promise<Node> {
     const address = network.nextAddress();
-    const server = hetzner.addServer({ name, host: address });
-    const object = nodeFor(server, { providerID: `hcloud://${server.id}`, addresses: [address] });
-    await accepted('POST', '/api/v1/nodes', { ...object, status: { ...object.status, ...readiness('False') } });
+    const server = hetzner.addServer({ name, host: address, network: sandbox.network?.name });
+    const addresses = [server.private_net[0]?.ip ?? address];
+    const object = nodeFor(server, { providerID: `hcloud://${server.id}`, addresses });
+    const status = { ...object.status, ...readiness('False'), nodeInfo: { kubeletVersion } };
+    await accepted('POST', '/api/v1/nodes', { ...object, status });
     const node: Node = {
       name,
       address,
+      serverId: server.id,
       async boot() {
         node.machine = await network.addMachine(address);
         const flags = [...KUBE_PROXY_FLAGS, `--hostname-override=${name}`, `--kubeconfig=${kubeconfig}`];
+        // The machine's one address stands in for its private one too.
+        if (sandbox.network) flags.push(`--nodeport-addresses=${address}/32`);
         await node.machine.start(programs.kubeProxy, flags).until(`kube-proxy on ${name}`, () => isProxying(address));
       },
       async becomeReady() {
         await accepted('PATCH', `/api/v1/nodes/${name}/status`, { status: readiness('True') });
         await patchNode(name, { spec: { taints: null } });
       },
+      becomeUnreachable: () => accepted('PATCH', `/api/v1/nodes/${name}/status`, { status: readiness('False') }),
       async powerOff() {
         await node.machine?.powerOff();
         node.machine = undefined;

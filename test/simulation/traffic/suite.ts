@@ -30,7 +30,9 @@ function scriptFor(seed: number) {
   const kinds = draw(fc.tuple(some(EDITS, 1, 3), some(EVENTS, 1, 3)), seed, 1)[0].flat();
   const stepOf = (kind) =>
     record({ kind: one(kind), ...CHANGES[kind].fields, after: one(0, 1, 3, 3, 8, 30, 120, 300) });
-  return { seed, setUp: draw(SET_UP, seed, 1)[0], steps: draw(fc.oneof(...kinds.map(stepOf)), seed, LENGTH) };
+  // A Service with a selector gets `prefer-same-node`.
+  const setUp = { ...draw(SET_UP, seed, 1)[0], hasSelectors: seed % 4 > 0 };
+  return { seed, setUp, steps: draw(fc.oneof(...kinds.map(stepOf)), seed, LENGTH) };
 }
 
 function startMonitors(world) {

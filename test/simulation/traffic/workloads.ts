@@ -70,7 +70,11 @@ export class App {
 
   /** The manifest as its author wrote it, with nothing that hcloud-warden or the cluster added. */
   manifest(annotations: Record<string, string>, externalTrafficPolicy: string) {
-    return loadBalancerService(this.name, annotations, { ports: [this.port], spec: { externalTrafficPolicy } });
+    const selector = this.world.hasSelectors ? { app: this.name } : undefined;
+    return loadBalancerService(this.name, annotations, {
+      ports: [this.port],
+      spec: { externalTrafficPolicy, selector },
+    });
   }
 
   /** Whether a connection to the NodePort on this machine gets to a pod. */
@@ -102,6 +106,7 @@ export class App {
       nodeName: node,
       addresses: [`10.244.0.${node.replace(/\D/g, '')}`],
       conditions: { ready: !stopsAt, serving: true },
+      hints: this.service?.spec.trafficDistribution && { forNodes: [{ name: node }] },
     }));
     if (JSON.stringify(endpoints) === this.#lastSlice) return false;
     this.#lastSlice = JSON.stringify(endpoints);

@@ -47,7 +47,7 @@ export async function startWorld(setUp, base) {
     runsKubelet: (name) => machines.get(name)?.isAlive,
   });
   const { cluster, hetzner } = world;
-  Object.assign(world, { machines, apps: [], busyUntil: 0, copies: 0, rebuilds: 0 });
+  Object.assign(world, { machines, apps: [], hasSelectors: setUp.hasSelectors, busyUntil: 0, copies: 0, rebuilds: 0 });
   cluster.server.journal = base.journal;
   cluster.registerWebhooks();
   cluster.hasRobot = setUp.hasDeadRobot;

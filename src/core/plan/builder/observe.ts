@@ -30,6 +30,8 @@ export interface ServiceHistory {
   readonly isOverListenerShare?: boolean;
   /** For how long a port with ready pods has had no target that passed. */
   readonly downSeconds?: number;
+  /** Whether `trafficDistribution` was set so recently that the EndpointSlices may yet get their hints. */
+  readonly awaitsHints?: boolean;
   readonly secondWriter?: SecondWriter;
   /** The trials of this leader's last plan. They count even if their record could not be written. */
   readonly trials?: TrialRecord | undefined;

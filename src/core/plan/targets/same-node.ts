@@ -25,12 +25,15 @@ const MOST_LOAD = 2;
 /** With two targets, neither a dead Node nor a pod that moves needs hcloud-warden. */
 const FEWEST_TARGETS = 2;
 
-/** The Nodes with pods, if the targets should be those. Until Kubernetes has written its hints, that would gain nothing. */
-export function podNodesOf(holder: ParsedService, { live }: PlanBuilder): ReadonlySet<string> | undefined {
-  if (!mayPreferSameNode(holder)) return undefined;
+/** The Nodes with pods, unless Kubernetes has shown that it does not keep traffic on them. */
+export function podNodesOf(holder: ParsedService, builder: PlanBuilder): ReadonlySet<string> | undefined {
   const { service, snapshot } = holder;
-  const follows = snapshot.endpointsOf(service)?.hasNodeHints || !isEven(holder, nodesOf(holder, live));
-  return follows ? snapshot.endpointNodes(service) : undefined;
+  const endpoints = mayPreferSameNode(holder) ? snapshot.endpointsOf(service) : undefined;
+  if (!endpoints) return undefined;
+  const mayGetHints = service.spec.trafficDistribution
+    ? endpoints.ready.size === 0 || builder.history.awaitsHints
+    : endpoints.ready.size > 0 && !builder.rejectionOf({ kind: 'set-traffic-distribution', value: SAME_NODE });
+  return endpoints.hasNodeHints || mayGetHints ? snapshot.endpointNodes(service) : undefined;
 }
 
 /** The candidates that have no pod and are not needed. Under `Cluster` any Node forwards, so none need be added back. */
@@ -42,18 +45,27 @@ export function spareNodes(
 ): TargetCandidate[] {
   const targets = candidates.filter(({ keys }) => keys.some((key) => traffic.has(key)));
   const withoutPod = candidates.filter(({ node }) => !podNodes.has(node.name));
-  const ready = holder.snapshot.endpointsOf(holder.service)?.ready;
-  const working = targets.filter(({ node, keys }) => !node.notReady && !keys.some((key) => traffic.fails(key)));
-  const proven = working
+  const { ready, hasNodeHints } = holder.snapshot.endpointsOf(holder.service) ?? {};
+  const proven = targets
     .filter(
       ({ node, keys }) => podNodes.has(node.name) && ready?.has(node.name) && keys.some((key) => traffic.isProven(key)),
     )
     .map(({ node }) => node);
-  if (proven.length >= FEWEST_TARGETS && isEven(holder, proven)) return withoutPod;
+  // Without hints nothing is gained, unless it is these Nodes that would overload a pod.
+  const gains =
+    hasNodeHints ||
+    !isEven(
+      holder,
+      targets.map(({ node }) => node),
+    );
+  if (gains && proven.length >= FEWEST_TARGETS && isEven(holder, proven)) return withoutPod;
   const outside = withoutPod.filter((candidate) => !targets.includes(candidate));
   const usable = outside.filter(({ node, targetOrReason }) => !node.notReady && 'target' in targetOrReason);
-  // With no target that works, the cause is unknown, and any Node may be the one that does.
-  const needed = working.length === 0 ? usable : usable.slice(0, Math.max(0, FEWEST_TARGETS - working.length));
+  // A target that fails while its Node is ready may have just died, and a Node with no pod would forward to its pods. But
+  // if all fail, any Node may be the one that works.
+  const isDown = targets.every(({ keys }) => ready?.size && keys.some((key) => traffic.fails(key)));
+  const lacking = Math.max(0, FEWEST_TARGETS - targets.filter(({ node }) => !node.notReady).length);
+  const needed = isDown ? usable : usable.slice(0, lacking);
   return outside.filter((candidate) => !needed.includes(candidate));
 }
 

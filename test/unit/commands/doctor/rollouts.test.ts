@@ -9,18 +9,29 @@ const GRACEFUL = { interval: 3, timeout: 2, retries: 2 };
 const sleeps = (seconds) => ({ lifecycle: { preStop: { sleep: { seconds } } } });
 const runs = (...command) => ({ lifecycle: { preStop: { exec: { command } } } });
 
+const TRAEFIK = {
+  args: ['--entryPoints.web.transport.lifeCycle.requestAcceptGraceTimeout=15s'],
+  readinessProbe: { periodSeconds: 10, failureThreshold: 1 },
+};
+const envoyGateway = (...flags) => ({
+  containers: [
+    { name: 'envoy', lifecycle: { preStop: { httpGet: { path: '/shutdown/ready', port: 19_002 } } } },
+    { name: 'shutdown-manager', ...runs('envoy-gateway', 'envoy', 'shutdown', ...flags) },
+  ],
+});
+
 function clusterWith(externalTrafficPolicy, check) {
   const web = service('web', {}, { spec: { selector: LABELS, externalTrafficPolicy } });
   const services = [{ ...listener(80), health_check: { ...listener(80).health_check, ...check } }];
   return { services: [web], snapshot: snapshot([web], [balancer({ labels: heldBy('web'), services })]) };
 }
 
-function findings(container, { policy = 'Local', check = GRACEFUL, labels = LABELS, pod, ...spec } = {}) {
+function findings(container, { policy = 'Local', check = GRACEFUL, labels = LABELS, pod, sleep, ...spec } = {}) {
   const cluster = clusterWith(policy, check);
   const containers = [{ name: 'sidecar' }, { name: 'web', ports: [{ containerPort: 80 }], ...container }];
   const template = { metadata: { labels }, spec: { containers, ...pod } };
   const workload = { metadata: { name: 'web', namespace: 'shop' }, spec: { minReadySeconds: 10, template, ...spec } };
-  return checkRollout(cluster.services[0], 'Deployment', workload, cluster.snapshot);
+  return checkRollout(cluster.services[0], 'Deployment', workload, cluster.snapshot, { sleep });
 }
 
 test.each([
@@ -31,6 +42,9 @@ test.each([
   ['the flag of Traefik', { args: ['--entryPoints.web.transport.lifeCycle.requestAcceptGraceTimeout=1m'] }, {}],
   ['a short sleep under Cluster', sleeps(5), { policy: 'Cluster', minReadySeconds: 0 }],
   ["another Service's pods", {}, { labels: { app: 'other' } }],
+  ['two stock pods behind the pod webhook', {}, { sleep: 15, replicas: 2, minReadySeconds: 0 }],
+  ['a failing readiness probe under Cluster', TRAEFIK, { policy: 'Cluster' }],
+  ['Envoy Gateway with its delay', {}, { pod: envoyGateway('--health-check-failure-delay=15s') }],
   ['no replicas', {}, { replicas: 0 }],
 ])('%s draws no finding', (_name, container, options) => {
   expect(findings(container, options)).toEqual([]);
@@ -40,6 +54,9 @@ test.each([
 test.each([
   [{}, { minReadySeconds: undefined }, /ready for 0 s, and a stopping pod has no preStop delay.* 8 s/, /"minReadySeconds":10.*"name":"web".*"seconds":15/],
   [{ ...runs('/wait-shutdown'), args: ['--post-shutdown-grace-period=20'] }, {}, /no preStop delay/, /"seconds":15/],
+  [TRAEFIK, {}, /fails its readiness probe at once/, /"seconds":15/],
+  [{}, { sleep: 15, minReadySeconds: 0 }, /ready for 0 s, while/, /'\{"spec":\{"minReadySeconds":10\}\}'/],
+  [runs('/wait-shutdown'), { sleep: 15 }, /no preStop delay/, /"seconds":15/],
   [runs('sleep', '2'), {}, /serves for 2 s/, /"seconds":15/],
   [sleeps(15), { pod: { terminationGracePeriodSeconds: 5 } }, /serves for 5 s/, /\{"terminationGracePeriodSeconds":20\}/],
   [sleeps(15), { check: {} }, /up to 55 s/, /"minReadySeconds":55.*"seconds":60/],
@@ -47,6 +64,15 @@ test.each([
 ])('%j with %j is named, with a patch', (container, options, message, patch) => {
   expect(findings(container, options)).toMatchObject([
     { code: 'rollout-drops-requests', message: expect.stringMatching(message), commands: [expect.stringMatching(patch)] },
+  ]);
+});
+
+test('Envoy Gateway is told of its own settings, since no sleep can be added', () => {
+  expect(findings({}, { pod: envoyGateway(), sleep: 15 })).toMatchObject([
+    {
+      message: expect.stringContaining('fails its readiness probe'),
+      remedy: expect.stringMatching(/healthCheckFailureDelay.*15s/),
+    },
   ]);
 });
 

@@ -7,7 +7,7 @@ import { diagnoseHealth } from '../../../../src/core/health/diagnose.ts';
 import { definitionOf } from '../../../../src/core/plan/steps/table.ts';
 import { parseService } from '../../../../src/core/snapshot/parsed-service.ts';
 import { running } from './scenario.ts';
-import { balancer, heldBy, listener, ON_NETWORK, service, snapshot, target } from './snapshot.ts';
+import { balancer, heldBy, listener, node, ON_NETWORK, service, snapshot, target } from './snapshot.ts';
 import { HEALTHY, setVerdicts } from './verdicts.ts';
 
 const UP = { status: 'healthy' };
@@ -64,6 +64,11 @@ describe('a port with no healthy target', () => {
     ['no pod, and a TCP check of kube-proxy', [UP], { endpoints: [], spec: LOCAL, check: { port: 32_000 } }, 'NoReadyPods', /0 of 1 target can serve/],
     ['pods elsewhere, and a check of another port', [UP], { endpoints: ['n3'], spec: LOCAL, check: { port: 22 } }, 'PodsNotOnTargets', /not targets: n3\./],
     ['pods on a Node that is no target', [TIMEOUT], { endpoints: ['n3'], spec: LOCAL }, 'PodsNotOnTargets', /not targets: n3\./],
+    ["Cilium's Gateway, which fails the Node's check", [answers(503), answers(503)], { endpoints: [''], spec: LOCAL, check: NODE_CHECK }, 'TargetsFailing', /name no Node.*health-check-protocol: "tcp"/],
+    ['endpoints with no Node under kube-proxy', [TIMEOUT], { endpoints: [''], spec: LOCAL }, 'TargetsFailing', /name no Node.*Give the endpoints a nodeName/],
+    ['nftables mode and public targets', [REFUSED], { nodes: [node(1, { addresses: ['10.0.0.11'] })] }, 'TargetsFailing', /public address of n1.*nftables.*nodePortAddresses.*use-private-ip: "true"/],
+    ['nftables mode and private targets', [REFUSED], { isPrivate: true, nodes: [node(1, { addresses: ['198.51.100.1'] })] }, 'TargetsFailing', /private address of n1.*nftables/],
+    ['a refusal at the primary address', [REFUSED], { isPrivate: true, nodes: [node(1, { addresses: ['10.0.0.11'] })] }, 'TargetsFailing', /refused or closed on n1\. .*targetPort 8080/],
     ['a firewall', [TIMEOUT, TIMEOUT], {}, 'CheckTimesOut', /port 30080 time out on n1, n2\. Let the balancer reach port 30080 through the firewall/],
     ['a firewall before the Node with the pod', [TIMEOUT, answers(503)], { spec: LOCAL, check: NODE_CHECK }, 'CheckTimesOut', /port 32000 time out on n1\./],
     ['a firewall, beside a target with no verdict', [TIMEOUT, UNKNOWN], {}, 'CheckTimesOut', /no verdict on 1/],
@@ -156,4 +161,16 @@ test.each([
   const scenario = setVerdicts(running({}, { network: true, nodes }), HEALTHY);
   scenario.edit('web', annotations);
   expect(scenario.plan().plan.steps.some((step) => definitionOf(step).resetsHealth(step))).toBe(withdraws);
+});
+
+test.each([
+  ['on healthCheckNodePort', NODE_CHECK],
+  ['on the NodePort', {}],
+])('endpoints that name no Node leave a Service healthy whose targets pass %s', (_name, check) => {
+  const { condition, doctor } = judge([UP, UP, UP], { endpoints: [''], spec: LOCAL, check });
+  expect([condition.status, condition.message, doctor.problems]).toEqual([
+    'True',
+    'On port 80, 3 of 3 targets are healthy.',
+    [],
+  ]);
 });
