@@ -2,6 +2,7 @@ import type http from 'node:http';
 import { PRODUCT } from '../core/api/names.ts';
 import { withDeadline } from '../runtime/abort.ts';
 import { ConnectionError, exchange, type HttpResponse, ReplyTooLargeError } from '../runtime/http.ts';
+import { orUndefined } from '../runtime/or-undefined.ts';
 import { agentFor, describeProxy, proxyRefusal } from './agent.ts';
 import { HetznerError, invalidResponse } from './errors.ts';
 
@@ -123,14 +124,6 @@ function toReply({ status, headers, text }: HttpResponse, authorization: string)
     status,
     headers,
     correlationId: typeof correlationId === 'string' ? redact(correlationId) : undefined,
-    json: parseJson(redact(text)),
+    json: orUndefined<unknown>(() => JSON.parse(redact(text))),
   };
-}
-
-function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }

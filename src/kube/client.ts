@@ -1,6 +1,7 @@
 import { STATUS_CODES } from 'node:http';
 import { PRODUCT } from '../core/api/names.ts';
 import type { HttpResponse } from '../runtime/http.ts';
+import { orUndefined } from '../runtime/or-undefined.ts';
 import { TIMINGS } from '../runtime/timings.ts';
 import { hasStatus, KubeError } from './error.ts';
 import { describeCall, type KubeRequest, type KubeTransport } from './transport.ts';
@@ -215,14 +216,8 @@ function undefinedIfAbsent(error: unknown): undefined {
 
 function assertSuccess(call: CallTarget, { status, text }: HttpResponse): void {
   if (status >= 200 && status < 300) return;
-  let details: Status;
-  try {
-    details = parse(call, text);
-  } catch {
-    // A proxy in front of the API server answers in HTML or plain text.
-    details = {};
-  }
-  throw apiError(call, status, details);
+  // A proxy in front of the API server answers in HTML or plain text.
+  throw apiError(call, status, orUndefined(() => parse<Status>(call, text)) ?? {});
 }
 
 function apiError(call: CallTarget, status: number, details: Status): KubeError {
@@ -232,13 +227,9 @@ function apiError(call: CallTarget, status: number, details: Status): KubeError 
 }
 
 function parse<T>(call: CallTarget, text: string): T {
-  let value: unknown;
-  try {
-    value = JSON.parse(text);
-  } catch {
-    // The parser's own message quotes the text, which may be a Secret.
-    throw badReply(call, 'JSON');
-  }
+  // The parser's own message quotes the text, which may be a Secret.
+  const value = orUndefined<unknown>(() => JSON.parse(text));
+  if (value === undefined) throw badReply(call, 'JSON');
   if (typeof value !== 'object' || value === null) throw badReply(call, 'an object');
   return value as T;
 }

@@ -4,6 +4,7 @@ import { TLS_SECRET } from '../core/api/names.ts';
 import type { StringMap } from '../core/api/service.ts';
 import type { TlsSecret } from '../core/api/tls-secret.ts';
 import { quote } from '../core/text.ts';
+import { orUndefined } from '../runtime/or-undefined.ts';
 import type { Resource } from './resources.ts';
 
 export interface RawTlsSecret {
@@ -100,14 +101,6 @@ function signsFor(key: KeyObject, leaf: X509Certificate): boolean {
 
 function isoDate(text: string): string {
   return new Date(text).toISOString().replace('.000Z', 'Z');
-}
-
-function orUndefined<T>(parse: () => T): T | undefined {
-  try {
-    return parse();
-  } catch {
-    return undefined;
-  }
 }
 
 function invalid(problem: string): CheckedSecret {

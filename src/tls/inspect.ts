@@ -1,5 +1,6 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { isIP } from 'node:net';
+import { orUndefined } from '../runtime/or-undefined.ts';
 import type { ServingPair } from './source.ts';
 
 /** A certificate and its private key, in PEM. */
@@ -9,11 +10,7 @@ export interface KeyPair {
 }
 
 export function parseCertificate(pem: string | undefined): X509Certificate | undefined {
-  try {
-    return pem ? new X509Certificate(pem) : undefined;
-  } catch {
-    return undefined;
-  }
+  return pem ? orUndefined(() => new X509Certificate(pem)) : undefined;
 }
 
 /** Returns the readable certificates of a bundle, each in Node's own PEM form, so that they can be compared as text. */
@@ -24,11 +21,8 @@ export function splitBundle(bundle: string): string[] {
 
 /** Returns the pair if both parts parse and the key belongs to the certificate. */
 export function matchingPair(cert: string | undefined, key: string | undefined): KeyPair | undefined {
-  try {
-    return cert && key && parseCertificate(cert)?.checkPrivateKey(createPrivateKey(key)) ? { cert, key } : undefined;
-  } catch {
-    return undefined;
-  }
+  if (!cert || !key) return undefined;
+  return orUndefined(() => parseCertificate(cert)?.checkPrivateKey(createPrivateKey(key))) ? { cert, key } : undefined;
 }
 
 export function expiryOf(cert: string): number {

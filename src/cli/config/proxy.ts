@@ -1,5 +1,6 @@
 // Reads HTTPS_PROXY, HTTP_PROXY and NO_PROXY as Go does, so that HCCM's values mean the same here.
 import { isInRange } from '../../core/address.ts';
+import { orUndefined } from '../../runtime/or-undefined.ts';
 import { type Env, readVariable, type Setting, SettingError } from './setting.ts';
 
 const PROXY_SCHEME = /^(https?|socks5h?):$/;
@@ -33,15 +34,18 @@ function covers(exception: string, host: string, port: string): boolean {
 
 /** The error does not repeat the value, because it may hold a password. */
 function parseProxy({ source, text }: Setting): URL {
-  try {
-    const url = new URL(text.includes('://') ? text : `http://${text.trim()}`);
-    // This throws on a stray percent sign. A path, query or fragment is usually the rest of a password.
-    decodeURIComponent(url.username + url.password);
-    if (PROXY_SCHEME.test(url.protocol) && url.hostname && url.pathname.length < 2 && !url.search && !url.hash)
-      return url;
-  } catch {
-    // The error below covers this too.
-  }
+  const url = orUndefined(() => new URL(text.includes('://') ? text : `http://${text.trim()}`));
+  // Decoding fails on a stray percent sign. A path, query or fragment is usually the rest of a password.
+  const isEncoded = url && orUndefined(() => decodeURIComponent(url.username + url.password)) !== undefined;
+  if (
+    isEncoded &&
+    PROXY_SCHEME.test(url.protocol) &&
+    url.hostname &&
+    url.pathname.length < 2 &&
+    !url.search &&
+    !url.hash
+  )
+    return url;
   throw new SettingError(
     source,
     'expected an http, https or socks5 URL like http://user:password@proxy.example.com:3128, with the password percent-encoded',

@@ -1,6 +1,7 @@
 import { parseDuration } from '../../core/annotations/duration.ts';
 import type { Policy } from '../../core/api/policy.ts';
 import { quote } from '../../core/text.ts';
+import { orUndefined } from '../../runtime/or-undefined.ts';
 import { TIMINGS, type Timings } from '../../runtime/timings.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
 import { type ClusterSettings, readClusterSettings } from './cluster.ts';
@@ -108,12 +109,8 @@ export function readTimings(env: Env): Timings {
 }
 
 function asJsonObject(setting: Setting): Record<string, unknown> {
-  try {
-    const value: unknown = JSON.parse(setting.text);
-    if (isObject(value)) return value;
-  } catch {
-    // Text that is not JSON gets the same message as JSON that is not an object.
-  }
+  const value = orUndefined<unknown>(() => JSON.parse(setting.text));
+  if (isObject(value)) return value;
   throw invalid(setting, 'a JSON object');
 }
 

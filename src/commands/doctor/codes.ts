@@ -1,6 +1,7 @@
 import { DOCTOR_CODES } from '../../core/api/doctor-codes.ts';
 import { type Finding, findingsOf, isError } from '../../core/api/findings.ts';
 import { type Service, serviceKey } from '../../core/api/service.ts';
+import { groupBy } from '../../core/group-by.ts';
 
 export interface DoctorFinding extends Finding {
   /** The affected objects, as `Node/name`, `Service/namespace/name` or `Balancer/ID`. Empty for the whole cluster. */
@@ -66,13 +67,7 @@ function mergeAlike<Item extends Effect>(
   items: readonly Item[],
   likenessOf: (item: Item) => readonly string[],
 ): { merged: Item; members: readonly Item[] }[] {
-  const groups = new Map<string, [Item, ...Item[]]>();
-  for (const item of items) {
-    const likeness = JSON.stringify(likenessOf(item));
-    const members = groups.get(likeness);
-    if (members) members.push(item);
-    else groups.set(likeness, [item]);
-  }
+  const groups = groupBy(items, (item) => JSON.stringify(likenessOf(item)));
   return [...groups.values()].map((members) => ({
     merged: { ...members[0], objects: [...new Set(members.flatMap(({ objects }) => objects))] },
     members,

@@ -7,6 +7,7 @@ import { CLUSTER_CODES } from '../../core/api/codes.ts';
 import type { Finding } from '../../core/api/findings.ts';
 import type { Policy } from '../../core/api/policy.ts';
 import { type Service, serviceKey, withAnnotations } from '../../core/api/service.ts';
+import { groupBy } from '../../core/group-by.ts';
 import { wantedName } from '../../core/snapshot/owner-index.ts';
 import { EMPTY_CLUSTER, snapshotBuilder } from '../../core/snapshot/snapshot.ts';
 import { validateInCluster } from '../../core/validation/validate.ts';
@@ -119,15 +120,5 @@ function bySharing(a: Service, b: Service): number {
 
 /** Keeps the first Service of each namespace and name. The others are versions of it, and never meet it in a cluster. */
 function distinct(services: readonly Service[]): Service[] {
-  return [...groupBy(services, serviceKey).values()].flatMap((versions) => versions.slice(0, 1));
-}
-
-function groupBy<T, Key>(items: readonly T[], keyFor: (item: T) => Key): Map<Key, T[]> {
-  const groups = new Map<Key, T[]>();
-  for (const item of items) {
-    const group = groups.get(keyFor(item));
-    if (group) group.push(item);
-    else groups.set(keyFor(item), [item]);
-  }
-  return groups;
+  return [...groupBy(services, serviceKey).values()].map(([first]) => first);
 }

@@ -3,6 +3,7 @@
 import type { Balancer } from '../api/hetzner.ts';
 import { labelsOf } from '../api/labels.ts';
 import type { Service } from '../api/service.ts';
+import { groupBy } from '../group-by.ts';
 import type { OwnerIndex } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { useOf } from './use.ts';
@@ -12,20 +13,10 @@ const groupings = new WeakMap<OwnerIndex, ReadonlyMap<string | undefined, readon
 
 /** The balancers that the namespace's Services hold, and the retained ones and orphans that they have left. */
 export function balancersIn(namespace: string, snapshot: Snapshot): readonly Balancer[] {
-  const groups = groupings.get(snapshot.owners) ?? groupByNamespace(snapshot);
-  groupings.set(snapshot.owners, groups);
+  const { owners } = snapshot;
+  const groups = groupings.get(owners) ?? groupBy(owners.balancers, (balancer) => useOf(balancer, snapshot).namespace);
+  groupings.set(owners, groups);
   return groups.get(namespace) ?? [];
-}
-
-function groupByNamespace(snapshot: Snapshot): Map<string | undefined, Balancer[]> {
-  const groups = new Map<string | undefined, Balancer[]>();
-  for (const balancer of snapshot.owners.balancers) {
-    const { namespace } = useOf(balancer, snapshot);
-    const group = groups.get(namespace) ?? [];
-    group.push(balancer);
-    groups.set(namespace, group);
-  }
-  return groups;
 }
 
 /** The other Services of this one's namespace for which Hetzner may still create a balancer that it does not list yet. */

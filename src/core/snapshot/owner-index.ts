@@ -6,6 +6,7 @@ import { CLOUD_PROVIDER_FINALIZER } from '../api/names.ts';
 import { type BalancerRecord, NO_RECORDS, type Records } from '../api/records.ts';
 import { hasFinalizer, isInScope, type Service } from '../api/service.ts';
 import type { LimitsLookup } from '../api/tenant-policy.ts';
+import { groupBy } from '../group-by.ts';
 import { contradicts, hasLostLabels, withRecordedLabels } from './recorded-labels.ts';
 
 /** A balancer that has a record and that Hetzner does not list. */
@@ -41,8 +42,8 @@ const UNBOUND: Binding = {};
  */
 export class OwnerIndex {
   private readonly servicesByUid = new Map<string, Service>();
-  private readonly servicesByBalancerName = new Map<string, Service[]>();
-  private readonly activeByNamespace = new Map<string, Service[]>();
+  private readonly servicesByBalancerName: ReadonlyMap<string | undefined, readonly Service[]>;
+  private readonly activeByNamespace: ReadonlyMap<string, readonly Service[]>;
   private readonly limitedHolderUids: ReadonlySet<string | undefined>;
   private readonly ignoredByAddress = new Map<string, Service>();
   private readonly balancersByName = new Map<string, Balancer>();
@@ -77,6 +78,9 @@ export class OwnerIndex {
         .filter((balancer) => this.isOwn(balancer) && limitsOf(labelsOf(balancer).namespace ?? ''))
         .flatMap((each) => labelsOf(each).serviceUid ?? []),
     );
+    const active = services.filter((service) => this.isActive(service));
+    this.activeByNamespace = groupBy(active, ({ metadata }) => metadata.namespace);
+    this.servicesByBalancerName = groupBy(active.filter(wantedName), wantedName);
     for (const service of services) this.addService(service);
     for (const balancer of balancers) this.addBalancer(balancer);
     for (const [id, record] of records.balancers) this.addRecord(id, record);
@@ -239,10 +243,6 @@ export class OwnerIndex {
     if (service.spec.type === 'LoadBalancer' && !this.isInScope(service)) {
       for (const { ip } of service.status?.loadBalancer?.ingress ?? []) if (ip) this.ignoredByAddress.set(ip, service);
     }
-    if (!this.isActive(service)) return;
-    append(this.activeByNamespace, service.metadata.namespace, service);
-    const name = wantedName(service);
-    if (name !== undefined) append(this.servicesByBalancerName, name, service);
   }
 
   /** Supplies the labels that were removed at Hetzner: from the balancer's record, or else from its adoption record. */
@@ -307,12 +307,6 @@ export class OwnerIndex {
     const bound = { ...this.bindings.get(uid), ...binding };
     this.bindings.set(uid, { ...bound, balancer: bound.held ?? bound.shared });
   }
-}
-
-function append(lists: Map<string, Service[]>, key: string, service: Service): void {
-  const list = lists.get(key);
-  if (list) list.push(service);
-  else lists.set(key, [service]);
 }
 
 /** The UIDs of the holder and the guests that the balancer's labels name. */

@@ -22,7 +22,7 @@ export function checkRedirects(input: RuleInput): Finding[] {
     const [first] = affectedPorts;
     const mayWork = (port: number): boolean =>
       redirects(parsed.forPort(port)) || hasInvalidValue(input, port, 'protocol');
-    if (first === undefined || affectedPorts.some(mayWork)) continue;
+    if (affectedPorts.some(mayWork)) continue;
     findings.push(
       finding(
         'redirect-needs-https',

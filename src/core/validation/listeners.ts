@@ -34,7 +34,7 @@ export function checkHealthCheckPorts(input: RuleInput): Finding[] {
   if (byKey.size === 0 || isControlPlane(parsed)) return [];
   const all = service.spec.ports ?? [];
   return [...byKey].flatMap(([key, ports]) => {
-    const [first = 0] = ports;
+    const [first] = ports;
     const checked = parsed.forPort(first)['health-check-port'];
     if (all.some(({ nodePort }) => nodePort === checked)) return [];
     if (checked === service.spec.healthCheckNodePort || checked === KUBE_PROXY_HEALTH_PORT)

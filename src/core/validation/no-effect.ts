@@ -13,6 +13,7 @@ import {
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import { DEFAULTED_ANNOTATION, LOAD_BALANCER_CLASS, WARDEN_PREFIX } from '../api/names.ts';
+import { groupBy } from '../group-by.ts';
 import { hasInvalidValue, type RuleInput, siblingKey, sourceKey, yamlLine } from './input.ts';
 
 /** Warnings about annotations that are valid, but would be ignored or would not do what they say. */
@@ -32,16 +33,9 @@ const MAX_IGNORED_KEYS = 8;
 const READ_ON_ANY_SERVICE = [DEFAULTED_ANNOTATION, keyOf('accept')];
 
 /** Returns each key that sets `name`, with the ports that the key applies to. False and empty values do not count. */
-export function portsByKey(input: RuleInput, name: AnnotationName): Map<string, number[]> {
-  const byKey = new Map<string, number[]>();
-  for (const { port } of input.ports) {
-    if (!(input.parsed.overrides.get(port)?.[name] ?? input.values[name])) continue;
-    const key = sourceKey(input, port, name);
-    const affectedPorts = byKey.get(key) ?? [];
-    affectedPorts.push(port);
-    byKey.set(key, affectedPorts);
-  }
-  return byKey;
+export function portsByKey(input: RuleInput, name: AnnotationName): Map<string, [number, ...number[]]> {
+  const isSet = (port: number): boolean => Boolean(input.parsed.overrides.get(port)?.[name] ?? input.values[name]);
+  return groupBy(input.ports.map(({ port }) => port).filter(isSet), (port) => sourceKey(input, port, name));
 }
 
 /**
@@ -63,7 +57,7 @@ export function checkEffects(input: RuleInput): Finding[] {
       )
         ? undefined
         : blockerFor(precondition, parsed.forPort(port), api.has(port));
-    for (const [key, [first = 0, ...rest]] of portsByKey(input, name)) {
+    for (const [key, [first, ...rest]] of portsByKey(input, name)) {
       const blocker = blockerOn(first);
       if (!blocker || !rest.every(blockerOn)) continue;
       const [fix, value] = blocker.fix;

@@ -1,0 +1,8 @@
+/** Returns undefined if `parse` throws. The error is dropped, since a parser's message may quote a secret. */
+export function orUndefined<T>(parse: () => T): T | undefined {
+  try {
+    return parse();
+  } catch {
+    return undefined;
+  }
+}
