@@ -10,18 +10,6 @@ import type { ParsedService } from '../snapshot/parsed-service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { scopeOf } from './scope.ts';
 
-/**
- * A `foreign` certificate was not created by this cluster. A `wanted` one is on a balancer, or the Service that it was
- * created for may still need it. A `leftover` one can be deleted.
- */
-export type CertificateUse = 'foreign' | 'wanted' | 'leftover';
-
-/** The snapshot must have every Service. It need not have the Secrets: one that is unknown keeps its upload wanted. */
-export function certificateUse(certificate: Certificate, snapshot: Snapshot): CertificateUse {
-  if (!isClusterCertificate(certificate, snapshot)) return 'foreign';
-  return certificate.used_by.length > 0 || isAwaited(certificate, snapshot) ? 'wanted' : 'leftover';
-}
-
 /** Whether this cluster ordered the certificate, or uploaded it from a Secret. */
 export function isClusterCertificate(certificate: Certificate, { policy }: Snapshot): boolean {
   const { cluster } = labelsOf(certificate);
@@ -29,7 +17,7 @@ export function isClusterCertificate(certificate: Certificate, { policy }: Snaps
   return isCreated && cluster !== undefined && cluster === policy.clusterName;
 }
 
-/** Whether the Service that created one of this cluster's certificates may still put it on a listener. */
+/** Whether the Service that created one of this cluster's certificates may still serve it. An unknown Secret may. */
 export function isAwaited(certificate: Certificate, snapshot: Snapshot): boolean {
   const service = requesterOf(certificate, snapshot);
   if (!service || certificate.type === 'managed') return service !== undefined;

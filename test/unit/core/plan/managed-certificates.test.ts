@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
-import { certificateUse } from '../../../../src/core/ownership/certificates.ts';
 import { riskOf } from '../../../../src/core/plan/certificates/expiry.ts';
 import { rejectionKey } from '../../../../src/core/plan/steps/table.ts';
+import { certificateUse } from './certificate-use.ts';
 import { running, Scenario } from './scenario.ts';
 import { balancer, heldBy, listener, service } from './snapshot.ts';
 

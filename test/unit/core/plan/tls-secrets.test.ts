@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { certificateUse } from '../../../../src/core/ownership/certificates.ts';
 import { validateOffline } from '../../../../src/core/review/review.ts';
+import { certificateUse } from './certificate-use.ts';
 import { Scenario } from './scenario.ts';
 import { service, UNTAKEN, WARDEN_CLASS } from './snapshot.ts';
 
