@@ -1,4 +1,5 @@
-import { LABEL_WORD, LABEL_WORD_RULE, LABELS } from '../../core/annotations/labels.ts';
+import { LABEL_WORD_RULE, LABELS } from '../../core/annotations/labels.ts';
+import { LABEL_WORD } from '../../core/annotations/selector.ts';
 import { checkDefault, DEFAULT_VARIABLES, keyOf } from '../../core/annotations/table.ts';
 import type { Policy } from '../../core/api/policy.ts';
 import type { StringMap } from '../../core/api/service.ts';

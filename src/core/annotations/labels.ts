@@ -1,13 +1,11 @@
 import type { StringMap } from '../api/service.ts';
 import { isReservedLabel } from '../api/user-labels.ts';
 import { quote } from '../text.ts';
+import { isLabelKey, isLabelValue } from './selector.ts';
 import type { ValueType } from './value-types.ts';
 
 const MAX_LABELS = 16;
-/** Hetzner's rule for a label's value, and for its key after any prefix. */
-export const LABEL_WORD = /^[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?$/;
 export const LABEL_WORD_RULE = 'up to 63 letters and digits, with "-", "_" or "." between them';
-const PREFIX = /^(?=.{1,253}$)[a-z0-9](?:[a-z0-9-]*[a-z0-9])?(?:\.[a-z0-9](?:[a-z0-9-]*[a-z0-9])?)*$/;
 
 /** Returns the labels of a text such as `team=shop,env=prod`, or a clause that says what is wrong with it. */
 function readLabels(text: string): StringMap | string {
@@ -18,17 +16,12 @@ function readLabels(text: string): StringMap | string {
     const [, key, value] = /^([^=]*)=(.*)$/s.exec(pair) ?? [];
     if (key === undefined || value === undefined) return `${quote(pair)} is not of the form key=value`;
     if (isReservedLabel(key)) return `the key ${quote(key)} is reserved for hcloud-warden, HCCM or Hetzner`;
-    if (!isKey(key)) return `the key ${quote(key)} is not ${LABEL_WORD_RULE}, after an optional DNS name and "/"`;
-    if (value !== '' && !LABEL_WORD.test(value)) return `the value ${quote(value)} is not ${LABEL_WORD_RULE}`;
+    if (!isLabelKey(key)) return `the key ${quote(key)} is not ${LABEL_WORD_RULE}, after an optional DNS name and "/"`;
+    if (!isLabelValue(value)) return `the value ${quote(value)} is not ${LABEL_WORD_RULE}`;
     if (labels.has(key)) return `the key ${quote(key)} is there twice`;
     labels.set(key, value);
   }
   return Object.fromEntries(labels);
-}
-
-function isKey(key: string): boolean {
-  const slash = key.indexOf('/');
-  return LABEL_WORD.test(key.slice(slash + 1)) && (slash < 0 || PREFIX.test(key.slice(0, slash)));
 }
 
 export const LABELS: ValueType<StringMap> = {

@@ -12,6 +12,7 @@ export const REDIRECT_PORT = 80;
 export type CertificateRequest =
   | { readonly kind: 'uploaded'; readonly references: string[]; readonly secrets: string[] }
   | { readonly kind: 'managed'; readonly name: string; readonly domains: string[]; readonly staging: boolean };
+export type ManagedRequest = Extract<CertificateRequest, { kind: 'managed' }>;
 
 /**
  * The listener for one port, with every field filled in. The destination port is 0 while the port has no NodePort,

@@ -11,8 +11,9 @@ export type Selector = readonly Requirement[];
 
 const TOKEN = /[=!]=|[=!(),<>]|[^=!(),<> \t\r\n]+/g;
 const SYMBOL = /^[=!(),<>]/;
-const LABEL_NAME = /^[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?$/;
-const LABEL_PREFIX = /^[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*$/;
+/** The rule for a label's value, and for its key after any prefix. Hetzner's is the same as that of Kubernetes. */
+export const LABEL_WORD = /^[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?$/;
+export const DNS_SUBDOMAIN = /^(?=.{1,253}$)[a-z0-9](?:[a-z0-9-]*[a-z0-9])?(?:\.[a-z0-9](?:[a-z0-9-]*[a-z0-9])?)*$/;
 const INT64_MAX = 2n ** 63n - 1n;
 
 /** Returns undefined if Kubernetes would reject the text. */
@@ -95,14 +96,13 @@ function atRequirementEnd(tokens: readonly string[]): boolean {
   return tokens.length === 0 || tokens.at(-1) === ',';
 }
 
-function isLabelKey(key: string): boolean {
+export function isLabelKey(key: string): boolean {
   const slash = key.indexOf('/');
-  if (slash >= 0 && (slash > 253 || !LABEL_PREFIX.test(key.slice(0, slash)))) return false;
-  return LABEL_NAME.test(key.slice(slash + 1));
+  return LABEL_WORD.test(key.slice(slash + 1)) && (slash < 0 || DNS_SUBDOMAIN.test(key.slice(0, slash)));
 }
 
-function isLabelValue(value: string): boolean {
-  return value === '' || LABEL_NAME.test(value);
+export function isLabelValue(value: string): boolean {
+  return value === '' || LABEL_WORD.test(value);
 }
 
 function parseInt64(text: string): bigint | undefined {

@@ -29,21 +29,15 @@ export function looksLikeKnownKey(key: string): boolean {
  * suggested and never applied, because the real key may do harm where the misspelt one did nothing.
  */
 export function unknownKey(key: string, annotations: StringMap): Finding {
+  const warning = (message: string, remedy: string): Finding =>
+    annotationFinding('unknown-annotation', key, message, remedy);
   const labelRemedy = LABEL_REMEDIES.get(key);
-  if (labelRemedy)
-    return annotationFinding(
-      'unknown-annotation',
-      key,
-      'This is a label, and is ignored as an annotation.',
-      labelRemedy,
-    );
+  if (labelRemedy) return warning('This is a label, and is ignored as an annotation.', labelRemedy);
   const suffix = key.slice(key.indexOf('/') + 1).toLowerCase();
   const [, port, overridden] = PORT_OVERRIDE.exec(suffix) ?? [];
   const name = nearestName(overridden ?? suffix);
   if (name && port && !isPerPort(name)) {
-    return annotationFinding(
-      'unknown-annotation',
-      key,
+    return warning(
       'Only listener and health-check keys can be set for one port, so this is ignored.',
       `Use ${keyOf(name)}, which covers the whole Service.`,
     );
@@ -54,7 +48,7 @@ export function unknownKey(key: string, annotations: StringMap): Finding {
     : name && meant && meant !== key
       ? nearestKeyRemedy(name, meant, annotations[key] ?? '', annotations)
       : 'Remove the line, or check its spelling.';
-  return annotationFinding('unknown-annotation', key, 'This key is unknown, so it is ignored.', remedy);
+  return warning('This key is unknown, so it is ignored.', remedy);
 }
 
 /** Suggests the key `meant` only if writing the value under it would be of use. */

@@ -1,7 +1,7 @@
 import { distance } from 'fastest-levenshtein';
 import ipaddr from 'ipaddr.js';
 import { formatDuration, parseDuration } from './duration.ts';
-import { parseSelector, type Selector } from './selector.ts';
+import { DNS_SUBDOMAIN, parseSelector, type Selector } from './selector.ts';
 
 /**
  * The type of an annotation's value. HCCM may be the controller that reads the annotation, so each type accepts exactly
@@ -164,12 +164,7 @@ export const DOMAINS = list(
   100,
 );
 
-export const SECRET_NAMES = list(
-  "names of Secrets in the Service's own namespace",
-  'shop-tls',
-  /^(?=.{1,253}$)[a-z0-9](?:[a-z0-9-]*[a-z0-9])?(?:\.[a-z0-9](?:[a-z0-9-]*[a-z0-9])?)*$/,
-  50,
-);
+export const SECRET_NAMES = list("names of Secrets in the Service's own namespace", 'shop-tls', DNS_SUBDOMAIN, 50);
 
 const STATUS_CODE_LIST = list('status codes, which may hold ? and *', '2??,3??', /^[\d?*]{1,3}$/, 20);
 

@@ -3,12 +3,17 @@
 import { parseAnnotations } from '../annotations/parse.ts';
 import { tlsSecretNames } from '../annotations/tls-secrets.ts';
 import type { Balancer, Certificate } from '../api/hetzner.ts';
-import { LABEL, labelsOf } from '../api/labels.ts';
+import { LABEL, labelsOf, type WardenLabels } from '../api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { hasKnownUploadFormat, isFromSecret, uploadLabelOf } from '../api/tls-secret.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { scopeOf } from './scope.ts';
+
+/** The labels that make a certificate this Service's. */
+export function ownerLabelsOf({ service, uid, snapshot }: ParsedService): WardenLabels {
+  return { cluster: snapshot.policy.clusterName ?? '', namespace: service.metadata.namespace, serviceUid: uid };
+}
 
 /** Whether this cluster ordered the certificate, or uploaded it from a Secret. */
 export function isClusterCertificate(certificate: Certificate, { policy }: Snapshot): boolean {

@@ -1,6 +1,6 @@
 import { labelsOf } from '../api/labels.ts';
 import { parseProviderId } from '../api/provider-id.ts';
-import type { Service } from '../api/service.ts';
+import { hasIngress, type Service } from '../api/service.ts';
 import { provesProject } from '../nodes/assign.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 
@@ -16,7 +16,7 @@ export function mayBeWrongProject(snapshot: Snapshot, service?: Service): boolea
   if (owners.balancers.some((each) => owners.serviceWithUid(labelsOf(each).madeFor))) return false;
   const hasProviderId = nodeIndex.nodes.some(({ providerId }) => parseProviderId(providerId).kind === 'cloud');
   // With no record to go by, it takes a provider ID or a published address to show that something is missing.
-  return nodeIndex.isOtherProject && (hasProviderId || Boolean(service?.status?.loadBalancer?.ingress?.length));
+  return nodeIndex.isOtherProject && (hasProviderId || (service !== undefined && hasIngress(service)));
 }
 
 export function nodesProveProject({ nodeIndex }: Snapshot): boolean {

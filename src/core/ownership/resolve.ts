@@ -64,23 +64,16 @@ export type Ownership = HolderOwnership | GuestOwnership | OwnershipConflict;
 export function resolveOwnership(service: Service, snapshot: Snapshot): Ownership {
   const { owners } = snapshot;
   const released = releasedBalancerFor(service, snapshot);
-  const held =
-    owners.bindingOf(service).held ?? (labelsOf(released).serviceUid === service.metadata.uid ? released : undefined);
-  const balancer =
-    held ??
-    owners.bindingOf(service).hccm ??
-    owners.bindingOf(service).foreign ??
-    released ??
-    balancerAskedFor(service, snapshot);
+  const binding = owners.bindingOf(service);
+  const held = binding.held ?? (labelsOf(released).serviceUid === service.metadata.uid ? released : undefined);
+  const balancer = held ?? binding.hccm ?? binding.foreign ?? released ?? balancerAskedFor(service, snapshot);
   if (!balancer)
     return pickOldest(service, snapshot, { role: 'holder', balancer, origin: 'created', acquisition: 'create' });
   if (owners.adoptions.get(balancer.id) === 'unreadable') {
     return { role: 'conflict', balancer, finding: conflicts.unreadableRecord(balancer, snapshot.policy) };
   }
   if (held) return { role: 'holder', balancer, origin: heldOrigin(balancer, snapshot), acquisition: 'held' };
-  if (balancer === owners.bindingOf(service).hccm) {
-    return { role: 'holder', balancer, origin: 'created', acquisition: 'hand-over' };
-  }
+  if (balancer === binding.hccm) return { role: 'holder', balancer, origin: 'created', acquisition: 'hand-over' };
   return ownershipOfExisting(service, balancer, snapshot);
 }
 
@@ -131,28 +124,18 @@ function ownershipOfExisting(service: Service, balancer: Balancer, snapshot: Sna
   if (owners.isOtherClusters(balancer)) return conflict(conflicts.heldByOtherCluster(balancer, service, snapshot));
   const holder = owners.serviceWithUid(owners.holderUidOf(balancer) ?? labelsOf(balancer).hccm);
   if (holder) return guestOrConflict(service, holder, balancer, snapshot);
+  if (owners.isOwn(balancer)) return ownershipOfUnheld(service, balancer, snapshot);
 
-  if (!owners.isOwn(balancer)) {
-    // HCCM finds the balancer of a restored Service by its name, and labels it again.
-    if (labelsOf(balancer).hccm !== undefined && scopeOf(service, snapshot).kind !== 'left-to-hccm')
-      return conflict(conflicts.heldByHccmElsewhere(balancer, service.metadata.namespace, snapshot.policy));
-    const released = owners.releasedHolderOf(balancer) ?? owners.ignoredServiceUsing(balancer);
-    if (released && released.metadata.uid !== service.metadata.uid) {
-      return conflict(
-        owners.isInScope(released)
-          ? conflicts.heldByService(balancer.name, released, undefined)
-          : conflicts.heldByIgnored(balancer.name, released),
-      );
-    }
-    const blocker = (candidate: Service): Finding | undefined => adoptionBlocker(candidate, balancer, snapshot);
-    return pickOldest(
-      service,
-      snapshot,
-      { role: 'holder', balancer, origin: 'adopted', acquisition: 'adopt' },
-      blocker,
-    );
+  // HCCM finds the balancer of a restored Service by its name, and labels it again.
+  if (labelsOf(balancer).hccm !== undefined && scopeOf(service, snapshot).kind !== 'left-to-hccm')
+    return conflict(conflicts.heldByHccmElsewhere(balancer, service.metadata.namespace, snapshot.policy));
+  const released = owners.releasedHolderOf(balancer) ?? owners.ignoredServiceUsing(balancer);
+  if (released && released.metadata.uid !== service.metadata.uid) {
+    if (!owners.isInScope(released)) return conflict(conflicts.heldByIgnored(balancer.name, released));
+    return conflict(conflicts.heldByService(balancer.name, released, undefined));
   }
-  return ownershipOfUnheld(service, balancer, snapshot);
+  const blocker = (candidate: Service): Finding | undefined => adoptionBlocker(candidate, balancer, snapshot);
+  return pickOldest(service, snapshot, { role: 'holder', balancer, origin: 'adopted', acquisition: 'adopt' }, blocker);
 }
 
 /** The Service's role on a balancer of this cluster whose holder is gone. */
@@ -174,12 +157,8 @@ function ownershipOfUnheld(service: Service, balancer: Balancer, snapshot: Snaps
       : conflicts.keptForNamespace(balancer, candidate.metadata.namespace);
   // A reclaimed balancer is older than its new holder, so it is never deleted with that holder.
   const reclaimedOrigin = origin === 'adopted' ? origin : 'retained';
-  return pickOldest(
-    service,
-    snapshot,
-    { role: 'holder', balancer, origin: reclaimedOrigin, acquisition: 'reclaim' },
-    blocker,
-  );
+  const asHolder = { role: 'holder', balancer, origin: reclaimedOrigin, acquisition: 'reclaim' } as const;
+  return pickOldest(service, snapshot, asHolder, blocker);
 }
 
 /** A balancer that has listeners of its own needs its owner's consent, given by a label at Hetzner. */

@@ -61,11 +61,7 @@ export function isManagedOffline(service: Service, { manage }: Policy): boolean 
  * `kubectl replace` drops the finalizer.
  */
 export function isAlreadyManaged(service: Service, { owners }: Snapshot): boolean {
-  return (
-    hasFinalizer(service, FINALIZER) ||
-    owners.bindingOf(service).held !== undefined ||
-    owners.bindingOf(service).shared !== undefined
-  );
+  return hasFinalizer(service, FINALIZER) || owners.bindingOf(service).balancer !== undefined;
 }
 
 function signOfOtherController(service: Service, { owners }: Snapshot): string | undefined {

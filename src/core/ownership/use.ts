@@ -27,13 +27,12 @@ export function useOf(listed: Balancer, { owners }: Snapshot): BalancerUse {
     // A Service's status is no proof, so it counts only where no label says otherwise.
     (owners.isOwn(balancer) ? undefined : owners.ignoredServiceUsing(balancer));
   if (holder) return { kind: 'in-use', namespace: holder.metadata.namespace };
-  if (labelsOf(balancer).cluster === undefined)
-    return { kind: labelsOf(balancer).hccm === undefined ? 'unowned' : 'hccm' };
-  const { namespace } = labelsOf(balancer);
+  const { cluster, hccm, namespace, origin, serviceUid } = labelsOf(balancer);
+  if (cluster === undefined) return { kind: hccm === undefined ? 'unowned' : 'hccm' };
   if (owners.guestsOf(balancer).length > 0) return { kind: 'in-use', namespace };
   // A holder may have left the balancer to guests that went without a cleanup before one of them could inherit it.
-  const wasLeftToGuests = labelsOf(balancer).origin === 'created' && guestPortsOf(balancer).length > 0;
-  return { kind: labelsOf(balancer).serviceUid !== undefined || wasLeftToGuests ? 'orphan' : 'retained', namespace };
+  const wasLeftToGuests = origin === 'created' && guestPortsOf(balancer).length > 0;
+  return { kind: serviceUid !== undefined || wasLeftToGuests ? 'orphan' : 'retained', namespace };
 }
 
 export function orphansIn(snapshot: Snapshot): Balancer[] {

@@ -24,6 +24,7 @@ import { PlanBuilder } from './builder/builder.ts';
 import type { ServiceHistory } from './builder/observe.ts';
 import type { Draft, PlanProblem } from './builder/types.ts';
 import { cleanUpCertificates, leftoverCertificateDeletions } from './certificates/choose.ts';
+import { updateStep } from './certificates/uploaded.ts';
 import { labelGuestPorts, planGuestCleanup } from './guest.ts';
 import { removeListeners } from './listeners.ts';
 import { disablePublicInterface, enablePublicInterface } from './network.ts';
@@ -45,8 +46,8 @@ export function planTeardown(input: ParsedService, history: ServiceHistory): Cle
   const { owners } = snapshot;
   const foreign = leaveOtherClusters(input);
   if (foreign) return foreign;
-  const held = owners.bindingOf(service).held ?? owners.bindingOf(service).hccm;
-  const balancer = held ?? owners.bindingOf(service).shared;
+  const { hccm, held = hccm, shared } = owners.bindingOf(service);
+  const balancer = held ?? shared;
   if (!balancer) return planLeftovers(input, history);
   const builder = new PlanBuilder(balancer, history);
   const hasHolder = owners.serviceWithUid(owners.holderUidOf(balancer)) !== undefined;
@@ -58,19 +59,11 @@ export function planTeardown(input: ParsedService, history: ServiceHistory): Cle
     planGuestCleanup(builder, input);
   } else {
     // The last guest of a balancer whose holder is gone also comes here, and cleans up in the holder's place.
-    const origin = balancer === owners.bindingOf(service).hccm ? 'created' : heldOrigin(balancer, snapshot);
-    summary = planHolderCleanup(
-      builder,
-      holderRightsOf(input, { role: 'holder', balancer, origin, acquisition: 'held' }),
-    );
+    const origin = balancer === hccm ? 'created' : heldOrigin(balancer, snapshot);
+    const rights = holderRightsOf(input, { role: 'holder', balancer, origin, acquisition: 'held' });
+    summary = planHolderCleanup(builder, rights);
   }
-  return {
-    balancer,
-    steps: builder.steps,
-    endedAdoptions: builder.endedAdoptions,
-    problems: builder.problems,
-    summary,
-  };
+  return planOf(builder, summary);
 }
 
 /**
@@ -81,25 +74,16 @@ export function planRelease(input: ParsedService, history: ServiceHistory): Clea
   const { owners } = input.snapshot;
   const foreign = leaveOtherClusters(input);
   if (foreign) return foreign;
-  const { held } = owners.bindingOf(input.service);
-  const balancer = held ?? owners.bindingOf(input.service).shared;
-  const steps = managedCertificatesOf(input).flatMap(({ id, name, labels }): Step[] =>
-    labelsOf({ labels }).serviceUid === undefined
-      ? []
-      : [
-          {
-            kind: 'update-certificate',
-            id,
-            before: { name, labels },
-            after: { name, labels: withoutWardenLabels(labels) },
-          },
-        ],
-  );
+  const { held, balancer } = owners.bindingOf(input.service);
+  const updates = managedCertificatesOf(input)
+    .filter((certificate) => labelsOf(certificate).serviceUid !== undefined)
+    .map((certificate) => updateStep(certificate, withoutWardenLabels(certificate.labels)));
+  const steps = withoutRejected(updates, history);
   const hccmCouldImport = held !== undefined && labelsOf(held).hccm === undefined && !hasWardenClass(input.service);
   const caution =
     '. If HCCM takes this Service, it will remove the other listeners and targets of that balancer, and delete it with the Service';
   const summary = `hcloud-warden no longer manages this Service, and leaves its balancer running${hccmCouldImport ? caution : ''}`;
-  if (!balancer) return { balancer, steps: withoutRejected(steps, history), problems: [], summary };
+  if (!balancer) return { balancer, steps, problems: [], summary };
   const builder = new PlanBuilder(balancer, history);
   const holder = owners.serviceWithUid(owners.holderUidOf(balancer));
   // A guest's port labels stay until both the guest and the holder are released. A holder that is still managed needs
@@ -110,19 +94,17 @@ export function planRelease(input: ParsedService, history: ServiceHistory): Clea
   };
   if (held) removeOwnership(builder, input, held.labels, guestPortsOf(held).filter(hasManagedGuest));
   else if (!holder || scopeOf(holder, input.snapshot).kind !== 'managed') labelGuestPorts(builder, input, []);
-  return {
-    balancer,
-    steps: [...withoutRejected(steps, history), ...builder.steps],
-    endedAdoptions: builder.endedAdoptions,
-    problems: builder.problems,
-    summary,
-  };
+  return { ...planOf(builder, summary), steps: [...steps, ...builder.steps] };
+}
+
+function planOf({ live, steps, endedAdoptions, problems }: PlanBuilder, summary: string): CleanupPlan {
+  return { balancer: live, steps, endedAdoptions, problems, summary };
 }
 
 /** In a copy of a cluster, a Service's balancer and certificates belong to the original, and nothing is written. */
 function leaveOtherClusters({ service, snapshot: { owners } }: ParsedService): CleanupPlan | undefined {
-  const balancer = owners.bindingOf(service).foreign;
-  if (!balancer || owners.bindingOf(service).held || owners.bindingOf(service).shared) return undefined;
+  const { foreign: balancer, held, shared } = owners.bindingOf(service);
+  if (!balancer || held || shared) return undefined;
   const cluster = quote(labelsOf(balancer).cluster ?? '');
   const summary = `Left the balancer ${quote(balancer.name)} as it is, since it belongs to the cluster ${cluster}`;
   return { balancer: undefined, steps: [], problems: [], summary };
@@ -130,34 +112,16 @@ function leaveOtherClusters({ service, snapshot: { owners } }: ParsedService): C
 
 /** The Service has no balancer, but its managed certificates and an adoption record may remain. */
 function planLeftovers(input: ParsedService, history: ServiceHistory): CleanupPlan {
-  const { cloud, owners } = input.snapshot;
   const deletions = leftoverCertificateDeletions(input, history);
-  const endedAdoptions = [...owners.adoptions]
-    .filter(
-      ([id, record]) =>
-        record !== 'unreadable' && record.serviceUid === input.uid && !cloud.balancers?.some((each) => each.id === id),
-    )
-    .map(([id]) => id);
+  const endedAdoptions = input.snapshot.owners.unlistedAdoptionsOf(input.uid);
   const problems = deletions.flatMap((step): PlanProblem[] => {
     const rejection = history.rejections.get(rejectionKey(step));
-    return rejection
-      ? [
-          {
-            reason: 'HetznerRefused',
-            message: `Hetzner refused to delete a certificate: ${rejection}`,
-            remedy: '',
-            blocking: true,
-          },
-        ]
-      : [];
+    if (!rejection) return [];
+    const message = `Hetzner refused to delete a certificate: ${rejection}`;
+    return [{ reason: 'HetznerRefused', message, remedy: '', blocking: true }];
   });
-  return {
-    balancer: undefined,
-    steps: withoutRejected(deletions, history),
-    endedAdoptions,
-    problems,
-    summary: 'No balancer is left',
-  };
+  const steps = withoutRejected(deletions, history);
+  return { balancer: undefined, steps, endedAdoptions, problems, summary: 'No balancer is left' };
 }
 
 function withoutRejected(steps: readonly Step[], { rejections }: ServiceHistory): Step[] {

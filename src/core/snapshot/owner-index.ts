@@ -128,10 +128,14 @@ export class OwnerIndex {
   missesAdoptedBalancer(service: Service): boolean {
     const { missing } = this.bindingOf(service);
     if (missing) return labelsOf(missing.record).origin === 'adopted';
-    return [...this.adoptions].some(
-      ([id, record]) =>
-        record !== 'unreadable' && record.serviceUid === service.metadata.uid && !this.balancerWithId(id),
-    );
+    return this.unlistedAdoptionsOf(service.metadata.uid).length > 0;
+  }
+
+  /** The IDs of the balancers that this Service has adopted, and that Hetzner does not list. */
+  unlistedAdoptionsOf(uid: string | undefined): number[] {
+    return [...this.adoptions]
+      .filter(([id, record]) => record !== 'unreadable' && record.serviceUid === uid && !this.balancerWithId(id))
+      .map(([id]) => id);
   }
 
   /**

@@ -36,14 +36,11 @@ export function checkHccmCanBuild(input: RuleInput): Finding[] {
     if (values[name] !== undefined && values[name] !== current) findings.push(cannotBuild(name, message, remedy));
   }
   // HCCM orders the certificate whatever the protocol. For https, `checkCertificates` reports this.
-  if (
-    values['certificate-type'] === 'managed' &&
-    values.protocol !== 'https' &&
-    annotationText(input.service, 'http-managed-certificate-domains') === undefined
-  )
-    findings.push(
-      cannotBuild('certificate-type', 'HCCM would order a certificate with no domains.', 'Remove this key.'),
-    );
+  const ordersUnused = values['certificate-type'] === 'managed' && values.protocol !== 'https';
+  if (ordersUnused && annotationText(input.service, 'http-managed-certificate-domains') === undefined) {
+    const message = 'HCCM would order a certificate with no domains.';
+    findings.push(cannotBuild('certificate-type', message, 'Remove this key.'));
+  }
   for (const name of ['ipv4-rdns', 'ipv6-rdns'] as const) {
     const text = values[name];
     const message = 'Hetzner may refuse the final dot, and HCCM would then add no listener.';

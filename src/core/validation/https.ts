@@ -1,4 +1,4 @@
-import { type CertificateRequest, certificateRequest, REDIRECT_PORT, redirects } from '../annotations/listener.ts';
+import { certificateRequest, type ManagedRequest, REDIRECT_PORT, redirects } from '../annotations/listener.ts';
 import { keyOf, parsePortKey, portKeyOf } from '../annotations/table.ts';
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
@@ -9,8 +9,6 @@ import { portsByKey } from './no-effect.ts';
 import { overLimit } from './ports.ts';
 
 /** The rules for HTTPS listeners: their redirects and their certificates. */
-
-type ManagedRequest = Extract<CertificateRequest, { kind: 'managed' }>;
 
 const REDIRECT = 'http-redirect-http';
 const DOMAINS = 'http-managed-certificate-domains';

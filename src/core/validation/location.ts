@@ -38,7 +38,7 @@ export function checkLocationOrZone(input: RuleInput): Finding[] {
   if (input.parsed.invalid.has(keyOf('location'))) return [];
   if (zone) return actual ? checkSameLocation('network-zone', zone, actual) : checkZone(input, zone);
   if (actual || context.guest || balancerWithId(input) || input.parsed.invalid.has(keyOf('network-zone'))) return [];
-  const [first = 'fsn1', ...others] = locationsOf(input).map(({ name }) => name);
+  const [first = 'fsn1', ...others] = locationsOf(input);
   return [
     finding(
       'missing-location',
@@ -89,38 +89,28 @@ function checkSameLocation(name: 'location' | 'network-zone', wanted: string, ac
   return [cannotMove(name, wanted, where, `Write ${quote(where)}.`)];
 }
 
-function locationsOf({ context }: RuleInput): readonly Location[] {
-  return (context.catalogue ?? BUILT_IN_CATALOGUE).locations;
+function locationsOf({ context }: RuleInput): string[] {
+  return (context.catalogue ?? BUILT_IN_CATALOGUE).locations.map(({ name }) => name);
+}
+
+function zonesOf({ context }: RuleInput): string[] {
+  return [...new Set((context.catalogue ?? BUILT_IN_CATALOGUE).locations.map(({ network_zone }) => network_zone))];
 }
 
 function checkLocation(input: RuleInput, location: string): Finding[] {
   const { catalogue } = input.context;
   if (findLocation(catalogue, location) || (!catalogue && /^\d+$/.test(location))) return [];
-  const locations = locationsOf(input);
-  const zone = correctSpelling(
-    location,
-    locations.map(({ network_zone }) => network_zone),
-  );
+  const zone = correctSpelling(location, zonesOf(input));
   if (zone) return [wrongKey('location', location, 'network-zone', zone)];
-  return checkOffered(
-    input,
-    'location',
-    location,
-    locations.map(({ name }) => name),
-  );
+  return checkOffered(input, 'location', location, locationsOf(input));
 }
 
 function checkZone(input: RuleInput, zone: string): Finding[] {
-  const locations = locationsOf(input);
-  const zones = [...new Set(locations.map(({ network_zone }) => network_zone))];
+  const zones = zonesOf(input);
   if (zones.includes(zone)) return [];
-  const location = correctSpelling(
-    zone,
-    locations.map(({ name }) => name),
-  );
-  return location
-    ? [wrongKey('network-zone', zone, 'location', location)]
-    : checkOffered(input, 'network-zone', zone, zones);
+  const location = correctSpelling(zone, locationsOf(input));
+  if (location) return [wrongKey('network-zone', zone, 'location', location)];
+  return checkOffered(input, 'network-zone', zone, zones);
 }
 
 function wrongKey(name: CatalogueKey, value: string, rightName: CatalogueKey, rightValue: string): Finding {

@@ -48,13 +48,9 @@ export function checkEffects(input: RuleInput): Finding[] {
   const findings: Finding[] = [];
   for (const { name, precondition } of CONDITIONAL) {
     if (values[name] === undefined && parsed.overrides.size === 0) continue;
+    const decidingKey = precondition === 'http-check' ? 'health-check-protocol' : 'certificate-type';
     const blockerOn = (port: number): Blocker | undefined =>
-      hasInvalidValue(
-        input,
-        port,
-        'protocol',
-        precondition === 'http-check' ? 'health-check-protocol' : 'certificate-type',
-      )
+      hasInvalidValue(input, port, 'protocol', decidingKey)
         ? undefined
         : blockerFor(precondition, parsed.forPort(port), api.has(port));
     for (const [key, [first, ...rest]] of portsByKey(input, name)) {

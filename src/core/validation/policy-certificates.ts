@@ -1,12 +1,13 @@
 /** The policy's limit on certificates. One from a Secret needs none, since its key shows that it is the tenant's own. */
 
-import { type CertificateRequest, certificateRequest } from '../annotations/listener.ts';
-import { type AnnotationName, keyOf, portKeyOf } from '../annotations/table.ts';
+import { certificateRequest, type ManagedRequest } from '../annotations/listener.ts';
+import { keyOf } from '../annotations/table.ts';
 import type { Certificate } from '../api/hetzner.ts';
 import { tcpPorts } from '../api/service.ts';
 import { matchesAny } from '../api/tenant-policy.ts';
 import { findReferenced, isSameSet } from '../ownership/certificates.ts';
 import { listSome, quote } from '../text.ts';
+import { sourceKey } from './input.ts';
 import { type Excess, MANAGED_CERTIFICATE } from './policy-excess.ts';
 import type { PolicySubject } from './policy-subject.ts';
 
@@ -26,8 +27,8 @@ export function certificateExcesses(subject: PolicySubject): Excess[] {
   for (const port of tcpPorts(service)) {
     const request = certificateRequest(service, parsed, port);
     if (!request) continue;
-    const name: AnnotationName = request.kind === 'managed' ? 'http-managed-certificate-name' : 'http-certificates';
-    const key = parsed.overrides.get(port.port)?.[name] === undefined ? keyOf(name) : portKeyOf(port.port, name);
+    const name = request.kind === 'managed' ? 'http-managed-certificate-name' : 'http-certificates';
+    const key = sourceKey(subject, port.port, name);
     const found =
       request.kind === 'managed'
         ? ofManaged(subject, patterns, request)
@@ -55,7 +56,7 @@ function ofReference(
 function ofManaged(
   { certificates = [], certificatesHeld }: PolicySubject,
   patterns: readonly string[],
-  request: Extract<CertificateRequest, { kind: 'managed' }>,
+  request: ManagedRequest,
 ): CertificateExcess[] {
   const alike = certificates.filter((each) => each.type === 'managed' && isSameSet(each.domain_names, request.domains));
   const isHeld = ({ id }: Certificate): boolean => certificatesHeld.has(id);

@@ -1,7 +1,6 @@
 /** What the limits of the policy are applied to: what a Service asks for, beside what it already has at Hetzner. */
 
-import type { ParsedAnnotations } from '../annotations/parse.ts';
-import { parseAnnotations } from '../annotations/parse.ts';
+import { type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
 import { BUILT_IN_CATALOGUE } from '../api/catalogue.ts';
 import type { Balancer, Catalogue, Certificate } from '../api/hetzner.ts';
 import { labelsOf, portsOfGuest } from '../api/labels.ts';

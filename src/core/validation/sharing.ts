@@ -5,7 +5,7 @@ import { ANNOTATIONS, API_DEFAULTS, keyOf, namesInGroup } from '../annotations/t
 import { clusterFinding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
-import { guestPortsOf, labelsOf, portsOfGuest } from '../api/labels.ts';
+import { type GuestPort, guestPortsOf, labelsOf, portsOfGuest } from '../api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { desiredBalancer } from '../desired/balancer.ts';
 import { adoptionNeedsConsent, interfaceNeedsConsent, listenerInUse, waitsForHolder } from '../ownership/conflicts.ts';
@@ -37,14 +37,14 @@ export function checkGuest(input: ParsedService, ownership: GuestOwnership): Fin
   const own = new Set(balancer && portsOfGuest(balancer, uid));
   if (balancer && !holder && own.size === 0) return [waitsForHolder(balancer, service)];
   // The holder removes the listeners of a guest that is gone, such as this one before it was restored.
-  const vacated = (balancer ? guestPortsOf(balancer) : []).filter(
-    ({ serviceUid }) => !snapshot.owners.serviceWithUid(serviceUid),
+  const isVacated = ({ serviceUid }: GuestPort): boolean => !snapshot.owners.serviceWithUid(serviceUid);
+  const vacated = new Set(
+    balancer &&
+      guestPortsOf(balancer)
+        .filter(isVacated)
+        .map(({ port }) => port),
   );
-  const occupants = liveOccupants(
-    input,
-    balancer,
-    (port) => own.has(port) || vacated.some((each) => each.port === port),
-  );
+  const occupants = liveOccupants(input, balancer, (port) => own.has(port) || vacated.has(port));
   const sameName = snapshot.owners.activeServicesNaming(input.parsed.values.name);
   const isNewToName = !sameName.some(({ metadata }) => metadata.uid === uid);
   // A guest that was admitted earlier keeps its ports, even if the reconciler has not added its listeners yet.
@@ -145,13 +145,15 @@ function checkSharedPorts(
   const isShrinking = live !== undefined && asked !== undefined && asked.max_targets < live.max_targets;
   // A type that is too small is the holder's error, and not its guests'.
   const type = isShrinking && holderParsed !== parsed ? live : asked;
+  if (!type) return findings;
   const listening = new Set(balancer?.services.map(({ listen_port }) => listen_port));
   // A redirect takes port 80 without counting as a listener.
   const others = [...occupants].filter(
     ([port, occupant]) => listening.has(port) || (occupant && tcpPorts(occupant).some((one) => one.port === port)),
   );
-  const total = new Set([...others.map(([port]) => port), ...tcpPorts(service).map(({ port }) => port)]).size;
-  if (type && total > type.max_services) {
+  const ownPorts = new Set(tcpPorts(service).map(({ port }) => port));
+  const total = new Set([...others.map(([port]) => port), ...ownPorts]).size;
+  if (total > type.max_services) {
     const sharers = [...new Set(others.map(([, occupant]) => (occupant ? serviceKey(occupant) : 'its owner')))];
     findings.push(
       clusterFinding(
@@ -162,14 +164,10 @@ function checkSharedPorts(
       ),
     );
   }
-  const ownPorts = new Set(tcpPorts(service).map(({ port }) => port));
-  if (!type) return findings;
   const listeners = balancer?.services.filter(({ listen_port: port }) => occupants.has(port) && !ownPorts.has(port));
   const sharers = [...new Set(occupants.values())].filter((occupant) => occupant !== undefined);
-  return [
-    ...findings,
-    ...checkSharedCertificates(input, sharers, listeners ?? [], type, isShrinking && type === asked),
-  ];
+  findings.push(...checkSharedCertificates(input, sharers, listeners ?? [], type, isShrinking && type === asked));
+  return findings;
 }
 
 /** Finds the balancer-wide annotations of a guest that differ from the settings in effect. */
@@ -191,17 +189,11 @@ function checkGuestSettings(
   return namesInGroup('balancer').flatMap((name) => {
     const key = keyOf(name);
     const stated = parsed.values[name];
+    if (name === 'name' || stated === undefined || parsed.defaulted.has(key)) return [];
+    // `checkGuestExposure` reports this.
+    if (name === 'disable-public-network' && stated) return [];
     // Once the balancer exists, `checkLocationOrZone` compares these two keys with its real location.
-    const isLocationKey = name === 'location' || name === 'network-zone';
-    if (
-      name === 'name' ||
-      stated === undefined ||
-      // `checkGuestExposure` reports this.
-      (name === 'disable-public-network' && stated) ||
-      parsed.defaulted.has(key) ||
-      (isLocationKey && (balancer || !inEffect[name]))
-    )
-      return [];
+    if ((name === 'location' || name === 'network-zone') && (balancer || !inEffect[name])) return [];
     const actual = inEffect[name] ?? (ANNOTATIONS[name].type.parse('false') === false ? false : undefined);
     if (isDeepStrictEqual(stated, actual)) return [];
     const value = quote(service.metadata.annotations?.[key] ?? '');

@@ -29,19 +29,18 @@ export function checkUpdate(
   if (hasAddress && !context.balancer && !context.balancers)
     findings.push(...checkMove(old.values, now.values, context));
   if (!hasAddress && !context.balancer) return findings;
-  const effects = checkEffect(
-    { service: before, parsed: parseInContext(before, context, old) },
-    { service: after, parsed: parseInContext(after, context, now) },
-    context,
-  );
+  const versionOf = (service: Service, asWritten: ParsedAnnotations): Version => ({
+    service,
+    parsed: parseInContext(service, context, asWritten),
+  });
+  const effects = checkEffect(versionOf(before, old), versionOf(after, now), context);
   return [...findings, ...checkAddresses(old.values, now.values, context), ...effects];
 }
 
 /** Warns where the change does more to a live balancer than it seems to, or less. */
 function checkEffect(old: Version, now: Version, context: RuleContext): Finding[] {
-  const ignored = context.managed === false ? checkHccmUpdate(old.parsed, now.parsed) : [];
   return [
-    ...ignored,
+    ...(context.managed === false ? checkHccmUpdate(old.parsed, now.parsed) : []),
     ...checkRemovedKeys(old, now, context),
     ...checkLossyChange(old, now),
     ...checkOnlyTarget(old.parsed, now.parsed, context),
@@ -93,14 +92,9 @@ export function ratchet(
     const hadIt = alike.length > 0 || wasOpen || wasHiddenById(code, before);
     return hadIt && before.metadata.annotations?.[key] === after.metadata.annotations?.[key];
   };
+  const excuse = 'Allowed only because the Service already had this problem.';
   return findings.map((found) =>
-    isError(found) && isOld(found)
-      ? {
-          ...found,
-          severity: 'warning',
-          message: `Allowed only because the Service already had this problem. ${found.message}`,
-        }
-      : found,
+    isError(found) && isOld(found) ? { ...found, severity: 'warning', message: `${excuse} ${found.message}` } : found,
   );
 }
 

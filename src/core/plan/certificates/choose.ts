@@ -1,4 +1,4 @@
-import { type CertificateRequest, certificateRequest } from '../../annotations/listener.ts';
+import { type CertificateRequest, certificateRequest, type ManagedRequest } from '../../annotations/listener.ts';
 import type { Certificate } from '../../api/hetzner.ts';
 import { tcpPorts } from '../../api/service.ts';
 import { findReferenced, servedOn } from '../../ownership/certificates.ts';
@@ -10,7 +10,7 @@ import type { ServiceHistory } from '../builder/observe.ts';
 import type { PlanProblem } from '../builder/types.ts';
 import type { Step } from '../steps/step.ts';
 import { riskOf } from './expiry.ts';
-import { cleanUpManaged, heldCertificates, type ManagedRequest, resolveManaged } from './managed.ts';
+import { cleanUpManaged, heldCertificates, resolveManaged } from './managed.ts';
 import { mustDelete, resolveSecret, unusedUploadDeletions } from './uploaded.ts';
 
 interface CertificatePlan {

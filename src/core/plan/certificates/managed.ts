@@ -1,10 +1,10 @@
 /** The certificates that Hetzner obtains and renews. A project can have only one for each set of domains. */
 
 import { isDeepStrictEqual } from 'node:util';
-import { type CertificateRequest, certificateRequest } from '../../annotations/listener.ts';
+import { certificateRequest, type ManagedRequest } from '../../annotations/listener.ts';
 import type { Problem } from '../../api/findings.ts';
 import type { Balancer, Certificate } from '../../api/hetzner.ts';
-import { changeLabels, digest, labelsOf, type WardenLabels } from '../../api/labels.ts';
+import { changeLabels, digest, labelsOf } from '../../api/labels.ts';
 import { type StringMap, tcpPorts } from '../../api/service.ts';
 import { isFromSecret } from '../../api/tls-secret.ts';
 import {
@@ -14,6 +14,7 @@ import {
   isSameSet,
   isStaging,
   managedCertificatesOf,
+  ownerLabelsOf,
   requesterOf,
   STAGING_LABEL,
   servedOn,
@@ -23,8 +24,7 @@ import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { listSome, quote } from '../../text.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
 import type { Step } from '../steps/step.ts';
-
-export type ManagedRequest = Extract<CertificateRequest, { kind: 'managed' }>;
+import { updateStep } from './uploaded.ts';
 
 /** The certificate is issued, or the listener keeps what it has, or it must give up what it has to make room. */
 type Resolution = Certificate | 'keep' | 'vacate';
@@ -42,13 +42,9 @@ export function resolveManaged(
 
   const { id, name, status } = certificate;
   const hasFailed = status?.issuance === 'failed' || status?.renewal === 'failed';
-  if (
-    hasFailed &&
-    builder.history.retriesCertificates &&
-    !builder.steps.some(({ kind }) => kind === 'retry-certificate')
-  ) {
+  const isRetryPlanned = builder.steps.some(({ kind }) => kind === 'retry-certificate');
+  if (hasFailed && builder.history.retriesCertificates && !isRetryPlanned)
     builder.add({ kind: 'retry-certificate', id, name });
-  }
   if (status?.issuance === 'completed') return certificate;
   if (status?.issuance === 'failed') {
     const { code = 'unknown', message = '' } = status.error ?? {};
@@ -80,11 +76,10 @@ export function heldCertificates(input: ParsedService, balancer: Balancer | unde
     const { id, name, type, domain_names } = certificate;
     if (type !== 'managed' || own.includes(certificate) || requesterOf(certificate, snapshot)) return false;
     const isServed = served.includes(id) && !named.includes(name) && !named.includes(`${id}`);
-    if (labelsOf(certificate).cluster === undefined) {
-      return isServed && labelsOf(certificate).hccm !== undefined && labelsOf(certificate).hccm === labelsOf(live).hccm;
-    }
+    const { cluster, hccm, namespace } = labelsOf(certificate);
+    if (cluster === undefined) return isServed && hccm !== undefined && hccm === labelsOf(live).hccm;
     const isAskedFor = [...requests.values()].some(({ domains }) => isSameSet(domains, domain_names));
-    const isInNamespace = labelsOf(certificate).namespace === service.metadata.namespace;
+    const isInNamespace = namespace === service.metadata.namespace;
     return isClusterCertificate(certificate, snapshot) && (isAskedFor || (isServed && isInNamespace));
   });
   return [...own, ...abandoned];
@@ -111,14 +106,10 @@ export function cleanUpManaged(
   });
   if (!request) return;
   for (const certificate of remaining) {
-    const before = { name: certificate.name, labels: certificate.labels };
     const isWanted = certificate === wanted;
-    const after = {
-      name: isWanted && !names.has(request.name) ? request.name : before.name,
-      labels: labelsFor(input, certificate, isWanted && remaining.length === 1),
-    };
-    if (!isDeepStrictEqual(before, after))
-      builder.add({ kind: 'update-certificate', id: certificate.id, before, after });
+    const name = isWanted && !names.has(request.name) ? request.name : certificate.name;
+    const step = updateStep(certificate, labelsFor(input, certificate, isWanted && remaining.length === 1), name);
+    if (!isDeepStrictEqual(step.before, step.after)) builder.add(step);
   }
 }
 
@@ -144,14 +135,6 @@ function findManaged(
   return (
     own.find(fits) ?? snapshot.cloud.certificates?.find((each) => isClusterCertificate(each, snapshot) && fits(each))
   );
-}
-
-function ownerLabelsOf({ service, uid, snapshot }: ParsedService): WardenLabels {
-  return {
-    cluster: snapshot.policy.clusterName ?? '',
-    namespace: service.metadata.namespace,
-    serviceUid: uid,
-  };
 }
 
 /** HCCM fails if two certificates carry its label for one Service, so only a sole certificate is given that label. */

@@ -4,13 +4,13 @@ import type { Certificate } from '../../api/hetzner.ts';
 import { changeLabels, digest, labelsOf, type WardenLabels } from '../../api/labels.ts';
 import { PRODUCT } from '../../api/names.ts';
 import type { ConditionReason } from '../../api/reasons.ts';
-import { readyCondition, type Service } from '../../api/service.ts';
+import { readyCondition, type Service, type StringMap } from '../../api/service.ts';
 import { explainForbidden, type SecretCertificate, type TlsSecret, uploadLabelOf } from '../../api/tls-secret.ts';
-import { isAwaited, isClusterCertificate } from '../../ownership/certificates.ts';
+import { isAwaited, isClusterCertificate, ownerLabelsOf } from '../../ownership/certificates.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { quote } from '../../text.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
-import type { Step } from '../steps/step.ts';
+import type { Step, StepOf } from '../steps/step.ts';
 import { type RejectedSteps, rejectionKey } from '../steps/table.ts';
 
 /** An issuer's clock may be this far ahead. */
@@ -121,13 +121,8 @@ function uploadNameOf({ chainDigest }: SecretCertificate): string {
   return `${PRODUCT}-${chainDigest}`;
 }
 
-function uploadLabels({ service, uid, snapshot }: ParsedService, secret: SecretCertificate): WardenLabels {
-  return {
-    cluster: snapshot.policy.clusterName ?? '',
-    namespace: service.metadata.namespace,
-    serviceUid: uid,
-    tlsSecret: uploadLabelOf(secret),
-  };
+function uploadLabels(input: ParsedService, secret: SecretCertificate): WardenLabels {
+  return { ...ownerLabelsOf(input), tlsSecret: uploadLabelOf(secret) };
 }
 
 function uploadStep(input: ParsedService, secretName: string, secret: SecretCertificate): Step {
@@ -150,6 +145,14 @@ function restoreLabels(
   const { id, name, labels } = found;
   if (labelsOf(found).cluster !== undefined || !name.startsWith(uploadNameOf(secret))) return;
   if (builder.steps.some((step) => step.kind === 'update-certificate' && step.id === id)) return;
-  const after = { name, labels: changeLabels(labels, uploadLabels(input, secret)) };
-  builder.add({ kind: 'update-certificate', id, before: { name, labels }, after });
+  builder.add(updateStep(found, changeLabels(labels, uploadLabels(input, secret))));
+}
+
+export function updateStep(
+  certificate: Certificate,
+  labels: StringMap,
+  name: string = certificate.name,
+): StepOf<'update-certificate'> {
+  const before = { name: certificate.name, labels: certificate.labels };
+  return { kind: 'update-certificate', id: certificate.id, before, after: { name, labels } };
 }

@@ -1,7 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { AdoptionRecord } from '../../api/adoption-record.ts';
-import type { Balancer } from '../../api/hetzner.ts';
-import { listenerOn } from '../../api/hetzner.ts';
+import { type Balancer, listenerOn } from '../../api/hetzner.ts';
 import { backedUpLabels, labelsOf } from '../../api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP } from '../../api/names.ts';
 import { tcpPorts } from '../../api/service.ts';
