@@ -1,3 +1,4 @@
+import { keepLast } from '../core/keep-last.ts';
 import { errorMessage, shorten } from '../core/text.ts';
 import { onAbort } from '../runtime/abort.ts';
 import { HetznerError, hasCode, invalidResponse } from './errors.ts';
@@ -130,11 +131,7 @@ export class ActionPoller {
 
   async #poll(choose: () => readonly Waiter[], poll: Poll): Promise<void> {
     const path = '/actions';
-    let chosen: readonly Waiter[] | undefined;
-    const batchOf = (): readonly Waiter[] => {
-      chosen ??= choose();
-      return chosen;
-    };
+    const batchOf = keepLast(choose);
     const query = (): string => Array.from(batchOf(), ({ id }) => `id=${id}`).join('&');
     try {
       const { actions } = await this.#api.readOnce(path, poll.stop.signal, poll.group, query);

@@ -45,23 +45,17 @@ export class CloudClient {
   }
 
   async listServers(signal?: AbortSignal, group?: RequestGroup, last?: readonly CloudServer[]): Promise<CloudServer[]> {
-    const collection = { name: 'servers', decodeItem: decodeServer, query: NEWEST_FIRST, last };
-    const servers = await listAll(this.#api, collection, signal, group);
+    const servers = await listAll(this.#api, { name: 'servers', decodeItem: decodeServer, last }, signal, group);
     this.#api.budget.serverPages = pagesOf(servers);
     return servers;
   }
 
   listBalancers(signal?: AbortSignal, group?: RequestGroup, last?: readonly Balancer[]): Promise<Balancer[]> {
-    return listAll(
-      this.#api,
-      { name: 'load_balancers', decodeItem: decodeBalancer, query: NEWEST_FIRST, last },
-      signal,
-      group,
-    );
+    return listAll(this.#api, { name: 'load_balancers', decodeItem: decodeBalancer, last }, signal, group);
   }
 
   listTraffic(signal?: AbortSignal): Promise<BalancerTraffic[]> {
-    return listAll(this.#api, { name: 'load_balancers', decodeItem: decodeTraffic, query: NEWEST_FIRST }, signal);
+    return listAll(this.#api, { name: 'load_balancers', decodeItem: decodeTraffic }, signal);
   }
 
   /** Nothing depends on a price, so this read is not retried. */
@@ -71,16 +65,11 @@ export class CloudClient {
   }
 
   listCertificates(signal?: AbortSignal, group?: RequestGroup, last?: readonly Certificate[]): Promise<Certificate[]> {
-    return listAll(
-      this.#api,
-      { name: 'certificates', decodeItem: decodeCertificate, query: NEWEST_FIRST, last },
-      signal,
-      group,
-    );
+    return listAll(this.#api, { name: 'certificates', decodeItem: decodeCertificate, last }, signal, group);
   }
 
   listFirewalls(signal?: AbortSignal): Promise<Firewall[]> {
-    return listAll(this.#api, { name: 'firewalls', decodeItem: decodeFirewall, query: NEWEST_FIRST }, signal);
+    return listAll(this.#api, { name: 'firewalls', decodeItem: decodeFirewall }, signal);
   }
 
   /** As in HCCM, a string of digits is tried first as an ID and then as a name. */
@@ -89,11 +78,8 @@ export class CloudClient {
     if (id !== undefined) {
       const path = `/networks/${id}`;
       try {
-        return decode(
-          this.#api.describe('GET', path),
-          (await this.#api.read(path, signal, group)).network,
-          decodeNetwork,
-        );
+        const { network } = await this.#api.read(path, signal, group);
+        return decode(this.#api.describe('GET', path), network, decodeNetwork);
       } catch (error) {
         if (!hasCode(error, 'not_found')) throw error;
       }
@@ -106,7 +92,7 @@ export class CloudClient {
 
   async readCatalogue(signal?: AbortSignal, group?: RequestGroup): Promise<Catalogue> {
     const [locations, types] = await Promise.all([
-      listAll(this.#api, { name: 'locations', decodeItem: decodeLocation, query: NEWEST_FIRST }, signal, group),
+      listAll(this.#api, { name: 'locations', decodeItem: decodeLocation }, signal, group),
       // This list takes no `sort`.
       listAll(this.#api, { name: 'load_balancer_types', decodeItem: decodeBalancerType, query: {} }, signal, group),
     ]);

@@ -8,7 +8,8 @@ interface Collection<T> {
   /** The collection's name, which is both its path and the key of the list in a reply. */
   readonly name: string;
   readonly decodeItem: (raw: T) => T;
-  readonly query: Readonly<Record<string, string>>;
+  /** The default is `NEWEST_FIRST`. */
+  readonly query?: Readonly<Record<string, string>>;
   /** The list as it was last read. Its items are kept where they are unchanged. */
   readonly last?: readonly T[] | undefined;
 }
@@ -35,7 +36,7 @@ interface Page<T> {
  */
 export const NEWEST_FIRST = { sort: 'id:desc' };
 
-export const PAGE_SIZE = 50;
+const PAGE_SIZE = 50;
 const MAX_PAGES = 400;
 const LIST_ATTEMPTS = 3;
 const SEQUENTIAL_PAGES = 3;
@@ -87,7 +88,7 @@ async function readPages<T extends { readonly id: number }>(
 
 async function readPage<T>(
   api: CloudApi,
-  { name, decodeItem, query }: Collection<T>,
+  { name, decodeItem, query = NEWEST_FIRST }: Collection<T>,
   page: number,
   signal: AbortSignal | undefined,
   group: RequestGroup,

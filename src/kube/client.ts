@@ -182,7 +182,7 @@ export class KubeClient {
   }
 
   #write<T>(
-    method: KubeRequest['method'],
+    method: 'POST' | 'PUT' | 'PATCH',
     path: string,
     type: string,
     body: unknown,

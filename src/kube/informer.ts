@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
 import { errorMessage } from '../core/text.ts';
-import { onAbort, pause } from '../runtime/abort.ts';
+import { onAbort, pause, raceAbort } from '../runtime/abort.ts';
 import { jitter, nextDelay } from '../runtime/backoff.ts';
 import { LogOnce } from '../runtime/log.ts';
 import { type InformerTimings, TIMINGS } from '../runtime/timings.ts';
@@ -57,13 +57,7 @@ export class Informer<Raw, Item> {
   /** Resolves after the first complete list. Rejects with the signal's reason if the signal aborts before that. */
   whenSynced(signal?: AbortSignal): Promise<void> {
     if (this.synced) return Promise.resolve();
-    return new Promise((resolve, reject) => {
-      const unsubscribe = onAbort(signal, () => reject(signal?.reason));
-      onAbort(this.#firstList.signal, () => {
-        unsubscribe();
-        resolve();
-      });
-    });
+    return raceAbort(new Promise((resolve) => onAbort(this.#firstList.signal, resolve)), signal);
   }
 
   /** The key is `namespace/name`, or `name` for a resource without namespaces. */

@@ -25,6 +25,11 @@ export async function pause(milliseconds: number, signal: AbortSignal | undefine
   await sleep(milliseconds, undefined, { signal }).catch(() => undefined);
 }
 
+/** Pauses and then does the work, again and again until the signal aborts. */
+export async function every(intervalMs: number, signal: AbortSignal, work: () => Promise<void>): Promise<void> {
+  for (await pause(intervalMs, signal); !signal.aborted; await pause(intervalMs, signal)) await work();
+}
+
 /** Waits until `performance.now()` reaches `time`. Rejects with the signal's reason if it aborts before that. */
 export async function sleepUntil(time: number, signal: AbortSignal | undefined): Promise<void> {
   // A single timer may fire slightly early.

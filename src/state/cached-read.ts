@@ -96,7 +96,9 @@ export class CachedRead<T> {
   async #read(group: RequestGroup): Promise<T> {
     const { subject, read, log, signal } = this.#options;
     try {
-      const value = this.#keepEqual(await read(signal, group, this.#current?.value));
+      const last = this.#current;
+      const fresh = await read(signal, group, last?.value);
+      const value = last && isDeepStrictEqual(last.value, fresh) ? last.value : fresh;
       if (this.#logOnce.reset()) log.info(`${subject} can be read again`);
       this.#current = { value, startedAt: group.beganAt ?? this.#lastStartedAt };
       this.#failure = undefined;
@@ -105,12 +107,6 @@ export class CachedRead<T> {
       if (!signal?.aborted) this.#recordFailure(error as Error);
       throw error;
     }
-  }
-
-  #keepEqual(fresh: T): T {
-    if (!this.#current) return fresh;
-    const old = this.#current.value;
-    return isDeepStrictEqual(old, fresh) ? old : fresh;
   }
 
   #recordFailure(error: Error): void {

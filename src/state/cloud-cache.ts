@@ -22,6 +22,8 @@ interface CloudCacheOptions {
   readonly signal?: AbortSignal;
 }
 
+type Reader<T> = CachedReadOptions<T>['read'];
+
 export const ROBOT_MAX_AGE_MS = 5 * 60_000;
 const NETWORK_MAX_AGE_MS = 30 * 60_000;
 const MISSING_NETWORK_MAX_AGE_MS = 60_000;
@@ -43,37 +45,22 @@ export class CloudCache {
   readonly #partialIndex = keepLast(buildIndex);
 
   constructor({ cloud, robot, network, log, signal, timings = TIMINGS.cloudCache }: CloudCacheOptions) {
-    const { spacingMs, failurePause } = timings;
-    const cached = <T>(
-      subject: string,
-      read: CachedReadOptions<T>['read'],
-      options?: Partial<CachedReadOptions<T>>,
-    ): CachedRead<T> => new CachedRead({ subject, read, spacingMs, failurePause, log, signal, ...options });
-    const ofServers = { spacingMs: timings.serverSpacingMs };
+    const { serverSpacingMs, failurePause } = timings;
+    const cached = <T>(subject: string, read: Reader<T>, spacingMs = timings.spacingMs): CachedRead<T> =>
+      new CachedRead({ subject, read, spacingMs, failurePause, log, signal });
 
     this.budget = cloud.budget;
-    this.balancers = cached<readonly Balancer[]>('The balancer list', (...read) => cloud.listBalancers(...read));
-    this.servers = cached<readonly CloudServer[]>(
-      'The server list',
-      (...read) => cloud.listServers(...read),
-      ofServers,
-    );
-    this.certificates = cached<readonly Certificate[]>('The certificate list', (...read) =>
-      cloud.listCertificates(...read),
-    );
+    this.balancers = cached('The balancer list', (...read) => cloud.listBalancers(...read));
+    this.servers = cached('The server list', (...read) => cloud.listServers(...read), serverSpacingMs);
+    this.certificates = cached('The certificate list', (...read) => cloud.listCertificates(...read));
     this.catalogue = cached('The list of locations and types', (stop, group) => cloud.readCatalogue(stop, group));
     this.pricing = cached('The price list', (stop, group) => cloud.readPricing(stop, group));
-    this.network = network
-      ? cached('The network', (stop, group) => cloud.findNetwork(network, stop, group))
-      : undefined;
-    this.robotServers =
-      robot &&
-      cached<readonly RobotServer[]>(
-        "Robot's server list",
-        async (stop, _group, last) =>
-          (await robot.listServers(stop)).map(reusing(last, (server) => server.server_number)),
-        ofServers,
-      );
+    if (network) this.network = cached('The network', (stop, group) => cloud.findNetwork(network, stop, group));
+    if (robot) {
+      const read: Reader<readonly RobotServer[]> = async (stop, _group, last) =>
+        (await robot.listServers(stop)).map(reusing(last, (server) => server.server_number));
+      this.robotServers = cached("Robot's server list", read, serverSpacingMs);
+    }
   }
 
   /** Returns the index of the cached lists, without a request. It is the same object until a list changes. */

@@ -48,11 +48,8 @@ export async function readVariables(
     else if (configMapKeyRef) variables.set(name, await reader.variable('ConfigMap', configMapKeyRef));
     else if (fieldRef?.fieldPath === 'metadata.namespace')
       variables.set(name, { source, value: workload.metadata.namespace });
-    else
-      variables.set(
-        name,
-        fieldRef ? { source, unreadable: 'Its value is a field of the running pod' } : literalVariable(source, value),
-      );
+    else if (fieldRef) variables.set(name, { source, unreadable: 'Its value is a field of the running pod' });
+    else variables.set(name, literalVariable(source, value));
   }
   // A `_FILE` variable holds a path inside the pod. It is traced to its Secret, and never opened as a local file.
   for (const name of wanted) {

@@ -97,17 +97,11 @@ async function findDeployment(
     if (error instanceof UsageError) throw error;
     const why = explainApiError(error);
     const what = 'the installed settings';
-    const found = await readErrors.tryRead(
-      'settings',
-      what,
-      search(`/apis/apps/v1/namespaces/${namespace}/deployments`),
-    );
+    const inExpected = search(`/apis/apps/v1/namespaces/${namespace}/deployments`);
+    const found = await readErrors.tryRead('settings', what, inExpected);
     if (found && (found[0] || isExplicit)) return found[0] ?? 'absent';
-    readErrors.add(
-      'settings',
-      what,
-      `${why}. Pass --namespace with the namespace that hcloud-warden is or will be installed in`,
-    );
+    const remedy = 'Pass --namespace with the namespace that hcloud-warden is or will be installed in';
+    readErrors.add('settings', what, `${why}. ${remedy}`);
     return 'unknown';
   }
 }

@@ -91,10 +91,8 @@ export async function readOnce(options: ReadOnceOptions): Promise<ClusterRead> {
     ...installation.settings,
     ...(clusterName ? [{ name: '--cluster-name', value: clusterName, source }] : []),
   ];
-  const snapshot = snapshotBuilder(clusterName ? { ...unnamed, clusterName } : (policy ?? unnamed))(
-    { ...cluster, tlsSecretOf, now: Date.now() },
-    cloud,
-  );
+  const named = clusterName ? { ...unnamed, clusterName } : (policy ?? unnamed);
+  const snapshot = snapshotBuilder(named)({ ...cluster, tlsSecretOf, now: Date.now() }, cloud);
   const [hccm] = hccmInstallsIn(controllers);
   return { ...installation, ...project, settings, client, server, hccm, controllers, services, snapshot, readErrors };
 }

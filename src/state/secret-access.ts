@@ -4,6 +4,10 @@ import type { Service } from '../core/api/service.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { TokenBucket } from '../runtime/token-bucket.ts';
 
+interface AccessReview {
+  readonly status?: { readonly allowed?: boolean };
+}
+
 const ACCESS_REVIEWS = '/apis/authorization.k8s.io/v1/selfsubjectaccessreviews';
 const DEADLINE_MS = 1500;
 /** Anyone who can reach the webhook can cause a question, so their number is limited. */
@@ -32,15 +36,7 @@ export class SecretAccess {
       kind: 'SelfSubjectAccessReview',
       spec: { resourceAttributes },
     };
-    return this.#client
-      .create<{ readonly status?: { readonly allowed?: boolean } }>(
-        ACCESS_REVIEWS,
-        review,
-        AbortSignal.timeout(DEADLINE_MS),
-      )
-      .then(
-        ({ status }) => status?.allowed === false,
-        () => false,
-      );
+    const answer = this.#client.create<AccessReview>(ACCESS_REVIEWS, review, AbortSignal.timeout(DEADLINE_MS));
+    return answer.then(({ status }) => status?.allowed === false).catch(() => false);
   }
 }

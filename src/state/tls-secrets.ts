@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import { parseAnnotations } from '../core/annotations/parse.ts';
 import { tlsSecretNames } from '../core/annotations/tls-secrets.ts';
 import type { PemKeyPair } from '../core/api/hetzner-writes.ts';
@@ -85,14 +86,11 @@ export class TlsSecretCache {
     const notify = (): void => {
       for (const user of watch.users) this.#options.onChange(user);
     };
-    let onAnswer = (): void => {};
-    const firstAnswer = new Promise<void>((resolve) => {
-      onAnswer = resolve;
-    });
+    const firstAnswer = new AbortController();
     const onAccess = (isAllowed: boolean): void => {
       if (watch.isAllowed === isAllowed) return;
       watch.isAllowed = isAllowed;
-      onAnswer();
+      firstAnswer.abort();
       notify();
     };
     const resource = tlsSecretNamed(namespace, name, this.#options.namespace);
@@ -100,7 +98,9 @@ export class TlsSecretCache {
       informer: this.#options.informer(resource, { onChange: notify, onAccess }),
       stop: new AbortController(),
       users: new Set(),
-      answered: raceAbort(firstAnswer, AbortSignal.timeout(FIRST_ANSWER_MS)).catch(() => undefined),
+      answered: raceAbort(once(firstAnswer.signal, 'abort'), AbortSignal.timeout(FIRST_ANSWER_MS)).catch(
+        () => undefined,
+      ),
     };
     this.#watches.set(`${namespace}/${name}`, watch);
     void watch.informer.run(watch.stop.signal);

@@ -1,7 +1,6 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { isIP } from 'node:net';
 import { orUndefined } from '../runtime/or-undefined.ts';
-import type { ServingPair } from './source.ts';
 
 /** A certificate and its private key, in PEM. */
 export interface KeyPair {
@@ -52,8 +51,4 @@ export function covers(cert: string, hosts: readonly string[]): boolean {
 export function isIssuedBy(cert: string, authority: string): boolean {
   const [leaf, issuer] = [new X509Certificate(cert), new X509Certificate(authority)];
   return leaf.checkIssued(issuer) && leaf.verify(issuer.publicKey);
-}
-
-export function servingPair({ cert, key }: KeyPair): ServingPair {
-  return { cert, key, notAfter: new Date(expiryOf(cert)) };
 }

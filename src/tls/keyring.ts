@@ -57,12 +57,8 @@ export async function nextChange(stored: StoredKeyring, context: KeyringContext)
   const { now, hosts, lifetimes } = context;
   const { authority, leaf, next, retiring, rolloverRequested } = stored;
   if (!isUsable(authority, now)) return recover(stored, context);
-  if (
-    !leaf ||
-    !isIssuedBy(leaf.cert, authority.cert) ||
-    !covers(leaf.cert, hosts) ||
-    isRenewable(leaf, authority, context)
-  ) {
+  const isFit = leaf && isIssuedBy(leaf.cert, authority.cert) && covers(leaf.cert, hosts);
+  if (!isFit || isRenewable(leaf, authority, context)) {
     const keyring = { ...stored, authority, leaf: await issueLeaf(authority, hosts, now, lifetimes) };
     return { keyring, change: 'Issued a serving certificate' };
   }

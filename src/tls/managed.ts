@@ -16,11 +16,11 @@ import {
   readConfigurations,
   type WebhookConfiguration,
 } from './configurations.ts';
-import { covers, hasBegun, isIssuedBy, type KeyPair, servingPair } from './inspect.ts';
+import { covers, hasBegun, isIssuedBy, type KeyPair } from './inspect.ts';
 import { LIFETIMES, type Lifetimes } from './issue.ts';
 import { isUsable, type Keyring, type KeyringContext, nextChange, type StoredKeyring, trustBundle } from './keyring.ts';
 import { hasNewerFormat, readKeyring, type Secret, secretsPath, writeKeyring } from './secret.ts';
-import type { CertificateSource, ServingPair, SourceOptions } from './source.ts';
+import { type CertificateSource, type ServingPair, type SourceOptions, servingPair } from './source.ts';
 
 interface ManagedCertificateOptions extends SourceOptions {
   client: KubeClient;
@@ -102,15 +102,11 @@ class ManagedCertificate implements CertificateSource {
    * The watches only trigger a reconcile. A reconcile that read from their caches could undo another replica's step.
    */
   async #watch(onChange: () => void, signal: AbortSignal): Promise<void> {
-    const { client, namespace, log, onWatchRestart: onRestart } = this.#options;
-    const timings = this.#options.timings.informer;
+    const { client, namespace, log, onWatchRestart: onRestart, timings } = this.#options;
     const transform = (raw: Secret): string | undefined => raw.metadata.resourceVersion;
-    const watch = (resource: string, path: string, name: string): Promise<void> => {
-      const fieldSelector = `metadata.name=${name}`;
-      return new Informer({ client, path, resource, fieldSelector, transform, onChange, onRestart, log, timings }).run(
-        signal,
-      );
-    };
+    const common = { client, transform, onChange, onRestart, log, timings: timings.informer };
+    const watch = (resource: string, path: string, name: string): Promise<void> =>
+      new Informer({ ...common, resource, path, fieldSelector: `metadata.name=${name}` }).run(signal);
     await Promise.all([
       watch('secrets', secretsPath(namespace), TLS_SECRET),
       ...CONFIGURATION_RESOURCES.map((resource) => watch(resource, configurationsPath(resource), PRODUCT)),

@@ -1,8 +1,8 @@
 import { errorMessage } from '../core/text.ts';
-import { pause } from '../runtime/abort.ts';
+import { every } from '../runtime/abort.ts';
 import { LogOnce } from '../runtime/log.ts';
-import { type KeyPair, servingPair } from './inspect.ts';
-import type { CertificateSource, ServingPair, SourceOptions } from './source.ts';
+import type { KeyPair } from './inspect.ts';
+import { type CertificateSource, type ServingPair, type SourceOptions, servingPair } from './source.ts';
 
 /**
  * Returns a source that calls `load` at once and then at intervals. If the first call fails, this function rejects. If
@@ -35,11 +35,6 @@ export async function pollingSource(
   return {
     current: (): ServingPair => current,
     ready: (): boolean => Date.now() < current.notAfter.getTime(),
-    async run(signal: AbortSignal): Promise<void> {
-      while (!signal.aborted) {
-        await pause(intervalMs, signal);
-        if (!signal.aborted) await reload();
-      }
-    },
+    run: (signal: AbortSignal): Promise<void> => every(intervalMs, signal, reload),
   };
 }

@@ -1,8 +1,7 @@
 import type { Logger } from 'pino';
+import { expiryOf, type KeyPair } from './inspect.ts';
 
-export interface ServingPair {
-  cert: string;
-  key: string;
+export interface ServingPair extends KeyPair {
   notAfter: Date;
 }
 
@@ -18,4 +17,8 @@ export interface SourceOptions {
   /** Called from `run`, each time that `current()` changes. */
   onChange: (pair: ServingPair) => void;
   log: Logger;
+}
+
+export function servingPair({ cert, key }: KeyPair): ServingPair {
+  return { cert, key, notAfter: new Date(expiryOf(cert)) };
 }

@@ -1,7 +1,7 @@
 import type { Logger } from 'pino';
 import type { TenantPolicy } from '../../core/api/tenant-policy.ts';
 import { errorMessage } from '../../core/text.ts';
-import { pause } from '../../runtime/abort.ts';
+import { every } from '../../runtime/abort.ts';
 import { LogOnce } from '../../runtime/log.ts';
 import { readPolicyText, tenantPolicyIn } from '../config/policy-file.ts';
 
@@ -25,14 +25,9 @@ export class PolicyFile {
     this.current = tenantPolicyIn(text, path);
   }
 
-  async run(
-    intervalMs: number,
-    signal: AbortSignal,
-    log: Logger,
-    onChange: (policy: TenantPolicy) => void,
-  ): Promise<void> {
+  run(intervalMs: number, signal: AbortSignal, log: Logger, onChange: (policy: TenantPolicy) => void): Promise<void> {
     const logOnce = new LogOnce();
-    for (await pause(intervalMs, signal); !signal.aborted; await pause(intervalMs, signal)) {
+    return every(intervalMs, signal, async () => {
       try {
         const text = await readPolicyText(this.#path);
         if (text !== this.#text) {
@@ -48,6 +43,6 @@ export class PolicyFile {
         const error = errorMessage(cause);
         if (logOnce.shouldLog(error)) log.error({ error }, 'Keeping the last good policy');
       }
-    }
+    });
   }
 }
