@@ -50,12 +50,8 @@ export function connectHetzner(
   if (settings.token === undefined) return undefined;
   const token = openToken(settings.token, log);
   const common = { version: manifest.version, log, onResponse, timings: timings.hetzner };
-  const cloud = new CloudClient({
-    ...common,
-    endpoint: settings.endpoint,
-    proxy: settings.proxy,
-    token: () => token.current(),
-  });
+  const { endpoint, proxy, network } = settings;
+  const cloud = new CloudClient({ ...common, endpoint, proxy, token: () => token.current() });
   const robot =
     settings.robot?.credentials &&
     new RobotClient({
@@ -65,9 +61,5 @@ export function connectHetzner(
       user: readSecret(settings.robot.credentials.user),
       password: readSecret(settings.robot.credentials.password),
     });
-  return {
-    cloud,
-    token,
-    cloudCache: new CloudCache({ cloud, robot, network: settings.network, log, timings: timings.cloudCache }),
-  };
+  return { cloud, token, cloudCache: new CloudCache({ cloud, robot, network, log, timings: timings.cloudCache }) };
 }

@@ -182,7 +182,7 @@ export class KubeClient {
   }
 
   #write<T>(
-    method: 'POST' | 'PUT' | 'PATCH',
+    method: KubeRequest['method'],
     path: string,
     type: string,
     body: unknown,

@@ -55,9 +55,8 @@ export class Informer<Raw, Item> {
   }
 
   /** Resolves after the first complete list. Rejects with the signal's reason if the signal aborts before that. */
-  whenSynced(signal?: AbortSignal): Promise<void> {
-    if (this.synced) return Promise.resolve();
-    return raceAbort(new Promise((resolve) => onAbort(this.#firstList.signal, resolve)), signal);
+  async whenSynced(signal?: AbortSignal): Promise<void> {
+    if (!this.synced) await raceAbort(new Promise<void>((resolve) => onAbort(this.#firstList.signal, resolve)), signal);
   }
 
   /** The key is `namespace/name`, or `name` for a resource without namespaces. */

@@ -1,6 +1,6 @@
 // `doctor` and `plan` take each setting that the user did not give them from the cluster. This file decides which
 // variables may be inherited in that way, and lists the settings that end up in effect.
-import { DEFAULT_VARIABLES } from '../core/annotations/table.ts';
+import { DEFAULT_VARIABLES, LOCATION_VARIABLES } from '../core/annotations/table.ts';
 import type { Variables } from './container-variables.ts';
 
 /** What the user gave to the command. */
@@ -33,8 +33,6 @@ export const LOCAL_SOURCES = { flag: 'the command line', env: 'the environment',
 /** Each endpoint, with the credentials that are sent to it. */
 const CREDENTIALS = { HCLOUD_ENDPOINT: ['HCLOUD_TOKEN'], ROBOT_ENDPOINT: ['ROBOT_USER', 'ROBOT_PASSWORD'] } as const;
 export const SECRET_VARIABLES: readonly string[] = Object.values(CREDENTIALS).flat();
-/** Only one of these may be set, so a user who gives either of them inherits neither. */
-const LOCATION_VARIABLES = ['HCLOUD_LOAD_BALANCERS_LOCATION', 'HCLOUD_LOAD_BALANCERS_NETWORK_ZONE'];
 /** The variables that mean the same to HCCM and to hcloud-warden. */
 export const SHARED_VARIABLES = ['HCLOUD_NETWORK', 'ROBOT_ENABLED', ...DEFAULT_VARIABLES.map((one) => one.variable)];
 const VARIABLES = [...SECRET_VARIABLES, ...Object.keys(CREDENTIALS), ...SHARED_VARIABLES];
@@ -42,7 +40,8 @@ const VARIABLES = [...SECRET_VARIABLES, ...Object.keys(CREDENTIALS), ...SHARED_V
 /** The variables that the user did not give, and that may therefore be taken from the cluster. */
 export function inheritableVariables({ flags, env }: GivenSettings): string[] {
   const hasSecret = (name: string): boolean => Boolean(env[name]?.trim() || env[`${name}_FILE`]);
-  const excluded = new Set(LOCATION_VARIABLES.some((name) => env[name]) ? LOCATION_VARIABLES : []);
+  // A user who gives either the location or the zone inherits neither.
+  const excluded = new Set<string>(LOCATION_VARIABLES.some((name) => env[name]) ? LOCATION_VARIABLES : []);
   for (const [endpoint, secrets] of Object.entries(CREDENTIALS)) {
     // Someone who can edit the Deployment must not be able to choose where the user's own credentials are sent.
     if (secrets.some(hasSecret)) for (const name of [endpoint, ...secrets]) excluded.add(name);

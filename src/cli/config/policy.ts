@@ -1,6 +1,6 @@
 import { LABEL_WORD_RULE, LABELS } from '../../core/annotations/labels.ts';
 import { LABEL_WORD } from '../../core/annotations/selector.ts';
-import { checkDefault, DEFAULT_VARIABLES, keyOf } from '../../core/annotations/table.ts';
+import { checkDefault, DEFAULT_VARIABLES, keyOf, LOCATION_VARIABLES } from '../../core/annotations/table.ts';
 import type { Policy } from '../../core/api/policy.ts';
 import type { StringMap } from '../../core/api/service.ts';
 import { checkNameTemplate } from '../../core/desired/name-template.ts';
@@ -55,12 +55,7 @@ function readDefaults(env: Env): StringMap {
     if (setting === undefined || isHccmZero(variable, setting.text)) continue;
     defaults[keyOf(name)] = ensure(setting, checkDefault(name, setting.text));
   }
-  if (env.HCLOUD_LOAD_BALANCERS_LOCATION && env.HCLOUD_LOAD_BALANCERS_NETWORK_ZONE) {
-    throw new SettingError(
-      'HCLOUD_LOAD_BALANCERS_LOCATION',
-      'set only one of them',
-      'HCLOUD_LOAD_BALANCERS_NETWORK_ZONE',
-    );
-  }
+  const [location, zone] = LOCATION_VARIABLES;
+  if (env[location] && env[zone]) throw new SettingError(location, 'set only one of them', zone);
   return defaults;
 }

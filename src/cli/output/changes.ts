@@ -39,10 +39,8 @@ export function forecastSummary(forecasts: readonly HccmForecast[]): string {
   const changed = forecasts.filter(({ changes }) => changes.length > 0);
   if (changed.length === 0) return 'HCCM will then change no balancer.';
   const harmed = changed.filter(({ changes }) => changes.some(({ interruptsTraffic }) => interruptsTraffic));
-  const names = listSome(
-    harmed.map(({ service }) => service),
-    MAX_LISTED_ITEMS,
-  );
+  const services = harmed.map(({ service }) => service);
+  const names = listSome(services, MAX_LISTED_ITEMS);
   return `HCCM will then make changes for ${plural(changed.length, 'Service')}${names && `, and interrupt the traffic of ${names}`}.`;
 }
 

@@ -3,7 +3,7 @@ import type { ServiceController } from '../../commands/doctor/controller.ts';
 import type { DoctorReport } from '../../commands/doctor/diagnose.ts';
 import type { NodeReport } from '../../commands/doctor/nodes.ts';
 import type { ServiceReport } from '../../commands/doctor/services.ts';
-import { isError } from '../../core/api/findings.ts';
+import { isError, withKey } from '../../core/api/findings.ts';
 import { listSome, plural, quote } from '../../core/text.ts';
 import { describeInstallAdvice } from './install-advice.ts';
 import { describeHeader } from './report-header.ts';
@@ -28,10 +28,7 @@ const NO_SERVER = { found: '', absent: 'none', ambiguous: 'ambiguous', unknown: 
 
 /** The report for `--format json`, without the fields that only the text needs. */
 export function reportJson(report: DoctorReport): object {
-  const nodes = report.nodes?.map(({ name, providerId, match, server, evidence, problems }) => {
-    return { name, providerId, match, server, evidence, problems };
-  });
-  return { ...report, nodes };
+  return { ...report, nodes: report.nodes?.map(({ briefEvidence: _, ...node }) => node) };
 }
 
 export function describeReport(report: DoctorReport, page: Page): void {
@@ -57,20 +54,19 @@ function describeField(page: Page, label: string, text: string): void {
 }
 
 /** In the report, null means that there is none, and undefined means that it could not be read. */
-function formatOptional<T>(value: T | null | undefined, format: (value: T) => string, none: string = 'none'): string {
+function formatOptional<T>(value: T | null | undefined, format: (value: T) => string): string {
   if (value === undefined) return UNKNOWN;
-  return value === null ? none : format(value);
+  return value === null ? 'none' : format(value);
 }
 
 function describeCluster(report: DoctorReport, page: Page): void {
   const { hccm, webhooks, network, budget, otherControllers, nodesWithoutFirewall = [] } = report;
   const expiry = webhooks?.certificateExpires ? `, certificate until ${webhooks.certificateExpires.slice(0, 10)}` : '';
   const fields = {
-    HCCM: formatOptional(
-      hccm,
-      (one) => `${one.workload}, balancer controller ${one.runsBalancers ? 'on' : 'off'}`,
-      'not found',
-    ),
+    HCCM:
+      hccm === null
+        ? 'not found'
+        : formatOptional(hccm, (one) => `${one.workload}, balancer controller ${one.runsBalancers ? 'on' : 'off'}`),
     Others: otherControllers.map(({ name }) => name).join(', '),
     Webhooks: formatOptional(webhooks, ({ registered }) => (registered ? `registered${expiry}` : 'not registered')),
     Network: formatOptional(network, ({ id, name }) => `${quote(name)} (${id})`),
@@ -117,17 +113,12 @@ function describeService({ service, owner, balancer, addresses, nodes, unhealthy
 }
 
 function describeProblem(problem: DoctorFinding, page: Page): void {
-  const { severity, code, objects, key, message, remedy, commands, effects = [] } = problem;
-  page.heading(
-    `${severity} ${code}${objects.length > 0 ? `: ${nameObjects(objects)}` : ''}`,
-    isError(problem) ? 'red' : 'yellow',
-  );
-  page.prose('  ', key ? `${key}: ${message}` : message);
-  for (const effect of effects.slice(0, MAX_LISTED_EFFECTS)) {
-    page.prose(
-      '  Effect: ',
-      effect.objects.length > 0 ? `${nameObjects(effect.objects)}: ${effect.message}` : effect.message,
-    );
+  const { severity, code, objects, remedy, commands, effects = [] } = problem;
+  const tone = isError(problem) ? 'red' : 'yellow';
+  page.heading(`${severity} ${code}${objects.length > 0 ? `: ${nameObjects(objects)}` : ''}`, tone);
+  page.prose('  ', withKey(problem).message);
+  for (const { objects, message } of effects.slice(0, MAX_LISTED_EFFECTS)) {
+    page.prose('  Effect: ', objects.length > 0 ? `${nameObjects(objects)}: ${message}` : message);
   }
   if (effects.length > MAX_LISTED_EFFECTS) page.prose('  Effect: ', `${effects.length - MAX_LISTED_EFFECTS} more.`);
   page.prose('  Fix: ', remedy);

@@ -47,29 +47,27 @@ export function githubReport(report: LintReport): string {
 }
 
 export function sarifReport(report: LintReport, version: string | undefined): string {
-  const rules = Object.entries({ ...ADMISSION_CODES, ...CLUSTER_CODES, ...LINT_CODES }).map(
-    ([id, { severity, summary }]) => ({
-      id,
-      shortDescription: { text: summary },
-      defaultConfiguration: { level: severity },
-    }),
-  );
+  const codes = { ...ADMISSION_CODES, ...CLUSTER_CODES, ...LINT_CODES };
+  const rules = Object.entries(codes).map(([id, { severity, summary }]) => ({
+    id,
+    shortDescription: { text: summary },
+    defaultConfiguration: { level: severity },
+  }));
+  // In a SARIF message, single braces mark a placeholder.
+  const messageOf = (text: string): { text: string } => ({ text: text.replace(/[{}]/g, '$&$&') });
   const results = report.findings.map((found) => {
     const { line = 1, column = 1 } = found.position ?? {};
     const region = { startLine: line, startColumn: column };
     return {
       ruleId: found.code,
       level: found.severity,
-      // In a SARIF message, single braces mark a placeholder.
-      message: { text: explanationOf(found).replace(/[{}]/g, '$&$&') },
+      message: messageOf(explanationOf(found)),
       locations: [{ physicalLocation: { artifactLocation: { uri: uriOf(found.file) }, region } }],
     };
   });
   const invocation = {
     executionSuccessful: !report.findings.some(isFileFault),
-    toolExecutionNotifications: [
-      { level: 'note', message: { text: summaryOf(report).join(' ').replace(/[{}]/g, '$&$&') } },
-    ],
+    toolExecutionNotifications: [{ level: 'note', message: messageOf(summaryOf(report).join(' ')) }],
   };
   const tool = { driver: { name: PRODUCT, version, rules } };
   return jsonText({

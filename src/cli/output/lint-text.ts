@@ -6,7 +6,7 @@ import {
   type LintReport,
   type Unchecked,
 } from '../../commands/lint/lint.ts';
-import { isError } from '../../core/api/findings.ts';
+import { isError, withKey } from '../../core/api/findings.ts';
 import { hasPem, plural, printable } from '../../core/text.ts';
 import { type Paint, WIDTH, wrap } from './terminal.ts';
 
@@ -26,7 +26,7 @@ export function locationOf({ file, position }: FilePlace): string {
 }
 
 export function findingText(found: FileFinding, paint: Paint): string {
-  const { severity, code, key, message, remedy, object, position } = found;
+  const { severity, code, remedy, object, position } = found;
   const tone = isError(found) ? 'red' : 'yellow';
   const head = `${paint('bold', `${locationOf(found)}:`)} ${paint(tone, severity)} ${code}`;
   const owner = object ? ` in ${printable(object)}` : '';
@@ -42,7 +42,7 @@ export function findingText(found: FileFinding, paint: Paint): string {
       `${paint('dim', `  ${' '.repeat(number.length)} |`)} ${' '.repeat([...before].length)}${paint(tone, '^')}`,
     );
   }
-  lines.push(...wrap('  ', key ? `${key}: ${message}` : message));
+  lines.push(...wrap('  ', withKey(found).message));
   // The label is coloured after wrapping, because its escape codes would count towards the width.
   const label = 'Fix:';
   const indent = ' '.repeat(label.length + 2);

@@ -39,6 +39,12 @@ export function columns(rows: readonly (readonly string[])[], widest: number): s
   return rows.map((row) => row.map((cell, at) => cell.padEnd(widths[at] ?? 0)).join('  '));
 }
 
+export function printPage(stream: NodeJS.WriteStream, env: NodeJS.ProcessEnv, describe: (page: Page) => void): void {
+  const page = new Page(paintFor(stream, env));
+  describe(page);
+  stream.write(`${page}`);
+}
+
 /** Collects the lines of a text report, and escapes the control characters in them. */
 export class Page {
   readonly #lines: string[] = [];

@@ -27,12 +27,8 @@ export function printService(flags: ControlPlaneFlags): void {
   const location = flags.location || policy.defaults[keyOf('location')];
   if (!location) throw new UsageError('--location: name where the balancer goes, such as nbg1, fsn1 or hel1');
   const addresses = readAddressOptions(flags);
-  const service = serviceFor(
-    flags.name ?? DEFAULT_NAME,
-    location,
-    addresses,
-    (flags.extraPort ?? []).map(readExtraPort),
-  );
+  const extraPorts = (flags.extraPort ?? []).map(readExtraPort);
+  const service = serviceFor(flags.name ?? DEFAULT_NAME, location, addresses, extraPorts);
   for (const { key, message, remedy } of validateService(service, policy)) {
     console.error(`Warning: ${key}: ${message} ${remedy}`);
   }

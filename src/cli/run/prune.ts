@@ -7,7 +7,7 @@ import { askOnTerminal } from '../ask.ts';
 import { asClusterName } from '../config/policy.ts';
 import { type Env, invalid } from '../config/setting.ts';
 import { describeDeletion, describeProposal } from '../output/prune.ts';
-import { Page, paintFor } from '../output/terminal.ts';
+import { printPage } from '../output/terminal.ts';
 import { readProjectView } from './read-project-view.ts';
 
 /** These have no variables, so that nothing left in a shell can widen what is deleted. */
@@ -21,13 +21,8 @@ export interface PruneFlags {
 
 export async function prune(flags: PruneFlags, env: Env): Promise<void> {
   const rules = readRules(flags);
-  const print = (stream: NodeJS.WriteStream, describe: (page: Page) => void): void => {
-    const page = new Page(paintFor(stream, env));
-    describe(page);
-    stream.write(`${page}`);
-  };
   const fail = (message: string): void => {
-    print(process.stderr, (page) => page.prose('', message));
+    printPage(process.stderr, env, (page) => page.prose('', message));
     process.exitCode = 1;
   };
 
@@ -36,7 +31,7 @@ export async function prune(flags: PruneFlags, env: Env): Promise<void> {
   if (typeof proposal === 'string') return fail(`Nothing was deleted. ${proposal}`);
   const count = deletable(proposal.balancers).length + deletable(proposal.certificates).length;
   const { pricing } = proposal.balancers.length > 0 ? await readPrices(view.cloud) : {};
-  print(process.stdout, (page) => describeProposal(proposal, pricing, page));
+  printPage(process.stdout, env, (page) => describeProposal(proposal, pricing, page));
   if (count === 0 || flags.dryRun) return;
   if (!flags.yes && !(await askOnTerminal('This cannot be undone. Delete?'))) return fail('Nothing was deleted.');
 
@@ -47,7 +42,7 @@ export async function prune(flags: PruneFlags, env: Env): Promise<void> {
     writer: view.cloud.writer({ signal: new AbortController().signal, assertMayWrite: () => undefined }),
     onDeletion(deletion) {
       if (deletion.failure) failures++;
-      print(deletion.failure ? process.stderr : process.stdout, (page) => describeDeletion(deletion, page));
+      printPage(deletion.failure ? process.stderr : process.stdout, env, (page) => describeDeletion(deletion, page));
     },
   });
   if (failures > 0)

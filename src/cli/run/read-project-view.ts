@@ -68,12 +68,8 @@ async function readWithTokenAlone(policy: Policy, env: Env, clusterError: UsageE
 }
 
 function unreadableProject({ all }: ReadErrors): UsageError {
-  return new UsageError(
-    all
-      .filter(({ category }) => category === 'hetzner')
-      .map(cannotRead)
-      .join(' '),
-  );
+  const ofHetzner = all.filter(({ category }) => category === 'hetzner');
+  return new UsageError(ofHetzner.map(cannotRead).join(' '));
 }
 
 function cannotRead({ what, why }: ReadError): string {

@@ -19,10 +19,10 @@ import type { HetznerClients } from '../connect-hetzner.ts';
 import type { Metrics } from './metrics.ts';
 import { deleteServicesWithNamespace } from './own-namespace.ts';
 
-interface ClusterOptions {
+/** What each part of a replica is started with. */
+export interface ServeContext {
   readonly settings: ServeSettings;
   readonly timings: Timings;
-  readonly hetzner: HetznerClients | undefined;
   readonly metrics: Metrics;
   readonly log: Logger;
 }
@@ -35,15 +35,12 @@ export interface ClusterRuntime {
   run(signal: AbortSignal): Promise<void>;
 }
 
-export async function joinCluster(options: ClusterOptions): Promise<ClusterRuntime> {
-  const { settings, timings, hetzner, metrics, log } = options;
+export async function joinCluster(context: ServeContext, hetzner: HetznerClients | undefined): Promise<ClusterRuntime> {
+  const { settings, timings, metrics, log } = context;
   const { client, namespace } = await connectCluster(settings.cluster, timings.kube.requestMs);
   const { startRetryMs } = timings.lifecycle;
-  const policy = await retryUntilReachable(
-    () => policyInCluster(client, { ...settings.policy, namespace }),
-    startRetryMs,
-    log,
-  );
+  const unnamed = { ...settings.policy, namespace };
+  const policy = await retryUntilReachable(() => policyInCluster(client, unnamed), startRetryMs, log);
   const clusterCache = new ClusterCache({
     client,
     policy,

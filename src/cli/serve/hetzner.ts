@@ -1,29 +1,22 @@
-import type { Logger } from 'pino';
-import type { Timings } from '../../runtime/timings.ts';
-import type { HetznerSettings } from '../config/hetzner.ts';
 import { connectHetzner, type HetznerClients } from '../connect-hetzner.ts';
-import type { Metrics } from './metrics.ts';
+import type { ServeContext } from './cluster.ts';
 
 const WITHOUT_TOKEN = 'provider IDs, balancers and checks against Hetzner are off. Service admission still works';
 const CATALOGUE_MAX_AGE_MS = 60_000;
 
 /** Creates the Hetzner clients with their metrics, and warns about each feature that lacks its credentials. */
-export function startHetzner(
-  settings: HetznerSettings,
-  timings: Timings,
-  metrics: Metrics,
-  log: Logger,
-): HetznerClients | undefined {
-  if (settings.token === undefined) {
+export function startHetzner({ settings, timings, metrics, log }: ServeContext): HetznerClients | undefined {
+  const { token, robot } = settings.hetzner;
+  if (token === undefined) {
     log.warn(`HCLOUD_TOKEN is not set, so ${WITHOUT_TOKEN}`);
     return undefined;
   }
-  if (settings.robot && !settings.robot.credentials) {
+  if (robot && !robot.credentials) {
     log.warn(
       'ROBOT_USER and ROBOT_PASSWORD are not set, so a dedicated server is a target only with an hrobot:// ID and an InternalIP',
     );
   }
-  const hetzner = connectHetzner(settings, log, {
+  const hetzner = connectHetzner(settings.hetzner, log, {
     timings,
     onResponse: ({ api, method, status }) => {
       metrics.hetznerRequests.inc({ api, method, status: status === 0 ? 'none' : status });

@@ -1,18 +1,17 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Logger } from 'pino';
 import manifest from '../../../package.json' with { type: 'json' };
 import { createLog } from '../../runtime/log.ts';
-import type { LifecycleTimings, Timings } from '../../runtime/timings.ts';
+import type { LifecycleTimings } from '../../runtime/timings.ts';
 import type { CertificateSource, ServingPair } from '../../tls/source.ts';
 import { nodeHandler } from '../../webhook/nodes.ts';
 import { PodWebhook } from '../../webhook/pods.ts';
 import { WebhookServer } from '../../webhook/server.ts';
 import { serviceHandlers } from '../../webhook/services.ts';
-import { readServeSettings, readTimings, type ServeSettings } from '../config/serve.ts';
+import { readServeSettings, readTimings } from '../config/serve.ts';
 import type { Env, Flags } from '../config/setting.ts';
 import { openCertificate } from './certificate.ts';
-import { type ClusterRuntime, joinCluster } from './cluster.ts';
+import { type ClusterRuntime, joinCluster, type ServeContext } from './cluster.ts';
 import { startHetzner } from './hetzner.ts';
 import { listen } from './listen.ts';
 import { Metrics } from './metrics.ts';
@@ -43,7 +42,7 @@ export async function serve(flags: Flags, env: Env): Promise<void> {
   // The probes start first, so that the liveness probe passes while the API server is out of reach.
   const health = createHealthServer(metrics.registry, () => readinessBlockers(replica, stop));
   const metricsPort = await listen(health, settings.host, settings.metricsPort, '--metrics-port');
-  replica = await Promise.race([start(settings, policyFile, timings, metrics, log), stopped]);
+  replica = await Promise.race([start({ settings, timings, metrics, log }, policyFile), stopped]);
   if (replica === undefined) return;
 
   const { host, standalone } = settings;
@@ -74,15 +73,10 @@ function readinessBlockers(replica: Replica | undefined, stop: AbortSignal): str
   return blockers;
 }
 
-async function start(
-  settings: ServeSettings,
-  policyFile: PolicyFile | undefined,
-  timings: Timings,
-  metrics: Metrics,
-  log: Logger,
-): Promise<Replica> {
-  const hetzner = startHetzner(settings.hetzner, timings, metrics, log);
-  const cluster = settings.standalone ? undefined : await joinCluster({ settings, timings, hetzner, metrics, log });
+async function start(context: ServeContext, policyFile: PolicyFile | undefined): Promise<Replica> {
+  const { settings, timings, metrics, log } = context;
+  const hetzner = startHetzner(context);
+  const cluster = settings.standalone ? undefined : await joinCluster(context, hetzner);
   const cloudCache = hetzner?.cloudCache;
   const hasToken = (): boolean => hetzner?.token.current() !== undefined;
   const pods = new PodWebhook(cluster?.clusterCache, cloudCache);

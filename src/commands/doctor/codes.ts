@@ -31,6 +31,8 @@ export interface ProblemDetails {
   readonly causes?: readonly Cause[];
 }
 
+export type Fix = Pick<ProblemDetails, 'remedy' | 'commands'>;
+
 const doctorFinding = findingsOf(DOCTOR_CODES);
 
 export function problem(

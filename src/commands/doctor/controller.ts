@@ -11,7 +11,7 @@ import type { ParsedService } from '../../core/snapshot/parsed-service.ts';
 import { leaseHolder } from '../../kube/leader-election.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
 import { NOT_WORKING } from './causes.ts';
-import { type DoctorFinding, objectOf, type ProblemDetails, problem } from './codes.ts';
+import { type DoctorFinding, type Fix, objectOf, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
 
 /** What doctor's checks of one Service read. */
@@ -34,8 +34,6 @@ export interface ControllerRead extends ClusterRead {
   /** Whether a replica of hcloud-warden is the leader, which is the one that runs the balancers. */
   readonly hasLeader: boolean;
 }
-
-type Fix = Pick<ProblemDetails, 'remedy' | 'commands'>;
 
 /** If the Lease cannot be read, an available replica counts as a leader. */
 export async function withLeader(clusterRead: ClusterRead): Promise<ControllerRead> {

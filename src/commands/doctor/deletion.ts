@@ -3,7 +3,7 @@ import { CLOUD_PROVIDER_FINALIZER, FINALIZER } from '../../core/api/names.ts';
 import { hasFinalizer, readyCondition, type Service } from '../../core/api/service.ts';
 import { listSome, quote } from '../../core/text.ts';
 import { NOT_WORKING } from './causes.ts';
-import { type DoctorFinding, objectOf, type ProblemDetails, problem } from './codes.ts';
+import { type DoctorFinding, type Fix, objectOf, type ProblemDetails, problem } from './codes.ts';
 import { type ControllerRead, howToStart, whyNotRunning } from './controller.ts';
 import { kubectl } from './kubectl.ts';
 
@@ -56,7 +56,7 @@ function hccmObstacleOf(service: Service, clusterRead: ControllerRead): ProblemD
 }
 
 /** The command that removes the finalizer is given only when it leaves no balancer behind. */
-function withoutHccm(service: Service, { snapshot }: ControllerRead): Pick<ProblemDetails, 'remedy' | 'commands'> {
+function withoutHccm(service: Service, { snapshot }: ControllerRead): Fix {
   if (snapshot.cloud.balancers && !snapshot.owners.bindingOf(service).hccm) {
     const patch = { metadata: { '$deleteFromPrimitiveList/finalizers': [CLOUD_PROVIDER_FINALIZER] } };
     return {

@@ -5,7 +5,7 @@ import { quote, shellWord } from '../../core/text.ts';
 import { readHccmVariables } from '../../state/hccm-settings.ts';
 import { SHARED_VARIABLES } from '../../state/inherited-settings.ts';
 import type { ClusterRead, HccmWorkload } from '../../state/read-once.ts';
-import { type DoctorFinding, problem } from './codes.ts';
+import { type DoctorFinding, type Fix, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
 
 /** Checks that HCCM and hcloud-warden do not both run the balancers, and that their shared settings agree. */
@@ -40,23 +40,18 @@ async function checkSettings(hccm: HccmWorkload, clusterRead: ClusterRead): Prom
     const format = (text: string | undefined): string => (text === undefined ? 'unset' : quote(text));
     const setting = hccmValue === undefined ? `${name}-` : `${name}=${hccmValue}`;
     const message = `It is ${format(hccmValue)} for HCCM and ${format(wardenValue)} for hcloud-warden.`;
+    const differs = (fix: Fix): DoctorFinding =>
+      problem('hccm-setting-differs', undefined, { key: name, message, ...fix });
     if (name === 'HCLOUD_NETWORK' && services.some((service) => snapshot.owners.bindingOf(service).held)) {
       // Following HCCM could take the network away from balancers that reach their targets over it.
-      const remedy = "Give both the network that the Nodes are on, in their charts' values.";
-      return problem('hccm-setting-differs', undefined, { key: name, message, remedy });
+      return differs({ remedy: "Give both the network that the Nodes are on, in their charts' values." });
     }
-    return problem('hccm-setting-differs', undefined, {
-      key: name,
-      message,
-      ...(typeof install === 'string'
-        ? {
-            remedy: `Give both the same value. To follow HCCM, run hcloud-warden with ${hccmValue === undefined ? `no ${name}` : shellWord(setting)}.`,
-          }
-        : {
-            remedy: "Give both the same value, in their charts' values too. To follow HCCM:",
-            commands: [kubectl('set env', 'deployment', install, setting)],
-          }),
-    });
+    if (typeof install === 'string') {
+      const wording = hccmValue === undefined ? `no ${name}` : shellWord(setting);
+      return differs({ remedy: `Give both the same value. To follow HCCM, run hcloud-warden with ${wording}.` });
+    }
+    const commands = [kubectl('set env', 'deployment', install, setting)];
+    return differs({ remedy: "Give both the same value, in their charts' values too. To follow HCCM:", commands });
   });
 }
 

@@ -1,7 +1,7 @@
 import { CLOUD_PROVIDER_FINALIZER, FINALIZER } from '../../core/api/names.ts';
 import { addressesOf, hasFinalizer, hasIngress, hasWardenClass, hasWardenConditions } from '../../core/api/service.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type DoctorFinding, objectOf, type ProblemDetails, problem } from './codes.ts';
+import { type DoctorFinding, type Fix, objectOf, problem } from './codes.ts';
 import type { ServiceContext } from './controller.ts';
 import { kubectl } from './kubectl.ts';
 
@@ -48,11 +48,7 @@ function publishesLostAddress({ input: { service, snapshot }, balancer, owner }:
   return !addresses.some((address) => known.has(address));
 }
 
-function fixFor(
-  { owner, isManaged }: ServiceContext,
-  wasAdopted: boolean,
-  { hccm }: ClusterRead,
-): Pick<ProblemDetails, 'remedy' | 'commands'> {
+function fixFor({ owner, isManaged }: ServiceContext, wasAdopted: boolean, { hccm }: ClusterRead): Fix {
   const dns = 'Then point DNS at the new address.';
   if (wasAdopted) {
     return { remedy: `It was made outside the cluster. Create it there again, under the same name. ${dns}` };

@@ -9,7 +9,7 @@ import type { ResolvedNode } from '../../core/nodes/node-index.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { shellWord } from '../../core/text.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type DoctorFinding, type ProblemDetails, problem } from './codes.ts';
+import { type DoctorFinding, type Fix, problem } from './codes.ts';
 import { kubectl } from './kubectl.ts';
 
 export interface NodeReport {
@@ -24,7 +24,6 @@ export interface NodeReport {
   readonly problems: readonly string[];
 }
 
-type Remedy = Pick<ProblemDetails, 'remedy' | 'commands'>;
 const ownerAmong = keepLast(idOwnerAmong);
 
 /** Reports each Node's server, and the problems with its provider ID and its `uninitialized` taint. */
@@ -101,7 +100,7 @@ function checkIdentity(resolvedNode: ResolvedNode, { snapshot, readErrors }: Clu
   return [problem('provider-id-foreign', object, { key, message, remedy })];
 }
 
-function emptyIdRemedy({ node, identity }: ResolvedNode, { policy, nodeIndex }: Snapshot): Remedy {
+function emptyIdRemedy({ node, identity }: ResolvedNode, { policy, nodeIndex }: Snapshot): Fix {
   const owner = ownerAmong(nodeIndex.nodes);
   if (owner) return { remedy: `It is left to ${owner}, which needs its own on other Nodes. See why it set none.` };
   const who = policy.writeProviderIds

@@ -48,12 +48,7 @@ export function proposePrune(read: ProjectView, rules: PruneRules): PruneProposa
  */
 export async function deleteAgreed(agreed: Leftovers, options: PruneOptions): Promise<void> {
   for (const resource of deletable(agreed.balancers)) {
-    const failure = await deleteIfUnchanged(
-      resource,
-      ({ balancers }) => balancers,
-      deleteBalancer(resource.id),
-      options,
-    );
+    const failure = await deleteIfUnchanged(resource, (left) => left.balancers, deleteBalancer(resource.id), options);
     options.onDeletion({ kind: 'balancer', resource, failure });
   }
   for (const resource of deletable(agreed.certificates)) {

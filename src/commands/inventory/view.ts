@@ -15,11 +15,5 @@ export interface ProjectView {
 
 /** The project as a cluster of this name would see it if it had no Services and no records. */
 export function snapshotOfLabels(policy: Policy, clusterName: string | undefined, cloud: CloudState): Snapshot {
-  return snapshotBuilder({ ...policy, clusterName })(
-    {
-      ...EMPTY_CLUSTER,
-      now: Date.now(),
-    },
-    cloud,
-  );
+  return snapshotBuilder({ ...policy, clusterName })({ ...EMPTY_CLUSTER, now: Date.now() }, cloud);
 }

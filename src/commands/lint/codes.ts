@@ -1,11 +1,15 @@
 import { type Finding, findingsOf } from '../../core/api/findings.ts';
 import { LINT_CODES } from '../../core/api/lint-codes.ts';
 
-export const lintFinding = findingsOf(LINT_CODES);
+const lintFinding = findingsOf(LINT_CODES);
 
 export interface PlacedFinding extends Finding {
   /** An offset into the file's text. It is absent if the finding is about the whole file. */
   readonly at?: number;
+}
+
+export function findingAt(at: number | undefined, ...fields: Parameters<typeof lintFinding>): PlacedFinding {
+  return { ...lintFinding(...fields), at };
 }
 
 type FaultReason = 'syntax' | 'template' | 'limit';
@@ -18,7 +22,7 @@ export class FileFault extends Error {
   constructor(message: string, remedy: string, at?: number, reason: FaultReason = 'syntax') {
     super(message);
     this.reason = reason;
-    this.finding = { ...lintFinding(at === undefined ? 'unreadable-file' : 'parse-error', '', message, remedy), at };
+    this.finding = findingAt(at, at === undefined ? 'unreadable-file' : 'parse-error', '', message, remedy);
   }
 }
 

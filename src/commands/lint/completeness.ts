@@ -3,7 +3,7 @@ import { isReviewed } from '../../core/api/service.ts';
 import { isAnnotationKey } from './keys.ts';
 import type { Manifest } from './manifests.ts';
 import type { AnnotationSet } from './search.ts';
-import { entryOf, type Tree, textAt, valueAt } from './tree.ts';
+import { entriesAt, entryOf, type Tree, textAt, valueAt } from './tree.ts';
 import { hasVariable, isVariable } from './variables.ts';
 
 /** A manifest that the rules cannot judge whole. It has no annotations to check if it is ignored or another controller's. */
@@ -21,9 +21,7 @@ export function completenessOf(manifest: Manifest, isKnownPatch: boolean): 'whol
 
   const isPartial = isKnownPatch || looksLikePatch(manifest) || hasUnfilledField(manifest);
   if (type === 'LoadBalancer' && !isPartial) return 'whole';
-  const annotations = valueAt(tree, ...annotationsPath);
-  const all = annotations?.kind === 'map' ? [...annotations.entries] : [];
-  const entries = new Map(all.filter(([key]) => isAnnotationKey(key, 'annotations')));
+  const entries = new Map(entriesAt(tree, ...annotationsPath).filter(([key]) => isAnnotationKey(key, 'annotations')));
   if (type === 'LoadBalancer' || (!type && isPartial)) return { entries, isOutOfScope: false };
   // With ports but neither a type nor a selector, this is valid as it stands, and yet more likely a patch.
   const mayBePatch = !type && !valueAt(tree, 'spec', 'selector');

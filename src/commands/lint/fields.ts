@@ -1,6 +1,6 @@
 import type { StringMap } from '../../core/api/service.ts';
 import { quote, shorten } from '../../core/text.ts';
-import { lintFinding, type PlacedFinding } from './codes.ts';
+import { findingAt, type PlacedFinding } from './codes.ts';
 import { entryOf, type MapEntry, type Tree } from './tree.ts';
 import { isVariable } from './variables.ts';
 
@@ -42,7 +42,7 @@ export class Field {
     const { at, value, text } = this.#tree;
     if (typeof value === 'string') return value;
     const message = `Without quotes, ${shorten(text, 64)} is a ${typeof value} to kubectl, so the manifest would be refused.`;
-    this.#findings.push({ ...lintFinding('unquoted-value', this.#key, message, `Write ${quote(text)}.`), at });
+    this.#findings.push(findingAt(at, 'unquoted-value', this.#key, message, `Write ${quote(text)}.`));
     return text;
   }
 
@@ -100,7 +100,7 @@ export class Field {
   #reportWrongType(expected: string, remedy: string): undefined {
     if (!this.#tree || isVariable(this.#tree)) return;
     const message = `This must be ${expected}, or the manifest is refused.`;
-    this.#findings.push({ ...lintFinding('wrong-type', this.#key, message, remedy), at: this.#tree.at });
+    this.#findings.push(findingAt(this.#tree.at, 'wrong-type', this.#key, message, remedy));
   }
 }
 
@@ -114,5 +114,5 @@ export function duplicateKeyFinding(key: string, { at, repeats }: MapEntry): Pla
     repeats?.value.kind === 'scalar' ? `the earlier value ${quote(repeats.value.text)}` : 'the earlier value';
   const message = `This key appears twice. kubectl drops ${lost} without a word, and Kustomize refuses the file.`;
   const remedy = key === 'kind' ? 'Put a line of --- between the two objects.' : 'Keep only one of them.';
-  return { ...lintFinding('duplicate-key', key, message, remedy), at };
+  return findingAt(at, 'duplicate-key', key, message, remedy);
 }

@@ -10,7 +10,7 @@ import { hasUnfilledValue, reviewManifest, scopeFindings } from './review.ts';
 import { reviewSet } from './review-set.ts';
 import { type FoundInFile, type Run, runOf } from './run.ts';
 import { type AnnotationSet, FileSearch, type Found } from './search.ts';
-import { valueAt } from './tree.ts';
+import { entriesAt } from './tree.ts';
 
 export interface FilePlace {
   readonly file: string;
@@ -149,8 +149,7 @@ function reviewFile(searched: SearchedFile, run: Run, tally: Tally): void {
 }
 
 function offsetsOfAnnotations({ manifest, source }: FoundManifest): number[] {
-  const annotations = valueAt(manifest.tree, ...manifest.annotationsPath);
-  return annotations?.kind === 'map' ? [...annotations.entries.values()].map(({ at }) => source.inFile(at)) : [];
+  return entriesAt(manifest.tree, ...manifest.annotationsPath).map(([, { at }]) => source.inFile(at));
 }
 
 /** Sorts by position. A mistake in an anchored value is reported once, for the last object that has it. */

@@ -6,7 +6,7 @@ import type { Service } from '../../core/api/service.ts';
 import { validateOffline } from '../../core/review/review.ts';
 import { quote, shorten } from '../../core/text.ts';
 import { withoutAccepted } from '../../core/validation/accept.ts';
-import { lintFinding, type PlacedFinding } from './codes.ts';
+import { findingAt, type PlacedFinding } from './codes.ts';
 import { duplicateKeyFinding } from './fields.ts';
 import { enforced, offsetIn, withRemediesOf } from './review.ts';
 import type { AnnotationSet } from './search.ts';
@@ -43,10 +43,8 @@ export function reviewSet({ entries: all, noEffect, emptyParent }: AnnotationSet
   const reviewed = withoutUnfilled(validateOffline(service, policy), service).filter(({ code }) =>
     CODES_OF_ONE_KEY.includes(code),
   );
-  const written = withRemediesOf(
-    reviewed,
-    entries.flatMap(([key, entry]) => writingFindings(key, entry)),
-  );
+  const mistakes = entries.flatMap(([key, entry]) => writingFindings(key, entry));
+  const written = withRemediesOf(reviewed, mistakes);
   const placed = reviewed.map((found) => ({ ...found, at: offsetIn(all.get(found.key) ?? first[1], found) }));
   return { isChecked: true, findings: [...withoutAccepted(written, service), ...enforced(placed, service, policy)] };
 }
@@ -71,16 +69,10 @@ function writingFindings(key: string, entry: MapEntry): PlacedFinding[] {
   if (value.kind === 'list') {
     const message =
       'This is a list. Unless the tool that reads this file joins it into text, the Service would be refused.';
-    findings.push({
-      ...lintFinding('wrong-type', key, message, 'Write one quoted value, such as "a,b".'),
-      at: value.at,
-    });
+    findings.push(findingAt(value.at, 'wrong-type', key, message, 'Write one quoted value, such as "a,b".'));
   } else if (value.kind === 'scalar' && typeof value.value !== 'string') {
     const message = `Without quotes, ${shorten(value.text, 64)} is a ${typeof value.value}. Unless the tool that reads this file quotes it, the Service would be refused.`;
-    findings.push({
-      ...lintFinding('unquoted-value', key, message, `Write ${quote(textOf(key, value))}.`),
-      at: value.at,
-    });
+    findings.push(findingAt(value.at, 'unquoted-value', key, message, `Write ${quote(textOf(key, value))}.`));
   }
   return findings.map((found) => ({ ...found, severity: 'warning' }));
 }

@@ -43,10 +43,8 @@ export function runOf(files: readonly FoundInFile[], overlays: Overlays, policy:
       if (shown === 'whole') members.set(each, memberOf(each.manifest, file, policy));
     }
     const sets = found.map((each) => (each.kind === 'annotations' ? each.set : completeness.get(each)));
-    keysByFile.set(
-      path,
-      sets.flatMap((set) => (!set || set === 'whole' || set.noEffect ? [] : [...set.entries.keys()])),
-    );
+    const keys = sets.flatMap((set) => (!set || set === 'whole' || set.noEffect ? [] : [...set.entries.keys()]));
+    keysByFile.set(path, keys);
   }
   const results = judgeTogether([...members.values()], policy);
   return {

@@ -1,7 +1,7 @@
 // Searches a file for Services and for annotations, at any depth and inside strings, whatever tool the file is for.
 import type { StringMap } from '../../core/api/service.ts';
 import { quote } from '../../core/text.ts';
-import { FileFault, lintFinding, type PlacedFinding } from './codes.ts';
+import { FileFault, findingAt, type PlacedFinding } from './codes.ts';
 import { documentsIn } from './documents.ts';
 import { duplicateKeyFinding } from './fields.ts';
 import { assignmentsIn, firstSettingIn, type KeyPath, keyAtEndOf, keyNamedBy } from './keys.ts';
@@ -9,6 +9,7 @@ import { type KubeObject, type Manifest, manifestOf, objectsIn, titleOf } from '
 import { whyNoEffect } from './placement.ts';
 import { fileSource, type Source, stringSource } from './source.ts';
 import {
+  entriesAt,
   entryOf,
   type MapEntry,
   type MapTree,
@@ -74,10 +75,8 @@ export class FileSearch {
 
   #document(document: Tree, place: Place): void {
     const objects = [...objectsIn(document)];
-    this.#pairs(
-      objects.map(({ tree }) => tree),
-      place,
-    );
+    const trees = objects.map(({ tree }) => tree);
+    this.#pairs(trees, place);
     for (const object of objects) {
       if (object.kind === undefined) this.#visit(object.tree, place);
       else this.#object(object, place);
@@ -96,13 +95,10 @@ export class FileSearch {
       this.found.push({ kind: 'finding', source, finding: duplicateKeyFinding('kind', kind) });
       return;
     }
-    if (object.kind === 'Namespace')
-      this.found.push({
-        kind: 'namespace',
-        source,
-        name: textAt(tree, 'metadata', 'name') ?? '',
-        labels: labelsOf(tree),
-      });
+    if (object.kind === 'Namespace') {
+      const name = textAt(tree, 'metadata', 'name') ?? '';
+      this.found.push({ kind: 'namespace', source, name, labels: labelsOf(tree) });
+    }
     if (tree.kind === 'map') this.#map(tree, { ...outer, object, title, path: '' });
   }
 
@@ -142,7 +138,7 @@ export class FileSearch {
       if (!pointer?.endsWith(key)) continue;
       const message = 'In the path of a JSON patch, the slash of a key must be written as ~1, or the patch fails.';
       const remedy = `End the path with ${quote(key.replace('/', '~1'), 128)}.`;
-      const finding = { ...lintFinding('wrong-type', key, message, remedy), at };
+      const finding = findingAt(at, 'wrong-type', key, message, remedy);
       this.found.push({ kind: 'finding', source: place.source, object: place.title, finding });
     }
     this.#addSets(pairs, place);
@@ -238,10 +234,8 @@ function joined(path: string, more: string): string {
 
 /** The labels of an object. One whose value is not text is left out, since the API server would refuse it. */
 function labelsOf(object: Tree): StringMap {
-  const labels = valueAt(object, 'metadata', 'labels');
-  const entries = labels?.kind === 'map' ? [...labels.entries] : [];
   return Object.fromEntries(
-    entries.flatMap(([key, { value }]) =>
+    entriesAt(object, 'metadata', 'labels').flatMap(([key, { value }]) =>
       value.kind === 'scalar' && typeof value.value === 'string' ? [[key, value.value]] : [],
     ),
   );

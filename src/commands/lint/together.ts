@@ -82,13 +82,8 @@ function judge(service: Service, local: Service[], everywhere: Service[], policy
 
 /** Asks the rules about a cluster that has only these Services, no HCCM, and no balancer yet. */
 function resultAmong(service: Service, others: readonly Service[], policy: Policy): SharingResult {
-  const snapshot = snapshotBuilder(policy)(
-    {
-      ...EMPTY_CLUSTER,
-      services: distinct([service, ...others]),
-    },
-    { balancers: [], catalogue: BUILT_IN_CATALOGUE },
-  );
+  const cluster = { ...EMPTY_CLUSTER, services: distinct([service, ...others]) };
+  const snapshot = snapshotBuilder(policy)(cluster, { balancers: [], catalogue: BUILT_IN_CATALOGUE });
   const { ownership, findings } = validateInCluster(service, snapshot);
   // A Service that is refused a place on a balancer would not create one either.
   return {

@@ -41,6 +41,12 @@ export function valueAt(tree: Tree | undefined, ...path: readonly string[]): Tre
   return path.reduce((parent, key) => entryOf(parent, key)?.value, tree);
 }
 
+/** The entries of the map at the path, or none if something else is there. */
+export function entriesAt(tree: Tree | undefined, ...path: readonly string[]): [string, MapEntry][] {
+  const found = valueAt(tree, ...path);
+  return found?.kind === 'map' ? [...found.entries] : [];
+}
+
 export function textAt(tree: Tree | undefined, ...path: readonly string[]): string | undefined {
   const found = valueAt(tree, ...path);
   return found?.kind === 'scalar' && found.value !== null ? found.text : undefined;

@@ -38,14 +38,8 @@ function finalizerWrites(service: Service, finalization: Finalization): Write[] 
     writes.push(patchWrite('update-status', summary, `${path}/status`, addressChanges(service, status.ingress)));
   }
   if (finalizers) {
-    writes.push(
-      patchWrite(
-        'remove-finalizers',
-        'remove the finalizer from the Service',
-        path,
-        finalizerChanges(service, finalizers),
-      ),
-    );
+    const changes = finalizerChanges(service, finalizers);
+    writes.push(patchWrite('remove-finalizers', 'remove the finalizer from the Service', path, changes));
   }
   return writes;
 }

@@ -215,6 +215,9 @@ export const DEFAULT_VARIABLES: readonly { readonly variable: string; readonly n
     return variable ? [{ variable: `HCLOUD_LOAD_BALANCERS_${variable}`, name }] : [];
   });
 
+/** Only one of these may be set. */
+export const LOCATION_VARIABLES = ['HCLOUD_LOAD_BALANCERS_LOCATION', 'HCLOUD_LOAD_BALANCERS_NETWORK_ZONE'] as const;
+
 export const PRIMARY_IPS = ['public-net-ipv4', 'public-net-ipv6'] as const;
 
 /** The ID of the balancer's Primary IP that this key would choose. */
