@@ -12,7 +12,7 @@ import { leaseHolder } from '../../kube/leader-election.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
 import { NOT_WORKING } from './causes.ts';
 import { type DoctorFinding, type Fix, objectOf, problem } from './codes.ts';
-import { kubectl } from './kubectl.ts';
+import { describePods, kubectl } from './kubectl.ts';
 
 /** What doctor's checks of one Service read. */
 export interface ServiceContext {
@@ -68,13 +68,9 @@ export function checkController(context: ServiceContext, scope: Scope, clusterRe
     if (scope.kind === 'managed') return checkNotRunning(service, clusterRead);
     // A Service that has an address may be MetalLB's, or belong to an HCCM that runs where doctor does not look.
     if (hasAddress && !(hccm && context.balancer)) return [];
-    return [
-      problem('no-controller', object, {
-        message: `No controller runs the balancer: --manage class leaves it to HCCM, which runs no balancers here. ${NOBODY_EFFECT}`,
-        remedy: "Turn HCCM's balancer controller on, or run hcloud-warden with --manage all. To preview that:",
-        commands: ['hcloud-warden plan --manage all'],
-      }),
-    ];
+    const message = `No controller runs the balancer: --manage class leaves it to HCCM, which runs no balancers here. ${NOBODY_EFFECT}`;
+    const remedy = "Turn HCCM's balancer controller on, or run hcloud-warden with --manage all. To preview that:";
+    return [problem('no-controller', object, { message, remedy, commands: ['hcloud-warden plan --manage all'] })];
   }
   if (hasAddress) return [];
   const waitsFor = (controller: string, logs: string, codes: readonly string[]): DoctorFinding[] => [
@@ -114,8 +110,8 @@ export function howToStart({ install }: Pick<ClusterRead, 'install'>): Fix {
   if (install.spec?.replicas === 0) {
     return { remedy: 'Start it again:', commands: [kubectl('scale', 'deployment', install, '--replicas=2')] };
   }
-  const pods = `kubectl -n ${install.metadata.namespace} describe pods -l app.kubernetes.io/name=${PRODUCT}`;
-  return { remedy: 'See why its pods do not work:', commands: [pods, kubectl('logs', 'deployment', install)] };
+  const commands = [describePods(install), kubectl('logs', 'deployment', install)];
+  return { remedy: 'See why its pods do not work:', commands };
 }
 
 /** Finds replicas that share a Node although there is another. Kubernetes never moves a running pod to spread them. */

@@ -75,13 +75,10 @@ function checkClosed(context: FirewallContext): DoctorFinding[] {
   });
   if (closed.length === 0) return [];
   const names = listSome([...new Set(closed.map(({ name }) => name))].sort(), MAX_NAMES);
-  return [
-    problem('node-port-closed', objectOf(input.service), {
-      message: `No rule of Hetzner's firewalls lets the balancer reach the ports that it uses on ${names}.`,
-      remedy: `Use private targets, which firewalls do not filter (${keyOf('use-private-ip')}: "true"). Or add these rules, in Terraform too if it manages the firewall:`,
-      commands: [...new Set(closed.map(({ command }) => command))],
-    }),
-  ];
+  const message = `No rule of Hetzner's firewalls lets the balancer reach the ports that it uses on ${names}.`;
+  const remedy = `Use private targets, which firewalls do not filter (${keyOf('use-private-ip')}: "true"). Or add these rules, in Terraform too if it manages the firewall:`;
+  const commands = [...new Set(closed.map(({ command }) => command))];
+  return [problem('node-port-closed', objectOf(input.service), { message, remedy, commands })];
 }
 
 function closedPorts(
@@ -133,13 +130,10 @@ function checkUnfiltered({ input, balancer, nodes }: FirewallContext): DoctorFin
     listenersOf(input, balancer).some(({ protocol, proxyprotocol }) => proxyprotocol || protocol === 'https');
   if (unfiltered.length === 0 || nodePortsOf(input).length === 0) return [];
   if (unfiltered.length === nodes.length && !isGuarded) return [];
-  return [
-    problem('node-port-open', objectOf(input.service), {
-      message: `No Hetzner firewall covers ${listSome(unfiltered, MAX_NAMES)}. Unless the Nodes filter traffic themselves, clients can reach the Service's NodePorts there and bypass the balancer.`,
-      remedy:
-        'Apply a firewall, but first give it a rule for everything public that those servers need: SSH, the Kubernetes API, traffic between Nodes, and each balancer with public targets. Whatever no rule allows is dropped at once.',
-    }),
-  ];
+  const message = `No Hetzner firewall covers ${listSome(unfiltered, MAX_NAMES)}. Unless the Nodes filter traffic themselves, clients can reach the Service's NodePorts there and bypass the balancer.`;
+  const remedy =
+    'Apply a firewall, but first give it a rule for everything public that those servers need: SSH, the Kubernetes API, traffic between Nodes, and each balancer with public targets. Whatever no rule allows is dropped at once.';
+  return [problem('node-port-open', objectOf(input.service), { message, remedy })];
 }
 
 function nodePortsOf({ service }: FirewallContext['input']): number[] {

@@ -1,7 +1,6 @@
 import type { HealthReason } from '../../core/api/reasons.ts';
 import type { Service } from '../../core/api/service.ts';
-import type { TargetStatus } from '../../core/health/assess.ts';
-import { assessHealth } from '../../core/health/assess.ts';
+import { assessHealth, type TargetStatus } from '../../core/health/assess.ts';
 import { NO_READY_PODS } from '../../core/health/causes.ts';
 import { namePorts } from '../../core/health/condition.ts';
 import { diagnoseHealth, type PortHealth } from '../../core/health/diagnose.ts';
@@ -78,12 +77,9 @@ function describeExtent(down: readonly PortHealth[], affected: readonly PortHeal
 
 /** Under `externalTrafficPolicy: Local`, a Node with no pod is listed only if no other Node serves. */
 function unhealthyOn({ port, state, failing, withoutPod }: PortHealth): UnhealthyTarget[] {
-  return [
-    ...failing.map((target) => ({ target: target.name, port: port.port, detail: detailOf(target) })),
-    ...(state === 'down'
-      ? withoutPod.map(({ name }) => ({ target: name, port: port.port, detail: 'no ready pod' }))
-      : []),
-  ];
+  const row = ({ name }: TargetStatus, detail: string): UnhealthyTarget => ({ target: name, port: port.port, detail });
+  const idle = state === 'down' ? withoutPod : [];
+  return [...failing.map((each) => row(each, detailOf(each))), ...idle.map((each) => row(each, 'no ready pod'))];
 }
 
 function detailOf({ detail = '', http_status_code: code }: TargetStatus): string {

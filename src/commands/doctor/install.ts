@@ -102,12 +102,8 @@ function denialsUnder(policy: Policy, services: readonly Service[], live: Snapsh
   const ownIds = new Set(own.map(({ id }) => id));
   const balancers = live.cloud.balancers?.filter(({ id }) => !ownIds.has(id));
   const cloud = { ...live.cloud, balancers };
-  const validator = clusterValidator({
-    ...live,
-    policy,
-    cloud,
-    owners: new OwnerIndex([], balancers ?? [], new Map(), new Set()),
-  });
+  const noOwners = new OwnerIndex([], balancers ?? [], new Map(), new Set());
+  const validator = clusterValidator({ ...live, policy, cloud, owners: noOwners });
   return [STOCK_SERVICE, ...services].flatMap((service) => {
     const { name, namespace, annotations } = service.metadata;
     const created = { metadata: { name, namespace, annotations }, spec: service.spec };

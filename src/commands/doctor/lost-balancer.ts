@@ -18,16 +18,12 @@ export function checkLostBalancer(
   const wasAdopted = !context.balancer && owners.missesAdoptedBalancer(service);
   if (!record && !wasAdopted && !publishesLostAddress(context)) return [];
   const [address = 'its address'] = record?.addresses ?? addressesOf(service);
-  const { remedy, ...fix } = fixFor(context, wasAdopted, clusterRead);
+  const fix = fixFor(context, wasAdopted, clusterRead);
   const first = `First fix this Service's other errors (${[...new Set(obstacles)].join(', ')}).`;
-  return [
-    problem('balancer-deleted', objectOf(service), {
-      message: `The balancer has been deleted at Hetzner, so nothing answers at ${address}.`,
-      remedy: obstacles.length > 0 ? `${first} ${remedy}` : remedy,
-      ...fix,
-      causes: [{ codes: ['wrong-project'] }],
-    }),
-  ];
+  const message = `The balancer has been deleted at Hetzner, so nothing answers at ${address}.`;
+  const remedy = obstacles.length > 0 ? `${first} ${fix.remedy}` : fix.remedy;
+  const causes = [{ codes: ['wrong-project'] }];
+  return [problem('balancer-deleted', objectOf(service), { ...fix, message, remedy, causes })];
 }
 
 /** This needs no record of the balancer, and so also works for HCCM's Services and before the install. */

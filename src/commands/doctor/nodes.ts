@@ -117,13 +117,9 @@ function checkPower({ node, identity }: ResolvedNode): DoctorFinding[] {
   if (identity.outcome !== 'found' || identity.server.kind !== 'cloud') return [];
   const { id, status } = identity.server.details;
   if (status !== 'off') return [];
-  return [
-    problem('server-off', `Node/${node.name}`, {
-      message: "The Node's server is powered off.",
-      remedy: 'If it is meant to stay off, delete the Node. Otherwise:',
-      commands: [`hcloud server poweron ${id}`],
-    }),
-  ];
+  const message = "The Node's server is powered off.";
+  const remedy = 'If it is meant to stay off, delete the Node. Otherwise:';
+  return [problem('server-off', `Node/${node.name}`, { message, remedy, commands: [`hcloud server poweron ${id}`] })];
 }
 
 function hasOtherName({ node, identity }: ResolvedNode): boolean {

@@ -29,10 +29,9 @@ export function checkProject({ snapshot, install, inherited, tokenRejection, bud
   const tokenSource = token ? `the ${token.source}` : 'HCLOUD_TOKEN';
   const tokenPage = "the Hetzner Console, under the project's Security, API tokens";
   if (tokenRejection) {
+    const message = `Hetzner refuses the token in ${tokenSource}.`;
     const remedy = `Create a token in ${tokenPage}, and put it in ${tokenSource}.`;
-    problems.push(
-      problem('token-rejected', undefined, { message: `Hetzner refuses the token in ${tokenSource}.`, remedy }),
-    );
+    problems.push(problem('token-rejected', undefined, { message, remedy }));
   }
   if (typeof install !== 'string' && token && !token.value && !token.unreadable) {
     const message = `There is no token in ${tokenSource}, so hcloud-warden sets no provider IDs and runs no balancers.`;

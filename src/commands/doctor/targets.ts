@@ -101,24 +101,18 @@ function checkHccmTargets(
   );
   const missing = states.filter(({ isTarget, blocker }) => !isTarget && (!blocker || refused.includes(blocker)));
   if (missing.length === 0) return [];
-  const names = listSome(
-    missing.map(({ node }) => node),
-    5,
-  );
+  const names = missing.map(({ node }) => node);
   const { max_targets: limit } = balancer.load_balancer_type;
   const reason = balancer.targets.length >= limit ? ({ code: 'type-full', limit } as const) : refused[0];
-  const details = reason
-    ? {
-        message: `HCCM cannot make targets of ${names}: ${wordingOf(reason).text}.`,
-        remedy: remedyForNoTargets([reason]),
-      }
-    : {
-        message: `HCCM has not made targets of these eligible Nodes: ${names}.`,
-        remedy:
-          'HCCM normally adds a new Node within seconds, but does not notice when a target is removed at Hetzner. Look for an error in its log. If there is none, restart it:',
-        commands: ['logs', 'rollout restart'].map((verb) => kubectl(verb, hccm.resource, hccm.raw)),
-      };
-  return [problem('nodes-not-added', objectOf(input.service), details)];
+  if (reason) {
+    const message = `HCCM cannot make targets of ${listSome(names, 5)}: ${wordingOf(reason).text}.`;
+    return [problem('nodes-not-added', objectOf(input.service), { message, remedy: remedyForNoTargets([reason]) })];
+  }
+  const message = `HCCM has not made targets of these eligible Nodes: ${listSome(names, 5)}.`;
+  const remedy =
+    'HCCM normally adds a new Node within seconds, but does not notice when a target is removed at Hetzner. Look for an error in its log. If there is none, restart it:';
+  const commands = ['logs', 'rollout restart'].map((verb) => kubectl(verb, hccm.resource, hccm.raw));
+  return [problem('nodes-not-added', objectOf(input.service), { message, remedy, commands })];
 }
 
 /** Finds a `node-selector` that matches the labels of Hetzner servers, but those of no Node. */

@@ -10,7 +10,7 @@ import {
 } from '../../tls/configurations.ts';
 import { covers, expiryOf, isIssuedBy, splitBundle } from '../../tls/inspect.ts';
 import { type DoctorFinding, problem } from './codes.ts';
-import { kubectl } from './kubectl.ts';
+import { describePods, kubectl } from './kubectl.ts';
 
 export interface WebhookReport {
   readonly registered: boolean;
@@ -28,10 +28,8 @@ export async function examineWebhooks(
   const problems = checkRegistration(configurations, clusterRead);
   if (configurations.length === 0) return { webhooks: { registered: false }, problems };
 
-  const stored = await new ConfigReader(client, snapshot.policy.namespace).variable('Secret', {
-    name: TLS_SECRET,
-    key: 'tls.crt',
-  });
+  const reader = new ConfigReader(client, snapshot.policy.namespace);
+  const stored = await reader.variable('Secret', { name: TLS_SECRET, key: 'tls.crt' });
   if (stored.unreadable) readErrors.add('extras', "the webhooks' certificate", stored.unreadable);
   const chain = splitBundle(stored.value ?? '');
   const fault = certificateFault(configurations, chain, Date.now());
@@ -66,11 +64,8 @@ function checkRegistration(configurations: readonly WebhookConfiguration[], { in
   );
   if (!callsPods || install.status?.availableReplicas) return problems;
   const message = `The webhooks are registered, and no replica is available. ${effect}`;
-  const commands = [`kubectl -n ${install.metadata.namespace} describe pods -l app.kubernetes.io/name=${PRODUCT}`];
-  return [
-    ...problems,
-    problem('webhook-down', undefined, { message, remedy: 'See why the pods do not run:', commands }),
-  ];
+  const remedy = 'See why the pods do not run:';
+  return [...problems, problem('webhook-down', undefined, { message, remedy, commands: [describePods(install)] })];
 }
 
 /**

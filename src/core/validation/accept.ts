@@ -35,14 +35,10 @@ export function checkAcceptedCodes({ values }: RuleInput): Finding[] {
   const unknown = [...new Set(values.accept)].filter((code) => !KNOWN_CODES.has(code));
   return unknown.slice(0, MAX_UNKNOWN_CODES).map((code) => {
     const meant = nearest(code.toLowerCase(), KNOWN_CODES, 3);
+    const message = `No finding has the code ${quote(code)}, so it accepts nothing.`;
     const remedy = meant
       ? `Write ${quote(meant)}.`
       : 'Remove it, or write a code that hcloud-warden lint or doctor prints.';
-    return finding(
-      'unknown-code',
-      keyOf('accept'),
-      `No finding has the code ${quote(code)}, so it accepts nothing.`,
-      remedy,
-    );
+    return finding('unknown-code', keyOf('accept'), message, remedy);
   });
 }

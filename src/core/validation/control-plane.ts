@@ -52,14 +52,9 @@ export function checkApiListenerUpdate(
   const api = apiPorts(before);
   const [first] = api;
   if (!first || keepsApiListener(api, after)) return [];
-  return [
-    finding(
-      'control-plane-lockout',
-      'spec.ports',
-      `No port would be left with the API's port ${first.port} or its targetPort ${targetOf(first)}, so its clients would be locked out.`,
-      'Add the new port beside the old one, move the clients, then remove the old one.',
-    ),
-  ];
+  const message = `No port would be left with the API's port ${first.port} or its targetPort ${targetOf(first)}, so its clients would be locked out.`;
+  const remedy = 'Add the new port beside the old one, move the clients, then remove the old one.';
+  return [finding('control-plane-lockout', 'spec.ports', message, remedy)];
 }
 
 function checkAllowed({ service, context }: RuleInput): Finding[] {

@@ -64,14 +64,10 @@ function checkManagedCertificate(old: Values, now: Values): Finding[] {
   if (old['certificate-type'] !== 'managed' || now['certificate-type'] !== 'managed') return [];
   const textOf = (value: readonly string[] | boolean = false): string =>
     typeof value === 'boolean' ? `${value}` : value.toSorted().join().toLowerCase();
-  return MANAGED_CERTIFICATE_KEYS.filter((name) => textOf(old[name]) !== textOf(now[name])).map((name) =>
-    finding(
-      'hccm-ignores-change',
-      keyOf(name),
-      'HCCM never replaces a managed certificate, so the old one stays in use.',
-      'Create one at Hetzner, name it in http-certificates, and remove certificate-type.',
-    ),
-  );
+  const changed = MANAGED_CERTIFICATE_KEYS.filter((name) => textOf(old[name]) !== textOf(now[name]));
+  const message = 'HCCM never replaces a managed certificate, so the old one stays in use.';
+  const remedy = 'Create one at Hetzner, name it in http-certificates, and remove certificate-type.';
+  return changed.map((name) => finding('hccm-ignores-change', keyOf(name), message, remedy));
 }
 
 /** Whether the listener still has the part that the key configures. */

@@ -21,14 +21,9 @@ export function checkRedirects(input: RuleInput): Finding[] {
     const mayWork = (port: number): boolean =>
       redirects(parsed.forPort(port)) || hasInvalidValue(input, port, 'protocol');
     if (affectedPorts.some(mayWork)) continue;
-    findings.push(
-      finding(
-        'redirect-needs-https',
-        key,
-        `"true" needs protocol "https", but port ${first} is "${parsed.forPort(first).protocol ?? 'tcp'}", so the Service would stay pending.`,
-        `Remove it and redirect in your ingress, or add a certificate and ${yamlLine(siblingKey(key, first, 'protocol'), 'https')}`,
-      ),
-    );
+    const message = `"true" needs protocol "https", but port ${first} is "${parsed.forPort(first).protocol ?? 'tcp'}", so the Service would stay pending.`;
+    const remedy = `Remove it and redirect in your ingress, or add a certificate and ${yamlLine(siblingKey(key, first, 'protocol'), 'https')}`;
+    findings.push(finding('redirect-needs-https', key, message, remedy));
   }
 
   const redirecting = ports.map(({ port }) => port).filter((port) => redirects(parsed.forPort(port)));
@@ -41,14 +36,10 @@ export function checkRedirects(input: RuleInput): Finding[] {
     findings.push(finding('redirect-port-taken', sourceKey(input, first, REDIRECT), message, remedy));
   } else if (second !== undefined) {
     const keptPort = redirecting.includes(443) ? 443 : first;
-    findings.push(
-      finding(
-        'redirect-port-taken',
-        sourceKey(input, keptPort === first ? second : first, REDIRECT),
-        `"true" applies to ports ${listSome(redirecting.map(String), 5)}, and only one can have port 80 for its redirect.`,
-        `Keep it for one port only: ${yamlLine(portKeyOf(keptPort, REDIRECT), 'true')}`,
-      ),
-    );
+    const key = sourceKey(input, keptPort === first ? second : first, REDIRECT);
+    const message = `"true" applies to ports ${listSome(redirecting.map(String), 5)}, and only one can have port 80 for its redirect.`;
+    const remedy = `Keep it for one port only: ${yamlLine(portKeyOf(keptPort, REDIRECT), 'true')}`;
+    findings.push(finding('redirect-port-taken', key, message, remedy));
   }
   return findings;
 }

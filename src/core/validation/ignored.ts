@@ -18,14 +18,9 @@ export function checkIgnoredFields(input: RuleInput): Finding[] {
   }
   // A cookie keeps a client on one Node, and ClientIP then keeps that Node's traffic on one pod.
   if (sessionAffinity === 'ClientIP' && !anyPort(input, (values) => values['http-sticky-sessions'] === true)) {
-    findings.push(
-      finding(
-        'no-effect',
-        'spec.sessionAffinity',
-        "Nodes see the balancer's address and not the client's, so ClientIP keeps no client on one pod.",
-        `Remove it, or add protocol "http" and ${yamlLine(keyOf('http-sticky-sessions'), 'true')}`,
-      ),
-    );
+    const message = "Nodes see the balancer's address and not the client's, so ClientIP keeps no client on one pod.";
+    const remedy = `Remove it, or add protocol "http" and ${yamlLine(keyOf('http-sticky-sessions'), 'true')}`;
+    findings.push(finding('no-effect', 'spec.sessionAffinity', message, remedy));
   }
   return findings;
 }

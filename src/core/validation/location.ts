@@ -39,14 +39,10 @@ export function checkLocationOrZone(input: RuleInput): Finding[] {
   if (zone) return actual ? checkSameLocation('network-zone', zone, actual) : checkZone(input, zone);
   if (actual || context.guest || balancerWithId(input) || input.parsed.invalid.has(keyOf('network-zone'))) return [];
   const [first = 'fsn1', ...others] = locationsOf(input);
-  return [
-    finding(
-      'missing-location',
-      keyOf('location'),
-      'Neither location nor network-zone is set, so no balancer could be created and the Service would stay pending. If a controller makes this Service, hcloud-warden can fill in a default location (HCLOUD_LOAD_BALANCERS_LOCATION).',
-      `Add ${yamlLine(keyOf('location'), first)} (or ${listSome(others, 10)}), or set loadBalancers.location in the chart.`,
-    ),
-  ];
+  const message =
+    'Neither location nor network-zone is set, so no balancer could be created and the Service would stay pending. If a controller makes this Service, hcloud-warden can fill in a default location (HCLOUD_LOAD_BALANCERS_LOCATION).';
+  const remedy = `Add ${yamlLine(keyOf('location'), first)} (or ${listSome(others, 10)}), or set loadBalancers.location in the chart.`;
+  return [finding('missing-location', keyOf('location'), message, remedy)];
 }
 
 export function checkType(input: RuleInput): Finding[] {

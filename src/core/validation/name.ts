@@ -20,14 +20,9 @@ export function checkReadOnly(input: RuleInput): Finding[] {
   for (const name of ['ipv4', 'ipv6'] as const) {
     const address = input.values[name];
     if (address === undefined) continue;
-    findings.push(
-      finding(
-        'read-only-annotation',
-        keyOf(name),
-        `This key is read-only, so ${quote(address)} would not become the balancer's address.`,
-        `Remove it. To choose the address, give a Primary IP's ID in ${keyOf(`public-net-${name}`)}.`,
-      ),
-    );
+    const message = `This key is read-only, so ${quote(address)} would not become the balancer's address.`;
+    const remedy = `Remove it. To choose the address, give a Primary IP's ID in ${keyOf(`public-net-${name}`)}.`;
+    findings.push(finding('read-only-annotation', keyOf(name), message, remedy));
   }
   return findings;
 }
@@ -80,37 +75,21 @@ export function checkRename({ parsed, snapshot }: ParsedService, { balancer, ori
   if (!balancer || name === undefined || name === balancer.name) return [];
   if (origin === 'adopted') {
     const message = `This Service keeps the adopted balancer ${quote(balancer.name)}. hcloud-warden renames only the balancers that it created, so ${quote(name)} is ignored.`;
-    return [
-      clusterFinding(
-        'adopted-name-stays',
-        keyOf('name'),
-        message,
-        'To move to another balancer, recreate the Service.',
-      ),
-    ];
+    const remedy = 'To move to another balancer, recreate the Service.';
+    return [clusterFinding('adopted-name-stays', keyOf('name'), message, remedy)];
   }
   if (!snapshot.owners.balancerNamed(name)) return [];
   const message = `A new name renames this Service's balancer ${quote(balancer.name)}, but another balancer is already called ${quote(name)}.`;
-  return [
-    clusterFinding(
-      'name-held',
-      keyOf('name'),
-      message,
-      'Choose a free name. To move to that balancer, recreate the Service.',
-    ),
-  ];
+  const remedy = 'Choose a free name. To move to that balancer, recreate the Service.';
+  return [clusterFinding('name-held', keyOf('name'), message, remedy)];
 }
 
 function readOnlyId(input: RuleInput, text: string): Finding {
   const { service, values, parsed, context } = input;
   const wanted = balancerWithId(input);
+  const cause = `This key is read-only, so ${quote(text)} is ignored.`;
   const deny = (outcome: string, remedy: string): Finding =>
-    finding(
-      'read-only-annotation',
-      keyOf('id'),
-      `This key is read-only, so ${quote(text)} is ignored.${outcome}`,
-      remedy,
-    );
+    finding('read-only-annotation', keyOf('id'), cause + outcome, remedy);
 
   if (wanted && wanted.id !== context.balancer?.id && needsConsent(wanted, service.metadata.namespace)) {
     const remedy = `Remove it, and give the Service a balancer of its own: write a new name in ${keyOf('name')}.`;

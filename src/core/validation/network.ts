@@ -18,14 +18,9 @@ export function checkPublicNetwork({ values, parsed, context }: RuleInput): Find
     ? context.balancer?.public_net.enabled === false
     : BOOLEAN.parse(context.policy.defaults[keyOf('use-private-ip')] ?? '');
   if (!(values['use-private-ip'] ?? implied) && !parsed.invalid.has(keyOf('use-private-ip'))) {
-    findings.push(
-      finding(
-        'needs-private-targets',
-        keyOf('disable-public-network'),
-        '"true" leaves the balancer no way to the Nodes\' public addresses, so it would have no targets.',
-        `Write "false", or use the private network: ${yamlLine(keyOf('use-private-ip'), 'true')}`,
-      ),
-    );
+    const message = '"true" leaves the balancer no way to the Nodes\' public addresses, so it would have no targets.';
+    const remedy = `Write "false", or use the private network: ${yamlLine(keyOf('use-private-ip'), 'true')}`;
+    findings.push(finding('needs-private-targets', keyOf('disable-public-network'), message, remedy));
   }
   for (const name of PRIMARY_IPS) {
     if (values[name] === undefined) continue;
@@ -86,14 +81,9 @@ function checkSubnets({ values, context }: RuleInput, network: Network): Finding
   const zone = location ? findLocation(context.catalogue, location)?.network_zone : values['network-zone'];
   const zones = network.subnets.map(({ network_zone }) => network_zone);
   if (!zone || zones.length === 0 || zones.includes(zone)) return [];
-  return [
-    finding(
-      'unknown-subnet',
-      keyOf(location ? 'location' : 'network-zone'),
-      `The network ${quote(network.name)} has no subnet in the zone ${quote(zone)}, so a balancer there could not reach the Nodes.`,
-      `Place the balancer in ${listSome([...new Set(zones)], 4)}.`,
-    ),
-  ];
+  const message = `The network ${quote(network.name)} has no subnet in the zone ${quote(zone)}, so a balancer there could not reach the Nodes.`;
+  const remedy = `Place the balancer in ${listSome([...new Set(zones)], 4)}.`;
+  return [finding('unknown-subnet', keyOf(location ? 'location' : 'network-zone'), message, remedy)];
 }
 
 function addressOutside(address: string, where: string, ranges: string): Finding {

@@ -88,33 +88,21 @@ export function checkTimeouts(input: RuleInput): Finding[] {
 export function checkWardenKeys({ service, parsed, context }: RuleInput): Finding[] {
   // A control-plane Service without hcloud-warden's class is denied by another rule, with the same remedy.
   if (context.managed !== false || isControlPlane(parsed)) return [];
-  return Object.keys(service.metadata.annotations ?? {})
-    .filter(
-      (key) =>
-        key.startsWith(WARDEN_PREFIX) && !READ_ON_ANY_SERVICE.includes(key) && (nameOf(key) ?? parsePortKey(key)),
-    )
-    .slice(0, MAX_IGNORED_KEYS)
-    .map((key) =>
-      finding(
-        'no-effect',
-        key,
-        'This is ignored, because another controller runs this balancer.',
-        `Create the Service with spec.loadBalancerClass: ${LOAD_BALANCER_CLASS}, or replace HCCM with --manage all.`,
-      ),
-    );
+  const isIgnored = (key: string): boolean =>
+    key.startsWith(WARDEN_PREFIX) && !READ_ON_ANY_SERVICE.includes(key) && Boolean(nameOf(key) ?? parsePortKey(key));
+  const ignored = Object.keys(service.metadata.annotations ?? {}).filter(isIgnored);
+  const message = 'This is ignored, because another controller runs this balancer.';
+  const remedy = `Create the Service with spec.loadBalancerClass: ${LOAD_BALANCER_CLASS}, or replace HCCM with --manage all.`;
+  return ignored.slice(0, MAX_IGNORED_KEYS).map((key) => finding('no-effect', key, message, remedy));
 }
 
 export function checkEndpointTargets({ service, values, context }: RuleInput): Finding[] {
   if (values.targets !== 'endpoints' || !context.managed || Object.keys(service.spec.selector ?? {}).length > 0)
     return [];
-  return [
-    finding(
-      'endpoints-without-selector',
-      keyOf('targets'),
-      'The Service has no selector, so "endpoints" finds only Nodes named in EndpointSlices that you maintain.',
-      'Add spec.selector, or write "nodes".',
-    ),
-  ];
+  const message =
+    'The Service has no selector, so "endpoints" finds only Nodes named in EndpointSlices that you maintain.';
+  const remedy = 'Add spec.selector, or write "nodes".';
+  return [finding('endpoints-without-selector', keyOf('targets'), message, remedy)];
 }
 
 function blockerFor(precondition: Precondition, values: Values, isApi: boolean): Blocker | undefined {

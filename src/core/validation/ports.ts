@@ -24,14 +24,9 @@ export function checkPorts(input: RuleInput): Finding[] {
   if (service.spec.allocateLoadBalancerNodePorts === false && !isControlPlane(parsed)) {
     const withoutNodePort = ports.filter(({ nodePort }) => !nodePort).map(({ port }) => String(port));
     if (withoutNodePort.length > 0) {
-      findings.push(
-        finding(
-          'missing-node-port',
-          'spec.allocateLoadBalancerNodePorts',
-          `With false, port ${listSome(withoutNodePort, 5)} has no NodePort, so the balancer would have nowhere to forward to.`,
-          'Remove this field, or give each port a nodePort.',
-        ),
-      );
+      const message = `With false, port ${listSome(withoutNodePort, 5)} has no NodePort, so the balancer would have nowhere to forward to.`;
+      const remedy = 'Remove this field, or give each port a nodePort.';
+      findings.push(finding('missing-node-port', 'spec.allocateLoadBalancerNodePorts', message, remedy));
     }
   }
   const excess = overLimit(input, 'max_services', ports.length);

@@ -34,14 +34,10 @@ export function checkSharedCertificates(
   const shared = new Set([...taken, ...asked.flatMap(({ certificates }) => certificates)]);
   const total = taken.size + new Set(wanted.filter((certificate) => !shared.has(certificate))).size;
   if (total <= type.max_assigned_certificates || (total === taken.size && !isShrinking)) return [];
-  return [
-    clusterFinding(
-      'shared-balancer-full',
-      keyOf(isShrinking ? 'type' : parsed.values['tls-secret'] ? 'tls-secret' : 'http-certificates'),
-      `With those of its other listeners, the balancer would have ${total} certificates, and ${type.name} allows ${type.max_assigned_certificates}.`,
-      `Use fewer certificates, or set a larger ${keyOf('type')} on the Service that owns it.`,
-    ),
-  ];
+  const message = `With those of its other listeners, the balancer would have ${total} certificates, and ${type.name} allows ${type.max_assigned_certificates}.`;
+  const remedy = `Use fewer certificates, or set a larger ${keyOf('type')} on the Service that owns it.`;
+  const name = isShrinking ? 'type' : parsed.values['tls-secret'] ? 'tls-secret' : 'http-certificates';
+  return [clusterFinding('shared-balancer-full', keyOf(name), message, remedy)];
 }
 
 /**

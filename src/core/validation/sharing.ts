@@ -155,14 +155,9 @@ function checkSharedPorts(
   const total = new Set([...others.map(([port]) => port), ...ownPorts]).size;
   if (total > type.max_services) {
     const sharers = [...new Set(others.map(([, occupant]) => (occupant ? serviceKey(occupant) : 'its owner')))];
-    findings.push(
-      clusterFinding(
-        'shared-balancer-full',
-        'spec.ports',
-        `With the ports of ${listSome(sharers, 5)}, the balancer ${name} would have more than the ${type.max_services} listeners that ${type.name} allows.`,
-        `Use fewer ports, or set a larger ${keyOf('type')} on the Service that owns it.`,
-      ),
-    );
+    const message = `With the ports of ${listSome(sharers, 5)}, the balancer ${name} would have more than the ${type.max_services} listeners that ${type.name} allows.`;
+    const remedy = `Use fewer ports, or set a larger ${keyOf('type')} on the Service that owns it.`;
+    findings.push(clusterFinding('shared-balancer-full', 'spec.ports', message, remedy));
   }
   const listeners = balancer?.services.filter(({ listen_port: port }) => occupants.has(port) && !ownPorts.has(port));
   const sharers = [...new Set(occupants.values())].filter((occupant) => occupant !== undefined);
@@ -198,11 +193,7 @@ function checkGuestSettings(
     if (isDeepStrictEqual(stated, actual)) return [];
     const value = quote(service.metadata.annotations?.[key] ?? '');
     const message = `${value} would be ignored: on a shared balancer this setting belongs to the Service that owns it${holder ? `, ${serviceKey(holder)}` : ''}.`;
-    return clusterFinding(
-      'guest-setting-differs',
-      key,
-      message,
-      'Remove the key, or write the value that the other Service has.',
-    );
+    const remedy = 'Remove the key, or write the value that the other Service has.';
+    return clusterFinding('guest-setting-differs', key, message, remedy);
   });
 }
