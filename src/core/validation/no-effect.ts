@@ -13,7 +13,6 @@ import {
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import { DEFAULTED_ANNOTATION, LOAD_BALANCER_CLASS, WARDEN_PREFIX } from '../api/names.ts';
-import { groupBy } from '../group-by.ts';
 import { hasInvalidValue, type RuleInput, siblingKey, sourceKey, yamlLine } from './input.ts';
 
 /** Warnings about annotations that are valid, but would be ignored or would not do what they say. */
@@ -34,8 +33,15 @@ const READ_ON_ANY_SERVICE = [DEFAULTED_ANNOTATION, keyOf('accept')];
 
 /** Returns each key that sets `name`, with the ports that the key applies to. False and empty values do not count. */
 export function portsByKey(input: RuleInput, name: AnnotationName): Map<string, [number, ...number[]]> {
-  const isSet = (port: number): boolean => Boolean(input.parsed.overrides.get(port)?.[name] ?? input.values[name]);
-  return groupBy(input.ports.map(({ port }) => port).filter(isSet), (port) => sourceKey(input, port, name));
+  const byKey = new Map<string, [number, ...number[]]>();
+  for (const { port } of input.ports) {
+    if (!(input.parsed.overrides.get(port)?.[name] ?? input.values[name])) continue;
+    const key = sourceKey(input, port, name);
+    const affectedPorts = byKey.get(key);
+    if (affectedPorts) affectedPorts.push(port);
+    else byKey.set(key, [port]);
+  }
+  return byKey;
 }
 
 /**
