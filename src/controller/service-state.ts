@@ -70,7 +70,7 @@ export class ServiceState {
   readonly #rejections = new Map<string, { message: string; delayMs: number; until: number }>();
   #health: HealthHistory | undefined;
   #mustFollowPods = false;
-  #distributionSetAt = NEVER;
+  #hintsDueAt = NEVER;
   #downSince: number | undefined;
   #endpointsDueAt: number | undefined;
   #unanswered: { readonly step: Step; readonly at: number }[] = [];
@@ -123,7 +123,7 @@ export class ServiceState {
       retriesCertificates: startedAt - this.#certificateTriedAt >= certificateRetryMs,
       unanswered: this.#unanswered.map(({ step }) => step),
       createsHaveLapsed: startedAt - this.#createSentAt >= unansweredMs,
-      awaitsHints: now - this.#distributionSetAt < this.#timings.endpoints.lingerMs,
+      awaitsHints: startedAt < this.#hintsDueAt,
       trials: this.trials,
       downSeconds: (now - (this.#downSince ?? now)) / health.secondMs,
       clock: { history: this.#health, now: now / health.secondMs, readAt: listedAt / health.secondMs },
@@ -144,7 +144,8 @@ export class ServiceState {
     if (sent.some(({ kind }) => kind === 'create-certificate' || kind === 'retry-certificate'))
       this.#certificateTriedAt = now;
     if (applied.some((step) => step.kind === 'record-create' && step.unanswered > 0)) this.#createSentAt = now;
-    if (applied.some(({ kind }) => kind === 'set-traffic-distribution')) this.#distributionSetAt = now;
+    if (applied.some(({ kind }) => kind === 'set-traffic-distribution'))
+      this.#hintsDueAt = now + this.#timings.endpoints.lingerMs;
     // A cleanup's own write needs no wait: whenever it takes effect, it does what the cleanup wants.
     const isOpen = failure && !isKubernetesStep(failure.step) && isUnanswered(failure.error);
     if (isOpen && failure.step.kind !== 'create-balancer' && outcome.kind === 'status')
@@ -192,6 +193,7 @@ export class ServiceState {
       ...(plan.postponed?.length ? (refills.length > 0 ? refills : [now]) : []),
       this.recheck?.at,
       this.#endpointsDueAt,
+      this.#hintsDueAt > startedAt ? this.#hintsDueAt : undefined,
     ].filter((time) => time !== undefined);
     return times.length > 0 ? Math.max(0, Math.min(...times) - now) + 1 : undefined;
   }

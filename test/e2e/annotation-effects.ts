@@ -66,6 +66,7 @@ export const EFFECTS: Partial<Record<AnnotationName, Effect>> = {
   labels: { read: ({ balancer: { labels } }) => [labels.team, labels.env],
     steps: [['team=shop,env=prod', ['shop', 'prod']], ['team=blog', ['blog', undefined]], [null, [undefined, undefined]]] },
   graceful: { read: check('interval'), steps: [['true', 3], ['false', 15], ['true', 3], [null, 15]] },
+  'prefer-same-node': { read: ({ distributionWithPod }) => distributionWithPod(), steps: [['true', 'PreferSameNode'], ['false', undefined], ['true', 'PreferSameNode']] },
   'share-with': { read: ({ admitsGuest }) => admitsGuest(), steps: [['default', true], ['other', false], ['*', true], [null, false]] },
 
   hostname: { read: ({ ingress }) => ingress.map(({ hostname }) => hostname),

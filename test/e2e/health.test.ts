@@ -72,7 +72,10 @@ describe('between resyncs', () => {
     await h.putPods('status', nodes, 2);
     const { message } = await h.health('status', 'UnexpectedResponse', /gets 404 from status-1, status-2/);
     const findings = await doctorFindings('status');
-    expect(findings).toMatchObject([{ code: 'port-down', message: expect.stringContaining('gets 404') }]);
+    expect(findings).toMatchObject([
+      { code: 'port-down', message: expect.stringContaining('gets 404') },
+      { code: 'graceful-undone' },
+    ]);
     expect(message).toContain(findings[0].remedy);
   });
 
@@ -180,7 +183,7 @@ describe('at each resync', () => {
     });
     const words = finding.commands[0].split(' ').map((word) => word.replace(/^'(.*)'$/, '$1'));
     expect(await k.cluster.kubectl(words.slice(1))).toMatchObject({ code: 0 });
-    expect(await doctorFindings('rolled')).toEqual([]);
+    expect(await doctorFindings('rolled')).toMatchObject([{ code: 'drain-drops-requests' }]);
   });
 
   test('with no token every Service says so, and a revoked one leaves none green', async () => {

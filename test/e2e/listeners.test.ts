@@ -1,5 +1,6 @@
 import { afterAll, afterEach, beforeAll, describe, expect, test } from 'vitest';
 import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { publishEndpoints } from '../../dev/sandbox/nodes/workload.ts';
 import { loadBalancerService } from '../../dev/sandbox/objects.ts';
 import { tlsPair, writeTlsSecret } from '../../dev/sandbox/tls-secrets.ts';
 import { ANNOTATION_NAMES, ANNOTATIONS, keyOf } from '../../src/core/annotations/table.ts';
@@ -54,6 +55,10 @@ describe.concurrent('each annotation takes effect, and converges when changed or
       ingress: status.loadBalancer.ingress,
       targets: k.targetsOf(balancer.id),
       certificate: hetzner.certificates().find(({ id }) => id === listener.http?.certificates[0]),
+      async distributionWithPod() {
+        await publishEndpoints(k, name, 443, [{ address: '198.18.0.1', nodeName: 'any', isTerminating: false }]);
+        return (await k.service(name)).spec.trafficDistribution;
+      },
       admitsGuest: async () => (await review({ name: balancer.name }, { ports: [8080] })).status === 201,
     };
   }

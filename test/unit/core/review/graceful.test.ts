@@ -44,6 +44,7 @@ test.each([
 test('a label selector that keeps a cordoned Node is named at apply and in the condition', () => {
   const selector = {
     type: 'label_selector',
+    use_private_ip: false,
     label_selector: { selector: 'role=agent' },
     targets: [1, 2, 3].map((id) => target(id)),
   };
