@@ -106,7 +106,7 @@ export async function dryRun(run: Run): Promise<Result[]> {
   });
   return [
     compare('A create with no default to fill', complete.ours, complete, { atMost: 1.25 }),
-    compare('A create that gets three defaults', patching.ours, patching, { atMost: 1.25 }),
+    compare('A create that gets four defaults', patching.ours, patching, { atMost: 1.25 }),
     compare('The same, also asking the simulated Hetzner for a new name', reading.ours, reading),
     compare('For reference: idle hooks that send those defaults as a fixed patch', patching.fixed, patching),
     compare("For reference: a CEL policy with Pepr's three rules and no defaults", patching.cel, patching),

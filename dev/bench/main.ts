@@ -6,13 +6,14 @@ import { IMAGE_NODE_FLAGS, IMAGE_NODE_MAJOR } from './contenders.ts';
 import { dryRun } from './dry-run.ts';
 import { hetznerRequests } from './hetzner-requests.ts';
 import { lint } from './lint.ts';
+import { pods } from './pods.ts';
 import { findNode } from './programs.ts';
 import { markdownTable, type Result, type Run, unlessFailed } from './results.ts';
 import { scale } from './scale.ts';
 import { traffic } from './traffic.ts';
 import { validation } from './validation.ts';
 
-const SUITES = { validation, 'dry-run': dryRun, scale, hetzner: hetznerRequests, budget, lint, traffic };
+const SUITES = { validation, 'dry-run': dryRun, pods, scale, hetzner: hetznerRequests, budget, lint, traffic };
 const MOST_ROUNDS = 25;
 
 function asRounds(text: string): number {

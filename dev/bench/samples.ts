@@ -101,7 +101,11 @@ export function endpointSlice(name: string, namespace: string, nodeNames: string
 }
 
 export const PRIVATE_DEFAULTS = { 'use-private-ip': 'true', 'disable-private-ingress': 'true' };
-export const DEFAULTS = hetznerAnnotations({ ...PRIVATE_DEFAULTS, 'hcloud-warden/graceful': 'true' });
+export const DEFAULTS = hetznerAnnotations({
+  ...PRIVATE_DEFAULTS,
+  'hcloud-warden/graceful': 'true',
+  'hcloud-warden/prefer-same-node': 'true',
+});
 /** What admission adds to such a Service. */
 export const DEFAULTED = { ...DEFAULTS, 'hcloud-warden/defaulted': Object.keys(DEFAULTS).sort().join(',') };
 /** This type has room for 50 Nodes, so that the Service draws no warning. */

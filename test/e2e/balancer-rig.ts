@@ -43,9 +43,11 @@ export async function startRig({ timings, ...options }: Options & Pick<WardenOpt
     history,
     cli: sandbox.cli,
     install: sandbox.install,
+    uninstall: sandbox.uninstall,
     logs: () => warden.logs(),
     metrics: () => warden.metrics(),
     stop: sandbox.stop,
+    stopWarden: () => warden.stop(),
 
     /** Starts the product, in place of the replica that is running. */
     async serve(resyncPeriod, env = {}, moreArgs = []) {

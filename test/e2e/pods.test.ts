@@ -214,13 +214,36 @@ test('doctor names the pods that came before their Service, and the template onl
     { commands: ['kubectl -n default rollout restart deployment/early'] },
   ]);
 
+  await k.patchService('early', { spec: { externalTrafficPolicy: 'Cluster' } });
+  await run((await podsOf('early'))[0], 2);
+  await eventually(async () => (await k.service('early')).spec.trafficDistribution);
   await k.install({ preStopSleep: false });
   await eventually(async () => timesOf(await admitted('early'))[1] === undefined);
-  expect(await findingsOf('early')).toMatchObject([{ commands: [expect.stringMatching(/patch.*"seconds":15/)] }]);
+  expect(await findingsOf('early')).toMatchObject([
+    { commands: [expect.stringMatching(/patch.*"seconds":5/)] },
+    { code: 'drain-drops-requests' },
+  ]);
 });
 
 test('a pod is created while no replica answers', async () => {
   await k.install({ webhook: { url: 'https://127.0.0.1:2' } });
   await eventually(async () => (await k.tryService('refused')).status === 500);
   expect(timesOf(await admitted('local'))).toEqual([30, undefined]);
+});
+
+test('release removes the distribution that hcloud-warden set, and leaves one that is stated', async () => {
+  await k.stopWarden();
+  const refused = await k.cli(['release', '--yes']);
+  expect(refused.stderr).toMatch(/default\/early: .*failed calling webhook/);
+  expect((await k.service('early')).metadata.finalizers).toBeUndefined();
+  await k.uninstall();
+  const { stdout } = await eventually(async () => {
+    const result = await k.cli(['release', '--yes']);
+    return result.code === 0 && result;
+  });
+  expect(stdout).toMatch(/default\/early: [^:]*trafficDistribution/);
+  const distributions = await Promise.all(
+    ['early', 'shop'].map(async (name) => (await k.service(name)).spec.trafficDistribution),
+  );
+  expect(distributions).toEqual([undefined, 'PreferSameNode']);
 });

@@ -9,7 +9,12 @@ import { hasFinalizer, type Service, serviceKey, wardenConditions } from '../../
 import { isForHccm } from '../../core/forecast/hccm.ts';
 import { wantedName } from '../../core/snapshot/owner-index.ts';
 import { listSome, plural, quote, shellWord } from '../../core/text.ts';
-import { hasManagedCondition, type LabelledResource, type ManagedResources } from './managed-resources.ts';
+import {
+  hasManagedCondition,
+  hasOwnDistribution,
+  type LabelledResource,
+  type ManagedResources,
+} from './managed-resources.ts';
 import type { ReleaseInput } from './records.ts';
 
 export function describeLabelled({ kind, name, id }: LabelledResource): string {
@@ -26,6 +31,7 @@ export function listRemovals({ labelled, adoptions, services }: ManagedResources
         hasFinalizer(service, FINALIZER) && `the finalizer ${FINALIZER}`,
         ...(hasManagedCondition(service) ? wardenConditions(service) : []).map(({ type }) => `the condition ${type}`),
         annotationText(service, 'rollback') !== undefined && `the annotation ${keyOf('rollback')}`,
+        hasOwnDistribution(service) && 'trafficDistribution',
       ];
       return `Service ${serviceKey(service)}: ${parts.filter(Boolean).join(', ')}`;
     }),

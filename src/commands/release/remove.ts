@@ -11,7 +11,12 @@ import type { CloudWriter } from '../../hetzner/writer.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { hasStatus } from '../../kube/error.ts';
 import { describeLabelled } from './describe.ts';
-import { hasManagedCondition, type LabelledResource, type ManagedResources } from './managed-resources.ts';
+import {
+  hasManagedCondition,
+  hasOwnDistribution,
+  type LabelledResource,
+  type ManagedResources,
+} from './managed-resources.ts';
 
 interface ReleaseClients {
   readonly client: KubeClient;
@@ -85,6 +90,8 @@ async function finalize(client: KubeClient, service: Service): Promise<void> {
     if (hasFinalizer(service, FINALIZER)) {
       await client.strategicPatch(path, { metadata: { '$deleteFromPrimitiveList/finalizers': [FINALIZER] } });
     }
+    // This comes last, because a webhook that is still registered refuses it while no replica runs.
+    if (hasOwnDistribution(service)) await client.mergePatch(path, { spec: { trafficDistribution: null } });
   } catch (error) {
     if (!hasStatus(error, 404)) throw error;
   }

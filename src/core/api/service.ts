@@ -1,6 +1,8 @@
 import { HEALTHY_CONDITION, IGNORE_LABEL, LOAD_BALANCER_CLASS, READY_CONDITION } from './names.ts';
 import { CONDITION_TYPES } from './reasons.ts';
 
+export const SAME_NODE = 'PreferSameNode';
+
 export type StringMap = Readonly<Record<string, string>>;
 
 export interface ServicePort {

@@ -2,10 +2,12 @@
 
 import { isControlPlane } from '../annotations/control-plane.ts';
 import { nodeHealthPortOf } from '../annotations/health-check.ts';
+import { annotationText } from '../annotations/parse.ts';
 import type { Endpoints } from '../api/endpoints.ts';
 import { namesNodes } from '../api/endpoints.ts';
+import { PRODUCT } from '../api/names.ts';
 import { type ClusterNode, isLeaving } from '../api/node.ts';
-import { hasLocalPolicy, type Service, tcpPorts } from '../api/service.ts';
+import { hasLocalPolicy, SAME_NODE, type Service, tcpPorts } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 
 export type AnnotatedService = Pick<ParsedService, 'service' | 'parsed'>;
@@ -38,6 +40,14 @@ export function removesTerminating(input: AnnotatedService): boolean {
 export function prefersSameNode(input: AnnotatedService): boolean {
   const { 'prefer-same-node': isOn, targets } = input.parsed.values;
   return isOn === true && targets !== 'nodes' && hasGracefulTargets(input) && !hasLocalPolicy(input.service);
+}
+
+/** Whether `spec.trafficDistribution` is hcloud-warden's to set and remove, since nobody else has stated it. */
+export function controlsDistribution(service: Service): boolean {
+  const { metadata, spec } = service;
+  const isStated = metadata.managedFields?.some(({ manager }) => manager !== PRODUCT);
+  const hasKey = annotationText(service, 'prefer-same-node') !== undefined;
+  return hasKey && !isStated && (spec.trafficDistribution ?? SAME_NODE) === SAME_NODE;
 }
 
 /** Whether the Service's targets depend on its EndpointSlices. */

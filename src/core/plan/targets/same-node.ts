@@ -7,18 +7,17 @@
 import { hasGracefulCheck, KUBE_PROXY_HEALTH_PORT } from '../../annotations/health-check.ts';
 import { namesNodes } from '../../api/endpoints.ts';
 import { type Balancer, type Listener, listenerOn } from '../../api/hetzner.ts';
-import { PRODUCT } from '../../api/names.ts';
 import type { ClusterNode } from '../../api/node.ts';
 import { hasPrivateNodeIp } from '../../api/node.ts';
+import { SAME_NODE } from '../../api/service.ts';
 import { distinctTargets, targetKey } from '../../api/targets.ts';
-import { guestsOf, prefersSameNode } from '../../desired/pods.ts';
+import { controlsDistribution, guestsOf, prefersSameNode } from '../../desired/pods.ts';
 import { nodesByKey, type TargetCandidate } from '../../nodes/node-index.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
 import type { Step } from '../steps/step.ts';
 import type { Traffic } from './traffic.ts';
 
-const SAME_NODE = 'PreferSameNode';
 const ZONE_LABEL = 'topology.kubernetes.io/zone';
 /** No pod may get more than this many times its even share of the requests. */
 const MOST_LOAD = 2;
@@ -75,8 +74,8 @@ export function spareNodes(
  * then refuse the Service, and since it must go while it would overload a pod.
  */
 export function distributionSteps(input: ParsedService, balancer: Balancer | undefined): Step[] {
-  const { service, parsed, snapshot } = input;
-  if (parsed.values['prefer-same-node'] === undefined || isStated(input)) return [];
+  const { service, snapshot } = input;
+  if (!controlsDistribution(service)) return [];
   const isSet = service.spec.trafficDistribution === SAME_NODE;
   const isAllowed = balancer !== undefined && mayPreferSameNode(input);
   if (isAllowed && !snapshot.endpointsOf(service)?.ready.size) return [];
@@ -114,11 +113,6 @@ function mayPreferSameNode(input: ParsedService): boolean {
     guestsOf(input).length === 0 &&
     !snapshot.nodeIndex.lacksSameNode
   );
-}
-
-function isStated({ service: { metadata, spec } }: ParsedService): boolean {
-  const hasOtherManager = metadata.managedFields?.some(({ manager }) => manager !== PRODUCT);
-  return hasOtherManager || (spec.trafficDistribution ?? SAME_NODE) !== SAME_NODE;
 }
 
 function nodesOf({ snapshot }: ParsedService, balancer: Balancer): ClusterNode[] {
