@@ -6,6 +6,8 @@ import type { Finalization, Plan } from '../core/plan/builder/types.ts';
 import { isSettled, planService } from '../core/plan/plan.ts';
 import type { Step } from '../core/plan/steps/step.ts';
 import { definitionOf, describeStep, isKubernetesStep } from '../core/plan/steps/table.ts';
+import { distributionSteps } from '../core/plan/targets/same-node.ts';
+import { parseService } from '../core/snapshot/parsed-service.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { errorMessage } from '../core/text.ts';
 import { hasCode } from '../hetzner/errors.ts';
@@ -93,6 +95,7 @@ export class Reconcile {
     const { refresher, locks, statusWriter, secondWriter, tlsSecrets, serviceAt, snapshot } = this.#context;
     const [key, state, reader, applied] = [this.#key, this.#state, this.#reader, this.#applied];
     const { triggers } = state;
+    if (state.failures.isFailing) await this.#relievePods();
     await this.#readAwaited();
     let hasRefreshed = false;
 
@@ -155,6 +158,15 @@ export class Reconcile {
         ifServiceChanged(error);
       }
     }
+  }
+
+  /** While Hetzner cannot be read, no plan is made. New pods get their share all the same, through the other Nodes. */
+  async #relievePods(): Promise<void> {
+    const snapshot = this.#context.snapshot();
+    const { balancer } = snapshot.owners.bindingOf(this.#first);
+    const steps = distributionSteps(parseService(this.#first, snapshot), balancer).filter(({ value }) => !value);
+    const plan = { balancer, steps, outcome: { kind: 'untouched' } } as const;
+    if (balancer) await applySteps(this.#first, plan, { isRetry: true }, this.#context);
   }
 
   async #readAwaited(): Promise<void> {

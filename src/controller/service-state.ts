@@ -67,6 +67,7 @@ export class ServiceState {
   readonly #timings: ControllerTimings;
   /** The Service's share of the requests, and the same for its listeners alone. */
   readonly #shares: Record<'all' | 'listeners', TokenBucket>;
+  readonly #distributions: TokenBucket;
   readonly #rejections = new Map<string, { message: string; delayMs: number; until: number }>();
   #health: HealthHistory | undefined;
   #mustFollowPods = false;
@@ -82,6 +83,7 @@ export class ServiceState {
   constructor(timings: ControllerTimings) {
     this.#timings = timings;
     this.failures = new Retries(timings.failure);
+    this.#distributions = new TokenBucket(timings.endpoints);
     this.#shares = { all: new TokenBucket(timings.share), listeners: new TokenBucket(timings.share) };
   }
 
@@ -144,8 +146,13 @@ export class ServiceState {
     if (sent.some(({ kind }) => kind === 'create-certificate' || kind === 'retry-certificate'))
       this.#certificateTriedAt = now;
     if (applied.some((step) => step.kind === 'record-create' && step.unanswered > 0)) this.#createSentAt = now;
-    if (applied.some(({ kind }) => kind === 'set-traffic-distribution'))
+    const [step] = applied;
+    if (step?.kind === 'set-traffic-distribution' && step.value) {
       this.#hintsDueAt = now + this.#timings.endpoints.lingerMs;
+      // An operator that owns the Service may remove the field each time.
+      if (!this.#distributions.take(now))
+        this.reject({ step, message: 'it keeps changing', interruptedTraffic: false });
+    }
     // A cleanup's own write needs no wait: whenever it takes effect, it does what the cleanup wants.
     const isOpen = failure && !isKubernetesStep(failure.step) && isUnanswered(failure.error);
     if (isOpen && failure.step.kind !== 'create-balancer' && outcome.kind === 'status')

@@ -196,6 +196,9 @@ function transformService({ metadata, spec, status }: Service): Service {
   const ignore = metadata.labels?.[IGNORE_LABEL];
   const { type, trafficDistribution } = spec;
   const managers = metadata.managedFields?.filter(({ fieldsV1 }) => fieldsV1?.['f:spec']?.['f:trafficDistribution']);
+  // A client-side apply that states the value which is already there does not become its manager.
+  const applied = trafficDistribution && metadata.annotations?.['kubectl.kubernetes.io/last-applied-configuration'];
+  if (applied?.includes('"trafficDistribution":')) managers?.push({ manager: 'kubectl' });
   return {
     metadata: {
       name,

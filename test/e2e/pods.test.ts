@@ -121,6 +121,23 @@ describe('a new pod', () => {
     expect(timesOf(copied)).toEqual([16, 15]);
   });
 
+  test('gives way to a later webhook that has added a handler, or shortened the grace period', async () => {
+    const { metadata, spec } = await admitted('local');
+    const again = (changes) => admitted('local', { ...spec, ...changes }, { annotations: metadata.annotations });
+    const exec = { command: ['true'] };
+    const merged = await again({ containers: [{ ...WEB, lifecycle: { preStop: { exec, sleep: { seconds: 15 } } } }] });
+    expect(merged.spec.containers[0].lifecycle).toEqual({ preStop: { exec } });
+    expect(timesOf(await again({ terminationGracePeriodSeconds: 10 }))).toEqual([10, undefined]);
+    expect(timesOf(await again({ terminationGracePeriodSeconds: 20 }))).toEqual([20, undefined]);
+    expect(timesOf(await again({ terminationGracePeriodSeconds: 60 }))).toEqual([60, 15]);
+  });
+
+  test('keeps the time to stop that its liveness probe gives it', async () => {
+    const livenessProbe = { tcpSocket: { port: 80 }, terminationGracePeriodSeconds: 10 };
+    const { spec } = await admitted('local', { containers: [{ ...WEB, livenessProbe }] });
+    expect(spec.containers[0].livenessProbe.terminationGracePeriodSeconds).toBe(25);
+  });
+
   test.each([
     ["a Job's", { restartPolicy: 'Never' }, {}],
     ['opted out', {}, { labels: IGNORED }],
@@ -203,6 +220,24 @@ describe('a chart with a Service and a Deployment', () => {
     await k.ready('shop', /to 3 targets/);
     expect(await distribution()).toBe('PreferSameNode');
   });
+});
+
+test('a client-side apply that states the distribution which is already there makes it stay', async () => {
+  const apply = (spec) => {
+    const service = loadBalancerService(
+      'same',
+      { name: 'same', location: 'fsn1' },
+      { spec: { selector: { app: 'shop' }, ...spec } },
+    );
+    return k.cluster.kubectl(['apply', '-f', '-'], { input: JSON.stringify(service) }).then(outputOf);
+  };
+  await apply({});
+  await eventually(async () => (await k.service('same')).spec.trafficDistribution);
+  await apply({ trafficDistribution: 'PreferSameNode' });
+  await k.annotate('same', { 'hcloud-warden/prefer-same-node': 'false', hostname: 'done.example' });
+  await eventually(async () => (await k.service('same')).status.loadBalancer.ingress[0].hostname);
+  expect((await k.service('same')).spec.trafficDistribution).toBe('PreferSameNode');
+  await k.deleteService('same');
 });
 
 test('doctor names the pods that came before their Service, and the template only if the webhook is off', async () => {

@@ -9,9 +9,10 @@ const READY = { type: 'Ready', status: 'True' };
 const versionOf = (kubeletVersion) => ({ nodeInfo: { kubeletVersion } });
 
 /** Adds the Service, and writes its slice as Kubernetes would. `pods` has the Node of each ready pod. */
-async function deploy(world, pods, { annotations = {}, spec = {}, writesHints = true } = {}) {
+async function deploy(world, pods, { annotations = {}, spec = {}, ports, writesHints = true } = {}) {
   const app = {
     pods,
+    stopping: [],
     distribution: () => world.cluster.store.get('services', 'default', 'web').spec.trafficDistribution,
     message: (type) =>
       world.cluster.store.get('services', 'default', 'web').status.conditions.find((one) => one.type === type).message,
@@ -19,7 +20,7 @@ async function deploy(world, pods, { annotations = {}, spec = {}, writesHints = 
     check: () => world.hetzner.balancer('web').services[0].health_check,
   };
   const written = { name: 'web', location: 'fsn1', ...annotations };
-  await world.k.addService('web', written, { spec: { selector: { app: 'web' }, ...spec } });
+  await world.k.addService('web', written, { ports, spec: { selector: { app: 'web' }, ...spec } });
   let last = '';
   every(0.5, () => {
     const hasHints = writesHints && app.distribution() === 'PreferSameNode';
@@ -28,6 +29,7 @@ async function deploy(world, pods, { annotations = {}, spec = {}, writesHints = 
       addresses: ['10.244.0.1'],
       hints: hasHints ? { forNodes: [{ name: nodeName }] } : undefined,
     }));
+    for (const nodeName of app.stopping) endpoints.push({ nodeName, conditions: { ready: false, terminating: true } });
     if (JSON.stringify(endpoints) === last) return;
     last = JSON.stringify(endpoints);
     const metadata = { name: 'web', labels: { 'kubernetes.io/service-name': 'web' } };
@@ -113,8 +115,50 @@ describe('the targets', () => {
       const app = await deploy(world, ['n2', 'n3'], { annotations: { 'hcloud-warden/share-with': 'default' } });
       await world.k.addService('guest', { name: 'web' }, { ports: [443] });
       await sleep(60);
-      expect([app.distribution(), app.targets()]).toEqual([undefined, ALL]);
+      expect([app.distribution(), app.targets()]).toEqual(['PreferSameNode', ALL]);
     }),
+  );
+
+  test(
+    'keep a Node until its stopping pod has finished its connections',
+    withFiveNodes(async (world) => {
+      const app = await deploy(world, ['n2', 'n3']);
+      Object.assign(app, { pods: ['n3', 'n4'], stopping: ['n2'] });
+      await sleep(120);
+      expect(app.targets()).toEqual(['n2', 'n3', 'n4']);
+      app.stopping = [];
+      await sleep(5);
+      expect(app.targets()).toEqual(['n3', 'n4']);
+    }),
+  );
+
+  test(
+    'are the Nodes with pods even if nothing listens on one port',
+    withFiveNodes(async (world) => {
+      world.passes = ({ listen_port }) => listen_port === 80;
+      const app = await deploy(world, ['n2', 'n3'], { ports: [80, 443] });
+      expect(app.targets()).toEqual(['n2', 'n3']);
+    }),
+  );
+
+  test.each([
+    [true, ['n1', 'n7', 'n8']],
+    [false, ['n1', 'n2', 'n3', 'n4', 'n5', 'n6', 'n7', 'n8']],
+  ])('come to rest where one zone has most Nodes and few pods, with hints: %j', (writesHints, targets) =>
+    inSmallWorld(
+      async (world) => {
+        for (let at = 1; at <= 8; at++) {
+          const labels = { 'topology.kubernetes.io/zone': at <= 6 ? 'fsn1' : 'nbg1' };
+          await world.k.patchNode(`n${at}`, { metadata: { labels } });
+        }
+        const app = await deploy(world, ['n1', 'n7', 'n8'], { writesHints });
+        await sleep(60);
+        world.hetzner.clearRequests();
+        await sleep(600);
+        expect([app.targets(), world.hetzner.writes()]).toEqual([targets, []]);
+      },
+      { nodes: 8 },
+    )(),
   );
 });
 
@@ -134,6 +178,45 @@ describe('PreferSameNode', () => {
       app.pods = ['n2', 'n2', 'n3', 'n3', 'n3'];
       await sleep(2);
       expect([app.distribution(), world.hetzner.writes()]).toEqual(['PreferSameNode', []]);
+    }),
+  );
+
+  test(
+    'goes while Hetzner cannot make targets of the Nodes with new pods',
+    withFiveNodes(async (world) => {
+      const app = await deploy(world, ['n2', 'n3']);
+      world.hetzner.fault({ status: 503, times: Number.POSITIVE_INFINITY });
+      app.pods = ['n1', 'n2', 'n3'];
+      await sleep(120);
+      app.pods = ALL;
+      await sleep(60);
+      expect([app.distribution(), app.targets()]).toEqual([undefined, ['n2', 'n3']]);
+    }),
+  );
+
+  test(
+    'is set ever less often if an operator keeps removing it',
+    withFiveNodes(async (world) => {
+      const app = await deploy(world, ['n2', 'n3']);
+      let removals = 0;
+      every(0.2, () => {
+        if (!app.distribution()) return;
+        removals++;
+        void world.k.tryPatch('web', { spec: { trafficDistribution: null } });
+      });
+      await sleep(600);
+      expect(removals).toBeLessThan(50);
+      expect(app.targets()).toEqual(ALL);
+    }),
+  );
+
+  test(
+    'goes with a key that was stated and is removed',
+    withFiveNodes(async (world) => {
+      const app = await deploy(world, ['n2', 'n3'], { annotations: { 'hcloud-warden/prefer-same-node': 'true' } });
+      await world.k.annotate('web', { 'hcloud-warden/prefer-same-node': null });
+      await sleep(30);
+      expect([app.distribution(), app.targets()]).toEqual([undefined, ALL]);
     }),
   );
 

@@ -67,7 +67,9 @@ export function checkRollout(
   const { minReadySeconds = 0, replicas = 1, template = {} } = workload.spec ?? {};
   const container = servingContainer(service, template);
   if (lag === undefined || !container || replicas === 0 || !selects(service, template.metadata?.labels)) return [];
-  const stopsEarly = (pod: Pod): boolean => servingSeconds(service, pod) < Math.max(lag, 1);
+  const seconds = Math.max(sleepAmong([service], snapshot), sleepToOutlast(lag));
+  const needed = Math.max(seconds - MARGIN_SECONDS, 1);
+  const stopsEarly = (pod: Pod): boolean => servingSeconds(service, pod) < needed;
   const created = withSleep(template, sleep);
   // Under a quick check, the other pods serve until the balancer has noticed the new one.
   const startsLate = minReadySeconds < lag && (lag > QUICK_SECONDS || (replicas === 1 && kind !== 'DaemonSet'));
@@ -100,14 +102,13 @@ export function checkRollout(
       ? `the health check takes up to ${lag} s to notice a pod come or go`
       : 'kube-proxy needs a moment to stop using a pod';
   const message = `A ${subject}: ${shortfalls.join(', and ')}, while ${cause}.`;
-  const seconds = Math.max(sleep, sleepToOutlast(lag));
   if (isEnvoyGateway(template))
     return report(
       message,
       `In its EnvoyProxy, set shutdown.healthCheckFailureDelay and shutdown.minDrainDuration to ${seconds}s, and run two replicas.`,
     );
   const ready = sleepToOutlast(lag) - MARGIN_SECONDS;
-  const needsSleep = servingSeconds(service, template, Number.POSITIVE_INFINITY) < Math.max(lag, 1);
+  const needsSleep = servingSeconds(service, template, Number.POSITIVE_INFINITY) < needed;
   const fixes = {
     ...(startsLate && { minReadySeconds: ready }),
     ...(stopsEarly(created) && { template: { spec: podPatch(template, container, needsSleep, seconds) } }),

@@ -6,15 +6,11 @@ import { tlsSecretNames } from '../../core/annotations/tls-secrets.ts';
 import { labelsOf } from '../../core/api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP, FINALIZER, LOAD_BALANCER_CLASS } from '../../core/api/names.ts';
 import { hasFinalizer, type Service, serviceKey, wardenConditions } from '../../core/api/service.ts';
+import { hasOwnDistribution } from '../../core/desired/pods.ts';
 import { isForHccm } from '../../core/forecast/hccm.ts';
 import { wantedName } from '../../core/snapshot/owner-index.ts';
 import { listSome, plural, quote, shellWord } from '../../core/text.ts';
-import {
-  hasManagedCondition,
-  hasOwnDistribution,
-  type LabelledResource,
-  type ManagedResources,
-} from './managed-resources.ts';
+import { hasManagedCondition, type LabelledResource, type ManagedResources } from './managed-resources.ts';
 import type { ReleaseInput } from './records.ts';
 
 export function describeLabelled({ kind, name, id }: LabelledResource): string {

@@ -3,7 +3,7 @@ import type { Balancer, Certificate } from '../../core/api/hetzner.ts';
 import { guestPortsOf, labelsOf, withoutWardenLabels } from '../../core/api/labels.ts';
 import { FINALIZER } from '../../core/api/names.ts';
 import { hasFinalizer, hasWardenClass, hasWardenConditions, type Service } from '../../core/api/service.ts';
-import { controlsDistribution } from '../../core/desired/pods.ts';
+import { hasOwnDistribution } from '../../core/desired/pods.ts';
 import { type ReleaseInput, releaseRecords } from './records.ts';
 
 /** A balancer or a certificate that has `hcloud-warden/` labels. */
@@ -74,9 +74,4 @@ function asLabelled(
   const { id, name, labels } = object;
   const holder = labelsOf(object).serviceUid;
   return { kind, id, name, labels, serviceUids: holder === undefined ? guestUids : [holder, ...guestUids] };
-}
-
-/** It must go, since nothing would be left to remove it when the pods are spread unevenly. */
-export function hasOwnDistribution(service: Service): boolean {
-  return service.spec.trafficDistribution !== undefined && controlsDistribution(service);
 }

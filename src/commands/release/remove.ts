@@ -5,18 +5,15 @@ import { withoutWardenLabels } from '../../core/api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP, BALANCERS_CONFIG_MAP, FINALIZER } from '../../core/api/names.ts';
 import { adoptionsPath, recordsPath, servicePath } from '../../core/api/paths.ts';
 import { hasFinalizer, type Service, serviceKey } from '../../core/api/service.ts';
+import { hasOwnDistribution } from '../../core/desired/pods.ts';
 import { diffStatus, statusPatch } from '../../core/plan/status/diff.ts';
+import { distributionPatch } from '../../core/plan/steps/kubernetes.ts';
 import { errorMessage } from '../../core/text.ts';
 import type { CloudWriter } from '../../hetzner/writer.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { hasStatus } from '../../kube/error.ts';
 import { describeLabelled } from './describe.ts';
-import {
-  hasManagedCondition,
-  hasOwnDistribution,
-  type LabelledResource,
-  type ManagedResources,
-} from './managed-resources.ts';
+import { hasManagedCondition, type LabelledResource, type ManagedResources } from './managed-resources.ts';
 
 interface ReleaseClients {
   readonly client: KubeClient;
@@ -90,8 +87,9 @@ async function finalize(client: KubeClient, service: Service): Promise<void> {
     if (hasFinalizer(service, FINALIZER)) {
       await client.strategicPatch(path, { metadata: { '$deleteFromPrimitiveList/finalizers': [FINALIZER] } });
     }
-    // This comes last, because a webhook that is still registered refuses it while no replica runs.
-    if (hasOwnDistribution(service)) await client.mergePatch(path, { spec: { trafficDistribution: null } });
+    // Nothing would be left to remove it if the pods came to be spread unevenly. This comes last, because a webhook that
+    // is still registered refuses it while no replica runs.
+    if (hasOwnDistribution(service)) await client.mergePatch(path, distributionPatch(null));
   } catch (error) {
     if (!hasStatus(error, 404)) throw error;
   }

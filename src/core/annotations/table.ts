@@ -197,6 +197,7 @@ export const ANNOTATIONS = {
   retry: warden('record', ANY_TEXT,
     'Tries a change again that was rolled back. `LoadBalancerReady` has the value to write, and any other does nothing.'),
   rollback: warden('record', ANY_TEXT, 'Left by an earlier release, and read once at the upgrade. It can then be removed.'),
+  'traffic-distribution': warden('record', ANY_TEXT, 'The `trafficDistribution` that hcloud-warden has set, and may remove.'),
   defaulted: warden('record', ANY_TEXT, 'The keys that were filled in as defaults, separated by commas.'),
 } as const;
 

@@ -35,7 +35,7 @@ export const DOCTOR_CODES = {
   'type-deprecated': { severity: 'warning', summary: "Hetzner has deprecated a balancer's type." },
   'rollout-drops-requests': { severity: 'warning', summary: 'A workload behind a balancer lacks the `minReadySeconds` or the `preStop` delay of a lossless rollout.' },
   'drain-drops-requests': { severity: 'warning', summary: 'A drain can stop all pods of a Service: there is one, they share a Node, or no PodDisruptionBudget covers them.' },
-  'not-graceful': { severity: 'warning', summary: 'A Service that hcloud-warden runs lacks `hcloud-warden/graceful`.' },
+  'not-graceful': { severity: 'warning', summary: 'A Service that hcloud-warden runs lacks `hcloud-warden/graceful` or `hcloud-warden/prefer-same-node`.' },
   'node-port-open': { severity: 'warning', summary: "Anyone can reach a Service's NodePorts without passing its balancer." },
   'certificate-expiring': { severity: 'warning', summary: 'A certificate on a listener is near its expiry.' },
   'certificate-renewal-failed': { severity: 'warning', summary: 'Hetzner could not renew a managed certificate on a listener.' },

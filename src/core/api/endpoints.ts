@@ -10,7 +10,7 @@ export interface RawEndpointSlice {
 
 interface RawEndpoint {
   readonly nodeName?: string;
-  readonly conditions?: { readonly ready?: boolean; readonly serving?: boolean };
+  readonly conditions?: { readonly ready?: boolean; readonly serving?: boolean; readonly terminating?: boolean };
   readonly hints?: { readonly forNodes?: readonly unknown[] };
 }
 
@@ -23,6 +23,7 @@ export interface EndpointSlice {
   /** A Node is named once for each ready endpoint. */
   readonly ready: readonly string[];
   readonly serving: readonly string[];
+  readonly stopping: readonly string[];
   readonly hasNodeHints: boolean;
 }
 
@@ -35,6 +36,8 @@ export interface Endpoints {
   readonly hasNoSlice?: boolean;
   /** The Node of each ready endpoint. With two address families, each pod has two. */
   readonly pods?: readonly string[];
+  /** The Nodes whose pods are terminating, whether or not they still answer. */
+  readonly stopping?: readonly string[];
   /** Whether every ready endpoint has the hint that makes kube-proxy keep traffic on its Node. */
   readonly hasNodeHints?: boolean;
 }
@@ -49,6 +52,7 @@ export function transformEndpointSlice({ metadata, endpoints }: RawEndpointSlice
     generation: metadata.generation,
     ready: nodesWhere(isReady),
     serving: nodesWhere((endpoint) => isReady(endpoint) || endpoint.conditions?.serving === true),
+    stopping: nodesWhere(({ conditions }) => conditions?.terminating === true),
     hasNodeHints: (endpoints ?? []).every((endpoint) => !isReady(endpoint) || endpoint.hints?.forNodes?.length),
   };
 }
@@ -58,6 +62,7 @@ export function endpointsIn(slices: readonly EndpointSlice[]): Endpoints {
   const pods = slices.flatMap(({ ready }) => ready);
   return {
     pods,
+    stopping: slices.flatMap(({ stopping }) => stopping),
     hasNodeHints: pods.length > 0 && slices.every(({ hasNodeHints }) => hasNodeHints),
     ready: new Set(pods),
     serving: new Set(slices.flatMap(({ serving }) => serving)),

@@ -9,6 +9,7 @@ export const IGNORE_LABEL = 'hcloud-warden/ignore';
 export const DEFAULTED_ANNOTATION = 'hcloud-warden/defaulted';
 export const REPLACED_ID_ANNOTATION = 'hcloud-warden/replaced-provider-id';
 export const PRE_STOP_ANNOTATION = 'hcloud-warden/pre-stop-seconds';
+export const GRACE_ANNOTATION = 'hcloud-warden/grace-period-seconds';
 export const FINALIZER = 'hcloud-warden/cleanup';
 export const READY_CONDITION = 'LoadBalancerReady';
 export const HEALTHY_CONDITION = 'LoadBalancerHealthy';

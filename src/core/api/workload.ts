@@ -54,7 +54,9 @@ export interface Container {
       readonly exec?: { readonly command?: readonly string[] };
     };
   };
-  readonly readinessProbe?: { readonly periodSeconds?: number; readonly failureThreshold?: number };
+  readonly readinessProbe?: Probe;
+  readonly livenessProbe?: Probe;
+  readonly startupProbe?: Probe;
   readonly env?: readonly EnvVar[];
   readonly envFrom?: readonly {
     readonly prefix?: string;
@@ -63,6 +65,8 @@ export interface Container {
   }[];
   readonly volumeMounts?: readonly { readonly name: string; readonly mountPath: string; readonly subPath?: string }[];
 }
+
+type Probe = Readonly<Partial<Record<'periodSeconds' | 'failureThreshold' | 'terminationGracePeriodSeconds', number>>>;
 
 /** Selects one key of a Secret or a ConfigMap. */
 export interface KeySelector {

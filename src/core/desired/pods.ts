@@ -7,7 +7,7 @@ import type { Endpoints } from '../api/endpoints.ts';
 import { namesNodes } from '../api/endpoints.ts';
 import { PRODUCT } from '../api/names.ts';
 import { type ClusterNode, isLeaving } from '../api/node.ts';
-import { hasLocalPolicy, SAME_NODE, type Service, tcpPorts } from '../api/service.ts';
+import { hasLocalPolicy, type Service, tcpPorts } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 
 export type AnnotatedService = Pick<ParsedService, 'service' | 'parsed'>;
@@ -42,12 +42,11 @@ export function prefersSameNode(input: AnnotatedService): boolean {
   return isOn === true && targets !== 'nodes' && hasGracefulTargets(input) && !hasLocalPolicy(input.service);
 }
 
-/** Whether `spec.trafficDistribution` is hcloud-warden's to set and remove, since nobody else has stated it. */
-export function controlsDistribution(service: Service): boolean {
-  const { metadata, spec } = service;
-  const isStated = metadata.managedFields?.some(({ manager }) => manager !== PRODUCT);
-  const hasKey = annotationText(service, 'prefer-same-node') !== undefined;
-  return hasKey && !isStated && (spec.trafficDistribution ?? SAME_NODE) === SAME_NODE;
+/** Whether hcloud-warden has set `spec.trafficDistribution`, and nobody has stated it since. */
+export function hasOwnDistribution(service: Service): boolean {
+  const isStated = service.metadata.managedFields?.some(({ manager }) => manager !== PRODUCT);
+  const recorded = annotationText(service, 'traffic-distribution');
+  return !isStated && recorded !== undefined && recorded === service.spec.trafficDistribution;
 }
 
 /** Whether the Service's targets depend on its EndpointSlices. */

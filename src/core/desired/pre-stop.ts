@@ -1,7 +1,7 @@
 /** For how long a pod must serve after it is told to stop, and the `preStop` sleep that makes it. The webhook and `doctor` share this. */
 
 import { checkTiming, detectionSeconds, hasGracefulCheck } from '../annotations/health-check.ts';
-import { IGNORE_LABEL, PRE_STOP_ANNOTATION, PRODUCT } from '../api/names.ts';
+import { GRACE_ANNOTATION, IGNORE_LABEL, PRE_STOP_ANNOTATION, PRODUCT } from '../api/names.ts';
 import { type Service, tcpPorts } from '../api/service.ts';
 import type { Container, Pod } from '../api/workload.ts';
 import { scopeOf } from '../ownership/scope.ts';
@@ -57,24 +57,38 @@ export function withSleep(pod: Pod, seconds: number): Pod {
     annotations['kubernetes.io/config.mirror'] !== undefined;
   // With no grace period, the kubelet runs no hook.
   const hasNoRoom = grace <= 0 || !Number.isSafeInteger(grace + seconds);
-  if (seconds === 0 || isExempt || hasNoRoom || containers.every(({ lifecycle }) => lifecycle?.preStop)) return pod;
-
-  // The webhook is called again after another one has added a container.
-  const isExtended =
-    grace > seconds &&
-    containers.some(({ lifecycle }) => lifecycle?.preStop?.sleep?.seconds === seconds) &&
-    annotations[PRE_STOP_ANNOTATION] === `${seconds}`;
-  const sleeping = (container: Container): Container =>
-    container.lifecycle?.preStop
-      ? container
-      : { ...container, lifecycle: { ...container.lifecycle, preStop: { sleep: { seconds } } } };
+  const given = Number(annotations[PRE_STOP_ANNOTATION]);
+  const hasOurs = ({ lifecycle }: Container): boolean => lifecycle?.preStop?.sleep?.seconds === given;
+  // The webhook is called again after a later one has changed the pod.
+  const isRepeat = containers.some(hasOurs);
+  const isShortened = isRepeat && grace < Number(annotations[GRACE_ANNOTATION]);
+  const isDue = seconds > 0 && !isExempt && !hasNoRoom && !isShortened;
+  const changed = containers.map((container) => {
+    const { sleep: _, ...others } = container.lifecycle?.preStop ?? {};
+    const hasOthers = Object.keys(others).length > 0;
+    // The API server would refuse two handlers in one hook, and that webhook may write its own again after this call.
+    if (hasOurs(container) && (isShortened || hasOthers)) return withHook(container, hasOthers ? others : undefined);
+    return isDue && !container.lifecycle?.preStop ? sleeping(container, isRepeat ? given : seconds) : container;
+  });
+  if (changed.every((container, at) => container === containers[at])) return pod;
+  if (isRepeat) return { ...pod, spec: { ...pod.spec, containers: changed } };
+  const recorded = { [PRE_STOP_ANNOTATION]: `${seconds}`, [GRACE_ANNOTATION]: `${grace + seconds}` };
   return {
     ...pod,
-    metadata: { ...pod.metadata, annotations: { ...annotations, [PRE_STOP_ANNOTATION]: `${seconds}` } },
-    spec: {
-      ...pod.spec,
-      terminationGracePeriodSeconds: grace + (isExtended ? 0 : seconds),
-      containers: containers.map(sleeping),
-    },
+    metadata: { ...pod.metadata, annotations: { ...annotations, ...recorded } },
+    spec: { ...pod.spec, terminationGracePeriodSeconds: grace + seconds, containers: changed },
   };
+}
+
+/** A probe that restarts the container may have a grace period of its own, which the hook counts against too. */
+function sleeping(container: Container, seconds: number): Container {
+  const probes = (['livenessProbe', 'startupProbe'] as const).flatMap((name) => {
+    const grace = (container[name]?.terminationGracePeriodSeconds ?? Number.NaN) + seconds;
+    return Number.isSafeInteger(grace) ? [[name, { ...container[name], terminationGracePeriodSeconds: grace }]] : [];
+  });
+  return { ...withHook(container, { sleep: { seconds } }), ...Object.fromEntries(probes) };
+}
+
+function withHook(container: Container, preStop: NonNullable<Container['lifecycle']>['preStop']): Container {
+  return { ...container, lifecycle: { ...container.lifecycle, preStop } };
 }

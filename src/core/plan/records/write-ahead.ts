@@ -8,7 +8,7 @@ import { type Observed, recordedTrialsOf, type ServiceHistory } from '../builder
 import type { Draft, Plan } from '../builder/types.ts';
 import { ipModeSteps } from '../status/ingress.ts';
 import { notReady, withoutSteps, withShortfall } from '../status/ready.ts';
-import type { Step } from '../steps/step.ts';
+import type { Step, StepOf } from '../steps/step.ts';
 import { rejectionKey } from '../steps/table.ts';
 import { distributionSteps } from '../targets/same-node.ts';
 import { adoptionSteps } from './adoption.ts';
@@ -57,11 +57,16 @@ export function withRecords(observed: Observed, draft: Draft): Plan {
     ...(outcome.kind === 'finalize' ? [] : endedAdoptions.map(endAdoption)),
     ...(hasAnswer ? [recordCreates(0)] : []),
   ];
-  // This comes in a round of its own, so that it can hold up nothing else.
-  return { ...plan, ...reported, trials, steps: steps.length > 0 ? steps : distributionOf(observed, draft) };
+  // This has a round of its own. A removal may be all that helps an overloaded pod, so it waits for no write to Hetzner.
+  const [distribution] = distributionOf(observed, draft);
+  const isNext = distribution && (steps.length === 0 || distribution.value === null);
+  return { ...plan, ...reported, trials, steps: isNext ? [distribution] : steps };
 }
 
-function distributionOf({ service, snapshot, rejections }: Observed, { taken, balancer, outcome }: Draft): Step[] {
+function distributionOf(
+  { service, snapshot, rejections }: Observed,
+  { taken, balancer, outcome }: Draft,
+): StepOf<'set-traffic-distribution'>[] {
   const isLeft = outcome.kind === 'finalize' && service.metadata.deletionTimestamp === undefined;
   const steps =
     isLeft || taken ? distributionSteps(taken?.input ?? parseService(service, snapshot), taken && balancer) : [];

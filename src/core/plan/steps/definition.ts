@@ -11,7 +11,7 @@ export type KubeWrite = { readonly api: 'kubernetes'; readonly method: 'PATCH'; 
   | { readonly object: 'adoptions' | 'records'; readonly body: { readonly data: RecordChanges } }
 );
 
-interface ServicePatch {
+export interface ServicePatch {
   readonly metadata?: object;
   readonly spec?: { readonly trafficDistribution: string | null };
   readonly status?: object;

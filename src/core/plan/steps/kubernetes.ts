@@ -1,6 +1,14 @@
+import { keyOf } from '../../annotations/table.ts';
 import { adoptionsPath, servicePath } from '../../api/paths.ts';
-import type { StepDefinitions } from './definition.ts';
+import type { ServicePatch, StepDefinitions } from './definition.ts';
 import { fieldChanges, finalizerChanges } from './field-changes.ts';
+
+export function distributionPatch(value: string | null): ServicePatch {
+  return {
+    metadata: { annotations: { [keyOf('traffic-distribution')]: value } },
+    spec: { trafficDistribution: value },
+  };
+}
 
 type Kinds = 'take-service' | 'set-ip-mode' | 'set-traffic-distribution' | 'record-adoption';
 
@@ -29,7 +37,7 @@ export const KUBERNETES_STEPS: StepDefinitions<Kinds> = {
     resource: 'service',
     describe: ({ value }) => (value ? `set trafficDistribution to ${value}` : 'remove trafficDistribution'),
     requests: ({ value }, { service }) => {
-      const body = { spec: { trafficDistribution: value } };
+      const body = distributionPatch(value);
       return [{ api: 'kubernetes', method: 'PATCH', path: servicePath(service), body, object: 'service' }];
     },
   },

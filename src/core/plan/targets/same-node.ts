@@ -11,11 +11,11 @@ import type { ClusterNode } from '../../api/node.ts';
 import { hasPrivateNodeIp } from '../../api/node.ts';
 import { SAME_NODE } from '../../api/service.ts';
 import { distinctTargets, targetKey } from '../../api/targets.ts';
-import { controlsDistribution, guestsOf, prefersSameNode } from '../../desired/pods.ts';
+import { guestsOf, hasOwnDistribution, prefersSameNode } from '../../desired/pods.ts';
 import { nodesByKey, type TargetCandidate } from '../../nodes/node-index.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
-import type { Step } from '../steps/step.ts';
+import type { StepOf } from '../steps/step.ts';
 import type { Traffic } from './traffic.ts';
 
 const ZONE_LABEL = 'topology.kubernetes.io/zone';
@@ -28,7 +28,8 @@ const FEWEST_TARGETS = 2;
 export function podNodesOf(holder: ParsedService, builder: PlanBuilder): ReadonlySet<string> | undefined {
   const { service, snapshot } = holder;
   const endpoints = mayPreferSameNode(holder) ? snapshot.endpointsOf(service) : undefined;
-  if (!endpoints) return undefined;
+  // The targets of a shared balancer serve the pods of several Services, so they follow none.
+  if (!endpoints || guestsOf(holder).length > 0) return undefined;
   const mayGetHints = service.spec.trafficDistribution
     ? endpoints.ready.size === 0 || builder.history.awaitsHints
     : endpoints.ready.size > 0 && !builder.rejectionOf({ kind: 'set-traffic-distribution', value: SAME_NODE });
@@ -44,7 +45,7 @@ export function spareNodes(
 ): TargetCandidate[] {
   const targets = candidates.filter(({ keys }) => keys.some((key) => traffic.has(key)));
   const withoutPod = candidates.filter(({ node }) => !podNodes.has(node.name));
-  const { ready, hasNodeHints } = holder.snapshot.endpointsOf(holder.service) ?? {};
+  const { ready, stopping, hasNodeHints } = holder.snapshot.endpointsOf(holder.service) ?? {};
   const proven = targets
     .filter(
       ({ node, keys }) => podNodes.has(node.name) && ready?.has(node.name) && keys.some((key) => traffic.isProven(key)),
@@ -57,7 +58,9 @@ export function spareNodes(
       holder,
       targets.map(({ node }) => node),
     );
-  if (gains && proven.length >= FEWEST_TARGETS && isEven(holder, proven)) return withoutPod;
+  if (gains && proven.length >= FEWEST_TARGETS && isEven(holder, proven))
+    // Hetzner may cut the connections of a target that is removed, so a pod gets its time to finish them.
+    return withoutPod.filter((one) => !(targets.includes(one) && stopping?.includes(one.node.name)));
   const outside = withoutPod.filter((candidate) => !targets.includes(candidate));
   const usable = outside.filter(({ node, targetOrReason }) => !node.notReady && 'target' in targetOrReason);
   // A target that fails while its Node is ready may have just died, and a Node with no pod would forward to its pods. But
@@ -69,16 +72,21 @@ export function spareNodes(
 }
 
 /**
- * Sets or removes `spec.trafficDistribution`, unless someone else has stated it. `balancer` is as the plan leaves it, and
+ * Sets or removes `spec.trafficDistribution`, unless someone else has stated it. `balancer` is
  * undefined if hcloud-warden no longer runs it. Admission cannot fill the field in, since an older API server would
  * then refuse the Service, and since it must go while it would overload a pod.
  */
-export function distributionSteps(input: ParsedService, balancer: Balancer | undefined): Step[] {
+export function distributionSteps(
+  input: ParsedService,
+  balancer: Balancer | undefined,
+): StepOf<'set-traffic-distribution'>[] {
   const { service, snapshot } = input;
-  if (!controlsDistribution(service)) return [];
-  const isSet = service.spec.trafficDistribution === SAME_NODE;
+  const isSet = service.spec.trafficDistribution !== undefined;
   const isAllowed = balancer !== undefined && mayPreferSameNode(input);
-  if (isAllowed && !snapshot.endpointsOf(service)?.ready.size) return [];
+  if (isSet ? !hasOwnDistribution(service) : !isAllowed) return [];
+  const endpoints = snapshot.endpointsOf(service);
+  // With no hints, the field overloads no pod.
+  if (isAllowed && !(isSet ? endpoints?.hasNodeHints : endpoints?.ready.size)) return [];
   const isWanted = isAllowed && isEven(input, nodesOf(input, balancer));
   return isWanted === isSet ? [] : [{ kind: 'set-traffic-distribution', value: isWanted ? SAME_NODE : null }];
 }
@@ -102,15 +110,12 @@ export function withUnforwardedCheck({ live, ports }: PlanBuilder, input: Parsed
   return { ...listener, health_check: { ...listener.health_check, port: checked } };
 }
 
-/** The targets of a shared balancer serve the pods of several Services, so they follow none. */
 function mayPreferSameNode(input: ParsedService): boolean {
   const { service, snapshot } = input;
   return (
     prefersSameNode(input) &&
     (service.spec.trafficDistribution ?? SAME_NODE) === SAME_NODE &&
     namesNodes(snapshot.endpointsOf(service)) &&
-    !snapshot.owners.bindingOf(service).shared &&
-    guestsOf(input).length === 0 &&
     !snapshot.nodeIndex.lacksSameNode
   );
 }

@@ -35,9 +35,10 @@ export class Traffic {
     return this.#statusesOf(key).length > 0;
   }
 
-  /** Whether the target has passed on every port. */
+  /** Whether the target has passed on every port that works at all. */
   isProven(key: string): boolean {
-    return this.has(key) && this.#statusesOf(key).every(({ result }) => result === 'passed');
+    const working = this.#ports.filter((port) => resultOf([...port.values()]) !== 'failed');
+    return working.length > 0 && working.every((port) => port.get(key)?.result === 'passed');
   }
 
   /** Whether the balancer sends a port's traffic to the target, and a pod answers it. */

@@ -20,14 +20,17 @@ const envoyGateway = (...flags) => ({
   ],
 });
 
-function clusterWith(externalTrafficPolicy, check) {
-  const web = service('web', {}, { spec: { selector: LABELS, externalTrafficPolicy } });
+function clusterWith(externalTrafficPolicy, check, annotations = {}) {
+  const web = service('web', annotations, { spec: { selector: LABELS, externalTrafficPolicy } });
   const services = [{ ...listener(80), health_check: { ...listener(80).health_check, ...check } }];
   return { services: [web], snapshot: snapshot([web], [balancer({ labels: heldBy('web'), services })]) };
 }
 
-function findings(container, { policy = 'Local', check = GRACEFUL, labels = LABELS, pod, sleep, ...spec } = {}) {
-  const cluster = clusterWith(policy, check);
+function findings(
+  container,
+  { policy = 'Local', check = GRACEFUL, labels = LABELS, pod, sleep, annotations, ...spec } = {},
+) {
+  const cluster = clusterWith(policy, check, annotations);
   const containers = [{ name: 'sidecar' }, { name: 'web', ports: [{ containerPort: 80 }], ...container }];
   const template = { metadata: { labels }, spec: { containers, ...pod } };
   const workload = { metadata: { name: 'web', namespace: 'shop' }, spec: { minReadySeconds: 10, template, ...spec } };
@@ -54,6 +57,7 @@ test.each([
 test.each([
   [{}, { minReadySeconds: undefined }, /ready for 0 s, and a stopping pod has no preStop delay.* 8 s/, /"minReadySeconds":10.*"name":"web".*"seconds":15/],
   [{ ...runs('/wait-shutdown'), args: ['--post-shutdown-grace-period=20'] }, {}, /no preStop delay/, /"seconds":15/],
+  [sleeps(10), { annotations: { 'hcloud-warden/graceful': 'true', 'uses-proxyprotocol': 'true' } }, /serves for 10 s/, /"seconds":20/],
   [TRAEFIK, {}, /fails its readiness probe at once/, /"seconds":15/],
   [{}, { sleep: 15, minReadySeconds: 0 }, /ready for 0 s, while/, /'\{"spec":\{"minReadySeconds":10\}\}'/],
   [runs('/wait-shutdown'), { sleep: 15 }, /no preStop delay/, /"seconds":15/],
