@@ -4,6 +4,7 @@ import { type ClusterNode, hasHetznerId, isOptedOut, namesServer, type RawNode }
 import type { Policy } from '../core/api/policy.ts';
 import { parseProviderId } from '../core/api/provider-id.ts';
 import type { EventReason } from '../core/api/reasons.ts';
+import { groupBy } from '../core/group-by.ts';
 import { identifyNodes } from '../core/nodes/assign.ts';
 import { type Identity, identifyNode, providerIdToWrite, robotNameFault } from '../core/nodes/identify.ts';
 import { robotIdFormOf } from '../core/snapshot/hccm.ts';
@@ -74,10 +75,8 @@ export class ProviderIdReconciler {
 
   /** Two replicas can each admit a Node with the same ID before either sees the other's. An ID cannot be taken back. */
   #reportSharedIds(nodes: readonly ClusterNode[]): void {
-    const byId = new Map<string, ClusterNode[]>();
-    for (const node of nodes.filter((each) => namesServer(each) && !each.deleting))
-      byId.set(node.providerId, [...(byId.get(node.providerId) ?? []), node]);
-    for (const [id, sharing] of byId) {
+    const named = nodes.filter((each) => namesServer(each) && !each.deleting);
+    for (const [id, sharing] of groupBy(named, ({ providerId }) => providerId)) {
       if (sharing.length === 1) continue;
       const names = listSome(sharing.map(({ name }) => quote(name)).sort(), NAMED_NODES);
       const message = `The Nodes ${names} have the same provider ID ${quote(id)}, and only one can run on that server. Delete the others, and let any that still run join again.`;

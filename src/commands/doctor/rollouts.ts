@@ -81,11 +81,8 @@ export function checkRollout(
     const isOwn = (pod: Pod): boolean => matchesPod(workload.spec?.selector, pod);
     if (!pods.some((pod) => isOwn(pod) && stopsEarly(pod))) return [];
     const message = `The next ${subject}: its running pods lack the preStop sleep that new ones get.`;
-    return report(
-      message,
-      'Replace them once, at a quiet time:',
-      kubectl('rollout restart', kind.toLowerCase(), workload),
-    );
+    const command = kubectl('rollout restart', kind.toLowerCase(), workload);
+    return report(message, 'Replace them once, at a quiet time:', command);
   }
 
   const serving = servingSeconds(service, created);
@@ -102,11 +99,8 @@ export function checkRollout(
       ? `the health check takes up to ${lag} s to notice a pod come or go`
       : 'kube-proxy needs a moment to stop using a pod';
   const message = `A ${subject}: ${shortfalls.join(', and ')}, while ${cause}.`;
-  if (isEnvoyGateway(template))
-    return report(
-      message,
-      `In its EnvoyProxy, set shutdown.healthCheckFailureDelay and shutdown.minDrainDuration to ${seconds}s, and run two replicas.`,
-    );
+  const forEnvoy = `In its EnvoyProxy, set shutdown.healthCheckFailureDelay and shutdown.minDrainDuration to ${seconds}s, and run two replicas.`;
+  if (isEnvoyGateway(template)) return report(message, forEnvoy);
   const ready = sleepToOutlast(lag) - MARGIN_SECONDS;
   const needsSleep = servingSeconds(service, template, Number.POSITIVE_INFINITY) < needed;
   const fixes = {
@@ -133,15 +127,10 @@ function checkDrain(
   if (isCovered || (snapshot.endpointsOf(service)?.ready.size ?? 0) < 2) return [];
   const labels = Object.entries(selector?.matchLabels ?? service.spec.selector ?? {}).map((label) => label.join('='));
   const { name, namespace } = workload.metadata;
-  return [
-    problem('drain-drops-requests', objectOf(service), {
-      message: `No PodDisruptionBudget covers the ${kind} ${workloadName(workload)}, so a second drain can stop its last pod before the first is replaced.`,
-      remedy: "Add one, in its manifest or its chart's values. This command does it:",
-      commands: [
-        `kubectl -n ${namespace} create poddisruptionbudget ${name} --selector=${labels.join()} --max-unavailable=1`,
-      ],
-    }),
-  ];
+  const message = `No PodDisruptionBudget covers the ${kind} ${workloadName(workload)}, so a second drain can stop its last pod before the first is replaced.`;
+  const remedy = "Add one, in its manifest or its chart's values. This command does it:";
+  const command = `kubectl -n ${namespace} create poddisruptionbudget ${name} --selector=${labels.join()} --max-unavailable=1`;
+  return [problem('drain-drops-requests', objectOf(service), { message, remedy, commands: [command] })];
 }
 
 /** The seconds that the balancer takes to notice a pod. It is undefined for a Service with no selector or no listener. */

@@ -10,6 +10,7 @@ import { hasPrivateNodeIp } from '../api/node.ts';
 import type { HealthReason } from '../api/reasons.ts';
 import { tcpPorts } from '../api/service.ts';
 import { isLocal } from '../desired/pods.ts';
+import { groupBy } from '../group-by.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, quote } from '../text.ts';
 import { podProtocols } from '../validation/pod-protocol.ts';
@@ -60,12 +61,9 @@ export function podsElsewhere(nodes: ReadonlySet<string>): HealthFault {
 
 /** Returns one fault for each way in which the targets fail, with the most common first. */
 export function faultsOf(balancer: Balancer, port: PortStatus, failing: readonly TargetStatus[]): HealthFault[] {
-  const groups = new Map<string, [TargetStatus, ...TargetStatus[]]>();
-  for (const target of failing) {
-    const { isNode, isPrivate, detail, http_status_code } = target;
-    const key = isNode ? `${isPrivate} ${detail} ${http_status_code}` : '';
-    groups.set(key, [target, ...(groups.get(key) ?? [])]);
-  }
+  const groups = groupBy(failing, ({ isNode, isPrivate, detail, http_status_code: code }) =>
+    isNode ? `${isPrivate} ${detail} ${code}` : '',
+  );
   return [...groups.values()]
     .sort((a, b) => Number(b[0].isNode) - Number(a[0].isNode) || b.length - a.length)
     .map((group) => {

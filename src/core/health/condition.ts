@@ -5,6 +5,7 @@ import { HEALTHY_CONDITION } from '../api/names.ts';
 import { type DesiredCondition, HEALTH_REASONS, type HealthReason } from '../api/reasons.ts';
 import { type Service, tcpPorts } from '../api/service.ts';
 import { hasGracefulTargets } from '../desired/pods.ts';
+import { groupBy } from '../group-by.ts';
 import { plural } from '../text.ts';
 import { drainRisk } from './causes.ts';
 import { countTargets, type PortHealth } from './diagnose.ts';
@@ -50,8 +51,7 @@ function healthyWith(reason: HealthReason, message: string): DesiredCondition {
 
 /** Returns one sentence for each set of ports that have the same counts. */
 function describeCounts(ports: readonly PortHealth[]): string[] {
-  const portsByCounts = new Map<string, number[]>();
-  for (const { port, state, targets, withoutPod, faults } of ports) {
+  const byCounts = groupBy(ports, ({ state, targets, withoutPod, faults }) => {
     const { healthy, unknown } = countTargets(targets);
     const counts = [
       state === 'down' && healthy > 0
@@ -62,10 +62,9 @@ function describeCounts(ports: readonly PortHealth[]): string[] {
         faults[0]?.reason !== 'NoReadyPods' &&
         `${plural(withoutPod.length, 'Node')} with no pod ${withoutPod.length === 1 ? 'is' : 'are'} meant to fail under externalTrafficPolicy: Local`,
     ];
-    const text = counts.filter(Boolean).join(', and ');
-    portsByCounts.set(text, [...(portsByCounts.get(text) ?? []), port.port]);
-  }
-  return [...portsByCounts].map(([counts, numbers]) => `On ${namePorts(numbers)}, ${counts}.`);
+    return counts.filter(Boolean).join(', and ');
+  });
+  return [...byCounts].map(([counts, alike]) => `On ${namePorts(alike.map(({ port }) => port.port))}, ${counts}.`);
 }
 
 export function namePorts(ports: readonly number[]): string {

@@ -1,6 +1,7 @@
 /** Chooses among the eligible Nodes when the balancer's type has no room for all of them. */
 
 import { digest } from '../../api/labels.ts';
+import { groupBy } from '../../group-by.ts';
 import type { TargetCandidate } from '../../nodes/node-index.ts';
 import { TURN_SECONDS } from '../trials/judge.ts';
 import type { Placement } from './placement.ts';
@@ -90,8 +91,8 @@ function spreadOverLocations(
   existing: readonly TargetCandidate[],
 ): TargetCandidate[] {
   const chosen: TargetCandidate[] = [];
-  const present = groupByLocation(existing);
-  const queues = [...groupByLocation(candidates)].map(([location, waiting]) => ({
+  const present = groupBy(existing, ({ location }) => location);
+  const queues = [...groupBy(candidates, ({ location }) => location)].map(([location, waiting]) => ({
     waiting: waiting.values(),
     count: present.get(location)?.length ?? 0,
   }));
@@ -102,14 +103,4 @@ function spreadOverLocations(
     emptiest.count += next ? 1 : Number.POSITIVE_INFINITY;
   }
   return chosen;
-}
-
-function groupByLocation(candidates: readonly TargetCandidate[]): Map<string, TargetCandidate[]> {
-  const groups = new Map<string, TargetCandidate[]>();
-  for (const candidate of candidates) {
-    const group = groups.get(candidate.location);
-    if (group) group.push(candidate);
-    else groups.set(candidate.location, [candidate]);
-  }
-  return groups;
 }
