@@ -97,6 +97,12 @@ function trafficProject() {
   return { test: { ...shared, name: 'traffic', include, maxConcurrency: 7, testTimeout: 900_000, globalSetup } };
 }
 
+/** One cluster serves every test. The worker is a thread, so the cluster ends with vitest however that ends. */
+function clusterProject() {
+  const timeouts = { testTimeout: 1_800_000, hookTimeout: 900_000 };
+  return { test: { ...shared, ...timeouts, name: 'cluster', include: ['test/cluster/*.test.ts'], pool: 'threads' } };
+}
+
 /** These tests replace the timers and the network of their process. */
 function simulationProject() {
   const project = e2eProject('simulation', { include: ['test/simulation/*.test.ts'] });
@@ -122,7 +128,11 @@ function releaseProjects() {
   return [e2eProject('release', { include })];
 }
 
-const PROJECTS_BY_MODE = { release: releaseProjects, traffic: () => [trafficProject()] };
+const PROJECTS_BY_MODE = {
+  release: releaseProjects,
+  traffic: () => [trafficProject()],
+  cluster: () => [clusterProject()],
+};
 
 export default defineConfig(({ mode }) => ({
   test: {

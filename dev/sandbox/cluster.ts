@@ -21,6 +21,7 @@ export interface KubectlOptions {
   /** The user to act as. `system:node:NAME` is that Node's kubelet. */
   as?: string;
   kubeconfig?: string;
+  timeoutMs?: number;
 }
 
 /** A real etcd and kube-apiserver. No controller or kubelet runs: no pod starts, and no namespace finishes deleting. */
@@ -42,6 +43,8 @@ export interface Cluster {
   tokenFor(namespace: string, serviceAccount: string): Promise<string>;
   /** The path of a kubeconfig for an existing ServiceAccount. `server` may name a proxy or another API server. */
   kubeconfigFor(namespace: string, serviceAccount: string, options?: { server?: string }): Promise<string>;
+  /** The path of a kubeconfig that acts as this user, and reaches the API server at `server`. */
+  kubeconfigAs(user: string, server: string): string;
   restartApiServer: ApiServer['restart'];
   /** A further API server on the same etcd and CA. */
   addApiServer(options?: ApiServerOptions): Promise<ApiServer>;
@@ -72,14 +75,14 @@ export async function startCluster(options: ClusterOptions = {}): Promise<Cluste
   const { api, server } = apiServer;
   const { ca, adminToken, addApiServer } = controlPlane;
 
-  function writeKubeconfig(user: string, token: string, address: string = server): string {
+  function writeKubeconfig(user: string, token: string, address: string = server, as?: string): string {
     const path = join(folder, `${user}-${randomUUID().slice(0, 8)}.kubeconfig`);
     const cluster = { server: address, 'certificate-authority-data': Buffer.from(ca).toString('base64') };
     const config = {
       apiVersion: 'v1',
       kind: 'Config',
       clusters: [{ name: 'sandbox', cluster }],
-      users: [{ name: user, user: { token } }],
+      users: [{ name: user, user: { token, ...(as && { as, 'as-groups': groupsOf(as) }) } }],
       contexts: [{ name: 'sandbox', context: { cluster: 'sandbox', user } }],
       'current-context': 'sandbox',
     };
@@ -91,9 +94,9 @@ export async function startCluster(options: ClusterOptions = {}): Promise<Cluste
   // With a home of their own, the tools neither read the user's settings nor fill their caches. PATH is for `diff`.
   const env = { ...GO_SETTINGS, PATH: process.env.PATH, HOME: folder, KUBECONFIG: kubeconfig };
 
-  const kubectl: Cluster['kubectl'] = (args, { input, as, kubeconfig: config = kubeconfig } = {}) => {
+  const kubectl: Cluster['kubectl'] = (args, { input, as, timeoutMs, kubeconfig: config = kubeconfig } = {}) => {
     const identity = as ? [`--as=${as}`, ...groupsOf(as).map((group) => `--as-group=${group}`)] : [];
-    return run(tools.kubectl, [...identity, ...args], { input, env: { ...env, KUBECONFIG: config } });
+    return run(tools.kubectl, [...identity, ...args], { input, timeoutMs, env: { ...env, KUBECONFIG: config } });
   };
 
   const tokenFor: Cluster['tokenFor'] = async (namespace, name) => {
@@ -128,6 +131,7 @@ export async function startCluster(options: ClusterOptions = {}): Promise<Cluste
     },
     tokenFor,
     kubeconfigFor: async (namespace, name, via) => writeKubeconfig(name, await tokenFor(namespace, name), via?.server),
+    kubeconfigAs: (user, via) => writeKubeconfig('admin', adminToken, via, user),
     restartApiServer: apiServer.restart,
     addApiServer,
     backUpEtcd: controlPlane.backUpEtcd,

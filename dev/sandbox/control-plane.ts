@@ -15,6 +15,8 @@ export interface ApiServerOptions {
   port?: number;
   /** Further DNS names and IP addresses for the serving certificate. */
   extraSans?: string[];
+  /** The address at which pods reach this API server. It is for a cluster with a controller manager and kubelets. */
+  addressForPods?: string;
   /** Further kube-apiserver flags, which win over the sandbox's own. */
   args?: string[];
 }
@@ -51,6 +53,13 @@ export interface ControlPlane {
   stop(): Promise<void>;
 }
 
+const WITHOUT_PODS = [
+  // No controller manager runs, so no namespace gets its default ServiceAccount.
+  '--disable-admission-plugins=ServiceAccount',
+  // kube-apiserver's endpoint reconciler refuses to advertise a loopback address.
+  '--endpoint-reconciler-type=none',
+];
+
 /** Starts etcd in `folder`, and makes the credentials that the API servers on it share. */
 export async function startControlPlane(tools: ClusterTools, folder: string, etcdData?: string): Promise<ControlPlane> {
   if (etcdData) cpSync(etcdData, join(folder, 'etcd'), { recursive: true });
@@ -75,10 +84,6 @@ export async function startControlPlane(tools: ClusterTools, folder: string, etc
     '--service-cluster-ip-range=10.96.0.0/16',
     '--authorization-mode=Node,RBAC',
     '--enable-admission-plugins=NodeRestriction',
-    // No controller manager runs, so no namespace gets its default ServiceAccount.
-    '--disable-admission-plugins=ServiceAccount',
-    // kube-apiserver's endpoint reconciler refuses to advertise a loopback address.
-    '--endpoint-reconciler-type=none',
     '--enable-priority-and-fairness=false',
     '--profiling=false',
     `--audit-policy-file=${write('audit-policy.json', JSON.stringify(AUDIT_POLICY))}`,
@@ -91,11 +96,12 @@ export async function startControlPlane(tools: ClusterTools, folder: string, etc
     const server = `https://${address}:${port}`;
     const api = createApi(server, authority.certificate, adminToken);
 
-    async function launch({ extraSans = [], args = [] }: ApiServerOptions): Promise<Daemon> {
+    async function launch({ extraSans = [], args = [], addressForPods }: ApiServerOptions): Promise<Daemon> {
       const id = `apiserver-${randomUUID()}`;
       const flags = [
         `--bind-address=${address}`,
-        `--advertise-address=${address}`,
+        `--advertise-address=${addressForPods ?? address}`,
+        ...(addressForPods ? [] : WITHOUT_PODS),
         `--secure-port=${port}`,
         `--tls-cert-file=${write(`${id}.crt`, authority.issue([address, 'localhost', ...extraSans]))}`,
         `--audit-log-path=${join(folder, id + AUDIT_LOG_SUFFIX)}`,

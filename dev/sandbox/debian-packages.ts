@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { mkdir, readdir, rename } from 'node:fs/promises';
-import { homedir } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
+import { cacheFolder } from './cache.ts';
 import { outputOf, run } from './processes.ts';
 import { temporaryFolder } from './reaper.ts';
 import type { ToolOptions } from './tools.ts';
@@ -9,12 +9,19 @@ import type { ToolOptions } from './tools.ts';
 const SYSTEM_FOLDERS = ['usr/sbin', 'usr/bin', 'sbin', 'bin'];
 const INSTALL_TIMEOUT_MS = 600_000;
 
-/** Unpacks a Debian package into `folder`, with the libraries that this machine lacks. The system is left as it is. */
-async function unpack(name: string, folder: string): Promise<void> {
+/** Where `environmentWith` unpacks a package. */
+export const unpackedFolder = (name: string): string => join(cacheFolder(), `${name}-${process.arch}`);
+
+/**
+ * Unpacks Debian packages into `folder`, with the dependencies that this machine lacks, or with all of them if the folder
+ * is to be another machine's root. The system is left as it is.
+ */
+export async function unpack(names: string[], folder: string, { asRoot = false } = {}): Promise<void> {
   await mkdir(dirname(folder), { recursive: true });
   const staging = temporaryFolder('install', dirname(folder));
   for (const part of ['lists', 'archives']) await mkdir(join(staging, part, 'partial'), { recursive: true });
   const settings = [`Dir::State::Lists=${staging}/lists`, `Dir::Cache=${staging}`, 'Debug::NoLocking=true'];
+  if (asRoot) settings.push('Dir::State::status=/dev/null');
   const apt = async (...args: string[]) =>
     outputOf(
       await run(
@@ -27,7 +34,7 @@ async function unpack(name: string, folder: string): Promise<void> {
     );
   // One source that cannot be reached fails the update, though another may have the package.
   await apt('update').catch((error) => console.error(error.message));
-  await apt('install', '--download-only', '--reinstall', '--no-install-recommends', name);
+  await apt('install', '--download-only', '--reinstall', '--no-install-recommends', ...names);
   for (const file of await readdir(join(staging, 'archives'))) {
     if (!file.endsWith('.deb')) continue;
     outputOf(await run('dpkg-deb', ['--extract', join(staging, 'archives', file), join(staging, 'root')]));
@@ -45,15 +52,14 @@ async function libraryFolders(root: string): Promise<string[]> {
 
 /** Gives an environment with these programs. For each that is missing, its package is unpacked into the cache. */
 export async function environmentWith(packages: Record<string, string>, onProgress?: ToolOptions['onProgress']) {
-  const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'hcloud-warden');
   const path = [...(process.env.PATH?.split(delimiter) ?? []), ...SYSTEM_FOLDERS.map((folder) => `/${folder}`)];
   const libraries: string[] = [];
   for (const [program, name] of Object.entries(packages)) {
     if (path.some((folder) => existsSync(join(folder, program)))) continue;
-    const root = join(cache, `${name}-${process.arch}`);
+    const root = unpackedFolder(name);
     if (!existsSync(root)) {
       onProgress?.(`Unpacking ${name} with apt-get`);
-      await unpack(name, root).catch((cause) => {
+      await unpack([name], root).catch((cause) => {
         throw new Error(`Could not fetch ${program}. Install the package ${name}.\n${cause.message}`, { cause });
       });
     }

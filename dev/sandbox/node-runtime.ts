@@ -1,7 +1,7 @@
 import { existsSync } from 'node:fs';
 import { cp, mkdir, rename } from 'node:fs/promises';
-import { homedir } from 'node:os';
 import { basename, join } from 'node:path';
+import { cacheFolder } from './cache.ts';
 import { outputOf, run } from './processes.ts';
 import { temporaryFolder } from './reaper.ts';
 
@@ -25,7 +25,7 @@ function sourcesOf(major: string): ((folder: string) => Promise<string>)[] {
 
 /** A folder that can be copied anywhere, with `bin/node` of this major version. It is kept beside the sandbox's tools. */
 export async function findNodeRuntime(major: string): Promise<string> {
-  const cache = join(process.env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'hcloud-warden');
+  const cache = cacheFolder();
   const runtime = join(cache, `node-${major}-${process.platform}-${process.arch}`);
   await mkdir(cache, { recursive: true });
   const failures: string[] = [];

@@ -3,9 +3,11 @@ export type ToolName =
   | 'kube-apiserver'
   | 'kube-controller-manager'
   | 'kube-scheduler'
+  | 'kubelet'
   | 'kube-proxy'
   | 'kubectl'
   | 'helm'
+  | 'traefik'
   | 'actionlint';
 
 export interface Platform {
@@ -34,6 +36,7 @@ export const KUBERNETES_MINOR = '1.34';
 const KUBERNETES = `${KUBERNETES_MINOR}.3`;
 const ETCD = '3.6.5';
 const HELM = '3.19.0';
+const TRAEFIK = '3.7.1';
 const ACTIONLINT = '1.7.7';
 
 function kubernetesRelease(program: string): Tool['release'] {
@@ -67,6 +70,7 @@ export const TOOLS: Record<ToolName, Tool> = {
   'kube-apiserver': kubernetesTool('kube-apiserver', 'kubernetes-server', 30),
   'kube-controller-manager': kubernetesTool('kube-controller-manager', 'kubernetes-server', 30),
   'kube-scheduler': kubernetesTool('kube-scheduler', 'kubernetes-server', 30),
+  kubelet: kubernetesTool('kubelet', 'kubernetes-node', 30),
   // From 1.32 on it needs no conntrack program.
   'kube-proxy': kubernetesTool('kube-proxy', 'kubernetes-node', 32),
   kubectl: {
@@ -83,6 +87,18 @@ export const TOOLS: Record<ToolName, Tool> = {
       const file = `helm-v${HELM}-${os}-${arch}.tar.gz`;
       return { baseUrl: 'https://get.helm.sh', file, checksums: `${file}.sha256sum`, member: `${os}-${arch}/helm` };
     },
+  },
+  traefik: {
+    // The upstream chart refuses an older one.
+    oldest: [3, 6],
+    versionArgs: ['version'],
+    condaSpec: 'traefik>=3.6',
+    release: ({ os, arch }) => ({
+      baseUrl: 'https://github.com/traefik/traefik/releases/download',
+      file: `v${TRAEFIK}/traefik_v${TRAEFIK}_${os}_${arch}.tar.gz`,
+      checksums: `v${TRAEFIK}/traefik_v${TRAEFIK}_checksums.txt`,
+      member: 'traefik',
+    }),
   },
   actionlint: {
     oldest: [1, 7],

@@ -1,7 +1,7 @@
 import { existsSync, realpathSync } from 'node:fs';
 import { copyFile, mkdir, rename, rm } from 'node:fs/promises';
-import { homedir } from 'node:os';
 import { basename, delimiter, join } from 'node:path';
+import { cacheFolder } from './cache.ts';
 import { type Environment, outputOf, run } from './processes.ts';
 import { temporaryFolder } from './reaper.ts';
 import { currentPlatform, KUBERNETES_MINOR, TOOLS, type ToolName } from './tool-catalogue.ts';
@@ -61,8 +61,7 @@ export async function findTool(
     if (version && (await suits(version))) return candidate;
   }
   const { os, arch } = currentPlatform();
-  const cache = join(env.XDG_CACHE_HOME || join(homedir(), '.cache'), 'hcloud-warden');
-  const folder = join(cache, `kubernetes-${KUBERNETES_MINOR}-${os}-${arch}`);
+  const folder = join(cacheFolder(env), `kubernetes-${KUBERNETES_MINOR}-${os}-${arch}`);
   if (!existsSync(join(folder, name))) await install(name, folder, options);
   return join(folder, name);
 }

@@ -9,6 +9,7 @@ import { type ReplicaTimings, timingsEnvironment } from './timings.ts';
 
 export const WARDEN_NAMESPACE = 'kube-system';
 export const WARDEN_NAME = 'hcloud-warden';
+export const WARDEN_LEASE = `/apis/coordination.k8s.io/v1/namespaces/${WARDEN_NAMESPACE}/leases/${WARDEN_NAME}`;
 /** The chart's ServiceAccount, as `cluster.writesBy` and `as` name it. */
 export const WARDEN_USER = `system:serviceaccount:${WARDEN_NAMESPACE}:${WARDEN_NAME}`;
 

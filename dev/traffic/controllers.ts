@@ -3,11 +3,9 @@ import { eventually } from '../sandbox/eventually.ts';
 import { startHccm } from '../sandbox/hccm.ts';
 import type { Daemon } from '../sandbox/processes.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
-import { WARDEN_NAME, WARDEN_NAMESPACE } from '../sandbox/warden.ts';
+import { WARDEN_LEASE } from '../sandbox/warden.ts';
 import type { Timeline } from './timeline.ts';
 import type { Trial } from './trial.ts';
-
-const LEASE = `/apis/coordination.k8s.io/v1/namespaces/${WARDEN_NAMESPACE}/leases/${WARDEN_NAME}`;
 
 /** The controller of a trial. */
 export interface Controller {
@@ -23,7 +21,7 @@ export interface Controller {
 export async function startController(sandbox: Sandbox, trial: Trial, timeline: Timeline): Promise<Controller> {
   const { controller, leaderChange } = trial;
   const startWarden = () => sandbox.startWarden({ timings: 'production' });
-  const holder = async () => (await sandbox.cluster.api('GET', LEASE)).body.spec?.holderIdentity;
+  const holder = async () => (await sandbox.cluster.api('GET', WARDEN_LEASE)).body.spec?.holderIdentity;
   const replicas: Daemon[] = [await (controller === 'hccm' ? startHccm(sandbox) : startWarden())];
   const firstLeader = leaderChange && (await eventually(holder));
   if (leaderChange) replicas.push(await startWarden());

@@ -22,7 +22,7 @@ export class Timeline {
       const checks = before?.result === result.status ? before.checks + 1 : 1;
       latest.set(`${host}:${listenPort}`, { status, result: result.status, checks });
       if (status === before?.status) return;
-      const node = hetzner.servers().find(({ public_net }) => public_net.ipv4.ip === host).name;
+      const node = hetzner.servers().find(({ id }) => hetzner.hostOf(id) === host).name;
       this.verdicts.push({ at: this.now(), node, status, checks });
       this.note(`Balancer: ${node} is ${status} for port ${listenPort} ${result.detail ?? ''}`.trim());
     });
@@ -36,7 +36,8 @@ export class Timeline {
     this.#entries.push({ at: this.now(), text });
   }
 
-  print(losses: Loss[]): string {
+  /** Prints what happened from `since` on. */
+  print(losses: Loss[], since = 0): string {
     const runs: Loss[][] = [];
     for (const loss of losses) {
       const run = runs.findLast(([first]) => first.service === loss.service);
@@ -48,6 +49,7 @@ export class Timeline {
       text: `LOST: ${run.length} requests to ${run[0].service}, until ${run.at(-1).sentAt.toFixed(1)} s (${run[0].cause})`,
     }));
     return [...this.#entries, ...lines]
+      .filter(({ at }) => at >= since)
       .sort((a, b) => a.at - b.at)
       .map(({ at, text }) => `${at.toFixed(1).padStart(6)} s  ${text}`)
       .join('\n');

@@ -8,10 +8,13 @@ import type { NodePrograms } from './programs.ts';
 const PREFIX = '198.18';
 /** This process's own address, as the machines see it. */
 export const BRIDGE_ADDRESS = `${PREFIX}.0.1`;
+export const BRIDGE = 'nodes';
 
 /** A network namespace on the bridge. */
 export interface Machine {
   start(command: string, args: string[]): Daemon;
+  /** Runs commands of `ip` on the machine. */
+  ip(commands: string[]): Promise<string>;
   /** Gives the machine one more address. */
   addAddress(address: string): Promise<void>;
   /** From then on nothing is answered, not even with a reset. */
@@ -23,7 +26,8 @@ export type Network = Awaited<ReturnType<typeof startNetwork>>;
 const namespaceOf = (pid: number | 'self') => readlinkSync(`/proc/${pid}/ns/net`);
 
 /** Makes a bridge in this process's network namespace, which must be new: start the process with `unshare --net`. */
-export async function startNetwork({ env }: NodePrograms) {
+export async function startNetwork({ env }: NodePrograms, prefix = PREFIX) {
+  const bridgeAddress = `${prefix}.0.1`;
   const ip = async (commands: string[], enter: string[] = []) => {
     const [command, ...args] = [...enter, 'ip', '-batch', '-'];
     return outputOf(await run(command, args, { env, input: `${commands.join('\n')}\n` }));
@@ -34,9 +38,9 @@ export async function startNetwork({ env }: NodePrograms) {
   await ip([
     'link set lo up',
     // A bridge with no address of its own takes one of its ports', and changes it as they come and go.
-    'link add nodes address 02:00:00:00:00:01 type bridge',
-    `address add ${BRIDGE_ADDRESS}/16 dev nodes`,
-    'link set nodes up',
+    `link add ${BRIDGE} address 02:00:00:00:00:01 type bridge`,
+    `address add ${bridgeAddress}/16 dev ${BRIDGE}`,
+    `link set ${BRIDGE} up`,
   ]);
   let addresses = 0;
 
@@ -45,13 +49,16 @@ export async function startNetwork({ env }: NodePrograms) {
     await holder.until('a network namespace', async () => namespaceOf(holder.pid) !== namespaceOf('self'));
     const enter = ['nsenter', `--net=/proc/${holder.pid}/ns/net`];
     const cable = `veth${holder.pid}`;
-    await ip([`link add ${cable} type veth peer name eth0 netns ${holder.pid}`, `link set ${cable} master nodes up`]);
+    await ip([
+      `link add ${cable} type veth peer name eth0 netns ${holder.pid}`,
+      `link set ${cable} master ${BRIDGE} up`,
+    ]);
     await ip(
       [
         'link set lo up',
         `address add ${address}/16 dev eth0`,
         'link set eth0 up',
-        `route add default via ${BRIDGE_ADDRESS}`,
+        `route add default via ${bridgeAddress}`,
       ],
       enter,
     );
@@ -64,6 +71,7 @@ export async function startNetwork({ env }: NodePrograms) {
         daemons.push(startDaemon(enter[0], [enter[1], command, ...args], { env }));
         return daemons.at(-1);
       },
+      ip: (commands) => ip(commands, enter),
       addAddress: async (further) => void (await ip([`address add ${further}/32 dev eth0`], enter)),
       async powerOff() {
         await ip([`link set ${cable} down`]);
@@ -73,10 +81,11 @@ export async function startNetwork({ env }: NodePrograms) {
   }
 
   return {
+    ip,
     addMachine,
     nextAddress() {
       const index = addresses++;
-      return `${PREFIX}.${1 + Math.floor(index / 250)}.${1 + (index % 250)}`;
+      return `${prefix}.${1 + Math.floor(index / 250)}.${1 + (index % 250)}`;
     },
   };
 }

@@ -1,22 +1,10 @@
-import { once } from 'node:events';
-import { type AddressInfo, connect, createServer } from 'node:net';
 import { driverFor } from '../driver.ts';
 import { nodeFor } from '../objects.ts';
 import type { Sandbox } from '../sandbox.ts';
+import { kubeconfigOfKubeProxy, startKubeProxy } from './kube-proxy.ts';
 import { BRIDGE_ADDRESS, type Machine, type Network } from './network.ts';
 import type { NodePrograms } from './programs.ts';
-
-const NAMESPACE = 'kube-system';
-const ACCOUNT = 'kube-proxy';
-const HEALTH_PORT = 10_256;
-const KUBE_PROXY_FLAGS = [
-  '--proxy-mode=nftables',
-  // Left to its defaults, kube-proxy changes these settings for the whole machine.
-  '--conntrack-max-per-core=0',
-  '--conntrack-tcp-timeout-established=0',
-  '--conntrack-tcp-timeout-close-wait=0',
-  '--oom-score-adj=0',
-];
+import { relay } from './relay.ts';
 
 /** A simulated server, its Node, and once it has booted a network namespace that runs kube-proxy. */
 export interface Node {
@@ -33,24 +21,6 @@ export interface Node {
   becomeUnreachable(): Promise<unknown>;
 }
 
-/** The API server listens on loopback only, so the machines reach it through this relay. Gives its URL. */
-async function relayToApiServer({ apiServer }: Sandbox['cluster']): Promise<string> {
-  const relay = createServer({ noDelay: true }, (client) => {
-    const upstream = connect({ host: apiServer.address, port: apiServer.port, noDelay: true });
-    client.on('error', () => upstream.destroy());
-    upstream.on('error', () => client.destroy());
-    client.pipe(upstream).pipe(client);
-  });
-  await once(relay.listen(0, BRIDGE_ADDRESS).unref(), 'listening');
-  return `https://${BRIDGE_ADDRESS}:${(relay.address() as AddressInfo).port}`;
-}
-
-async function isProxying(address: string): Promise<boolean> {
-  const reply = await fetch(`http://${address}:${HEALTH_PORT}/livez`, { signal: AbortSignal.timeout(5000) });
-  // Until its first rules are written, the time of the last update is the year 1.
-  return reply.ok && Date.parse((await reply.json()).lastUpdated) > 0;
-}
-
 const readiness = (status: 'True' | 'False') => ({ conditions: [{ type: 'Ready', status }] });
 
 /**
@@ -60,14 +30,7 @@ const readiness = (status: 'True' | 'False') => ({ conditions: [{ type: 'Ready',
 export async function nodeFactory(sandbox: Sandbox, network: Network, programs: NodePrograms, kubeletVersion?: string) {
   const { cluster, hetzner } = sandbox;
   const { accepted, patchNode } = driverFor(sandbox);
-  const metadata = { name: ACCOUNT };
-  await accepted('POST', `/api/v1/namespaces/${NAMESPACE}/serviceaccounts`, { metadata });
-  await accepted('POST', '/apis/rbac.authorization.k8s.io/v1/clusterrolebindings', {
-    metadata,
-    roleRef: { apiGroup: 'rbac.authorization.k8s.io', kind: 'ClusterRole', name: 'system:node-proxier' },
-    subjects: [{ kind: 'ServiceAccount', name: ACCOUNT, namespace: NAMESPACE }],
-  });
-  const kubeconfig = await cluster.kubeconfigFor(NAMESPACE, ACCOUNT, { server: await relayToApiServer(cluster) });
+  const kubeconfig = await kubeconfigOfKubeProxy(sandbox, `https://${await relay(cluster.server, BRIDGE_ADDRESS)}`);
 
   return async function register(name: string): Promise<Node> {
     const address = network.nextAddress();
@@ -82,10 +45,10 @@ export async function nodeFactory(sandbox: Sandbox, network: Network, programs: 
       serverId: server.id,
       async boot() {
         node.machine = await network.addMachine(address);
-        const flags = [...KUBE_PROXY_FLAGS, `--hostname-override=${name}`, `--kubeconfig=${kubeconfig}`];
+        const flags = [`--hostname-override=${name}`, `--kubeconfig=${kubeconfig}`];
         // The machine's one address stands in for its private one too.
         if (sandbox.network) flags.push(`--nodeport-addresses=${address}/32`);
-        await node.machine.start(programs.kubeProxy, flags).until(`kube-proxy on ${name}`, () => isProxying(address));
+        await startKubeProxy(programs, node.machine, address, flags);
       },
       async becomeReady() {
         await accepted('PATCH', `/api/v1/nodes/${name}/status`, { status: readiness('True') });
