@@ -18,7 +18,7 @@ export interface Request {
 program
   .name('npm run test:cluster --')
   .description('Tests hcloud-warden on real kubelets, with traefik behind the simulated balancer.')
-  .argument('[pattern]', 'Run only the cases whose names match this regular expression', '')
+  .argument('[pattern]', 'Run only the cases whose names match this regular expression', '.')
   .option('--hccm', 'Print the table of lost requests for the HCCM in HCCM_BIN, and assert nothing')
   .option('--keep', 'Run no case, and keep the cluster up until Ctrl-C')
   .addHelpText('after', "\nTRAEFIK_CHART names a folder with traefik's own chart, to use in place of the fixture.")

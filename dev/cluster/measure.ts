@@ -96,8 +96,8 @@ export const summaryOf = ({ sent, lost, seconds }: Figures): string =>
   `lost ${lost} of ${sent} requests${lost > 0 ? `, over ${seconds.toFixed(1)} s` : ''}`;
 
 /**
- * Runs the trial and prints its figures. Under emulation a busy guest can fail a pod's readiness probe, which no
- * controller can make up for. Such a trial is void whatever it lost, and is repeated.
+ * Runs the trial and prints its figures, and its timeline if it lost a request. Under emulation a busy guest can fail a
+ * pod's readiness probe, which no controller can make up for. Such a trial is void whatever it lost, and is repeated.
  */
 export async function measure(cluster: AnyCluster, trial: Trial): Promise<Figures> {
   for (let count = 1; count <= ATTEMPTS; count++) {
@@ -105,6 +105,7 @@ export async function measure(cluster: AnyCluster, trial: Trial): Promise<Figure
     const { faltered, figures } = await attempt(cluster, trial);
     if (faltered.length === 0) {
       console.log(`${trial.name}: ${summaryOf(figures)}`);
+      if (figures.lost > 0) console.log(figures.timeline);
       return figures;
     }
     console.log(`${trial.name}: void, since ${faltered.join(' and ')} did not stay ready. It ${summaryOf(figures)}`);

@@ -97,14 +97,14 @@ describe('lost requests in', () => {
     clusterTest(row.name, async () => {
       const figures = await measureRow(site, row);
       for (const [figure, limit] of Object.entries(row.limit)) {
-        expect(figures[figure], figures.timeline).toBeLessThanOrEqual(limit);
+        expect(figures[figure], figure).toBeLessThanOrEqual(limit);
       }
     });
   }
 
   clusterTest("a drain of the leader's Node", async () => {
     const { warden, traefik, nodes } = site;
-    const { lost, timeline } = await measure(site, {
+    const { lost } = await measure(site, {
       name: "a drain of the leader's Node",
       async prepare() {
         await site.reset();
@@ -120,7 +120,7 @@ describe('lost requests in', () => {
         await traefik.steady();
       },
     });
-    expect(lost, timeline).toBe(0);
+    expect(lost).toBe(0);
   });
 });
 
@@ -164,7 +164,7 @@ describe('the release', () => {
   clusterTest(`is upgraded from ${PREVIOUS_COMMIT} with no lost request`, async () => {
     const { warden, traefik } = site;
     let before: ReturnType<typeof addresses>;
-    const { lost, timeline } = await measure(site, {
+    const { lost } = await measure(site, {
       name: `an upgrade from ${PREVIOUS_COMMIT}`,
       async prepare() {
         await site.reset(parts.previous);
@@ -181,7 +181,7 @@ describe('the release', () => {
         await traefik.steady();
       },
     });
-    expect(lost, timeline).toBe(0);
+    expect(lost).toBe(0);
     expect(addresses()).toEqual(before);
     expect(await warden.refusal()).toBeUndefined();
     await untilHealthy();
@@ -190,7 +190,7 @@ describe('the release', () => {
   clusterTest('is uninstalled, and leaves the balancer running and nothing else', async () => {
     const { warden, traefik } = site;
     let before: ReturnType<typeof addresses>;
-    const { lost, timeline } = await measure(site, {
+    const { lost } = await measure(site, {
       name: 'an uninstall',
       async prepare() {
         await site.reset();
@@ -199,7 +199,7 @@ describe('the release', () => {
       },
       event: () => warden.uninstall(),
     });
-    expect(lost, timeline).toBe(0);
+    expect(lost).toBe(0);
     expect(addresses()).toEqual(before);
     expect(Object.keys(traefik.balancer().labels).filter((key) => key.startsWith('hcloud-warden/'))).toEqual([]);
     const { metadata, status } = await site.driver.service(TRAEFIK_SERVICE);
