@@ -7,7 +7,8 @@ import { findNodePrograms, whyNoNodes } from '../sandbox/nodes/programs.ts';
 import { outputOf, run } from '../sandbox/processes.ts';
 import { CHART, PROJECT_ROOT } from '../sandbox/product.ts';
 import { temporaryFolder } from '../sandbox/reaper.ts';
-import { findClusterTools, findTool } from '../sandbox/tools.ts';
+import { setup as findControlPlane } from '../sandbox/setup-tools.ts';
+import { findTool } from '../sandbox/tools.ts';
 import { removeUnusedLayers, systemDisk, withImages } from './disks.ts';
 import { digestOfSource, pauseImage, traefikImage, wardenImage } from './images.ts';
 import { findQemu } from './qemu.ts';
@@ -50,7 +51,7 @@ function traefikChart(): string {
 export async function prepareParts(onProgress: (message: string) => void) {
   const chart = traefikChart();
   const find = (name: Parameters<typeof findTool>[0]) => findTool(name, { onProgress });
-  await findClusterTools({ onProgress });
+  await findControlPlane();
   const programs = await findNodePrograms({ onProgress });
   const qemu = await findQemu(onProgress);
   const traefik = await find('traefik');
@@ -72,8 +73,6 @@ export async function prepareParts(onProgress: (message: string) => void) {
     programs,
     qemu,
     disk,
-    controllerManager: await find('kube-controller-manager'),
-    scheduler: await find('kube-scheduler'),
     traefik: { chart, tag: traefikTag },
     current: { chart: CHART, tag },
     previous: { chart: join(previous, 'manifests/chart'), tag: PREVIOUS_COMMIT },

@@ -5,8 +5,9 @@ import { driverFor } from '../sandbox/driver.ts';
 import { kubeconfigOfKubeProxy, startKubeProxy } from '../sandbox/nodes/kube-proxy.ts';
 import { type Network, startNetwork } from '../sandbox/nodes/network.ts';
 import { relay } from '../sandbox/nodes/relay.ts';
-import { GO_SETTINGS, outputOf, startDaemon } from '../sandbox/processes.ts';
+import { outputOf } from '../sandbox/processes.ts';
 import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
+import { startControllerManager, startScheduler } from '../sandbox/scheduling.ts';
 import { Timeline } from '../traffic/timeline.ts';
 import {
   API_SERVICE_ADDRESS,
@@ -24,15 +25,12 @@ export type Site = Awaited<ReturnType<typeof startSite>>;
 export const SLOWLY = { timeoutMs: 300_000, intervalMs: 500 };
 const ACTION_MS = 1000;
 
-/** Starts the controller manager and the scheduler. Neither listens on any port. */
-async function startControllers({ cluster }: Sandbox, parts: Parts) {
+async function startControllers({ cluster }: Sandbox) {
   const ca = join(cluster.folder, 'root-ca.crt');
   writeFileSync(ca, cluster.ca);
-  const flags = [`--kubeconfig=${cluster.kubeconfig}`, '--secure-port=0', '--leader-elect=false'];
-  const options = { env: GO_SETTINGS, cwd: cluster.folder };
-  const own = [`--root-ca-file=${ca}`, `--flex-volume-plugin-dir=${join(cluster.folder, 'volume-plugins')}`];
-  const manager = startDaemon(parts.controllerManager, [...flags, ...own], options);
-  const scheduler = startDaemon(parts.scheduler, flags, options);
+  const flags = [`--root-ca-file=${ca}`, `--flex-volume-plugin-dir=${join(cluster.folder, 'volume-plugins')}`];
+  const manager = await startControllerManager(cluster, ['*'], flags);
+  const scheduler = await startScheduler(cluster);
   const account = '/api/v1/namespaces/default/serviceaccounts/default';
   await manager.until('the controller manager', async () => (await cluster.api('GET', account)).status === 200);
   return [manager, scheduler];
@@ -68,7 +66,7 @@ export async function startSite(parts: Parts) {
   // The API server advertises its own port, so its relay takes the same one.
   const apiServer = `https://${await relay(cluster.server, HOST_ADDRESS, cluster.apiServer.port)}`;
   const proxyKubeconfig = await kubeconfigOfKubeProxy(sandbox, apiServer);
-  const controllers = await startControllers(sandbox, parts);
+  const controllers = await startControllers(sandbox);
   await routeServices(network, parts, proxyKubeconfig);
 
   return {

@@ -16,6 +16,8 @@ export const UNDER_CLUSTER: Shape = { policy: 'Cluster', replicas: 2 };
 export const UNDER_LOCAL: Shape = { policy: 'Local', replicas: 2 };
 const NOTHING = { lost: 0 };
 const ONE_SECONDS_WORTH = { lost: 20 };
+/** A power cut comes to a cluster at rest, so the controller has this long to finish with the event before it. */
+const AT_REST_SECONDS = 15;
 /** kube-proxy drops a dead pod soon after Kubernetes has marked it. */
 const AFTER_MARKING_SECONDS = 5;
 
@@ -40,6 +42,7 @@ async function drainEach(cluster: AnyCluster): Promise<void> {
 
 /** If hcloud-warden's leader shares a Node with a pod, that Node is chosen, since nothing then helps the balancer. */
 async function cutPower({ traefik, nodes, timeline, leaderNode }: AnyCluster): Promise<void> {
+  await pause(AT_REST_SECONDS);
   const [pods, leader] = [await traefik.pods(), await leaderNode()];
   const victim = pods.find(({ node }) => node === leader) ?? pods[0];
   if (leader) timeline.note(`The leader is on ${leader}`);

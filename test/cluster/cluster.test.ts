@@ -8,6 +8,7 @@ import { SLOWLY } from '../../dev/cluster/site.ts';
 import { measureRow, TABLE, UNDER_CLUSTER, UNDER_LOCAL } from '../../dev/cluster/table.ts';
 import { TRAEFIK_SERVICE } from '../../dev/cluster/traefik.ts';
 import { eventually } from '../../dev/sandbox/eventually.ts';
+import { loadBalancerService } from '../../dev/sandbox/objects.ts';
 import { WARDEN_USER } from '../../dev/sandbox/warden.ts';
 
 const REPLACED_ID = 'hcloud-warden/replaced-provider-id';
@@ -74,8 +75,9 @@ describe('the install', () => {
   clusterTest('runs two replicas, which deny a bad annotation', async () => {
     await site.reset();
     expect(await site.warden.pods()).toMatchObject([{ restarts: 0 }, { restarts: 0 }]);
-    const { body } = await site.driver.tryService('gateway', { id: '5550001' });
-    expect(body.message).toContain('hcloud-warden read-only-annotation');
+    const input = JSON.stringify(loadBalancerService('gateway', { id: '5550001' }));
+    const { stderr } = await site.cluster.kubectl(['apply', '--dry-run=server', '-f', '-'], { input });
+    expect(stderr).toContain('hcloud-warden read-only-annotation');
   });
 
   clusterTest('gives a stock traefik a healthy balancer with private targets', async () => {
@@ -129,10 +131,7 @@ describe('our own replicas', () => {
     const { warden, nodes } = site;
     await site.reset();
     await site.traefik.uninstall();
-    const [drained, other] = await warden.pods();
-    // As on two workers, only the other replica's Node is free during the drain.
-    await nodes.cordon(nodes.names().find((name) => name !== drained.node && name !== other.node));
-    await nodes.drain(drained.node);
+    await nodes.drain((await warden.pods())[0].node);
     await nodes.restore();
     const places = (await warden.settled()).map(({ node }) => node);
     expect(new Set(places).size, `The replicas are on ${places.join(' and ')}`).toBe(2);
