@@ -8,8 +8,8 @@ import { SLOWLY } from '../../dev/cluster/site.ts';
 import { measureRow, TABLE, UNDER_CLUSTER, UNDER_LOCAL } from '../../dev/cluster/table.ts';
 import { TRAEFIK_SERVICE } from '../../dev/cluster/traefik.ts';
 import { eventually } from '../../dev/sandbox/eventually.ts';
-import { loadBalancerService } from '../../dev/sandbox/objects.ts';
 import { WARDEN_USER } from '../../dev/sandbox/warden.ts';
+import { expectDenials } from '../e2e/operations/replica.ts';
 
 const REPLACED_ID = 'hcloud-warden/replaced-provider-id';
 const REFUSAL_LIMIT_SECONDS = 90;
@@ -75,9 +75,7 @@ describe('the install', () => {
   clusterTest('runs two replicas, which deny a bad annotation', async () => {
     await site.reset();
     expect(await site.warden.pods()).toMatchObject([{ restarts: 0 }, { restarts: 0 }]);
-    const input = JSON.stringify(loadBalancerService('gateway', { id: '5550001' }));
-    const { stderr } = await site.cluster.kubectl(['apply', '--dry-run=server', '-f', '-'], { input });
-    expect(stderr).toContain('hcloud-warden read-only-annotation');
+    await expectDenials(site.cluster);
   });
 
   clusterTest('gives a stock traefik a healthy balancer with private targets', async () => {
