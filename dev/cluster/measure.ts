@@ -63,7 +63,7 @@ async function attempt(cluster: AnyCluster, { event }: Trial) {
   const { hetzner, traefik, timeline } = cluster;
   const startTraffic = () => startClient(hetzner, traefik.address(), () => timeline.now());
 
-  // A traefik that has only just become ready may not have read its routes yet.
+  // The count begins once every pod has answered through the balancer.
   const warmUp = startTraffic();
   const pods = await traefik.pods();
   await eventually(() => pods.every(({ address }) => warmUp.answerers.has(address)), SLOWLY).finally(warmUp.stop);
@@ -85,7 +85,7 @@ async function attempt(cluster: AnyCluster, { event }: Trial) {
     cause ? [{ sentAt, cause, service: 'traefik' }] : [],
   );
   const printed = timeline.print(lost, startedAt);
-  if (failure) throw new Error(`${failure.message}\n${printed}`, { cause: failure });
+  if (failure && faltered.length === 0) throw new Error(`${failure.message}\n${printed}`, { cause: failure });
   return {
     faltered,
     figures: { sent: replies.length, lost: lost.length, seconds: lossSeconds({ lost }), timeline: printed },
@@ -97,7 +97,8 @@ export const summaryOf = ({ sent, lost, seconds }: Figures): string =>
 
 /**
  * Runs the trial and prints its figures, and its timeline if it lost a request. Under emulation a busy guest can fail a
- * pod's readiness probe, which no controller can make up for. Such a trial is void whatever it lost, and is repeated.
+ * pod's readiness probe, which no controller can make up for. Such a trial is void whatever came of it, and is
+ * repeated.
  */
 export async function measure(cluster: AnyCluster, trial: Trial): Promise<Figures> {
   for (let count = 1; count <= ATTEMPTS; count++) {

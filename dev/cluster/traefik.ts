@@ -22,34 +22,33 @@ const PORT = 80;
 export const TRAEFIK_SERVICE = `${NAME}/${NAME}`;
 
 /** The web server runs here, where it costs the guests nothing. It answers with the address of the pod that asked. */
-async function startBackend({ driver }: Site): Promise<void> {
+async function startBackend(): Promise<string> {
   const server = createServer((request, response) => response.end(request.socket.remoteAddress));
   // A connection that this side closed just as traefik used it again would lose a request.
   server.keepAliveTimeout = 0;
   await once(server.listen(0, HOST_ADDRESS).unref(), 'listening');
-  const ports = [{ name: 'http', port: (server.address() as AddressInfo).port }];
-  const metadata = { name: 'backend' };
-  await driver.accepted('POST', '/api/v1/namespaces/default/services', { metadata, spec: { ports } });
-  await driver.accepted('POST', '/apis/discovery.k8s.io/v1/namespaces/default/endpointslices', {
-    metadata: { ...metadata, labels: { 'kubernetes.io/service-name': metadata.name } },
-    addressType: 'IPv4',
-    endpoints: [{ addresses: [HOST_ADDRESS], conditions: { ready: true, serving: true, terminating: false } }],
-    ports,
-  });
-  const backend = { service: { ...metadata, port: { name: 'http' } } };
-  await driver.accepted('POST', '/apis/networking.k8s.io/v1/namespaces/default/ingresses', {
-    metadata,
-    spec: { rules: [{ http: { paths: [{ path: '/', pathType: 'Prefix', backend }] } }] },
-  });
+  return `http://${HOST_ADDRESS}:${(server.address() as AddressInfo).port}`;
 }
 
+/**
+ * traefik reports ready before it has read any Ingress, and answers 404 until it has. Under emulation that can take 10 s.
+ * It reads a file before it reports ready, so the route is in one.
+ */
+const routeTo = (url: string) => ({
+  http: {
+    routers: { backend: { entryPoints: ['web'], rule: 'PathPrefix(`/`)', service: 'backend' } },
+    services: { backend: { loadBalancer: { servers: [{ url }] } } },
+  },
+});
+
 /** The same values serve the fixture and the upstream chart. */
-function valuesOf({ policy, replicas, proxyProtocol }: Shape, tag: string) {
+function valuesOf({ policy, replicas, proxyProtocol }: Shape, tag: string, backend: string) {
   const annotations = proxyProtocol ? { 'load-balancer.hetzner.cloud/uses-proxyprotocol': 'true' } : {};
   return {
     image: { tag },
     global: { checkNewVersion: false },
     deployment: { replicas },
+    providers: { file: { enabled: true, content: routeTo(backend) } },
     service: { annotations, spec: { externalTrafficPolicy: policy } },
     ...(proxyProtocol && { ports: { web: { proxyProtocol: { trustedIPs: [NETWORK_RANGE] } } } }),
     // Under emulation a pod starts slowly, and slows down the pods beside it while it does.
@@ -61,7 +60,7 @@ function valuesOf({ policy, replicas, proxyProtocol }: Shape, tag: string) {
 export async function traefikOf(site: Site, nodes: Nodes) {
   const { parts, hetzner, driver, timeline, helm } = site;
   const deployment = deploymentOf(site, nodes, NAME, NAME);
-  await startBackend(site);
+  const backend = await startBackend();
   let installed: Shape | undefined;
 
   /** The Service is the project's only one. */
@@ -106,7 +105,7 @@ export async function traefikOf(site: Site, nodes: Nodes) {
       if (installed?.replicas !== shape.replicas) {
         timeline.note(`traefik is installed as ${JSON.stringify(shape)}`);
         const args = ['upgrade', '--install', NAME, parts.traefik.chart, '--namespace', NAME, '--create-namespace'];
-        await helm(args, valuesOf(shape, parts.traefik.tag));
+        await helm(args, valuesOf(shape, parts.traefik.tag, backend));
         installed = shape;
       }
       await deployment.spread();

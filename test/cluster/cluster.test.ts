@@ -28,9 +28,11 @@ afterAll(() => site?.stop());
 function clusterTest(name: string, body: () => Promise<void>): void {
   test(name, async () => {
     onTestFailed(async () => {
-      const selection = ['--namespace=kube-system', '--selector=app.kubernetes.io/name=hcloud-warden'];
-      const options = ['--prefix', '--tail=10', '--ignore-errors', '--request-timeout=10s'];
-      console.log((await site.cluster.kubectl(['logs', ...selection, ...options])).stdout);
+      for (const pod of await site.warden.pods()) {
+        if (!site.nodes.hasPower(pod.node)) continue;
+        const { stdout } = await site.cluster.kubectl(['logs', pod.name, '--namespace=kube-system', '--tail=10']);
+        console.log(`${pod.name} on ${pod.node}:\n${stdout}`);
+      }
     });
     await body();
   });
