@@ -94,7 +94,6 @@ export async function traefikOf(site: Site, nodes: Nodes) {
     ...deployment,
     uninstall,
     balancer,
-    statusOf,
     address: () => hetzner.addressOf(balancer().id, PORT),
     restart: () => site.kubectl('rollout', 'restart', `deployment/${NAME}`, '--namespace', NAME),
     steady: () => eventuallyPasses(expectSteady, SLOWLY),

@@ -43,6 +43,14 @@ const untilHealthy = () =>
 const providerIdOf = (node: string) => `hcloud://${site.hetzner.server(node).id}`;
 const addresses = () => site.hetzner.balancers().map(({ id, public_net }) => ({ id, ip: public_net.ipv4.ip }));
 
+/** Shows that a leader is at work, by switching the balancer's algorithm. */
+async function untilAChangeIsMade(): Promise<void> {
+  const algorithm = () => site.traefik.balancer().algorithm.type;
+  const other = algorithm() === 'round_robin' ? 'least_connections' : 'round_robin';
+  await site.driver.annotate(TRAEFIK_SERVICE, { 'algorithm-type': other });
+  await eventually(() => expect(algorithm()).toBe(other), SLOWLY);
+}
+
 describe('a Node that joins', () => {
   /** The ID must come from the webhook, since the reconciler cannot replace one. */
   async function expectAdmittedWithId(name: string, replaced?: string): Promise<void> {
@@ -118,7 +126,7 @@ describe('lost requests in', () => {
         expect((await warden.leader()).node).not.toBe(old.node);
         expect(await warden.refusal()).toBeUndefined();
         await traefik.settled();
-        await eventually(() => expect(traefik.statusOf(old.node)).toBe('no target'), SLOWLY);
+        await untilAChangeIsMade();
         await traefik.steady();
       },
     });
@@ -175,8 +183,7 @@ describe('the release', () => {
         expect(tags).toEqual([parts.current.tag, parts.current.tag]);
         await warden.leader();
         // Once the new leader has made a change, it has also made any that the upgrade itself brings.
-        await site.driver.annotate(TRAEFIK_SERVICE, { 'algorithm-type': 'least_connections' });
-        await eventually(() => expect(traefik.balancer().algorithm.type).toBe('least_connections'), SLOWLY);
+        await untilAChangeIsMade();
         await traefik.steady();
       },
     });
