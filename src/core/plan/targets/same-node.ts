@@ -52,12 +52,8 @@ export function spareNodes(
     )
     .map(({ node }) => node);
   // Without hints nothing is gained, unless it is these Nodes that would overload a pod.
-  const gains =
-    hasNodeHints ||
-    !isEven(
-      holder,
-      targets.map(({ node }) => node),
-    );
+  const targetNodes = targets.map(({ node }) => node);
+  const gains = hasNodeHints || !isEven(holder, targetNodes);
   if (gains && proven.length >= FEWEST_TARGETS && isEven(holder, proven))
     // Hetzner may cut the connections of a target that is removed, so a pod gets its time to finish them.
     return withoutPod.filter((one) => !(targets.includes(one) && stopping?.includes(one.node.name)));
@@ -66,15 +62,15 @@ export function spareNodes(
   // A target that fails while its Node is ready may have just died, and a Node with no pod would forward to its pods. But
   // if all fail, any Node may be the one that works.
   const isDown = targets.every(({ keys }) => ready?.size && keys.some((key) => traffic.fails(key)));
-  const lacking = Math.max(0, FEWEST_TARGETS - targets.filter(({ node }) => !node.notReady).length);
-  const needed = isDown ? usable : usable.slice(0, lacking);
-  return outside.filter((candidate) => !needed.includes(candidate));
+  const lacking = Math.max(0, FEWEST_TARGETS - targetNodes.filter(({ notReady }) => !notReady).length);
+  const needed = new Set(isDown ? usable : usable.slice(0, lacking));
+  return outside.filter((candidate) => !needed.has(candidate));
 }
 
 /**
- * Sets or removes `spec.trafficDistribution`, unless someone else has stated it. `balancer` is
- * undefined if hcloud-warden no longer runs it. Admission cannot fill the field in, since an older API server would
- * then refuse the Service, and since it must go while it would overload a pod.
+ * Sets or removes `spec.trafficDistribution`, unless someone else has stated it. `balancer` is undefined if hcloud-warden
+ * no longer runs it. Admission cannot fill the field in, since an older API server would then refuse the Service, and
+ * since it must go while it would overload a pod.
  */
 export function distributionSteps(
   input: ParsedService,
@@ -103,10 +99,10 @@ export function withUnforwardedCheck({ live, ports }: PlanBuilder, input: Parsed
   if (checked !== KUBE_PROXY_HEALTH_PORT) return listener;
   const { nodes } = input.snapshot.nodeIndex;
   const targets = ports.find(({ port }) => port.port === listener.listen_port)?.targets ?? [];
-  const isNeeded = nodes.length > 1 && nodes.some(({ lacksSameNode }) => lacksSameNode === 'old-kube-proxy');
+  if (nodes.length < 2 || !nodes.some(({ lacksSameNode }) => lacksSameNode === 'old-kube-proxy')) return listener;
   const isSafe = nodes.every((node) => node.lacksSameNode !== 'other' && hasPrivateNodeIp(node) !== false);
   const isClosed = targets.length > 0 && targets.every(({ status }) => status === 'unhealthy');
-  if (!isNeeded || !isSafe || isClosed) return listener;
+  if (!isSafe || isClosed) return listener;
   return { ...listener, health_check: { ...listener.health_check, port: checked } };
 }
 
