@@ -28,6 +28,8 @@ export interface Sandbox {
   startWarden(options?: WardenOptions): Promise<Warden>;
   /** Runs the product once, as the administrator. */
   cli(args: string[], options?: { env?: Environment; input?: string }): Promise<RunResult>;
+  /** Runs commands in bash until one fails, with `kubectl`, `helm` and `hcloud-warden` set up for this sandbox. */
+  shell(commands: string, options?: { env?: Environment; cwd?: string }): Promise<RunResult>;
   /** A second cluster on a copy of this one's etcd, with the same Hetzner project. No replica runs in it yet. */
   copy(): Promise<Sandbox>;
   stop(): Promise<void>;
@@ -89,6 +91,15 @@ async function sandboxOf(
         input,
         env: environment({ KUBECONFIG: cluster.kubeconfig, ...env }),
       }),
+    shell(commands, { env, cwd = cluster.folder } = {}) {
+      const programs = 'kubectl() { "$KUBECTL" "$@"; }; helm() { "$HELM" "$@"; }';
+      const product = 'hcloud-warden() { "$NODE" "$PRODUCT" "$@"; }';
+      const paths = { KUBECTL: cluster.tools.kubectl, HELM: cluster.tools.helm, NODE: process.execPath, PRODUCT };
+      return run('bash', ['-ec', [programs, product, commands].join('\n')], {
+        cwd,
+        env: environment({ ...paths, PATH: process.env.PATH, KUBECONFIG: cluster.kubeconfig, ...env }),
+      });
+    },
     async copy() {
       const { data } = await cluster.backUpEtcd();
       return sandboxOf(await startCluster({ etcdData: data }), hetzner, network, () => undefined);

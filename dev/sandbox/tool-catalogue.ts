@@ -35,7 +35,7 @@ export interface Tool {
 export const KUBERNETES_MINOR = '1.34';
 const KUBERNETES = `${KUBERNETES_MINOR}.3`;
 const ETCD = '3.6.5';
-const HELM = '3.19.0';
+const HELM = '4.2.0';
 const TRAEFIK = '3.7.1';
 const ACTIONLINT = '1.7.7';
 
@@ -80,9 +80,10 @@ export const TOOLS: Record<ToolName, Tool> = {
     release: kubernetesRelease('kubectl'),
   },
   helm: {
-    oldest: [3, 14],
+    // Helm 3 neither applies on the server's side nor reads the conditions `Reconciling` and `Stalled`.
+    oldest: [4, 0],
     versionArgs: ['version', '--short'],
-    condaSpec: 'kubernetes-helm>=3.14',
+    condaSpec: 'kubernetes-helm>=4',
     release: ({ os, arch }) => {
       const file = `helm-v${HELM}-${os}-${arch}.tar.gz`;
       return { baseUrl: 'https://get.helm.sh', file, checksums: `${file}.sha256sum`, member: `${os}-${arch}/helm` };
