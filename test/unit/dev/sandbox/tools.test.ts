@@ -69,7 +69,7 @@ test('each tool is taken on its own, from KUBEBUILDER_ASSETS before PATH', async
 });
 
 test('a kubectl that is distant, broken or a dispatcher is passed over', async () => {
-  for (const [name, version] of Object.entries({ etcd: '3.5.0', 'kube-apiserver': 'v1.34.0', helm: 'v3.19.0' })) {
+  for (const [name, version] of Object.entries({ etcd: '3.5.0', 'kube-apiserver': 'v1.34.0', helm: 'v4.2.0' })) {
     script(`bin/${name}`, `echo ${version}`);
   }
   const candidates = [
@@ -97,7 +97,7 @@ test('conda-forge comes before a download, through the first client that works',
 test.each([
   ['etcd', '3.6.5'],
   ['kube-apiserver', 'v1.34.3'],
-  ['helm', 'v3.19.0'],
+  ['helm', 'v4.2.0'],
   ['actionlint', '1.7.7'],
 ])('%s is downloaded once, then cached', async (name, version) => {
   await publish(name, version);
@@ -109,10 +109,10 @@ test.each([
 });
 
 test('concurrent installs agree on one whole program', async () => {
-  await publish('helm', 'v3.19.0');
+  await publish('helm', 'v4.2.0');
   const programs = await Promise.all([1, 2, 3].map(() => findTool('helm', options())));
   expect(new Set(programs).size).toBe(1);
-  expect(await outputFrom(programs[0])).toBe('v3.19.0');
+  expect(await outputFrom(programs[0])).toBe('v4.2.0');
   expect(cachedFiles()).toEqual(['helm']);
 });
 
