@@ -6,7 +6,7 @@ import { DOCTOR_CODES } from '../src/core/api/doctor-codes.ts';
 import type { CodeInfo } from '../src/core/api/findings.ts';
 import { LINT_CODES } from '../src/core/api/lint-codes.ts';
 import { HETZNER_PREFIX } from '../src/core/api/names.ts';
-import { CONDITION_REASONS, EVENT_REASONS, HEALTH_REASONS } from '../src/core/api/reasons.ts';
+import { CONDITION_REASONS, EVENT_REASONS, HEALTH_REASONS, PROGRESS_REASONS } from '../src/core/api/reasons.ts';
 
 export const REFERENCE_PAGE = new URL('../docs/annotations.md', import.meta.url);
 export const FINDINGS_PAGE = new URL('../docs/findings.md', import.meta.url);
@@ -153,6 +153,12 @@ export function reasonsPage(): string {
     '## LoadBalancerHealthy',
     "The condition says whether Hetzner's health checks pass on a target of every listener.",
     conditionTable(HEALTH_REASONS),
+    '## Reconciling and Stalled',
+    'These say that what the Service asks for is not in effect. [Helm and Flux](gitops.md) read them. Each is absent unless it is true.',
+    table(
+      ['Reason', 'Condition', 'When'],
+      Object.entries(PROGRESS_REASONS).map(([reason, { type, summary }]) => [`\`${reason}\``, `\`${type}\``, summary]),
+    ),
     '## Events',
     table(['Reason', 'On a', 'Type', 'When'], events),
   ].join('\n\n')}\n`;

@@ -42,28 +42,48 @@ const driver = driverFor(sandbox);
 const timeline = new Timeline(hetzner);
 const register = await nodeFactory(sandbox, network, programs, scenario.stock && `v${scenario.stock}.0`);
 const controller = await startController(sandbox, trial, timeline);
-const operator = operatorFor({ driver, hetzner, timeline, register, onDisruption: controller.changeLeader });
+const operator = operatorFor({
+  driver,
+  hetzner,
+  timeline,
+  register,
+  onDisruption: controller.changeLeader,
+  addSuccessor,
+});
 const services = scenario.services.map((setUp, at) => ({
   ...setUp,
   workload: new Workload(driver, network, LISTENERS[at].name, LISTENERS[at].port),
 }));
+
+const successor = scenario.successor && { ...scenario.successor, workload: new Workload(driver, network, 'next', 80) };
+
+async function addService({ workload, policy, annotations }: (typeof services)[number], more = {}): Promise<void> {
+  if (scenario.stock === '1.34') workload.followTrafficDistribution();
+  await driver.addService(
+    workload.name,
+    { name: BALANCER, location: 'fsn1', ...controller.annotations, ...annotations, ...more },
+    { ports: [workload.port], spec: { externalTrafficPolicy: policy, selector: { app: workload.name } } },
+  );
+}
+
+async function addSuccessor(): Promise<void> {
+  await addService(successor, { 'hcloud-warden/replaces': 'web' });
+  services[0] = successor;
+}
 
 async function setUp(): Promise<void> {
   const count = scenario.nodes ?? USUAL_NODES;
   while (operator.nodes.length < count) await operator.addNode();
   if (count === USUAL_NODES) await Promise.all(operator.nodes.map((node) => node.boot()));
   for (const node of operator.nodes) await node.becomeReady();
-  for (const { workload, pods, policy, annotations } of services) {
+  for (const at of successor?.pods ?? []) await operator.startPod(successor.workload, operator.nodes[at]);
+  for (const service of services) {
+    const { workload, pods, policy } = service;
     const startPods = async () => {
       for (const at of pods) await operator.startPod(workload, operator.nodes[at]);
     };
     if (!scenario.stock) await startPods();
-    if (scenario.stock === '1.34') workload.followTrafficDistribution();
-    await driver.addService(
-      workload.name,
-      { name: BALANCER, location: 'fsn1', ...controller.annotations, ...annotations },
-      { ports: [workload.port], spec: { externalTrafficPolicy: policy, selector: { app: workload.name } } },
-    );
+    await addService(service);
     if (scenario.stock) await startPods();
     await eventually(() => driver.portsOf(BALANCER).includes(workload.port));
     if (scenario.stock === '1.34' && policy === 'Cluster' && trial.controller === 'graceful')
@@ -86,8 +106,8 @@ async function measure(): Promise<Outcome> {
   }));
   const everyPodAnswers = () =>
     eventually(() =>
-      clients.every(({ workload, answerers }) =>
-        [...workload.pods].every(({ name, isLost }) => isLost || answerers.has(name)),
+      clients.every(({ answerers }, at) =>
+        [...services[at].workload.pods].every(({ name, isLost }) => isLost || answerers.has(name)),
       ),
     );
   await everyPodAnswers();

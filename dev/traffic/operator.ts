@@ -29,12 +29,14 @@ interface Parts {
   register(name: string): Promise<Node>;
   /** Is called just before a pod or a Node is told to go. */
   onDisruption(): Promise<void>;
+  /** Creates the scenario's successor. */
+  addSuccessor(): Promise<void>;
 }
 
 export type Operator = ReturnType<typeof operatorFor>;
 
 /** What an administrator, a Deployment and the autoscaler do to a cluster. */
-export function operatorFor({ driver, hetzner, timeline, register, onDisruption }: Parts) {
+export function operatorFor({ driver, hetzner, timeline, register, onDisruption, addSuccessor }: Parts) {
   const nodes: Node[] = [];
   const leaving = new Set<Node>();
 
@@ -111,6 +113,12 @@ export function operatorFor({ driver, hetzner, timeline, register, onDisruption 
       ]);
     },
 
+    async replaceService() {
+      await addSuccessor();
+      await disrupt('The old Service is deleted');
+      await driver.deleteService('web');
+      timeline.note('The old Service is gone');
+    },
     async noticeDeadNode(workload: Workload, node: Node) {
       await pause(NODE_GRACE_SECONDS);
       timeline.note(`Kubernetes finds ${node.name} unreachable`);

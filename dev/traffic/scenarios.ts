@@ -20,6 +20,8 @@ export interface Scenario {
   stock?: '1.33' | '1.34';
   /** The first is the holder of the balancer, and a second its guest. */
   services: ServiceSetUp[];
+  /** A Service with pods of its own, which the event makes the first one's successor on the same port. */
+  successor?: ServiceSetUp;
   event(operator: Operator, ...workloads: Workload[]): Promise<void>;
 }
 
@@ -62,7 +64,32 @@ function stock(title: string, service: Omit<ServiceSetUp, 'pods'>, event: Scenar
   return { title, stock: '1.34', services: [{ ...service, pods }], event };
 }
 
+/** The new Service is created and the old one deleted at once, as by a `helm upgrade` that renames it. */
+function move(title: string, from: ServiceSetUp, successor: ServiceSetUp): Scenario {
+  return { title, stock: '1.34', services: [from], successor, event: ({ replaceService }) => replaceService() };
+}
+
 export const SCENARIOS = {
+  'move-cluster': move(
+    '`Cluster`: the balancer moves to another Service',
+    { policy: 'Cluster', pods: [0, 1] },
+    { policy: 'Cluster', pods: [1, 2] },
+  ),
+  'move-local': move(
+    '`Local`: the same, and one Node has pods of both',
+    { policy: 'Local', pods: [0, 1] },
+    { policy: 'Local', pods: [1, 2] },
+  ),
+  'move-local-apart': move(
+    '`Local`: the same, and no Node has pods of both',
+    { policy: 'Local', pods: [0, 1] },
+    { policy: 'Local', pods: [2] },
+  ),
+  'move-proxy': move(
+    'From `Cluster` to `Local` with the PROXY protocol, on other Nodes',
+    { policy: 'Cluster', pods: [0, 1] },
+    { policy: 'Local', pods: [2], annotations: PROXY },
+  ),
   'rollout-cluster': stock('A rollout under `Cluster`', { policy: 'Cluster' }, rollOutBoth),
   'rollout-local': stock('A rollout under `Local`', { policy: 'Local' }, rollOutBoth),
   'rollout-proxy': stock('The same with the PROXY protocol', { policy: 'Local', annotations: PROXY }, rollOutBoth),

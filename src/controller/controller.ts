@@ -5,6 +5,7 @@ import type { Policy } from '../core/api/policy.ts';
 import { hasLocalPolicy, healthyCondition, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
 import { needsReconcile } from '../core/plan/plan.ts';
 import { competesWithHccm, hccmStateOf } from '../core/snapshot/hccm.ts';
+import { replacedKeyOf } from '../core/snapshot/owner-index.ts';
 import type { EndpointState } from '../core/snapshot/snapshot.ts';
 import type { CloudClient } from '../hetzner/client.ts';
 import { PRIORITY, type Priority } from '../hetzner/priority.ts';
@@ -132,8 +133,8 @@ export class Controller {
   }
 
   get servicesNotReady(): number {
-    const services = this.#options.clusterCache.services.values();
-    return services.filter((service) => readyCondition(service)?.status === 'False').length;
+    const conditions = this.#options.clusterCache.services.values().map(readyCondition);
+    return conditions.filter((ready) => ready?.status === 'False' && ready.reason !== 'WaitingToReplace').length;
   }
 
   /** How many Services have listeners whose health is unknown. */
@@ -267,10 +268,13 @@ export class Controller {
         this.#enqueue(key, 'drift', state?.statusConflictDelayMs ?? 0);
         return;
       }
+      if (state) state.isEdited = true;
       // The edit may have mended the Service.
       if (state && healthyCondition(after)?.status === 'False') state.disturbedAt = performance.now();
       if (usePrivateIpOf(before) !== usePrivateIpOf(after)) state?.resetConversions();
       this.#enqueue(key);
+      // kube-proxy needs the same time for a new successor as for its new pods.
+      if (!before && replacedKeyOf(after)) this.#onEndpoints(key);
     }
     for (const service of [before, after]) {
       if (service?.spec.type === 'LoadBalancer') this.#enqueueRelated(service);
@@ -278,11 +282,15 @@ export class Controller {
   }
 
   #onEndpoints(key: string): void {
-    const state = this.#states.get(key);
-    if (state) state.disturbedAt = state.podsChangedAt = performance.now();
-    this.#enqueue(key);
-    // The holder of a shared balancer chooses the targets for its guests' pods too.
     const service = this.#context.serviceAt(key);
+    const partners = service ? this.#context.snapshot().owners.partnersOf(service) : [];
+    // A holder that leaves waits for its successor's pods.
+    for (const each of [key, ...partners.map(serviceKey)]) {
+      const state = this.#states.get(each);
+      if (state) state.disturbedAt = state.podsChangedAt = performance.now();
+      this.#enqueue(each);
+    }
+    // The holder of a shared balancer chooses the targets for its guests' pods too.
     if (service && hasLocalPolicy(service)) this.#enqueueRelated(service);
   }
 

@@ -1,6 +1,6 @@
 import { ADOPTIONS_CONFIG_MAP, BALANCERS_CONFIG_MAP, PRODUCT } from '../core/api/names.ts';
 import { configMapPath, servicePath } from '../core/api/paths.ts';
-import { type Service, type StringMap, serviceKey } from '../core/api/service.ts';
+import { managesWardenFields, type Service, type StringMap, serviceKey } from '../core/api/service.ts';
 import { type StatusDiff, statusPatch } from '../core/plan/status/diff.ts';
 import type { KubeWrite, RecordChanges } from '../core/plan/steps/definition.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -69,14 +69,17 @@ export class KubeWriter {
   async send(service: Service, { object, path, body }: KubeWrite): Promise<void> {
     if (object !== 'service') return this.#changeConfigMap(object, body.data);
     const written = await this.#patchService(service, 'mergePatch', path, body);
-    if (!body.spec) return;
-    if ((written.spec.trafficDistribution ?? null) !== body.spec.trafficDistribution)
+    const distribution = body.spec?.trafficDistribution;
+    if (distribution !== undefined && (written.spec.trafficDistribution ?? null) !== distribution)
       throw new KubeError(422, 'Invalid', 'The API server did not store trafficDistribution');
-    // If hcloud-warden stayed the field's manager, a server-side apply that states another value would be a conflict.
+    // If hcloud-warden stayed a field's manager, a server-side apply that states another value would be a conflict.
     const managers = written.metadata.managedFields ?? [];
-    const managedFields = managers.filter(({ manager, subresource }) => manager !== PRODUCT || subresource);
-    if (managedFields.length < managers.length)
-      await this.#patchService(written, 'mergePatch', path, { metadata: { managedFields } });
+    if (body.status || !managers.some(managesWardenFields)) return;
+    const others = managers.filter(({ manager, subresource }) => manager !== PRODUCT || subresource);
+    // The API server ignores an empty list, and clears the managers for a list of one empty entry.
+    await this.#patchService(written, 'mergePatch', path, {
+      metadata: { managedFields: others.length > 0 ? others : [{}] },
+    });
   }
 
   /** Returns the Service as it is after the write. */

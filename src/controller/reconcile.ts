@@ -125,6 +125,8 @@ export class Reconcile {
         statusWriter.interrupted(observed, plan, applied);
         return { outcome: 'changed', requeueAfterMs: LOCKED_RETRY_MS };
       }
+      const isNews = state.isEdited || !readyCondition(service);
+      if (isNews && (await statusWriter.reconciling(service, plan).catch(ifServiceChanged))) continue;
       if (hasSteps && (await statusWriter.changing(service, health.condition).catch(ifServiceChanged))) continue;
 
       // 3. Before any write, lock the balancer, read Hetzner again and plan again. The lock comes before the read, so
@@ -253,6 +255,7 @@ export class Reconcile {
     const now = performance.now();
     if (hasWork && this.#applied.length === 0) state.noteStatusOnlyWrite();
     state.failures.succeed();
+    state.isEdited = false;
     state.isDegraded = plan.outcome.kind === 'status' && plan.outcome.degraded;
     const awaited = plan.recheck ?? [];
     if (awaited.some((list) => !state.awaited.includes(list))) state.changedAt = now;

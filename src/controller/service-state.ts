@@ -48,6 +48,8 @@ export class ServiceState {
   readonly failures: Retries;
   /** Whether the Service needed attention after its last successful reconcile. */
   isDegraded = false;
+  /** Whether the Service has been edited since its status was last written. */
+  isEdited = false;
   targetCounts: readonly TargetCount[] = [];
   /** The Nodes to target for the Service's pods, if its targets depend on them. */
   endpoints: EndpointDebouncer | undefined;
@@ -126,6 +128,7 @@ export class ServiceState {
       unanswered: this.#unanswered.map(({ step }) => step),
       createsHaveLapsed: startedAt - this.#createSentAt >= unansweredMs,
       awaitsHints: startedAt < this.#hintsDueAt,
+      podsQuietSeconds: (now - this.podsChangedAt) / health.secondMs,
       trials: this.trials,
       downSeconds: (now - (this.#downSince ?? now)) / health.secondMs,
       clock: { history: this.#health, now: now / health.secondMs, readAt: listedAt / health.secondMs },

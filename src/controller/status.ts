@@ -1,16 +1,25 @@
 import type { Logger } from 'pino';
 import { describeProblems } from '../core/api/findings.ts';
+import { READY_CONDITION } from '../core/api/names.ts';
 import type { DesiredCondition, EventReason } from '../core/api/reasons.ts';
-import { hasIngress, healthyCondition, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
+import {
+  hasIngress,
+  healthyCondition,
+  readyCondition,
+  type Service,
+  serviceKey,
+  wardenConditions,
+} from '../core/api/service.ts';
 import { priceClause } from '../core/forecast/cost.ts';
 import { warningsAbout } from '../core/health/warnings.ts';
 import type { Observed } from '../core/plan/builder/observe.ts';
 import type { DesiredStatus, Finalization, Plan, PlanWarning } from '../core/plan/builder/types.ts';
 import { diffStatus, finalizerPatchOf, isFinalized } from '../core/plan/status/diff.ts';
+import { progressUntilReady, progressWith } from '../core/plan/status/progress.ts';
 import { notReady } from '../core/plan/status/ready.ts';
 import { describeWithChanges } from '../core/plan/steps/explain.ts';
 import type { Step } from '../core/plan/steps/step.ts';
-import { describeStep, isKubernetesStep } from '../core/plan/steps/table.ts';
+import { definitionOf, describeStep, isKubernetesStep } from '../core/plan/steps/table.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { errorMessage } from '../core/text.ts';
 import { HetznerError } from '../hetzner/errors.ts';
@@ -33,6 +42,24 @@ export class StatusWriter {
     this.#kube = kube;
     this.#events = events;
     this.#log = log;
+  }
+
+  /**
+   * Called with the first plan for a new or edited Service. Helm waits only for a Service that has `Reconciling` when it
+   * looks, so this comes before any request to Hetzner. Returns whether the Service was written.
+   */
+  async reconciling(service: Service, { outcome, steps }: Plan): Promise<boolean> {
+    const isChange = (step: Step): boolean =>
+      step.kind === 'convert-target' || !(isKubernetesStep(step) || definitionOf(step).resource === 'target');
+    if (outcome.kind !== 'status' || hasCondition(service, 'Reconciling')) return false;
+    const isCured = hasCondition(service, 'Stalled') && outcome.conditions[1]?.type !== 'Stalled';
+    if (readyCondition(service) && !isCured && !steps.some(isChange)) return false;
+    const conditions = [
+      progressWith('EnsuringLoadBalancer', 'hcloud-warden is bringing the balancer in line with the Service.'),
+    ];
+    const diff = diffStatus(service, { conditions });
+    if (diff) await this.#kube.writeStatus(service, diff);
+    return true;
   }
 
   /**
@@ -104,8 +131,10 @@ export class StatusWriter {
     const isDown = hetznerError && (!isReady(service) || (plan && showsOutage(plan, applied)));
     const reason = hetznerError?.kind === 'credentials' ? 'TokenRejected' : 'HetznerUnavailable';
     const ready = isDown ? notReady(reason, [message]).conditions : [];
+    const unfinished = hasCondition(service, 'Reconciling') ? [progressWith('EnsuringLoadBalancer', message)] : [];
+    const progress = isDown ? ready.map(progressUntilReady) : unfinished;
     if (!isDown && !readyCondition(service)) return;
-    const diff = diffStatus(service, { conditions: [...ready, healthy] });
+    const diff = diffStatus(service, { conditions: [...ready, ...progress, healthy] });
     if (diff) await this.#kube.writeStatus(service, diff);
     this.#announceHealth(service, healthy);
   }
@@ -125,6 +154,7 @@ export class StatusWriter {
   /** `service` is the Service before its status was written. */
   #announceReadiness(service: Service, desired: DesiredStatus, writes: readonly string[]): void {
     const diff = diffStatus(service, desired);
+    const isNews = diff?.ingress || diff?.set.some(({ type }) => type === READY_CONDITION);
     const {
       conditions: [{ status, message }],
       degraded,
@@ -133,8 +163,8 @@ export class StatusWriter {
     this.#announceWrites(service, writes);
     if (status === 'False') {
       if (degraded) this.#warn(service, 'SyncLoadBalancerFailed', message);
-      else if (diff) this.#record(service, 'EnsuringLoadBalancer', message);
-    } else if (diff) {
+      else if (isNews) this.#record(service, 'EnsuringLoadBalancer', message);
+    } else if (isNews) {
       if (!(wasReady && degraded)) this.#record(service, 'EnsuredLoadBalancer', message);
       if (degraded) this.#warn(service, 'LoadBalancerDegraded', message);
     }
@@ -199,6 +229,10 @@ function describeWrites(
   return applied
     .filter((step) => (isSetUp ? !isKubernetesStep(step) : step.kind === 'change-type'))
     .map((step) => `${describeWithChanges(step, service)}${priceClause(step, plan?.balancer, cloud)}`);
+}
+
+function hasCondition(service: Service, wanted: 'Reconciling' | 'Stalled'): boolean {
+  return wardenConditions(service).some(({ type }) => type === wanted);
 }
 
 function isReady(service: Service): boolean {

@@ -14,6 +14,7 @@ import { ADOPTIONS_CONFIG_MAP, BALANCERS_CONFIG_MAP, IGNORE_LABEL } from '../cor
 import { type ClusterNode, type RawNode, transformNode } from '../core/api/node.ts';
 import { NO_RECORDS, parseRecords } from '../core/api/records.ts';
 import type { Service, StringMap } from '../core/api/service.ts';
+import { managesWardenFields } from '../core/api/service.ts';
 import type { Workload } from '../core/api/workload.ts';
 import { keepLast } from '../core/keep-last.ts';
 import { findHccm, hccmInstallsIn, hccmStateOf, robotIdFormOf } from '../core/snapshot/hccm.ts';
@@ -195,7 +196,9 @@ function transformService({ metadata, spec, status }: Service): Service {
   );
   const ignore = metadata.labels?.[IGNORE_LABEL];
   const { type, trafficDistribution } = spec;
-  const managers = metadata.managedFields?.filter(({ fieldsV1 }) => fieldsV1?.['f:spec']?.['f:trafficDistribution']);
+  const managers = metadata.managedFields?.filter(
+    (each) => each.fieldsV1?.['f:spec']?.['f:trafficDistribution'] || managesWardenFields(each),
+  );
   // A client-side apply that states the value which is already there does not become its manager.
   const applied = trafficDistribution && metadata.annotations?.['kubectl.kubernetes.io/last-applied-configuration'];
   if (applied?.includes('"trafficDistribution":')) managers?.push({ manager: 'kubectl' });

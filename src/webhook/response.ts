@@ -115,7 +115,7 @@ function denialOf(shown: readonly Finding[], total: number, explanationLength: n
   const causes: StatusCause[] = [];
   for (const { code, key, message, remedy } of shown) {
     const explanation = cut(message, explanationLength);
-    lines.push(`- ${keyText(key)}: ${explanation}`, `  Fix: ${printable(remedy)}`);
+    lines.push(`- ${keyText(key)}: ${explanation} [${code}]`, `  Fix: ${printable(remedy)}`);
     causes.push({ field: fieldOf(key), message: `[${PRODUCT} ${code}] ${explanation} ${printable(remedy)}` });
   }
   if (shown.length < total) {

@@ -5,11 +5,11 @@ import type { Finding } from '../core/api/findings.ts';
 import { FINALIZER } from '../core/api/names.ts';
 import type { Policy } from '../core/api/policy.ts';
 import {
+  type AnnotationChanges,
   hasFinalizer,
   isInScope,
   isReviewed,
   type Service,
-  type StringMap,
   withAnnotations,
 } from '../core/api/service.ts';
 import type { TenantPolicy } from '../core/api/tenant-policy.ts';
@@ -108,7 +108,8 @@ export function serviceHandlers({
     if (!isReviewed(service)) return ALLOWED;
     const before = oldObject && isInScope(oldObject) ? oldObject : undefined;
     const validator = validatorFor(refresher && (before || hasToken()) ? refresher.cached : NO_CLOUD);
-    const filled = before ? validator.defaultsOfUpdate(before, service) : validator.defaults(service);
+    const initial = before ? {} : validator.defaults(service);
+    const filled = before ? validator.defaultsOfUpdate(before, service) : initial;
     const defaulted = withAnnotations(service, filled);
     if (!request.dryRun) onArrival?.(defaulted);
     if (before) {
@@ -125,7 +126,7 @@ export function serviceHandlers({
     const respond = ({ balancers }: CloudState): AdmissionResponse => {
       const { cached } = refresher;
       const isKnown = balancers !== undefined || cached.balancers?.some((balancer) => balancer.name === name);
-      const defaults = lookup ? validatorFor(cached).defaults(service) : filled;
+      const defaults = lookup ? validatorFor(cached).defaults(service) : initial;
       return patched(request, isKnown ? defaults : withoutDefaultType(service, defaults));
     };
     return lookup ? lookup.then(respond) : respond(refresher.cached);
@@ -142,13 +143,18 @@ export function serviceHandlers({
   return { validate: withinLimit(validate), mutate: withinLimit(mutate) };
 }
 
-/** Allows the request with a patch that adds the annotations, and restores the finalizer if the update dropped it. */
-function patched({ object: service, oldObject }: AdmissionRequest<Service>, annotations: StringMap): AdmissionResponse {
+/** Allows the request with a patch of the annotations, and restores the finalizer if the update dropped it. */
+function patched(
+  { object: service, oldObject }: AdmissionRequest<Service>,
+  annotations: AnnotationChanges,
+): AdmissionResponse {
   const patch: Operation[] = [];
   const entries = Object.entries(annotations);
   if (service.metadata.annotations) {
-    for (const [key, value] of entries)
-      patch.push({ op: 'add', path: `/metadata/annotations/${jsonPatch.escapePathComponent(key)}`, value });
+    for (const [key, value] of entries) {
+      const path = `/metadata/annotations/${jsonPatch.escapePathComponent(key)}`;
+      patch.push(value === null ? { op: 'remove', path } : { op: 'add', path, value });
+    }
   } else if (entries.length > 0) {
     patch.push({ op: 'add', path: '/metadata/annotations', value: annotations });
   }

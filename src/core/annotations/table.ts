@@ -132,6 +132,8 @@ export const ANNOTATIONS = {
     { default: '`true` at the creation of a graceful Service with a selector' }),
 
   'share-with': warden('sharing', NAMESPACES, 'Services in these namespaces may name this balancer, on other ports.'),
+  replaces: warden('sharing', text("a Service's name, or namespace/name", 'ingress-nginx/controller', /^([a-z0-9-]{1,63}\/)?[a-z0-9-]{1,63}$/),
+    'This Service waits, and takes over the balancer of the Service that it names when that one is deleted.'),
 
   hostname: hetzner('status', HOSTNAME, 'Published in place of the IP addresses.'),
   'ipv6-disabled': hetzner('status', BOOLEAN, 'Leaves the IPv6 address out of the status.',
@@ -198,6 +200,7 @@ export const ANNOTATIONS = {
     'Tries a change again that was rolled back. `LoadBalancerReady` has the value to write, and any other does nothing.'),
   rollback: warden('record', ANY_TEXT, 'Left by an earlier release, and read once at the upgrade. It can then be removed.'),
   'traffic-distribution': warden('record', ANY_TEXT, 'The `trafficDistribution` that hcloud-warden has set, and may remove.'),
+  overridden: warden('record', ANY_TEXT, 'The defaults that return when the keys which override them are removed, as JSON.'),
   defaulted: warden('record', ANY_TEXT, 'The keys that were filled in as defaults, separated by commas.'),
 } as const;
 

@@ -88,6 +88,7 @@ export const CLUSTER_CODES = {
     needs: { balancers: 'keepInAdmission' } },
   'name-held-by-leaver': { severity: 'warning', summary: 'The Service that holds this name is still being removed.' },
   'waits-for-holder': { severity: 'warning', summary: 'The Service is a guest of a balancer whose holder has yet to come back.' },
+  'waits-to-replace': { severity: 'warning', summary: 'The Service is a successor, and gets the balancer when its holder is deleted.' },
   'replaces-other-balancer': { severity: 'error', summary: 'The Service would buy a balancer, while the Service that it replaces has another.',
     needs: { balancers: 'downgrade' } },
   'listener-in-use': { severity: 'error', summary: 'A balancer made elsewhere already listens on this port, and its owner has not consented.',

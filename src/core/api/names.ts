@@ -23,3 +23,6 @@ export const CLOUD_PROVIDER_FINALIZER = 'service.kubernetes.io/load-balancer-cle
 export const EXCLUSION_LABEL = 'node.kubernetes.io/exclude-from-external-load-balancers';
 export const AUTOSCALER_TAINT = 'ToBeDeletedByClusterAutoscaler';
 export const UNINITIALIZED_TAINT = 'node.cloudprovider.kubernetes.io/uninitialized';
+
+/** The page of the manual that denials point to where an address is at stake. */
+export const MOVING_GUIDE = 'docs/moving.md';

@@ -16,7 +16,7 @@ interface EventReasonInfo {
 }
 
 /** The types of the conditions that hcloud-warden writes, and removes when it stops managing a Service. */
-export const CONDITION_TYPES: readonly string[] = [READY_CONDITION, HEALTHY_CONDITION];
+export const CONDITION_TYPES: readonly string[] = [READY_CONDITION, HEALTHY_CONDITION, 'Reconciling', 'Stalled'];
 
 /** The reasons of the `LoadBalancerReady` condition. */
 // biome-ignore format: one reason to a row
@@ -28,6 +28,8 @@ export const CONDITION_REASONS = {
   RefusedByPolicy: { status: 'False', summary: 'The policy does not allow the balancer, or the certificate of a listener. The message names the rule and what it allows.' },
   BalancerHeld: { status: 'False', summary: 'The named balancer belongs to another Service, namespace, cluster or owner.' },
   WaitingForHolder: { status: 'False', summary: 'The Service is a guest, and the holder does not have the shared balancer yet.' },
+  WaitingToReplace: { status: 'False', summary: 'The Service is a successor, and gets the balancer when its holder is deleted. This holds no deploy up.' },
+  MovingLoadBalancer: { status: 'False', summary: "The balancer is passing from its holder to the successor. The holder's message says what that waits for." },
   NoTargets: { status: 'False', summary: 'The balancer has no target. The message says why each Node is left out.' },
   NoListeners: { status: 'False', summary: 'A TCP port of the Service has no listener.' },
   CertificatePending: { status: 'False', summary: 'An `https` listener waits for Hetzner to issue its managed certificate.' },
@@ -74,6 +76,16 @@ export const HEALTH_REASONS = {
   Unverified: { status: 'Unknown', summary: 'Hetzner cannot be read: the token is missing or revoked, the API fails, or the request budget is spent.' },
 } as const satisfies Record<string, ConditionReasonInfo>;
 
+/** The reasons of `Reconciling` and `Stalled`, which Helm and Flux read. A Service has at most one of them, and only while it is true. */
+// biome-ignore format: one reason to a row
+export const PROGRESS_REASONS = {
+  EnsuringLoadBalancer: { type: 'Reconciling', summary: 'The balancer is being created or changed, or waits for something that may come by itself.' },
+  VerifyingChange: { type: 'Reconciling', summary: 'A change is on trial, and is rolled back unless a target passes its health check.' },
+  LoadBalancerNotReady: { type: 'Stalled', summary: '`LoadBalancerReady` is false, and stays so until someone acts.' },
+  ChangeRolledBack: { type: 'Stalled', summary: 'The balancer serves with its old setting, because no target passed with the new one.' },
+  ChangeRefused: { type: 'Stalled', summary: 'The balancer serves, but Hetzner, the policy or hcloud-warden refuses something that the Service asks for.' },
+} as const;
+
 // biome-ignore format: one reason to a row
 export const EVENT_REASONS = {
   EnsuringLoadBalancer: { object: 'Service', type: 'Normal', summary: 'hcloud-warden takes the Service on, is about to create its balancer, or waits for its certificate.' },
@@ -101,11 +113,12 @@ export const EVENT_REASONS = {
 
 export type ConditionReason = keyof typeof CONDITION_REASONS;
 export type HealthReason = keyof typeof HEALTH_REASONS;
+export type ProgressReason = keyof typeof PROGRESS_REASONS;
 export type EventReason = keyof typeof EVENT_REASONS;
 
 export interface DesiredCondition {
   readonly type: string;
   readonly status: 'True' | 'False' | 'Unknown';
-  readonly reason: ConditionReason | HealthReason;
+  readonly reason: ConditionReason | HealthReason | ProgressReason;
   readonly message: string;
 }

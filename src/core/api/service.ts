@@ -1,5 +1,5 @@
-import { HEALTHY_CONDITION, IGNORE_LABEL, LOAD_BALANCER_CLASS, READY_CONDITION } from './names.ts';
-import { CONDITION_TYPES } from './reasons.ts';
+import { HEALTHY_CONDITION, IGNORE_LABEL, LOAD_BALANCER_CLASS, PRODUCT, READY_CONDITION } from './names.ts';
+import { PROGRESS_REASONS, type ProgressReason } from './reasons.ts';
 
 export const SAME_NODE = 'PreferSameNode';
 
@@ -32,7 +32,7 @@ interface Condition {
 interface FieldManager {
   readonly manager?: string;
   readonly subresource?: string;
-  readonly fieldsV1?: { readonly 'f:spec'?: StringMap };
+  readonly fieldsV1?: { readonly 'f:spec'?: StringMap; readonly 'f:metadata'?: StringMap };
 }
 
 /** The fields of a Service that hcloud-warden reads, in the API's own shape. */
@@ -48,7 +48,7 @@ export interface Service {
     readonly labels?: StringMap;
     readonly annotations?: StringMap;
     readonly finalizers?: readonly string[];
-    /** The cache keeps only the managers of `spec.trafficDistribution`. */
+    /** The cache keeps only the managers of `spec.trafficDistribution`, and hcloud-warden if it manages annotations. */
     readonly managedFields?: readonly FieldManager[];
   };
   readonly spec: {
@@ -105,8 +105,21 @@ export function addressesOf(service: Service | undefined): string[] {
   return service?.status?.loadBalancer?.ingress?.flatMap(({ ip }) => ip ?? []) ?? [];
 }
 
-export function withAnnotations(service: Service, added: StringMap): Service {
-  return { ...service, metadata: { ...service.metadata, annotations: { ...service.metadata.annotations, ...added } } };
+/** New texts for annotations. Null removes a key. */
+export type AnnotationChanges = Readonly<Record<string, string | null>>;
+
+export function withAnnotations(service: Service, changes: AnnotationChanges): Service {
+  const annotations = { ...service.metadata.annotations };
+  for (const [key, text] of Object.entries(changes)) {
+    if (text === null) delete annotations[key];
+    else annotations[key] = text;
+  }
+  return { ...service, metadata: { ...service.metadata, annotations } };
+}
+
+/** Whether this is hcloud-warden's entry, and has a field that a manifest could state too. */
+export function managesWardenFields({ manager, fieldsV1 }: FieldManager): boolean {
+  return manager === PRODUCT && Boolean(fieldsV1?.['f:spec'] ?? fieldsV1?.['f:metadata']?.['f:annotations']);
 }
 
 export function hasFinalizer(service: Service, finalizer: string): boolean {
@@ -121,9 +134,18 @@ export function healthyCondition(service: Service): Condition | undefined {
   return service.status?.conditions?.find(({ type }) => type === HEALTHY_CONDITION);
 }
 
-/** Returns the Service's conditions of the types that hcloud-warden writes. */
-export function wardenConditions(service: Service): Condition[] {
-  return service.status?.conditions?.filter(({ type }) => CONDITION_TYPES.includes(type)) ?? [];
+/** Other controllers may write `Reconciling` and `Stalled` too, so hcloud-warden's are known by their reasons. */
+export function isProgress({ type, reason }: Pick<Condition, 'type' | 'reason'>): boolean {
+  return PROGRESS_REASONS[reason as ProgressReason]?.type === type;
+}
+
+/** Returns the Service's conditions that hcloud-warden has written. */
+export function wardenConditions({ status }: Service): Condition[] {
+  return (
+    status?.conditions?.filter(
+      (each) => [READY_CONDITION, HEALTHY_CONDITION].includes(each.type) || isProgress(each),
+    ) ?? []
+  );
 }
 
 export function hasWardenConditions(service: Service): boolean {

@@ -62,7 +62,7 @@ export function desiredBalancer(
     algorithm: values['algorithm-type'] ?? original?.algorithm ?? kept?.algorithm.type ?? API_DEFAULTS.algorithm,
     publicInterface,
     protection: wantsProtection(parsed, balancer, kept !== undefined && rights?.origin !== 'adopted'),
-    privateTargets: values['use-private-ip'] ?? (!publicInterface || inheritsPrivate),
+    privateTargets: !publicInterface || (values['use-private-ip'] ?? inheritsPrivate),
     ...nodeSettings(values, isControlPlane(parsed)),
   };
 }

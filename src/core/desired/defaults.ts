@@ -12,17 +12,25 @@ import { BOOLEAN } from '../annotations/value-types.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { DEFAULTED_ANNOTATION } from '../api/names.ts';
 import type { Policy } from '../api/policy.ts';
-import { hasIngress, type Service, type StringMap, withAnnotations } from '../api/service.ts';
-import { resolveOwnership } from '../ownership/resolve.ts';
+import {
+  type AnnotationChanges,
+  hasIngress,
+  type Service,
+  type StringMap,
+  serviceKey,
+  withAnnotations,
+} from '../api/service.ts';
+import { directTargets, isPrivateTarget } from '../api/targets.ts';
+import { type HolderOwnership, heldOrigin, resolveOwnership } from '../ownership/resolve.ts';
 import { isAlreadyManaged, isManagedOffline, scopeOf } from '../ownership/scope.ts';
 import type { HccmDefaults } from '../snapshot/hccm-defaults.ts';
-import { wantedName } from '../snapshot/owner-index.ts';
+import { replacedKeyOf, wantedName } from '../snapshot/owner-index.ts';
 import type { CloudState, Snapshot } from '../snapshot/snapshot.ts';
 import { isPrivateOnly } from './balancer.ts';
 import { templatedName } from './name-template.ts';
 import { hccmDefaultsFor, hccmDefaultsOffline, hccmReachesPrivately, keysForHccm, withHccmKeys } from './under-hccm.ts';
 
-interface DefaultsContext {
+export interface DefaultsContext {
   readonly policy: Policy;
   /** Whether hcloud-warden will run the Service's balancer, and the Service has had no traffic yet. */
   readonly isNewAndManaged?: boolean;
@@ -35,43 +43,65 @@ interface DefaultsContext {
   readonly guest?: boolean;
   /** The holder of the balancer, when the Service is a guest. */
   readonly holder?: Service;
+  /** Defaults that are settled already, whatever the settings say. An empty text means that the key gets none. */
+  readonly chosen?: DefaultCandidates;
 }
 
 /** The text that each annotation would get as its default, before conflicts are ruled out. */
-type DefaultCandidates = Partial<Record<AnnotationName, string>>;
+export type DefaultCandidates = Partial<Record<AnnotationName, string>>;
 
 /** Whether the default for `name` can be used. `values` has that default and every value accepted before it. */
 type DefaultFilter = (name: AnnotationName, values: Values) => boolean;
 
-const PRIVATE_KEYS = ['disable-public-network', 'use-private-ip'] as const;
-
 /** `use-private-ip` is decided first, because the public network can be disabled only with private targets. */
 const ORDER = [...new Set<AnnotationName>(['use-private-ip', ...ANNOTATION_NAMES])];
 
-/**
- * The defaults of a Service that enters scope. They depend on the Service's balancer, which may in turn depend on the
- * default name, so they are worked out a second time once the balancer or the holder is known.
- */
+/** The defaults of a Service that enters scope. */
 export function defaultsInCluster(written: Service, snapshot: Snapshot): Record<string, string> {
-  const hccm = hccmDefaultsFor(written, snapshot);
-  const service = withHccmKeys(written, hccm);
   const isNew =
-    !hasIngress(service) && !isAlreadyManaged(service, snapshot) && !snapshot.owners.bindingOf(service).hccm;
-  const context = {
+    !hasIngress(written) && !isAlreadyManaged(written, snapshot) && !snapshot.owners.bindingOf(written).hccm;
+  const context = contextInCluster(written, snapshot, isNew);
+  const defaults = defaultsFor(withHccmKeys(written, context.hccm), context);
+  return completedForHccm(written, defaults, context.hccm, snapshot.policy);
+}
+
+/** Finds the Service's balancer by the name that it has or would get. `isNew` allows the defaults of a new Service. */
+export function contextInCluster(service: Service, snapshot: Snapshot, isNew: boolean): DefaultsContext {
+  const hccm = hccmDefaultsFor(service, snapshot);
+  const name = annotationText(service, 'name') ?? defaultName(service, snapshot);
+  const ownership = resolveOwnership(name ? withAnnotations(service, { [keyOf('name')]: name }) : service, snapshot);
+  const { balancer } = ownership;
+  const holder = ownership.role === 'guest' ? ownership.holder : undefined;
+  return {
     policy: snapshot.policy,
     isNewAndManaged: isNew && scopeOf(service, snapshot).kind === 'managed',
     hccm,
-    avoidsPrivateTargets: hccm !== undefined && !hccmReachesPrivately(written, hccm, snapshot),
+    avoidsPrivateTargets: hccm !== undefined && !hccmReachesPrivately(service, hccm, snapshot),
+    balancer,
+    guest: ownership.role === 'guest',
+    holder,
+    chosen: { name, ...(ownership.role === 'holder' && defaultsOfSuccessor(ownership, snapshot)) },
   };
-  const first = defaultsFor(service, context);
-  const ownership = resolveOwnership(withAnnotations(service, first), snapshot);
-  const { balancer } = ownership;
-  const holder = ownership.role === 'guest' ? ownership.holder : undefined;
-  const defaults =
-    balancer || holder
-      ? defaultsFor(service, { ...context, balancer, guest: ownership.role === 'guest', holder })
-      : first;
-  return completedForHccm(written, defaults, hccm, snapshot.policy);
+}
+
+/** A Service that replaces another names that one's balancer, also in a cluster where the other has never existed. */
+export function defaultName(service: Service, { owners, policy }: Snapshot): string | undefined {
+  const partner = owners.partnersOf(service).find((each) => owners.isActive(each) || owners.bindingOf(each).held);
+  if (partner) return owners.bindingOf(partner).held?.name ?? wantedName(partner);
+  const [namespace = '', name = ''] = (replacedKeyOf(service) ?? serviceKey(service)).split('/');
+  return templatedName({ ...service, metadata: { namespace, name } }, policy);
+}
+
+/** A successor keeps what guards the balancer's addresses, and the route to its targets. */
+function defaultsOfSuccessor({ balancer, replaced }: HolderOwnership, snapshot: Snapshot): DefaultCandidates {
+  if (!balancer || !replaced) return {};
+  const { retain, protect } = parseAnnotations(replaced).values;
+  const isRetained = retain ?? (snapshot.owners.isOwn(balancer) && heldOrigin(balancer, snapshot) === 'retained');
+  return {
+    ...(isRetained && { retain: 'true' }),
+    ...(protect && { protect: 'true' }),
+    ...(balancer.targets.length > 0 && { 'use-private-ip': `${directTargets(balancer).some(isPrivateTarget)}` }),
+  };
 }
 
 /** The defaults of a Service where there is no cluster to read. Its balancer is then the one with its name, if any. */
@@ -85,13 +115,13 @@ export function defaultsOffline(service: Service, policy: Policy, cloud: CloudSt
 }
 
 /** Adds to `filled` the defaults that HCCM needs. `hccm` is undefined unless HCCM runs the Service. */
-export function completedForHccm(
+export function completedForHccm<Filled extends AnnotationChanges>(
   written: Service,
-  filled: Record<string, string>,
+  filled: Filled,
   hccm: HccmDefaults | undefined,
   policy: Policy,
   before?: Service,
-): Record<string, string> {
+): Filled {
   if (!hccm) return filled;
   const service = withAnnotations(written, filled);
   return { ...filled, ...markDefaulted(service, keysForHccm(service, hccm, policy, before)) };
@@ -103,14 +133,15 @@ export function completedForHccm(
  * admin configured as private.
  */
 export function defaultsFor(service: Service, context: DefaultsContext): Record<string, string> {
-  const { balancer, guest, holder, hccm } = context;
+  const { balancer, guest, holder, hccm, chosen = {} } = context;
   const { values } = parseAnnotations(service);
-  const candidates = candidatesFor(service, values, context);
+  const candidates = { ...candidatesFor(service, values, context), ...chosen };
   const holderValues = guest && holder ? parseAnnotations(holder).values : undefined;
 
   const isPrivateByDefault = BOOLEAN.parse(candidates['disable-public-network'] ?? '') === true;
 
   const fits: DefaultFilter = (name, accepted) => {
+    if (name in chosen) return true;
     const isSetElsewhere = guest ? ANNOTATIONS[name].group === 'balancer' : hccm !== undefined && hasIngress(service);
     if (isSetElsewhere) return ['name', 'location', 'network-zone'].includes(name);
     switch (name) {
@@ -146,39 +177,6 @@ export function markDefaulted(service: Service, filled: StringMap): Record<strin
 export function withoutDefaultType(service: Service, defaults: StringMap): Record<string, string> {
   const { [keyOf('type')]: _type, [DEFAULTED_ANNOTATION]: _list, ...others } = defaults;
   return markDefaulted(service, others);
-}
-
-/**
- * Returns the annotations to set so that an update keeps its defaults, and a private Service stays private. Client-side
- * apply, server-side apply and Helm leave alone the keys that they never wrote, so defaults are restored only after a
- * full replacement such as `kubectl replace`. `shared` is the balancer on which the Service is a guest.
- */
-export function keptDefaults(before: Service, after: Service, shared?: Balancer): Record<string, string> {
-  const { values, defaulted } = parseAnnotations(before);
-  // A guest's key decides nothing, until the guest names another balancer.
-  const wasPrivate = shared
-    ? !shared.public_net.enabled && ![wantedName(before), shared.name].includes(wantedName(after))
-    : values['disable-public-network'];
-  const isDropped = (name: AnnotationName): boolean => annotationText(after, name) === undefined;
-  const closing = wasPrivate && isDropped('disable-public-network') ? PRIVATE_KEYS.filter(isDropped) : [];
-  if (annotationText(before, 'defaulted') === undefined && closing.length === 0) return {};
-  const names = [...ANNOTATION_NAMES.filter((name) => name !== 'defaulted' && defaulted.has(keyOf(name))), ...closing];
-  const candidates: DefaultCandidates = Object.fromEntries(names.map((name) => [name, annotationText(before, name)]));
-  if (closing.length > 0) candidates['disable-public-network'] = 'true';
-  if (closing.length > 0 && shared) candidates['use-private-ip'] = 'true';
-  const now = parseAnnotations(after);
-  const kept = acceptDefaults(after, now.values, candidates);
-
-  // A default that the user has changed leaves the list, so it is not restored if the user later removes the key.
-  const remaining = names.filter(
-    (name) => candidates[name] && (kept[keyOf(name)] ?? annotationText(after, name)) === candidates[name],
-  );
-  // The webhook may be called again, on a Service that has what it added the first time.
-  const added = [...now.defaulted].filter(
-    (key) => !defaulted.has(key) && after.metadata.annotations?.[key] !== undefined,
-  );
-  const listed = formatKeyList([...remaining.map(keyOf), ...added]);
-  return listed === (annotationText(after, 'defaulted') ?? '') ? kept : { ...kept, [DEFAULTED_ANNOTATION]: listed };
 }
 
 function candidatesFor(service: Service, values: Values, context: DefaultsContext): DefaultCandidates {
@@ -264,6 +262,6 @@ function isExcluded(name: AnnotationName, values: Values): boolean {
   }
 }
 
-function formatKeyList(keys: readonly string[]): string {
+export function formatKeyList(keys: readonly string[]): string {
   return [...new Set(keys)].sort().join(',');
 }

@@ -8,8 +8,9 @@ import { addressesOf, type Service, type StringMap, tcpPorts, withAnnotations } 
 import { directTargets, isPrivateTarget } from '../api/targets.ts';
 import { resolveOwnership } from '../ownership/resolve.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
-import { defaultsInCluster, keptDefaults, markDefaulted } from './defaults.ts';
+import { defaultsInCluster, markDefaulted } from './defaults.ts';
 import { hccmName } from './name-template.ts';
+import { privateDefaults } from './update-defaults.ts';
 
 type AnnotationTexts = Partial<Record<AnnotationName, string | undefined>>;
 type ListenerReader = (listener: Listener) => string | number | boolean | null | undefined;
@@ -56,7 +57,9 @@ export function takeoverDefaults(service: Service, snapshot: Snapshot): StringMa
 export function defaultsOfLeavingGuest(service: Service, snapshot: Snapshot): StringMap {
   const { shared } = snapshot.owners.bindingOf(service);
   if (!shared || shared.public_net.enabled || resolveOwnership(service, snapshot).balancer === shared) return {};
-  return keptDefaults(withAnnotations(service, { [keyOf('name')]: shared.name }), service, shared);
+  const kept = privateDefaults(withAnnotations(service, { [keyOf('name')]: shared.name }), service, snapshot);
+  const texts = Object.entries(kept).map(([name, text]) => [keyOf(name as AnnotationName), text]);
+  return markDefaulted(service, Object.fromEntries(texts.filter(([key = '']) => !service.metadata.annotations?.[key])));
 }
 
 /** The usual defaults, and the name that HCCM would choose if neither the Service nor a template gives one. */

@@ -3,7 +3,7 @@ import { clusterFinding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { LABEL, labelsOf } from '../api/labels.ts';
-import { ADOPTIONS_CONFIG_MAP, IGNORE_LABEL } from '../api/names.ts';
+import { ADOPTIONS_CONFIG_MAP, IGNORE_LABEL, MOVING_GUIDE } from '../api/names.ts';
 import type { Policy } from '../api/policy.ts';
 import { type Service, serviceKey } from '../api/service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
@@ -13,16 +13,29 @@ import { listSome, quote, shellWord } from '../text.ts';
 
 const TWO_WRITERS = "Two owners would remove each other's listeners.";
 
-/**
- * Pass `guestNamespace` if the holder could share the balancer. The remedy then suggests sharing with that namespace.
- */
-export function heldByService(name: string, holder: Service, guestNamespace: string | undefined): Finding {
-  const share =
-    guestNamespace &&
-    `, or share the balancer: on ${serviceKey(holder)}, write ${keyOf('share-with')}: "${guestNamespace}"`;
+/** Pass `asker` if the holder could share the balancer with that Service, or leave it to it. The remedy then says how. */
+export function heldByService(name: string, holder: Service, asker: Service | undefined): Finding {
+  const key = serviceKey(holder);
+  const others =
+    asker &&
+    ` To take this one over with its address when that Service goes, write ${keyOf('replaces')}: "${key}" (${MOVING_GUIDE}). Or share the balancer: on ${key}, write ${keyOf('share-with')}: "${asker.metadata.namespace}".`;
   return nameHeld(
-    `The balancer ${quote(name)} belongs to the Service ${serviceKey(holder)}. ${TWO_WRITERS}`,
-    `Choose another name${share ?? ''}.`,
+    `The balancer ${quote(name)} belongs to the Service ${key}. ${TWO_WRITERS}`,
+    `Choose another name, which means another address.${others ?? ` See ${MOVING_GUIDE}.`}`,
+  );
+}
+
+export function cannotReplace(name: string, unmanaged: Service): Finding {
+  return nameHeld(
+    `The balancer ${quote(name)} can pass only between Services that hcloud-warden runs, and it does not run ${serviceKey(unmanaged)}. HCCM deletes a balancer with its Service, and the address is lost.`,
+    `Have hcloud-warden run both first (${MOVING_GUIDE}).`,
+  );
+}
+
+export function hasSuccessor(name: string, holder: Service, successor: Service): Finding {
+  return nameHeld(
+    `The balancer ${quote(name)} belongs to the Service ${serviceKey(holder)}, and ${serviceKey(successor)} already waits to replace it.`,
+    'Delete that Service first, or choose another name.',
   );
 }
 
@@ -38,7 +51,7 @@ export function heldUntilCleanup(name: string, holder: Service): Finding {
     'name-held-by-leaver',
     keyOf('name'),
     `The balancer ${quote(name)} still belongs to ${serviceKey(holder)}, which is being deleted or is no longer a LoadBalancer.`,
-    'This Service gets the name once that is done.',
+    `This Service gets the name once that is done. Unless the balancer is retained, its address is lost (${MOVING_GUIDE}).`,
   );
 }
 

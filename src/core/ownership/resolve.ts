@@ -7,7 +7,7 @@ import { LABEL, labelsOf, type Origin, originOf } from '../api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { allTargets, targetKey } from '../api/targets.ts';
 import { nodesByKey } from '../nodes/node-index.ts';
-import { wantedName } from '../snapshot/owner-index.ts';
+import { replacedKeyOf, wantedName } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { hasRoomToInherit } from './balancer-count.ts';
 import * as conflicts from './conflicts.ts';
@@ -28,7 +28,9 @@ type Acquisition =
   /** The balancer belongs to this cluster, has no holder, and is kept for the Service's namespace. */
   | 'reclaim'
   /** The holder is gone, this Service is the oldest of the remaining guests, and the balancer is not a kept one. */
-  | 'inherit';
+  | 'inherit'
+  /** The Service is the holder's successor, and waits until the holder leaves the balancer to it. */
+  | 'replace';
 
 /** The Service decides the balancer's settings and targets. */
 export interface HolderOwnership {
@@ -37,6 +39,8 @@ export interface HolderOwnership {
   readonly balancer: Balancer | undefined;
   readonly origin: Origin;
   readonly acquisition: Acquisition;
+  /** The holder that a successor waits for. */
+  readonly replaced?: Service;
 }
 
 /** The Service may put its own listeners on another Service's balancer. */
@@ -81,10 +85,15 @@ export function resolveOwnership(service: Service, snapshot: Snapshot): Ownershi
 export function heldOrigin(balancer: Balancer, { owners }: Snapshot): Origin {
   if (owners.recordOf(balancer)) return 'adopted';
   const { serviceUid, isRetained } = labelsOf(balancer);
-  // If the holder was deleted without a cleanup, its `retain` annotation can no longer be read.
-  const wasRetained = isRetained && !owners.serviceWithUid(serviceUid);
+  const holder = owners.serviceWithUid(serviceUid);
   const origin = originOf(balancer);
-  return origin === 'created' && wasRetained ? 'retained' : origin;
+  // If the holder was deleted without a cleanup, its `retain` annotation can no longer be read.
+  return originFor(holder, origin === 'created' && isRetained && !holder ? 'retained' : origin);
+}
+
+/** A retained balancer stays so under its next holder, until that holder says otherwise. */
+function originFor(holder: Service | undefined, origin: Origin): Origin {
+  return origin === 'retained' && holder && parseAnnotations(holder).values.retain === false ? 'created' : origin;
 }
 
 /**
@@ -155,8 +164,7 @@ function ownershipOfUnheld(service: Service, balancer: Balancer, snapshot: Snaps
     candidate.metadata.namespace === labelsOf(balancer).namespace && !isGuest(candidate)
       ? undefined
       : conflicts.keptForNamespace(balancer, candidate.metadata.namespace);
-  // A reclaimed balancer is older than its new holder, so it is never deleted with that holder.
-  const reclaimedOrigin = origin === 'adopted' ? origin : 'retained';
+  const reclaimedOrigin = originFor(service, origin === 'created' && balancer.protection.delete ? 'retained' : origin);
   const asHolder = { role: 'holder', balancer, origin: reclaimedOrigin, acquisition: 'reclaim' } as const;
   return pickOldest(service, snapshot, asHolder, blocker);
 }
@@ -218,7 +226,9 @@ function pickOldest(
     if (owners.bindingOf(each).missing) return lost?.[LABEL.serviceUid] === each.metadata.uid ? 2 : 0;
     return lost?.[LABEL.namespace] === each.metadata.namespace ? 1 : 0;
   };
-  const byClaim = (a: Service, b: Service): number => claimOf(b) - claimOf(a) || byAge(a, b);
+  const waitsFor = (a: Service, b: Service): number => Number(replacedKeyOf(a) === serviceKey(b));
+  const byClaim = (a: Service, b: Service): number =>
+    claimOf(b) - claimOf(a) || waitsFor(a, b) - waitsFor(b, a) || byAge(a, b);
   const oldest = others.sort(byClaim)[0];
   // During admission, the snapshot does not yet list the Service under a name that the request introduces. Such a
   // Service comes last however old it is, so that an update cannot displace a Service that named the balancer first.
@@ -241,6 +251,12 @@ function guestOrConflict(
   const name = balancer?.name ?? wantedName(service) ?? '';
   const isGuestAlready = balancer !== undefined && snapshot.owners.bindingOf(service).shared === balancer;
   const isHolderLeaving = holder.metadata.deletionTimestamp !== undefined || holder.spec.type !== 'LoadBalancer';
+  if ((isHolderLeaving || !isGuestAlready) && asksToReplace(service, holder)) {
+    const finding = obstacleToReplacing(service, holder, name, snapshot);
+    const origin = balancer && snapshot.owners.recordOf(balancer) ? 'adopted' : 'created';
+    if (!finding) return { role: 'holder', balancer, origin, acquisition: 'replace', replaced: holder };
+    if (!isHolderLeaving) return conflict(finding);
+  }
   if (isHolderLeaving)
     return isGuestAlready ? { role: 'guest', balancer, holder } : conflict(conflicts.heldUntilCleanup(name, holder));
 
@@ -260,8 +276,36 @@ function guestOrConflict(
   return conflict(
     isAlreadyManaged(service, snapshot)
       ? conflicts.notSharedWith(name, holder, namespace)
-      : conflicts.heldByService(name, holder, namespace),
+      : conflicts.heldByService(name, holder, service),
   );
+}
+
+/**
+ * The Service that a holder has replaced is in turn its successor, so that a rollback needs no annotation. One that
+ * comes back on other ports of a shared balancer is a guest.
+ */
+function asksToReplace(service: Service, holder: Service): boolean {
+  if (replacedKeyOf(service) === serviceKey(holder)) return true;
+  if (replacedKeyOf(holder) !== serviceKey(service)) return false;
+  const ports = tcpPorts(holder).map(({ port }) => port);
+  const fitsBeside = ports.length > 0 && !tcpPorts(service).some(({ port }) => ports.includes(port));
+  return !(fitsBeside && sharesWith(parseAnnotations(holder).values, service.metadata.namespace));
+}
+
+function obstacleToReplacing(service: Service, holder: Service, name: string, snapshot: Snapshot): Finding | undefined {
+  const { owners } = snapshot;
+  const isManaged = (each: Service): boolean => scopeOf(each, snapshot).kind === 'managed';
+  const isHolderManaged = holder.spec.type === 'LoadBalancer' ? isManaged(holder) : isAlreadyManaged(holder, snapshot);
+  if (!isHolderManaged || !isManaged(service)) return conflicts.cannotReplace(name, isHolderManaged ? service : holder);
+  const hasConsent = ({ metadata: { namespace } }: Service): boolean =>
+    namespace === holder.metadata.namespace || sharesWith(parseAnnotations(holder).values, namespace);
+  if (!hasConsent(service)) return conflicts.notSharedWith(name, holder, service.metadata.namespace);
+  const [first] = owners
+    .partnersOf(holder)
+    .filter((each) => owners.activeServicesNaming(name).includes(each) && asksToReplace(each, holder))
+    .filter((each) => isManaged(each) && hasConsent(each) && !owners.bindingOf(each).balancer)
+    .sort(byAge);
+  return first && serviceKey(first) !== serviceKey(service) ? conflicts.hasSuccessor(name, holder, first) : undefined;
 }
 
 /** Whether a holder with these annotations accepts guests from the namespace. */

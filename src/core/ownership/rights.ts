@@ -13,7 +13,7 @@ export interface HolderRights extends ParsedService {
   readonly origin: Origin;
   /** What hcloud-warden has added to or changed on an adopted balancer. Undefined for any other balancer. */
   readonly record: AdoptionRecord | undefined;
-  /** The holder was a guest, and got the balancer when the previous holder went. */
+  /** The holder was a guest or a successor, and got the balancer when the previous holder went. */
   readonly inherited: boolean;
   /** The holder is taking over, in this plan, the balancer that Hetzner's controller (HCCM) made for it. */
   readonly isHandOver: boolean;
@@ -38,7 +38,10 @@ export function holderRightsOf(input: ParsedService, { balancer, origin, acquisi
   const unreservedPorts = guestPorts.map(({ port }) => port).filter((port) => !reservedPorts.has(port));
   const record = balancer && origin === 'adopted' ? recordFor(balancer, input, unreservedPorts) : undefined;
   const targets = new Set(record?.targets);
-  const inherited = acquisition === 'inherit' || (acquisition === 'held' && labelsOf(balancer).inherited !== undefined);
+  const inherited =
+    acquisition === 'inherit' ||
+    acquisition === 'replace' ||
+    (acquisition === 'held' && labelsOf(balancer).inherited !== undefined);
   return {
     ...input,
     origin,

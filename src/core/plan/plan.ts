@@ -17,6 +17,7 @@ import { type ValidationResult, validateInCluster } from '../validation/validate
 import { planBalancer, planOwnerLabels, planTargetsOnly, planTrialsOnly } from './balancer.ts';
 import { blockingReason, PlanBuilder } from './builder/builder.ts';
 import type { Observed } from './builder/observe.ts';
+import { observe } from './builder/observe.ts';
 import type { DesiredStatus, Draft, Finalization, Plan, TargetReport } from './builder/types.ts';
 import { type CleanupPlan, planRelease, planTeardown } from './cleanup.ts';
 import { creationSteps, plannedBalancer } from './create.ts';
@@ -25,8 +26,10 @@ import { isOnBalancer, planWithinPolicy, withoutRefusedRetention } from './polic
 import { withHolds } from './records/holds.ts';
 import { withoutRefusedRecords, withRecords } from './records/write-ahead.ts';
 import { diffStatus, isFinalized } from './status/diff.ts';
+import { withProgress } from './status/progress.ts';
 import { desiredStatusOf, notReady, withoutSteps, withShortfall } from './status/ready.ts';
 import type { Step } from './steps/step.ts';
+import { planMove, planWaiting } from './successor.ts';
 import { planTrialTargets } from './targets/convert.ts';
 import { mustWait, planUnheldTargets, waitingStatus } from './without-holder.ts';
 
@@ -41,7 +44,7 @@ const NODE_FILTER_KEYS = new Set([keyOf('node-selector'), keyOf('include-exclude
  */
 export function planService(observed: Observed): Plan {
   const plan = withRecords(observed, planByScope(observed));
-  return withoutRefusedRecords(withHolds(observed, plan), observed);
+  return withProgress(withoutRefusedRecords(withHolds(observed, plan), observed));
 }
 
 function planByScope(observed: Observed): Draft {
@@ -51,6 +54,8 @@ function planByScope(observed: Observed): Draft {
     return planManaged(observed);
   }
   if (needsTeardown(service, snapshot)) {
+    const move = planMove(observed, (successor) => planManaged(observe(successor, snapshot)));
+    if (move) return move;
     const cleanup = planTeardown(parseService(withoutRefusedRetention(service, snapshot), snapshot), observed);
     return withFinalization(cleanup, { released: false, finalizers: [FINALIZER, CLOUD_PROVIDER_FINALIZER] });
   }
@@ -96,6 +101,7 @@ export function planByOwnership(validation: ValidationResult, observed: Observed
   const errors = findings.filter(isError);
   if (errors.length > 0 && !(errors.every(keepsRunning) && isOnBalancer(validation)))
     return planInvalid(input, ownership, errors, observed);
+  if (ownership.role === 'holder' && ownership.replaced) return planWaiting(input, ownership, ownership.replaced);
   const { balancer } = ownership;
   if (!balancer || (ownership.role === 'guest' && mustWait(input, balancer, ownership.holder)))
     return ownership.role === 'guest'
@@ -121,8 +127,8 @@ function planManaged(observed: Observed): Draft {
   const validate = (allowed: Service): ValidationResult => validateForPlan(allowed, snapshot);
   return planWithinPolicy(withAnnotations(service, defaults), validate, (validation) => {
     const plan = planByOwnership(validation, observed);
-    // A Service for which nothing is written at Hetzner needs no finalizer.
-    if (plan.steps.length === 0 && !wasManaged) return plan;
+    // A Service needs no finalizer while it has no rights to a balancer, and nothing is written at Hetzner for it.
+    if (plan.steps.length === 0 && !wasManaged && (plan.balancer || !plan.rights)) return plan;
     return { ...plan, taken: { input: validation.input, defaults } };
   });
 }
@@ -190,7 +196,10 @@ function planInvalid(
   const { snapshot } = input;
   const causes = errors.map(withKey);
   const { shared, missing } = snapshot.owners.bindingOf(input.service);
-  if (!balancer || (ownership.role === 'guest' ? !shared : ['adopt', 'reclaim'].includes(ownership.acquisition))) {
+  if (
+    !balancer ||
+    (ownership.role === 'guest' ? !shared : ['adopt', 'reclaim', 'replace'].includes(ownership.acquisition))
+  ) {
     // The addresses of a deleted balancer may go to someone else.
     return withoutSteps(notReady('InvalidService', causes, missing ? [] : undefined));
   }
@@ -234,8 +243,17 @@ function withFinalization(
 }
 
 function draftOf(input: ParsedService, builder: PlanBuilder, targets?: TargetReport): StatusDraft {
-  const { live, balancer, steps, postponed, problems, recheck, trials } = builder;
+  const { live, balancer, steps, postponed, problems, recheck, trials, isTrialUnderWay } = builder;
   const outcome = desiredStatusOf(input, balancer, problems, targets);
   const text = formatRollbackRecord(live.id, trials);
-  return { balancer: live, steps, outcome, targets, postponed, recheck: [...recheck], trials: { text } };
+  return {
+    balancer: live,
+    steps,
+    outcome,
+    targets,
+    postponed,
+    recheck: [...recheck],
+    trials: { text },
+    isTrialUnderWay,
+  };
 }

@@ -3,7 +3,7 @@
 import { type AnnotationName, keyOf } from '../annotations/table.ts';
 import { type Finding, isError, type Problem, withKey } from '../api/findings.ts';
 import { IGNORE_LABEL } from '../api/names.ts';
-import { isInScope, type Service } from '../api/service.ts';
+import { isInScope, type Service, withAnnotations } from '../api/service.ts';
 import { wantsRetained } from '../desired/balancer.ts';
 import { parseService } from '../snapshot/parsed-service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
@@ -48,7 +48,8 @@ export function planWithinPolicy(
   const instead = excesses.filter(({ isNew }) => isNew).map((excess) => excess.instead);
   const allowed = instead.some(Boolean) ? validate(instead.reduce(withValues, service)) : asked;
   const planned = plan({ ...allowed, findings: allowed.findings.filter((found) => !isRefusal(found)) });
-  const notes = [...refusals.map(withKey), ...(isInScope(service) ? [] : [KEEPS_MANAGING])];
+  const refused = refusals.map((found) => ({ ...withKey(found), reason: 'RefusedByPolicy' as const }));
+  const notes = [...refused, ...(isInScope(service) ? [] : [KEEPS_MANAGING])];
   if (notes.length === 0 || planned.outcome.kind !== 'status') return planned;
   return { ...planned, outcome: withShortfall(planned.outcome, notes) };
 }
@@ -74,11 +75,6 @@ export function isOnBalancer({ input: { service, snapshot }, ownership }: Valida
 }
 
 function withValues(service: Service, values: Excess['instead']): Service {
-  const annotations = { ...service.metadata.annotations };
-  for (const [name, text] of Object.entries(values ?? {})) {
-    const key = keyOf(name as AnnotationName);
-    if (text === undefined) delete annotations[key];
-    else annotations[key] = text;
-  }
-  return { ...service, metadata: { ...service.metadata, annotations } };
+  const changes = Object.entries(values ?? {}).map(([name, text]) => [keyOf(name as AnnotationName), text ?? null]);
+  return withAnnotations(service, Object.fromEntries(changes));
 }

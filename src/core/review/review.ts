@@ -2,10 +2,11 @@ import { type ParsedAnnotations, parseAnnotations } from '../annotations/parse.t
 import { type Finding, isError } from '../api/findings.ts';
 import { labelsOf } from '../api/labels.ts';
 import type { Policy } from '../api/policy.ts';
-import type { Service, StringMap } from '../api/service.ts';
+import type { AnnotationChanges, Service, StringMap } from '../api/service.ts';
 import { limitsFor } from '../api/tenant-policy.ts';
-import { completedForHccm, defaultsInCluster, defaultsOffline, keptDefaults } from '../desired/defaults.ts';
+import { completedForHccm, defaultsInCluster, defaultsOffline } from '../desired/defaults.ts';
 import { hccmDefaultsFor, hccmDefaultsOffline } from '../desired/under-hccm.ts';
+import { defaultsOfUpdate } from '../desired/update-defaults.ts';
 import { adoptionNeedsConsent } from '../ownership/conflicts.ts';
 import { needsConsent } from '../ownership/lookup.ts';
 import { isManagedOffline, otherControllerOf } from '../ownership/scope.ts';
@@ -21,8 +22,8 @@ import { checkNodePorts, planWarnings } from './plan-warnings.ts';
 /** What admission asks about a Service: which defaults it gets, and which findings it has. */
 export interface Validator {
   defaults(service: Service): StringMap;
-  /** The annotations that an update gets. */
-  defaultsOfUpdate(before: Service, after: Service): StringMap;
+  /** The annotations that an update gains or loses. */
+  defaultsOfUpdate(before: Service, after: Service): AnnotationChanges;
   review(service: Service): Review;
 }
 
@@ -38,7 +39,13 @@ export function offlineValidator(policy: Policy, cloud: CloudState): Validator {
   return {
     defaults: (service) => defaultsOffline(service, policy, cloud),
     defaultsOfUpdate: (before, after) =>
-      completedForHccm(after, keptDefaults(before, after), hccmDefaultsOffline(after, policy), policy, before),
+      completedForHccm(
+        after,
+        defaultsOfUpdate(before, after, policy),
+        hccmDefaultsOffline(after, policy),
+        policy,
+        before,
+      ),
     review: (service) => {
       const context = offlineContext(service, policy, cloud);
       const limits = limitsFor(policy.tenantPolicy, service.metadata.namespace, undefined);
@@ -61,7 +68,7 @@ export function clusterValidator(snapshot: Snapshot): Validator {
         : {},
     defaultsOfUpdate: (before, after) => {
       if (otherControllerOf(after, snapshot)) return {};
-      const kept = keptDefaults(before, after, snapshot.owners.bindingOf(before).shared);
+      const kept = defaultsOfUpdate(before, after, snapshot.policy, snapshot);
       return completedForHccm(after, kept, hccmDefaultsFor(after, snapshot), snapshot.policy, before);
     },
     review: (service) => {

@@ -4,7 +4,7 @@ import type { Balancer } from '../api/hetzner.ts';
 import { changeLabels, digest, guestPortsOf, labelsOf } from '../api/labels.ts';
 import { CLOUD_PROVIDER_FINALIZER } from '../api/names.ts';
 import { type BalancerRecord, NO_RECORDS, type Records } from '../api/records.ts';
-import { hasFinalizer, isInScope, type Service } from '../api/service.ts';
+import { hasFinalizer, isInScope, type Service, serviceKey } from '../api/service.ts';
 import type { LimitsLookup } from '../api/tenant-policy.ts';
 import { groupBy } from '../group-by.ts';
 import { contradicts, hasLostLabels, withRecordedLabels } from './recorded-labels.ts';
@@ -44,6 +44,8 @@ export class OwnerIndex {
   private readonly servicesByUid = new Map<string, Service>();
   private readonly servicesByBalancerName: ReadonlyMap<string | undefined, readonly Service[]>;
   private readonly activeByNamespace: ReadonlyMap<string, readonly Service[]>;
+  private readonly successorsByKey: ReadonlyMap<string | undefined, readonly Service[]>;
+  private servicesByKey: ReadonlyMap<string, readonly Service[]> | undefined;
   private readonly limitedHolderUids: ReadonlySet<string | undefined>;
   private readonly ignoredByAddress = new Map<string, Service>();
   private readonly balancersByName = new Map<string, Balancer>();
@@ -81,6 +83,7 @@ export class OwnerIndex {
     const active = services.filter((service) => this.isActive(service));
     this.activeByNamespace = groupBy(active, ({ metadata }) => metadata.namespace);
     this.servicesByBalancerName = groupBy(active.filter(wantedName), wantedName);
+    this.successorsByKey = groupBy(services.filter(replacedKeyOf), replacedKeyOf);
     for (const service of services) this.addService(service);
     for (const balancer of balancers) this.addBalancer(balancer);
     for (const [id, record] of records.balancers) this.addRecord(id, record);
@@ -232,10 +235,19 @@ export class OwnerIndex {
     return [...uids].flatMap((uid) => this.serviceWithUid(uid) ?? []);
   }
 
+  /** The Service that this one's `replaces` annotation names, and the Services whose annotations name this one. */
+  partnersOf(service: Service): readonly Service[] {
+    const [key, successors = []] = [replacedKeyOf(service), this.successorsByKey.get(serviceKey(service))];
+    if (!key) return successors;
+    this.servicesByKey ??= groupBy([...this.servicesByUid.values()], serviceKey);
+    return [...(this.servicesByKey.get(key) ?? []), ...successors];
+  }
+
   /** The other Services that name or share this Service's balancer. A change to either may change their plans. */
   relatedServicesOf(service: Service): Service[] {
     const balancer = this.bindingOf(service).balancer;
     const related = new Set([
+      ...this.partnersOf(service),
       ...this.activeServicesNaming(wantedName(service)),
       ...(balancer ? [...this.activeServicesNaming(balancer.name), ...this.activeGuestsOf(balancer)] : []),
     ]);
@@ -322,4 +334,11 @@ function serviceUidsOn(balancer: Balancer): string[] {
 /** The balancer name in the Service's `name` annotation. An empty annotation counts as none. */
 export function wantedName(service: Service): string | undefined {
   return service.metadata.annotations?.[keyOf('name')] || undefined;
+}
+
+/** The `namespace/name` in the Service's `replaces` annotation. A Service does not replace itself. */
+export function replacedKeyOf(service: Service): string | undefined {
+  const text = service.metadata.annotations?.[keyOf('replaces')];
+  const key = text && (text.includes('/') ? text : `${service.metadata.namespace}/${text}`);
+  return key && key !== serviceKey(service) ? key : undefined;
 }

@@ -4,6 +4,7 @@ import { BUILT_IN_CATALOGUE, findLocation, isLocation } from '../api/catalogue.t
 import { clusterFinding, finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Location } from '../api/hetzner.ts';
+import { MOVING_GUIDE } from '../api/names.ts';
 import { desiredBalancer, hccmTargetSettings } from '../desired/balancer.ts';
 import type { TargetCandidate } from '../nodes/node-index.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
@@ -75,7 +76,7 @@ export function cannotMove(name: 'location' | 'network-zone', wanted: string, wh
     'location-fixed',
     keyOf(name),
     `The balancer is in ${where} and Hetzner cannot move it, so ${quote(wanted)} would be ignored.`,
-    `${remedy} To move, create a second Service with another name.`,
+    `${remedy} A balancer elsewhere has another address, and this one is lost with its Service (${MOVING_GUIDE}).`,
   );
 }
 

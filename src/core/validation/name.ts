@@ -4,6 +4,7 @@ import { isLocation } from '../api/catalogue.ts';
 import { clusterFinding, finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
+import { MOVING_GUIDE } from '../api/names.ts';
 import { lacksClusterName } from '../desired/name-template.ts';
 import { needsConsent } from '../ownership/lookup.ts';
 import type { HolderOwnership } from '../ownership/resolve.ts';
@@ -80,7 +81,7 @@ export function checkRename({ parsed, snapshot }: ParsedService, { balancer, ori
   }
   if (!snapshot.owners.balancerNamed(name)) return [];
   const message = `A new name renames this Service's balancer ${quote(balancer.name)}, but another balancer is already called ${quote(name)}.`;
-  const remedy = 'Choose a free name. To move to that balancer, recreate the Service.';
+  const remedy = `Choose a free name. To move to that balancer, recreate the Service, which loses its present address (${MOVING_GUIDE}).`;
   return [clusterFinding('name-held', keyOf('name'), message, remedy)];
 }
 

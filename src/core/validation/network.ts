@@ -17,7 +17,9 @@ export function checkPublicNetwork({ values, parsed, context }: RuleInput): Find
   const implied = context.managed
     ? context.balancer?.public_net.enabled === false
     : BOOLEAN.parse(context.policy.defaults[keyOf('use-private-ip')] ?? '');
-  if (!(values['use-private-ip'] ?? implied) && !parsed.invalid.has(keyOf('use-private-ip'))) {
+  // A rollback to public targets leaves such a balancer private, and is not denied for that.
+  const isKept = implied && context.managed && parsed.defaulted.has(keyOf('disable-public-network'));
+  if (!(values['use-private-ip'] ?? implied) && !isKept && !parsed.invalid.has(keyOf('use-private-ip'))) {
     const message = '"true" leaves the balancer no way to the Nodes\' public addresses, so it would have no targets.';
     const remedy = `Write "false", or use the private network: ${yamlLine(keyOf('use-private-ip'), 'true')}`;
     findings.push(finding('needs-private-targets', keyOf('disable-public-network'), message, remedy));

@@ -11,7 +11,7 @@ import { listSome, plural, quote } from '../text.ts';
 import { yamlLine } from './input.ts';
 import { certificateExcesses } from './policy-certificates.ts';
 import { type Excess, only } from './policy-excess.ts';
-import { grantedBalancer, isGuest, type PolicySubject } from './policy-subject.ts';
+import { grantedBalancer, isFromOtherNamespace, isGuest, type PolicySubject } from './policy-subject.ts';
 
 /** `others` names what takes up the namespace's `maxBalancers`, apart from the Service's own balancer. */
 export function excessesOf(subject: PolicySubject, others: readonly string[]): Excess[] {
@@ -38,7 +38,7 @@ function adoption({ limits, isAdopted, balancer, acquisition, service }: PolicyS
     allows: limits.adopt === 'never' ? 'no adoption' : `adopting only a balancer that is labelled ${LABEL.adopt}`,
     asks: `the existing balancer ${quote(balancer.name)}`,
     remedy: `Choose another name${limits.adopt === 'never' ? '.' : consent}`,
-    isNew: acquisition === 'adopt',
+    isNew: acquisition === 'adopt' || isFromOtherNamespace({ acquisition, balancer }, service),
   };
 }
 
@@ -107,7 +107,7 @@ function location(subject: PolicySubject): Excess | undefined {
 }
 
 function retention(subject: PolicySubject): Excess[] {
-  const { limits, parsed, managed, service, acquisition } = subject;
+  const { limits, parsed, managed, acquisition } = subject;
   if (limits.retain !== false || managed === false) return [];
   const had = grantedBalancer(subject);
   const excess = (name: AnnotationName, asks: string, isGranted: boolean): Excess => ({
@@ -118,7 +118,7 @@ function retention(subject: PolicySubject): Excess[] {
     isNew: !isGranted,
     instead: { [name]: 'false' },
   });
-  const isRetained = had !== undefined && (acquisition === 'reclaim' || isRetainedFor(had, service.metadata.uid));
+  const isRetained = had !== undefined && (acquisition === 'reclaim' || isRetainedFor(had, labelsOf(had).serviceUid));
   const wantsProtected = parsed.values.protect ?? isControlPlane(parsed);
   return [
     ...(wantsRetained(subject) ? [excess('retain', 'a retained balancer', isRetained)] : []),

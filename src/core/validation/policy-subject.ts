@@ -52,7 +52,7 @@ export function subjectInCluster(
       acquisition: ownership.acquisition,
       isAdopted: ownership.origin === 'adopted',
       wantsPublic: desiredBalancer(parsed, balancer, catalogue, managed ? rights : undefined).publicInterface,
-      certificatesHeld: heldOn(rights.ownsListener),
+      certificatesHeld: heldOn((port) => rights.ownsListener(port) && !isFromOtherNamespace(ownership, service)),
     };
   }
   const ports = balancer ? portsOfGuest(balancer, uid) : [];
@@ -106,7 +106,17 @@ export function isRunning({ acquisition }: PolicySubject): boolean {
 
 /** The balancer, if the Service or its namespace already has it. Asking for what that one has goes no further. */
 export function grantedBalancer(subject: PolicySubject): Balancer | undefined {
-  return isRunning(subject) || subject.acquisition === 'reclaim' ? subject.balancer : undefined;
+  const isKept =
+    ['reclaim', 'replace'].includes(subject.acquisition) && !isFromOtherNamespace(subject, subject.service);
+  return isRunning(subject) || isKept ? subject.balancer : undefined;
+}
+
+/** A successor in another namespace is held to its own limits, like a Service that buys or adopts the balancer. */
+export function isFromOtherNamespace(
+  { acquisition, balancer }: Pick<PolicySubject, 'acquisition' | 'balancer'>,
+  { metadata }: Service,
+): boolean {
+  return acquisition === 'replace' && labelsOf(balancer).namespace !== metadata.namespace;
 }
 
 function servedIds(balancer: Balancer | undefined, isOwn: (port: number) => boolean): number[] {

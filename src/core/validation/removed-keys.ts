@@ -2,15 +2,25 @@
 
 import { desiredListener } from '../annotations/listener.ts';
 import { annotationText, type ParsedAnnotations } from '../annotations/parse.ts';
-import { ANNOTATIONS, type AnnotationName, nameOf, parsePortKey, type Values } from '../annotations/table.ts';
+import {
+  ANNOTATIONS,
+  type AnnotationName,
+  API_DEFAULTS,
+  keyOf,
+  nameOf,
+  parsePortKey,
+  type Values,
+} from '../annotations/table.ts';
 import { BOOLEAN } from '../annotations/value-types.ts';
+import { isLocation } from '../api/catalogue.ts';
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
-import type { Listener } from '../api/hetzner.ts';
+import type { Balancer, Listener } from '../api/hetzner.ts';
 import { guestPortsOf } from '../api/labels.ts';
 import { HETZNER_PREFIX } from '../api/names.ts';
-import { type Service, type StringMap, tcpPorts } from '../api/service.ts';
+import { type AnnotationChanges, type Service, tcpPorts } from '../api/service.ts';
 import { type DesiredBalancer, desiredBalancer } from '../desired/balancer.ts';
+import { templatedName } from '../desired/name-template.ts';
 import { quote } from '../text.ts';
 import { hccmKeeps } from './hccm.ts';
 import type { RuleContext } from './input.ts';
@@ -59,15 +69,39 @@ const LISTENER_EFFECTS: Effects<[Listener, Values]> = {
   'tls-secret': certificatesOf,
 };
 
+// What a key leaves behind when it goes, where a new Service with the same manifest would get something else.
+// biome-ignore format: one key to a row
+const LASTING_EFFECTS: Effects<[Balancer, Version, RuleContext]> = {
+  name: (_, { service, parsed }, { policy }) => parsed.values.name === templatedName(service, policy) ? undefined : `the balancer's name is ${quote(parsed.values.name ?? '')}`,
+  type: ({ load_balancer_type: { name } }, { parsed }, { policy }) => parsed.values.type || name === (policy.defaults[keyOf('type')] ?? API_DEFAULTS.type) ? undefined : `the balancer stays an ${name}`,
+  location: placeOf,
+  'network-zone': placeOf,
+  'private-ipv4': privateAddressOf,
+  'private-subnet-ip-range': privateAddressOf,
+  'public-net-ipv4': () => 'the balancer keeps its address',
+  'public-net-ipv6': () => 'the balancer keeps its address',
+  'ipv4-rdns': () => 'the reverse DNS record stays',
+  'ipv6-rdns': () => 'the reverse DNS record stays',
+};
+
 const MAX_REMOVED_KEYS = 16;
 
 export function checkRemovedKeys(old: Version, now: Version, context: RuleContext): Finding[] {
+  const isGone = (key: string): boolean =>
+    now.service.metadata.annotations?.[key] === undefined ||
+    (now.parsed.defaulted.has(key) && !old.parsed.defaulted.has(key));
   const removed = Object.entries(old.service.metadata.annotations ?? {}).filter(
-    ([key]) => now.service.metadata.annotations?.[key] === undefined && (nameOf(key) ?? parsePortKey(key)),
+    ([key]) => (nameOf(key) ?? parsePortKey(key)) && isGone(key),
   );
   const findings = new Map<string, Finding>();
   for (const [key, text] of removed.slice(0, MAX_REMOVED_KEYS)) {
     const effect = effectOfRemoving(key, old, now, context);
+    const name = effect || old.parsed.defaulted.has(key) || context.guest ? undefined : nameOf(key);
+    const lasting = name && context.balancer && LASTING_EFFECTS[name]?.(context.balancer, now, context);
+    if (lasting) {
+      const message = `Without this key, ${lasting}. A new Service with this manifest would differ.`;
+      findings.set(lasting, finding('setting-stays', key, message, `To say so, write ${quote(text, 40)} again.`));
+    }
     if (effect === undefined || findings.has(effect)) continue;
     const remedy = `If that is not meant, write ${quote(text, 40)} again.`;
     findings.set(effect, finding('removal-changes-traffic', key, `Without this key, ${effect}.`, remedy));
@@ -79,10 +113,10 @@ export function checkRemovedKeys(old: Version, now: Version, context: RuleContex
  * Warns about each key that an update removes and `restored` puts back. An update that also drops the list of defaults
  * replaces the whole Service, as `kubectl replace` does, and was not aimed at any of those.
  */
-export function checkRestoredDefaults(before: Service, after: Service, restored: StringMap): Finding[] {
+export function checkRestoredDefaults(before: Service, after: Service, restored: AnnotationChanges): Finding[] {
   return Object.entries(restored).flatMap(([key, text]) => {
     const name = nameOf(key);
-    if (!name || name === 'defaulted' || annotationText(after, name) !== undefined) return [];
+    if (!name || !text || ANNOTATIONS[name].group === 'record' || annotationText(after, name) !== undefined) return [];
     const wasDefault = annotationText(before, 'defaulted')?.split(',').includes(key);
     if (name === 'disable-public-network' && !wasDefault) {
       const message = 'Only "false" opens a private Service, so "true" is filled in.';
@@ -142,4 +176,20 @@ function certificatesOf({ protocol }: Listener, values: Values): string | undefi
     ...(values['tls-secret'] ?? []).map((name) => `the certificate in the Secret ${quote(name)}`),
   ];
   return sources.length > 0 ? `serves only ${sources.join(' and ')}` : undefined;
+}
+
+function placeOf(
+  { location }: Balancer,
+  { parsed }: Version,
+  { policy: { defaults } }: RuleContext,
+): string | undefined {
+  const isStated = parsed.values['network-zone'] || !parsed.defaulted.has(keyOf('location'));
+  const isDefault =
+    isLocation(location, defaults[keyOf('location')] ?? '') ||
+    location.network_zone === defaults[keyOf('network-zone')];
+  return isStated || isDefault ? undefined : `the balancer stays in ${location.name}`;
+}
+
+function privateAddressOf({ private_net: [attached] }: Balancer): string | undefined {
+  return attached && `the balancer keeps the address ${attached.ip}`;
 }

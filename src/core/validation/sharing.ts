@@ -88,8 +88,8 @@ export function checkHolder(input: ParsedService, ownership: HolderOwnership): F
   if (input.parsed.values['disable-public-network'] === balancer.public_net.enabled)
     return [...findings, interfaceNeedsConsent(balancer, namespace)];
   // The owner may add a listener after the adoption. A Service that is restored must not wait for consent.
-  if (ownership.origin !== 'adopted' || !['held', 'reclaim'].includes(ownership.acquisition)) return findings;
-  const severity = ownership.acquisition === 'held' ? 'error' : 'warning';
+  if (ownership.origin !== 'adopted' || ownership.acquisition === 'adopt') return findings;
+  const severity = ownership.acquisition === 'reclaim' ? 'warning' : 'error';
   return [...findings, { ...adoptionNeedsConsent(balancer, namespace, { isHeld: true }), severity }];
 }
 

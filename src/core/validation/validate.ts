@@ -29,6 +29,7 @@ import { judgeInCluster } from './policy.ts';
 import type { Excess } from './policy-excess.ts';
 import { checkPorts } from './ports.ts';
 import { checkGuest, checkHolder } from './sharing.ts';
+import { checkSuccessor } from './successor.ts';
 import { checkSecretAccess } from './tls-secrets.ts';
 
 /** What the rules found for a Service in its cluster, and what they read. Admission and the reconciler share it. */
@@ -95,6 +96,7 @@ export function validateInCluster(service: Service, snapshot: Snapshot): Validat
     ...ofPolicy,
     ...checkService(service, context, parsed),
     ...ownershipFindings(input, scope, ownership),
+    ...(managed && ownership.role === 'holder' ? checkSuccessor(input, ownership) : []),
     ...(scope.kind === 'managed' ? [...checkSecretAccess(input), ...checkSecondController(input)] : []),
     ...(scope.kind === 'left-to-hccm' ? checkHccmCertificate(input) : []),
   ];

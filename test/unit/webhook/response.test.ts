@@ -14,9 +14,9 @@ test('a denial stands alone as a message and as causes', () => {
   expect(allowed).toBe(false);
   expect(message.split('\n')).toEqual([
     'hcloud-warden found 2 problems with the Hetzner load balancer of the Service shop/web:',
-    `- ${full('location')}: Hetzner has no location "NBG1", so it would refuse the balancer.`,
+    `- ${full('location')}: Hetzner has no location "NBG1", so it would refuse the balancer. [not-offered]`,
     '  Fix: Write "nbg1".',
-    `- ${full('use-private-ip')}: "yes" would keep the balancer from being set up. It must be "true" or "false".`,
+    `- ${full('use-private-ip')}: "yes" would keep the balancer from being set up. It must be "true" or "false". [invalid-value]`,
     '  Fix: Write "true".',
   ]);
   expect(causes).toHaveLength(2);

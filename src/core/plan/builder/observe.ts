@@ -32,6 +32,8 @@ export interface ServiceHistory {
   readonly downSeconds?: number;
   /** Whether `trafficDistribution` was set so recently that the EndpointSlices may yet get their hints. */
   readonly awaitsHints?: boolean;
+  /** The time since the pods last changed, of this Service or of one that replaces it. */
+  readonly podsQuietSeconds?: number;
   readonly secondWriter?: SecondWriter;
   /** The trials of this leader's last plan. They count even if their record could not be written. */
   readonly trials?: TrialRecord | undefined;

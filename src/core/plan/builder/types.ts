@@ -22,6 +22,8 @@ export interface Plan {
   readonly postponed?: readonly Step[];
   /** The record of the Service's trials. Undefined if the plan has no say in them. */
   readonly trials?: TrialRecord | undefined;
+  /** Whether the health checks are deciding if a change stays. */
+  readonly isTrialUnderWay?: boolean;
   readonly warning?: PlanWarning | undefined;
 }
 
@@ -53,8 +55,8 @@ export type PlanOutcome = DesiredStatus | Finalization | Untouched;
 
 export interface DesiredStatus {
   readonly kind: 'status';
-  /** `LoadBalancerReady`. The controller adds `LoadBalancerHealthy`, which no plan decides. */
-  readonly conditions: readonly [ready: DesiredCondition];
+  /** `LoadBalancerReady`, and `Reconciling` or `Stalled` if one holds. The controller adds `LoadBalancerHealthy`, which no plan decides. */
+  readonly conditions: readonly [ready: DesiredCondition, ...progress: DesiredCondition[]];
   /** What the condition's message is made of, after the number of ports and targets. */
   readonly problems: readonly (Problem & Partial<PlanProblem>)[];
   /** Undefined leaves the addresses in the status as they are. */

@@ -1,6 +1,12 @@
 /** Adds the writes to the cluster to a plan's writes to Hetzner. Their order makes a crash at any point harmless. */
 
-import { BALANCERS_CONFIG_MAP, CLOUD_PROVIDER_FINALIZER, DEFAULTED_ANNOTATION, FINALIZER } from '../../api/names.ts';
+import {
+  BALANCERS_CONFIG_MAP,
+  CLOUD_PROVIDER_FINALIZER,
+  DEFAULTED_ANNOTATION,
+  FINALIZER,
+  PRODUCT,
+} from '../../api/names.ts';
 import { hasFinalizer, type StringMap } from '../../api/service.ts';
 import { parseService } from '../../snapshot/parsed-service.ts';
 import { asProblem } from '../builder/builder.ts';
@@ -91,7 +97,9 @@ function takeService({ service, snapshot }: Observed, annotations: StringMap): S
   // running HCCM would add the finalizer again at once.
   const hasStaleFinalizer = hasFinalizer(service, CLOUD_PROVIDER_FINALIZER) && snapshot.hccm === 'off';
   const hasDefaults = annotations[DEFAULTED_ANNOTATION] !== undefined;
-  if (hasFinalizer(service, FINALIZER) && !hasStaleFinalizer && !hasDefaults) return [];
+  // After this step hcloud-warden gives up managing the fields that it wrote, which an interruption may have prevented.
+  const isManager = service.metadata.managedFields?.some(({ manager }) => manager === PRODUCT);
+  if (hasFinalizer(service, FINALIZER) && !hasStaleFinalizer && !hasDefaults && !isManager) return [];
   const others = service.metadata.finalizers?.filter((name) => name !== FINALIZER && name !== CLOUD_PROVIDER_FINALIZER);
   return [{ kind: 'take-service', annotations, finalizers: [...(others ?? []), FINALIZER] }];
 }

@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
+import { HEALTHY_CONDITION } from '../../api/names.ts';
 import type { DesiredCondition } from '../../api/reasons.ts';
-import { hasWardenConditions, type Ingress, type Service, wardenConditions } from '../../api/service.ts';
+import { hasWardenConditions, type Ingress, isProgress, type Service, wardenConditions } from '../../api/service.ts';
 import type { Finalization } from '../builder/types.ts';
 
 /** What must be written to turn a Service's live status into the desired one. */
@@ -21,8 +22,9 @@ interface FinalizerPatch {
 }
 
 /**
- * Returns undefined when the live status is already right. A condition that is not named stays as it is, but an empty
- * list removes all that hcloud-warden wrote. Other controllers' conditions are never part of the diff.
+ * Returns undefined when the live status is already right. A condition that is not named stays as it is, except that
+ * `Reconciling` and `Stalled` go with any news of the balancer's readiness. An empty list removes all that hcloud-warden
+ * wrote. Other controllers' conditions are never part of the diff.
  */
 export function diffStatus(
   service: Service,
@@ -34,7 +36,10 @@ export function diffStatus(
     if (old?.reason === condition.reason && old.message === condition.message) return [];
     return { ...condition, lastTransitionTime: old?.lastTransitionTime };
   });
-  const remove = desired.conditions.length === 0 ? live.map(({ type }) => type) : [];
+  const types = desired.conditions.map(({ type }) => type);
+  const setsProgress = types.some((type) => type !== HEALTHY_CONDITION);
+  const stale = types.length === 0 ? live : live.filter((old) => setsProgress && isProgress(old));
+  const remove = stale.map(({ type }) => type).filter((type) => !types.includes(type));
   const liveIngress = service.status?.loadBalancer?.ingress ?? [];
   const ingress = desired.ingress && !isSameIngress(desired.ingress, liveIngress) ? desired.ingress : undefined;
   return set.length > 0 || remove.length > 0 || ingress ? { set, remove, ingress } : undefined;

@@ -14,7 +14,7 @@ import type { DesiredStatus, Plan, PlanOutcome, PlanProblem, TargetReport } from
 import { ingressOf } from './ingress.ts';
 
 /** Kubernetes allows 32 kB in a condition's message. */
-const MESSAGE_LIMIT = 16_000;
+export const MESSAGE_LIMIT = 16_000;
 
 /** Returns the status of a Service whose balancer will be `balancer`. `targets` is undefined for a guest. */
 export function desiredStatusOf(
@@ -73,7 +73,7 @@ export function notReady(
 }
 
 /** Adds to the status what the Service asks for and does not get, without making it any less ready. */
-export function withShortfall(status: DesiredStatus, problems: readonly Problem[]): DesiredStatus {
+export function withShortfall(status: DesiredStatus, problems: DesiredStatus['problems']): DesiredStatus {
   const [ready] = status.conditions;
   const message = shorten(`${ready.message} ${describeProblems(problems)}`, MESSAGE_LIMIT);
   return {

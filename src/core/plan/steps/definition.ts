@@ -13,7 +13,7 @@ export type KubeWrite = { readonly api: 'kubernetes'; readonly method: 'PATCH'; 
 
 export interface ServicePatch {
   readonly metadata?: object;
-  readonly spec?: { readonly trafficDistribution: string | null };
+  readonly spec?: { readonly trafficDistribution?: string | null; readonly externalTrafficPolicy?: string };
   readonly status?: object;
 }
 

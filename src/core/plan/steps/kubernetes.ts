@@ -10,7 +10,7 @@ export function distributionPatch(value: string | null): ServicePatch {
   };
 }
 
-type Kinds = 'take-service' | 'set-ip-mode' | 'set-traffic-distribution' | 'record-adoption';
+type Kinds = 'take-service' | 'set-ip-mode' | 'set-traffic-distribution' | 'set-cluster-policy' | 'record-adoption';
 
 export const KUBERNETES_STEPS: StepDefinitions<Kinds> = {
   'take-service': {
@@ -38,6 +38,14 @@ export const KUBERNETES_STEPS: StepDefinitions<Kinds> = {
     describe: ({ value }) => (value ? `set trafficDistribution to ${value}` : 'remove trafficDistribution'),
     requests: ({ value }, { service }) => {
       const body = distributionPatch(value);
+      return [{ api: 'kubernetes', method: 'PATCH', path: servicePath(service), body, object: 'service' }];
+    },
+  },
+  'set-cluster-policy': {
+    resource: 'service',
+    describe: () => "set externalTrafficPolicy to Cluster, so that the Nodes of the successor's pods answer too",
+    requests: (_step, { service }) => {
+      const body = { spec: { externalTrafficPolicy: 'Cluster' } };
       return [{ api: 'kubernetes', method: 'PATCH', path: servicePath(service), body, object: 'service' }];
     },
   },

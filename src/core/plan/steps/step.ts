@@ -23,6 +23,7 @@ export type Step =
   | { readonly kind: 'take-service'; readonly annotations: StringMap; readonly finalizers: readonly string[] }
   | { readonly kind: 'set-ip-mode'; readonly ingress: readonly Ingress[] }
   | { readonly kind: 'set-traffic-distribution'; readonly value: string | null }
+  | { readonly kind: 'set-cluster-policy' }
   | { readonly kind: 'record-rollback'; readonly serviceUid: string; readonly record: string | undefined }
   | { readonly kind: 'record-adoption'; readonly balancerId: number; readonly record: AdoptionRecord | undefined }
   | { readonly kind: 'record-balancer'; readonly balancerId: number; readonly record: BalancerRecord | undefined }

@@ -50,8 +50,8 @@ describe('a Service becomes the holder', () => {
       'belongs to a Service of its namespace that is gone',
       balancer({ labels: heldBy('gone') }),
       'reclaim',
-      'retained',
-      'retained',
+      'created',
+      'deleted',
     ],
     [
       'is labelled with it, without proof that hcloud-warden created it',
@@ -114,7 +114,7 @@ describe('a Service is denied, reports BalancerHeld and never writes to a balanc
       balancer({ labels: { [HCCM_LABEL]: 'other' } }),
       other(UNTAKEN, { 'hcloud-warden/share-with': '*' }),
       'name-held',
-      /default\/other.*Choose another name\.$/,
+      /default\/other.*Choose another name, which means another address\. See docs\/moving\.md\.$/,
     ],
     [
       'that another cluster holds',

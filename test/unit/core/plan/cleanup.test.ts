@@ -96,11 +96,11 @@ test('a Service whose finalizer is missing is still cleaned up when it becomes a
 });
 
 describe('a reclaimed balancer', () => {
-  test('keeps its addresses and settings, and is retained whatever its Service says', () => {
+  test('keeps its addresses and settings, and stays retained while its Service says nothing', () => {
     const scenario = running({ [RETAIN]: 'true', type: 'lb21', 'algorithm-type': 'least_connections' });
     const { ingress } = scenario.plan();
     scenario.delete();
-    expect(scenario.create('next', { [RETAIN]: 'false' })).toMatchObject({ ready: true, ingress });
+    expect(scenario.create('next')).toMatchObject({ ready: true, ingress });
     expect(scenario.balancer).toMatchObject({
       load_balancer_type: LB21,
       algorithm: { type: 'least_connections' },
@@ -111,6 +111,19 @@ describe('a reclaimed balancer', () => {
     expect(scenario.project.balancers).toMatchObject([{ name: 'web', services: [], labels: WITHOUT_HOLDER }]);
   });
 
+  test.each(['from the start', 'later', 'as it is deleted'])(
+    'goes with a Service that says retain: "false" %s',
+    (when) => {
+      const scenario = running({ [RETAIN]: 'true' });
+      scenario.delete();
+      scenario.create('next', when === 'from the start' ? { [RETAIN]: 'false' } : {});
+      if (when === 'later') scenario.update({ [RETAIN]: 'false' }, {}, 'next');
+      else scenario.edit('next', { [RETAIN]: 'false' });
+      scenario.delete('next');
+      expect(scenario.project.balancers).toEqual([]);
+    },
+  );
+
   test('keeps its protection until a Service says otherwise', () => {
     const scenario = running({ [PROTECT]: 'true' });
     scenario.delete();
@@ -119,7 +132,7 @@ describe('a reclaimed balancer', () => {
     expect(scenario.update({ [PROTECT]: 'false' }).steps).toContain('change-protection off');
   });
 
-  test("from a rebuilt cluster loses the old cluster's listeners and targets, and is then retained", () => {
+  test("from a rebuilt cluster loses the old cluster's listeners and targets, and goes with its Service", () => {
     const old = terraformBalancer({
       labels: heldBy('of-the-old-cluster'),
       services: [ownersListener(80), ownersListener(6443)],
@@ -128,6 +141,6 @@ describe('a reclaimed balancer', () => {
     expect(scenario.create('web')).toMatchObject({ ready: true, ingress: [{ ip: balancer().public_net.ipv4.ip }] });
     expect([scenario.balancer.services, scenario.targets]).toEqual([[listener(80)], ['1 private', '2 private']]);
     scenario.delete();
-    expect(scenario.balancer.labels).toEqual(WITHOUT_HOLDER);
+    expect(scenario.project.balancers).toEqual([]);
   });
 });

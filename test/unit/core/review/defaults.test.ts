@@ -3,8 +3,9 @@ import { describe, expect, test } from 'vitest';
 import { DEFAULT_VARIABLES } from '../../../../src/core/annotations/table.ts';
 import { isError } from '../../../../src/core/api/findings.ts';
 import { withAnnotations } from '../../../../src/core/api/service.ts';
-import { defaultsFor, keptDefaults } from '../../../../src/core/desired/defaults.ts';
+import { defaultsFor } from '../../../../src/core/desired/defaults.ts';
 import { checkNameTemplate, hccmName } from '../../../../src/core/desired/name-template.ts';
+import { defaultsOfUpdate } from '../../../../src/core/desired/update-defaults.ts';
 import { checkService } from '../../../../src/core/validation/validate.ts';
 import { controlPlaneWith, full, serviceWith } from '../annotations/services.ts';
 import { balancerWith, policyWith } from './context.ts';
@@ -19,7 +20,7 @@ function filled(service, settings, context) {
 }
 
 const create = (service, policy) => withAnnotations(service, defaultsFor(service, { policy }));
-const update = (before, after) => withAnnotations(after, keptDefaults(before, after));
+const update = (before, after, policy) => withAnnotations(after, defaultsOfUpdate(before, after, policy));
 
 // biome-ignore format: one case to a row
 test.each([
@@ -101,26 +102,33 @@ describe('names', () => {
 });
 
 describe('updates', () => {
-  const live = create(serviceWith({ name: 'web' }), policyWith({ defaults: { location: 'fsn1' } }));
+  const policy = policyWith({ defaults: { location: 'fsn1' } });
+  const live = create(serviceWith({ name: 'web' }), policy);
 
-  test('a default is dropped for a key that excludes it', () => {
-    const written = { name: 'web', 'network-zone': 'eu-central', 'disable-public-network': 'true' };
-    expect(keptDefaults(live, serviceWith(written))).toEqual({
-      [full('use-private-ip')]: 'true',
-      [MARKER]: full('use-private-ip'),
-    });
+  test('a default is dropped for a key that excludes it, whether the Service is applied or replaced', () => {
+    const written = serviceWith({ name: 'web', 'network-zone': 'eu-central', 'disable-public-network': 'true' });
+    for (const after of [written, withAnnotations(live, written.metadata.annotations)]) {
+      const { [full('overridden')]: _, ...annotations } = update(live, after, policy).metadata.annotations;
+      expect(annotations).toEqual(create(written, policy).metadata.annotations);
+    }
   });
 
-  test("a changed value becomes the user's, and is not restored when dropped", () => {
-    const changed = update(live, withAnnotations(live, { [full('use-private-ip')]: 'false' }));
-    const replaced = update(changed, serviceWith({ name: 'web' }));
-    expect(Object.keys(replaced.metadata.annotations).sort()).toEqual(
-      ['defaulted', 'disable-private-ingress', 'location', 'name'].map(full),
-    );
+  test("a changed value is the user's, and the default that it had returns with its removal", () => {
+    const changed = update(live, withAnnotations(live, { [full('use-private-ip')]: 'false' }), policy);
+    expect(changed.metadata.annotations[MARKER]).not.toContain('use-private-ip');
+    expect(update(changed, serviceWith({ name: 'web' }), policyWith({ network: undefined }))).toEqual(live);
   });
 
-  test('a Service with no defaults gains none', () => {
-    expect(keptDefaults(serviceWith({ name: 'web' }), serviceWith())).toEqual({});
+  test('a Service that goes without a default gains it neither by an update nor by a rollback', () => {
+    const old = serviceWith({ name: 'web' });
+    const stated = update(old, serviceWith({ name: 'web', 'use-private-ip': 'false' }), policy);
+    expect(Object.keys(stated.metadata.annotations)).not.toContain(full('disable-private-ingress'));
+    expect(update(stated, old, policy).metadata.annotations).not.toHaveProperty([full('use-private-ip')]);
+  });
+
+  test.each(['{', '[1]', 'null', '{"defaulted":"x","__proto__":"x","type":5}'])('the record %s is harmless', (text) => {
+    const before = withAnnotations(live, { [full('overridden')]: text });
+    expect(update(before, serviceWith({ name: 'web' }), policy)).toEqual(live);
   });
 });
 
@@ -171,17 +179,17 @@ describe('for any Service and any defaults', () => {
       const created = create(service, policy);
       expect(created.metadata.annotations).toMatchObject(ownOf(service));
       expect(create(created, policy)).toEqual(created);
-      const updated = update(created, next);
+      const updated = update(created, next, policy);
       expect(updated.metadata.annotations).toMatchObject(ownOf(next));
-      expect(keptDefaults(created, updated)).toEqual({});
+      expect(defaultsOfUpdate(created, updated, policy)).toEqual({});
     });
   });
 
   test('applying or replacing the same manifest changes nothing', () => {
     holds((service, policy) => {
       const created = create(service, policy);
-      expect(keptDefaults(created, created)).toEqual({});
-      expect(update(created, service)).toEqual(created);
+      expect(defaultsOfUpdate(created, created, policy)).toEqual({});
+      expect(update(created, service, policy)).toEqual(created);
     });
   });
 

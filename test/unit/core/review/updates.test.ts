@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { withAnnotations } from '../../../../src/core/api/service.ts';
-import { keptDefaults } from '../../../../src/core/desired/defaults.ts';
+import { defaultsOfUpdate } from '../../../../src/core/desired/update-defaults.ts';
 import { clusterValidator, validateChange } from '../../../../src/core/review/review.ts';
 import { hccmDefaultsIn } from '../../../../src/core/snapshot/hccm-defaults.ts';
 import { checkRestoredDefaults } from '../../../../src/core/validation/removed-keys.ts';
@@ -51,6 +51,9 @@ describe('removing keys from a live Service', () => {
     [{ 'hcloud-warden/include-excluded-nodes': 'true' }, {}, 'lose their traffic'],
     [{ 'hcloud-warden/graceful': 'true' }, {}, 'can lose requests'],
     [{ hostname: 'a.example' }, {}, 'IP addresses'],
+    [{ type: 'lb21' }, {}, 'the balancer stays an lb21'],
+    [{ 'ipv4-rdns': 'a.example' }, {}, 'the reverse DNS record stays'],
+    [{ 'private-ipv4': '10.0.1.9' }, {}, 'keeps the address 10.0.1.9'],
     [{ 'uses-proxyprotocol': 'true' }, {}, 'port 443 stops sending the PROXY header'],
     [{ 'hcloud-warden/port.443.uses-proxyprotocol': 'false' }, { 'uses-proxyprotocol': 'true' }, 'starts sending'],
     [{ ...HTTPS, 'http-sticky-sessions': 'true' }, {}, 'changes its protocol to tcp'],
@@ -66,7 +69,7 @@ describe('removing keys from a live Service', () => {
   test.each([
     [{ 'use-private-ip': 'false' }, {}],
     [{ protocol: 'tcp', 'uses-proxyprotocol': 'false' }, {}],
-    [{ type: 'lb21', 'ipv4-rdns': 'a.example', 'health-check-interval': '20s' }, {}],
+    [{ type: 'lb11', 'health-check-interval': '20s' }, {}],
     [{ 'hcloud-warden/share-with': 'shop' }, {}],
     [{ 'hcloud-warden/port.443.uses-proxyprotocol': 'true' }, { 'uses-proxyprotocol': 'true' }],
     [{ 'use-private-ip': 'true' }, { 'hcloud-warden/accept': 'removal-changes-traffic' }],
@@ -81,7 +84,8 @@ describe('removing keys from a live Service', () => {
 
 test('a default that comes back is warned of, unless the whole Service was replaced', () => {
   const before = service('web', { 'use-private-ip': 'true', 'hcloud-warden/defaulted': `${KEY}use-private-ip` });
-  const findingsFor = (after) => brief(checkRestoredDefaults(before, after, keptDefaults(before, after)));
+  const findingsFor = (after) =>
+    brief(checkRestoredDefaults(before, after, defaultsOfUpdate(before, after, snapshot([], []).policy)));
   expect(findingsFor(service('web', { 'hcloud-warden/defaulted': `${KEY}use-private-ip` }))).toEqual([
     'default-restored use-private-ip',
   ]);
