@@ -32,7 +32,7 @@ Quote every value. The accepted spellings are HCCM's:
 const SECTIONS: Record<Group, readonly [title: string, note: string]> = {
   balancer: ['The balancer and its targets', "On a shared balancer these are the holder's."],
   rollouts: ['Rollouts', 'See [rollouts](rollouts.md).'],
-  sharing: ['Sharing', 'Written on the Service that holds the balancer.'],
+  sharing: ['Sharing and moving', 'See [sharing](sharing.md) and [moving](moving.md).'],
   status: ['Status', 'These change only what the Service publishes in `status.loadBalancer.ingress`.'],
   listener: [
     'Listeners',
@@ -54,8 +54,8 @@ const SECTIONS: Record<Group, readonly [title: string, note: string]> = {
 
 const DEFAULTS = `## Defaults
 
-Defaults are written once, when a Service is created or becomes a LoadBalancer, and fill absent keys only. An update
-that drops them, as \`kubectl replace\` does, gets them back. A default that would clash with a key on the Service is
+Defaults are written when a Service is created or becomes a LoadBalancer, and fill absent keys only. A later change of
+the settings leaves them as they are, and [a key that is removed](gitops.md#when-a-key-goes) gets its default again. A default that would clash with a key on the Service is
 left out, unless it makes the balancer private: the Service is then denied. If the named balancer exists, its own location, type, algorithm and public interface come first. While
 Hetzner does not answer, \`type\` is left for the controller to fill in. On a Service that HCCM runs,
 [HCCM's own defaults](hccm.md#hccms-defaults) come first.`;

@@ -10,7 +10,12 @@ import {
   SERVICE_NAME_LABEL,
   transformEndpointSlice,
 } from '../core/api/endpoints.ts';
-import { ADOPTIONS_CONFIG_MAP, BALANCERS_CONFIG_MAP, IGNORE_LABEL } from '../core/api/names.ts';
+import {
+  ADOPTIONS_CONFIG_MAP,
+  BALANCERS_CONFIG_MAP,
+  IGNORE_LABEL,
+  LAST_APPLIED_ANNOTATION,
+} from '../core/api/names.ts';
 import { type ClusterNode, type RawNode, transformNode } from '../core/api/node.ts';
 import { NO_RECORDS, parseRecords } from '../core/api/records.ts';
 import type { Service, StringMap } from '../core/api/service.ts';
@@ -200,7 +205,7 @@ function transformService({ metadata, spec, status }: Service): Service {
     (each) => each.fieldsV1?.['f:spec']?.['f:trafficDistribution'] || managesWardenFields(each),
   );
   // A client-side apply that states the value which is already there does not become its manager.
-  const applied = trafficDistribution && metadata.annotations?.['kubectl.kubernetes.io/last-applied-configuration'];
+  const applied = trafficDistribution && metadata.annotations?.[LAST_APPLIED_ANNOTATION];
   if (applied?.includes('"trafficDistribution":')) managers?.push({ manager: 'kubectl' });
   return {
     metadata: {

@@ -20,6 +20,7 @@ export const BALANCERS_CONFIG_MAP = 'hcloud-warden-balancers';
 
 /** Set by every controller built on k8s.io/cloud-provider: HCCM, and ServiceLB in k3s and RKE2. */
 export const CLOUD_PROVIDER_FINALIZER = 'service.kubernetes.io/load-balancer-cleanup';
+export const LAST_APPLIED_ANNOTATION = 'kubectl.kubernetes.io/last-applied-configuration';
 export const EXCLUSION_LABEL = 'node.kubernetes.io/exclude-from-external-load-balancers';
 export const AUTOSCALER_TAINT = 'ToBeDeletedByClusterAutoscaler';
 export const UNINITIALIZED_TAINT = 'node.cloudprovider.kubernetes.io/uninitialized';

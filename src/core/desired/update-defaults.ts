@@ -4,9 +4,17 @@
  */
 
 import { annotationText, parseAnnotations } from '../annotations/parse.ts';
-import { ANNOTATION_NAMES, ANNOTATIONS, type AnnotationName, API_DEFAULTS, keyOf } from '../annotations/table.ts';
+import {
+  ANNOTATION_NAMES,
+  ANNOTATIONS,
+  type AnnotationName,
+  API_DEFAULTS,
+  keyOf,
+  nameOf,
+} from '../annotations/table.ts';
 import { BUILT_IN_CATALOGUE } from '../api/catalogue.ts';
 import { labelsOf } from '../api/labels.ts';
+import { LAST_APPLIED_ANNOTATION } from '../api/names.ts';
 import type { Policy } from '../api/policy.ts';
 import { type AnnotationChanges, hasIngress, type Service, withAnnotations } from '../api/service.ts';
 import { resolveOwnership } from '../ownership/resolve.ts';
@@ -54,21 +62,22 @@ export function defaultsOfUpdate(
   const name = !current.name && ownName && mayRename(before, ownName, snapshot) ? ownName : wantedName(before);
   const context = contextOf(withAnnotations(after, { [keyOf('name')]: wantedName(after) ?? name ?? null }));
   const settings = settingsOf(before, own, context, snapshot);
-  const kept = { name: name ?? own.name, ...privateDefaults(before, after, snapshot) };
+  const kept = { name: name ?? own.name, ...privateDefaults(before, after, snapshot, context) };
 
   // An apply leaves the defaults in place. One that a new key rules out goes, as if the Service were created now.
-  const inPlace = parseAnnotations(after).defaulted;
-  const mayGo = (key: AnnotationName): boolean =>
-    inPlace.has(keyOf(key)) && isUnchanged(key) && key !== 'disable-public-network' && !context.hccm;
-  const stated = withoutKeys(after, namesIn(current).filter(mayGo));
-  const chosen = { ...settings, ...kept, ...current };
-  const result = withAnnotations(stated, defaultsFor(withHccmKeys(stated, context.hccm), { ...context, chosen }));
-
+  const isLeft = (key: AnnotationName): boolean => isUnchanged(key) && !isClaimed(after, keyOf(key));
   // The webhook may be called again, on a Service that has what it added the first time.
-  const listed = parseAnnotations(result).defaulted;
-  const isDefault = (key: AnnotationName): boolean =>
-    listed.has(keyOf(key)) && (!(key in current) || annotationText(result, key) === current[key]);
-  const defaults = NAMES.filter((key) => annotationText(result, key) !== undefined && isDefault(key));
+  const listed = [...parseAnnotations(after).defaulted].flatMap((key) => nameOf(key) ?? []);
+  const inPlace = listed.filter(
+    (key) => annotationText(after, key) !== undefined && (!(key in current) || isLeft(key)),
+  );
+  const mayGo = (key: AnnotationName): boolean => key in current && key !== 'disable-public-network' && !context.hccm;
+  const stated = withoutKeys(after, inPlace.filter(mayGo));
+  const chosen = { ...settings, ...kept, ...current };
+  const filled = defaultsFor(withHccmKeys(stated, context.hccm), { ...context, chosen });
+  const result = withAnnotations(stated, filled);
+  const defaults = NAMES.filter((key) => keyOf(key) in filled || (inPlace.includes(key) && !mayGo(key)));
+
   // What is only kept for safety must not pass for the Service's default at a later update.
   const remembered: DefaultCandidates = {
     ...(defaults.includes('name') && { name: ownName ?? '' }),
@@ -78,7 +87,9 @@ export function defaultsOfUpdate(
     ...own,
   };
   const displaced = namesIn(remembered)
-    .filter((key) => remembered[key] !== (annotationText(result, key) ?? '') || (remembered[key] && !isDefault(key)))
+    .filter(
+      (key) => remembered[key] !== (annotationText(result, key) ?? '') || (remembered[key] && !defaults.includes(key)),
+    )
     .map((key) => [key, remembered[key]]);
   const wanted = withAnnotations(result, {
     [keyOf('defaulted')]: formatKeyList(defaults.map(keyOf)) || null,
@@ -89,13 +100,22 @@ export function defaultsOfUpdate(
 }
 
 /** The defaults that keep a private Service private. A guest's key decides nothing, until it names another balancer. */
-export function privateDefaults(before: Service, after: Service, snapshot: Snapshot | undefined): DefaultCandidates {
+export function privateDefaults(
+  before: Service,
+  after: Service,
+  snapshot: Snapshot | undefined,
+  { isNewAndManaged, balancer }: Partial<DefaultsContext> = {},
+): DefaultCandidates {
   if (annotationText(after, 'disable-public-network') !== undefined) return {};
   const shared = snapshot?.owners.bindingOf(before).shared;
   const wasPrivate = shared
     ? !shared.public_net.enabled && ![undefined, wantedName(before), shared.name].includes(wantedName(after))
     : parseAnnotations(before).values['disable-public-network'];
-  return wasPrivate ? { 'disable-public-network': 'true', 'use-private-ip': 'true' } : {};
+  // The reconciler gives a balancer that is private already its private targets, whatever the key says.
+  const hasPrivateTargets = isNewAndManaged && !shared && balancer?.public_net.enabled === false;
+  return wasPrivate
+    ? { 'disable-public-network': 'true', ...(!hasPrivateTargets && { 'use-private-ip': 'true' }) }
+    : {};
 }
 
 /**
@@ -143,6 +163,14 @@ function mayRename(service: Service, name: string, snapshot: Snapshot | undefine
   if (named) return named.id === ownership.balancer?.id;
   const isFree = snapshot.owners.activeServicesNaming(name).length === 0;
   return isFree && ownership.role === 'holder' && ownership.origin !== 'adopted' && !ownership.replaced;
+}
+
+/** An apply that states a default's own value changes no annotation, but leaves one of these traces. */
+function isClaimed({ metadata: { annotations, managedFields = [] } }: Service, key: string): boolean {
+  return (
+    JSON.stringify(managedFields).includes(`"f:${key}"`) ||
+    Boolean(annotations?.[LAST_APPLIED_ANNOTATION]?.includes(`"${key}":`))
+  );
 }
 
 function textsOf(service: Service, names: readonly AnnotationName[]): DefaultCandidates {

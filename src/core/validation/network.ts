@@ -5,6 +5,7 @@ import { findLocation } from '../api/catalogue.ts';
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Network } from '../api/hetzner.ts';
+import { desiredBalancer } from '../desired/balancer.ts';
 import { listSome, quote } from '../text.ts';
 import { type RuleInput, yamlLine } from './input.ts';
 
@@ -17,9 +18,12 @@ export function checkPublicNetwork({ values, parsed, context }: RuleInput): Find
   const implied = context.managed
     ? context.balancer?.public_net.enabled === false
     : BOOLEAN.parse(context.policy.defaults[keyOf('use-private-ip')] ?? '');
-  // A rollback to public targets leaves such a balancer private, and is not denied for that.
-  const isKept = implied && context.managed && parsed.defaulted.has(keyOf('disable-public-network'));
-  if (!(values['use-private-ip'] ?? implied) && !isKept && !parsed.invalid.has(keyOf('use-private-ip'))) {
+  // A rollback to public targets leaves a private balancer as it is, and is not denied for that.
+  const isKept = (): boolean =>
+    context.managed === true &&
+    parsed.defaulted.has(keyOf('disable-public-network')) &&
+    !desiredBalancer({ ...parsed, values: {} }, context.balancer, undefined, context.rights?.()).publicInterface;
+  if (!(values['use-private-ip'] ?? implied) && !parsed.invalid.has(keyOf('use-private-ip')) && !isKept()) {
     const message = '"true" leaves the balancer no way to the Nodes\' public addresses, so it would have no targets.';
     const remedy = `Write "false", or use the private network: ${yamlLine(keyOf('use-private-ip'), 'true')}`;
     findings.push(finding('needs-private-targets', keyOf('disable-public-network'), message, remedy));

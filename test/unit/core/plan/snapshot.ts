@@ -127,6 +127,7 @@ export function snapshot(services, balancers, options = {}) {
     enforcement: 'deny',
     manage,
     graceful: options.graceful,
+    nameTemplate: options.nameTemplate,
     writeProviderIds: true,
     tenantPolicy: options.tenantPolicy,
     clusterName: options.clusterName ?? 'prod',
