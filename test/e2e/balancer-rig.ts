@@ -42,6 +42,7 @@ export async function startRig({ timings, ...options }: Options & Pick<WardenOpt
     hetzner,
     history,
     cli: sandbox.cli,
+    shell: sandbox.shell,
     install: sandbox.install,
     uninstall: sandbox.uninstall,
     logs: () => warden.logs(),
