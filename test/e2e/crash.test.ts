@@ -4,7 +4,7 @@ import { ownershipAccidentsFor } from '../../dev/sandbox/ownership-accidents.ts'
 import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
 import { tlsPair, writeTlsSecret } from '../../dev/sandbox/tls-secrets.ts';
 import { WARDEN_NAME, WARDEN_NAMESPACE } from '../../dev/sandbox/warden.ts';
-import { parseTenantPolicy } from '../../src/cli/config/policy-syntax.ts';
+import { parseTenantPolicy } from '../../src/cli/config/policy-file.ts';
 import { startController } from './controller-rig.ts';
 import { type OutcomeDriver, outcomeDriverFor } from './operations/outcome.ts';
 import { expectDenials, LEASE } from './operations/replica.ts';

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import type { ControlPlaneFlags } from '../config/control-plane.ts';
 import { addFlags, CLUSTER_FLAGS, type FlagGroup } from '../config/flags.ts';
+import type { ControlPlaneFlags } from '../run/control-plane.ts';
 
 const ADDRESS_FLAGS: FlagGroup = {
   heading: 'Addresses:',

@@ -1,10 +1,19 @@
+import { isIP } from 'node:net';
 import yaml from 'yaml';
 import { certificateFix } from '../../commands/control-plane/certificate-fix.ts';
 import { checkEndpoint, resolveName } from '../../commands/control-plane/checks.ts';
-import { type AddressOptions, endpointOf, sidesOf, urlOf } from '../../commands/control-plane/endpoints.ts';
+import {
+  type AddressOptions,
+  endpointOf,
+  readFqdn,
+  type Side,
+  type SideOptions,
+  sidesOf,
+  urlOf,
+} from '../../commands/control-plane/endpoints.ts';
 import { readCa, withServer, writePrivately } from '../../commands/control-plane/kubeconfig.ts';
 import { findService } from '../../commands/control-plane/lookup.ts';
-import { DEFAULT_NAME, serviceFor, validateService } from '../../commands/control-plane/manifest.ts';
+import { DEFAULT_NAME, type ExtraPort, serviceFor, validateService } from '../../commands/control-plane/manifest.ts';
 import { probeTls } from '../../commands/control-plane/tls-probe.ts';
 import { controlPlaneNamespaces } from '../../core/annotations/control-plane.ts';
 import { keyOf } from '../../core/annotations/table.ts';
@@ -13,14 +22,24 @@ import { errorMessage, printable } from '../../core/text.ts';
 import { loadKubeconfig } from '../../kube/kubeconfig.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
 import { readClusterSettings } from '../config/cluster.ts';
-import {
-  type ControlPlaneFlags,
-  readAddressOptions,
-  readExtraPort,
-  readResolveFlags,
-} from '../config/control-plane.ts';
 import { readPolicy } from '../config/policy.ts';
+import { invalid } from '../config/setting.ts';
 import { connectCluster } from '../connect.ts';
+
+export interface ControlPlaneFlags {
+  readonly name?: string;
+  readonly location?: string;
+  readonly externalFqdn?: string;
+  readonly externalPort?: string;
+  readonly internalFqdn?: string;
+  readonly internalPort?: string;
+  readonly listenPort?: string;
+  readonly extraPort?: readonly string[];
+  readonly resolve?: readonly string[];
+  readonly internal?: true;
+  readonly output?: string;
+  readonly force?: true;
+}
 
 export function printService(flags: ControlPlaneFlags): void {
   const policy = readPolicy({}, process.env);
@@ -94,4 +113,49 @@ async function lookUpService(flags: ControlPlaneFlags, addresses: AddressOptions
   const { service, whyNot } = await findService(connect, { namespaces, name: flags.name, addresses });
   if (!service) console.error(`Note: only the flags are used, and not the Service. ${whyNot}.`);
   return service;
+}
+
+function readAddressOptions(flags: ControlPlaneFlags): AddressOptions {
+  const read = (side: Side): SideOptions | undefined => {
+    const [fqdn, port] = [flags[`${side}Fqdn`], flags[`${side}Port`]];
+    if (fqdn === undefined && port === undefined) return undefined;
+    return {
+      fqdn: fqdn === undefined ? undefined : readFqdn(`--${side}-fqdn`, fqdn),
+      port: port === undefined ? undefined : readPort(`--${side}-port`, port),
+    };
+  };
+  return {
+    external: read('external'),
+    internal: read('internal'),
+    listenPort: readPort('--listen-port', flags.listenPort ?? '6443'),
+  };
+}
+
+/**
+ * Reads --resolve into the addresses of each name. It also accepts curl's `name:port:address`, and ignores the port,
+ * because a balancer has the same address on all its ports.
+ */
+function readResolveFlags(texts: readonly string[]): Map<string, string[]> {
+  const source = '--resolve';
+  const pinned = new Map<string, string[]>();
+  for (const text of texts) {
+    const [, name = '', rest = ''] = /^([^:]*):(.*)$/.exec(text) ?? [];
+    const address = isIP(rest) ? rest : rest.replace(/^\d+:/, '').replace(/^\[(.*)\]$/, '$1');
+    if (!isIP(address)) throw invalid({ source, text }, 'name:address, like kubeapi.example.com:203.0.113.7');
+    const host = isIP(name) ? name : readFqdn(source, name);
+    pinned.set(host, [...(pinned.get(host) ?? []), address]);
+  }
+  return pinned;
+}
+
+function readExtraPort(text: string): ExtraPort {
+  const source = '--extra-port';
+  const [listen = '', target = listen, ...rest] = text.split(':');
+  if (rest.length > 0) throw invalid({ source, text }, 'a port, or port:host-port');
+  return { port: readPort(source, listen), targetPort: readPort(source, target) };
+}
+
+function readPort(source: string, text: string): number {
+  if (/^[1-9]\d{0,4}$/.test(text) && Number(text) <= 65_535) return Number(text);
+  throw invalid({ source, text }, 'a port from 1 to 65535');
 }

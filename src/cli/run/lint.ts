@@ -9,8 +9,7 @@ import { UsageError } from '../../runtime/usage-error.ts';
 import { readPolicy } from '../config/policy.ts';
 import { readTenantPolicy } from '../config/policy-file.ts';
 import { asChoice } from '../config/setting.ts';
-import { githubReport, jsonReport, sarifReport } from '../output/lint-formats.ts';
-import { findingText, locationOf, summaryOf } from '../output/lint-text.ts';
+import { findingText, githubReport, jsonReport, locationOf, sarifReport, summaryOf } from '../output/lint.ts';
 import { paintFor } from '../output/terminal.ts';
 
 interface LintFlags {

@@ -1,15 +1,33 @@
+// Connects `doctor` and `plan`, whose settings come partly from the user and partly from the cluster.
+
+import type { Policy } from '../../core/api/policy.ts';
+import type { TenantPolicy } from '../../core/api/tenant-policy.ts';
+import type { KubeClient } from '../../kube/client.ts';
 import { createLog } from '../../runtime/log.ts';
-import { readInstallation } from '../../state/installation.ts';
+import { UsageError } from '../../runtime/usage-error.ts';
+import type { Variables } from '../../state/container-variables.ts';
+import { type GivenSettings, withInherited } from '../../state/inherited-settings.ts';
+import { type Installation, readInstallation } from '../../state/installation.ts';
+import { readInstalledPolicy } from '../../state/installed-policy.ts';
 import { ReadErrors } from '../../state/read-errors.ts';
 import { type ClusterRead, readOnce, readOnly } from '../../state/read-once.ts';
 import { readClusterSettings } from '../config/cluster.ts';
-import { givenSettings, mergeSettings } from '../config/installed.ts';
+import { CLUSTER_FLAGS, type Flag, POLICY_FILE_FLAG, POLICY_FLAGS, WRITE_IDS_FLAG } from '../config/flags.ts';
+import { type HetznerSettings, readHetznerSettings } from '../config/hetzner.ts';
 import { readPolicy } from '../config/policy.ts';
-import { readTenantPolicy } from '../config/policy-file.ts';
-import type { Env, Flags } from '../config/setting.ts';
+import { readTenantPolicy, tenantPolicyIn } from '../config/policy-file.ts';
+import { type Env, type Flags, passedValue, SettingError, variableOf } from '../config/setting.ts';
 import { connectCluster } from '../connect.ts';
 import { connectHetzner, type HetznerClients } from '../connect-hetzner.ts';
-import { withInstalledPolicy } from './installed-policy.ts';
+
+const INHERITABLE_FLAGS: readonly Flag[] = [
+  ...Object.values(POLICY_FLAGS.flags),
+  WRITE_IDS_FLAG,
+  CLUSTER_FLAGS.flags.namespace,
+  POLICY_FILE_FLAG,
+];
+
+const FLAG = `--${POLICY_FILE_FLAG.name}`;
 
 /** Connects, reads the cluster and its Hetzner project once, and disconnects after `use`. */
 export async function withClusterRead<T>(
@@ -36,5 +54,60 @@ export async function withClusterRead<T>(
     return await use(await readOnce({ client, server, installation, policy, hetzner, readErrors }), hetzner);
   } finally {
     client.close();
+  }
+}
+
+export function givenSettings(flags: Flags, env: Env): GivenSettings {
+  return {
+    env,
+    flags: INHERITABLE_FLAGS.map((flag) => ({
+      name: `--${flag.name}`,
+      variable: variableOf(flag),
+      value: passedValue(flags, flag),
+      default: flag.default,
+    })),
+  };
+}
+
+/** Parses the user's settings together with the inherited ones. An error in an inherited value names its origin. */
+export function mergeSettings(
+  flags: Flags,
+  env: Env,
+  inherited: Variables,
+): { policy: Policy; hetzner: HetznerSettings } {
+  const merged = withInherited(env, inherited);
+  try {
+    return { policy: readPolicy(flags, merged), hetzner: readHetznerSettings(merged) };
+  } catch (error) {
+    if (!(error instanceof SettingError)) throw error;
+    const variable = inherited.get(error.source);
+    throw variable?.value ? new UsageError(`${error.message} (from the ${variable.source})`) : error;
+  }
+}
+
+/**
+ * Reads the policy that the installation mounts, unless the user gave one. In the returned installation, the settings
+ * name that policy's ConfigMap in place of its path in the pod, and nothing if the policy is empty.
+ */
+async function withInstalledPolicy(
+  client: KubeClient,
+  installation: Installation,
+  readErrors: ReadErrors,
+): Promise<{ installation: Installation; tenantPolicy?: TenantPolicy }> {
+  const { install, inherited } = installation;
+  const path = inherited.get(variableOf(POLICY_FILE_FLAG))?.value;
+  if (typeof install === 'string' || !path) return { installation };
+  const others = installation.settings.filter(({ name }) => name !== FLAG);
+  const without = { installation: { ...installation, settings: others } };
+  const { source, value = '', unreadable } = await readInstalledPolicy(client, install, path);
+  try {
+    if (unreadable) throw new UsageError(`${unreadable}. Pass ${FLAG} to this command`);
+    const tenantPolicy = tenantPolicyIn(value, `the ${source}`);
+    if (tenantPolicy.deny.length + tenantPolicy.rules.length === 0) return without;
+    return { installation: { ...installation, settings: [...others, { name: FLAG, source }] }, tenantPolicy };
+  } catch (error) {
+    if (!(error instanceof UsageError)) throw error;
+    readErrors.add('records', 'the installed policy', error.message);
+    return without;
   }
 }

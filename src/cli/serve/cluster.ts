@@ -2,12 +2,15 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { Controller } from '../../controller/controller.ts';
 import { MissingTokenReporter } from '../../controller/missing-token.ts';
-import { PRODUCT } from '../../core/api/names.ts';
+import { FINALIZER, PRODUCT } from '../../core/api/names.ts';
+import { servicePath } from '../../core/api/paths.ts';
 import type { Policy } from '../../core/api/policy.ts';
+import { hasFinalizer, serviceKey } from '../../core/api/service.ts';
 import { errorMessage } from '../../core/text.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { electionIdentity, type Leadership, runElection } from '../../kube/leader-election.ts';
 import { isLeaseHeld } from '../../kube/lease-lock.ts';
+import type { ObjectMeta } from '../../kube/store.ts';
 import { pause } from '../../runtime/abort.ts';
 import { LogOnce } from '../../runtime/log.ts';
 import type { Timings } from '../../runtime/timings.ts';
@@ -17,7 +20,6 @@ import type { ServeSettings } from '../config/serve.ts';
 import { connectCluster } from '../connect.ts';
 import type { HetznerClients } from '../connect-hetzner.ts';
 import type { Metrics } from './metrics.ts';
-import { deleteServicesWithNamespace } from './own-namespace.ts';
 
 /** What each part of a replica is started with. */
 export interface ServeContext {
@@ -110,4 +112,29 @@ async function retryUntilReachable<T>(request: () => Promise<T>, retryMs: number
       if (logOnce.shouldLog(error)) log.warn({ error }, 'Cannot reach the Kubernetes API; retrying');
     }
   }
+}
+
+/**
+ * Kubernetes waits 5 s before it empties a deleted namespace, and then stops the pods before it deletes the Services. In
+ * hcloud-warden's own namespace nobody would be left to clean up, so the leader deletes its Services there at once.
+ */
+async function deleteServicesWithNamespace(
+  { namespace, client, log }: { namespace: string; client: KubeClient; log: Logger },
+  clusterCache: ClusterCache,
+  signal: AbortSignal,
+): Promise<void> {
+  if (namespace === 'kube-system') return;
+  const deleteServices = (): void => {
+    for (const service of clusterCache.services.values()) {
+      if (service.metadata.namespace !== namespace || !hasFinalizer(service, FINALIZER)) continue;
+      const serviceLog = log.child({ service: serviceKey(service) });
+      client.delete(servicePath(service), signal).then(
+        () => serviceLog.info('Deleted the Service, because its namespace is being deleted'),
+        (error) => serviceLog.warn({ error: errorMessage(error) }, 'Cannot delete the Service ahead of its namespace'),
+      );
+    }
+  };
+  const own = { path: '/api/v1/namespaces', resource: 'namespaces', fieldSelector: `metadata.name=${namespace}` };
+  const transform = ({ metadata }: { metadata: ObjectMeta }): string | undefined => metadata.deletionTimestamp;
+  await clusterCache.informer({ ...own, transform }, (_, deletedAt) => deletedAt && deleteServices()).run(signal);
 }

@@ -1,6 +1,9 @@
+import { createServer, type Server, type ServerResponse } from 'node:http';
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
 import type { ServedCertificate } from '../../controller/certificates.ts';
 import type { Controller } from '../../controller/controller.ts';
+import { errorMessage } from '../../core/text.ts';
+import { Connections } from '../../webhook/connections.ts';
 import type { ReviewReport } from '../../webhook/server.ts';
 
 const PREFIX = 'hcloud_warden_';
@@ -16,6 +19,8 @@ const LEADER_GAUGES = {
 } as const;
 
 type ControllerCounts = Pick<Controller, keyof typeof LEADER_GAUGES | 'targetCounts' | 'servedCertificates'>;
+
+const TIMEOUT_MS = 5000;
 
 /** The Prometheus metrics. A label takes its values from a fixed set or from the managed Services, never from a request. */
 export class Metrics {
@@ -139,4 +144,35 @@ export class Metrics {
   #gauge(name: string, help: string): Gauge {
     return new Gauge({ name: PREFIX + name, help, registers: [this.registry] });
   }
+}
+
+function send(response: ServerResponse, status: number, text: string, type = 'text/plain; charset=utf-8'): void {
+  response.writeHead(status, { 'content-type': type }).end(text);
+}
+
+/** Serves the probes and the metrics. `blockers` returns the reasons why this replica is not ready. */
+export function createHealthServer(registry: Registry, blockers: () => readonly string[]): Server {
+  const timeouts = { headersTimeout: TIMEOUT_MS, requestTimeout: TIMEOUT_MS, connectionsCheckingInterval: 1000 };
+  const server = createServer(timeouts, (request, response) => {
+    switch (request.url?.split('?', 1)[0]) {
+      case '/healthz':
+        return send(response, 200, 'ok\n');
+      case '/readyz': {
+        const missing = blockers();
+        return missing.length === 0
+          ? send(response, 200, 'ok\n')
+          : send(response, 503, `not ready: ${missing.join('; ')}\n`);
+      }
+      case '/metrics':
+        return void registry.metrics().then(
+          (text) => send(response, 200, text, registry.contentType),
+          (error: unknown) => send(response, 500, `${errorMessage(error)}\n`),
+        );
+      default:
+        return send(response, 404, 'Try /healthz, /readyz or /metrics.\n');
+    }
+  });
+  // This bounds the open connections, so that idle clients cannot make the liveness probe fail.
+  new Connections(server);
+  return server;
 }

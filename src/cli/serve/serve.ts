@@ -1,22 +1,25 @@
 import { once } from 'node:events';
+import type { AddressInfo, Server } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import manifest from '../../../package.json' with { type: 'json' };
+import { errorMessage, quote } from '../../core/text.ts';
 import { createLog } from '../../runtime/log.ts';
-import type { LifecycleTimings } from '../../runtime/timings.ts';
-import type { CertificateSource, ServingPair } from '../../tls/source.ts';
+import type { LifecycleTimings, Timings } from '../../runtime/timings.ts';
+import { UsageError } from '../../runtime/usage-error.ts';
+import { fileCertificate } from '../../tls/file.ts';
+import { generatedCertificate } from '../../tls/generated.ts';
+import { managedCertificate } from '../../tls/managed.ts';
+import type { CertificateSource, ServingPair, SourceOptions } from '../../tls/source.ts';
 import { nodeHandler } from '../../webhook/nodes.ts';
 import { PodWebhook } from '../../webhook/pods.ts';
 import { WebhookServer } from '../../webhook/server.ts';
 import { serviceHandlers } from '../../webhook/services.ts';
-import { readServeSettings, readTimings } from '../config/serve.ts';
+import { readServeSettings, readTimings, type ServeSettings } from '../config/serve.ts';
 import type { Env, Flags } from '../config/setting.ts';
-import { openCertificate } from './certificate.ts';
+import { connectHetzner, type HetznerClients } from '../connect-hetzner.ts';
 import { type ClusterRuntime, joinCluster, type ServeContext } from './cluster.ts';
-import { startHetzner } from './hetzner.ts';
-import { listen } from './listen.ts';
-import { Metrics } from './metrics.ts';
+import { createHealthServer, Metrics } from './metrics.ts';
 import { PolicyFile } from './policy-file.ts';
-import { createHealthServer } from './probes.ts';
 
 interface Replica {
   readonly webhook: WebhookServer;
@@ -24,6 +27,9 @@ interface Replica {
   readonly certificate: CertificateSource;
   readonly cluster: ClusterRuntime | undefined;
 }
+
+const WITHOUT_TOKEN = 'provider IDs, balancers and checks against Hetzner are off. Service admission still works';
+const CATALOGUE_MAX_AGE_MS = 60_000;
 
 /**
  * Runs one replica. Resolves after SIGTERM or SIGINT, once the replica has drained. The caller then ends the process.
@@ -128,4 +134,76 @@ async function runUntil(
   webhook.stopKeepAlive();
   const drained = sleep(cluster ? graceMs : 0).then(() => webhook.drain());
   await Promise.all([drained, Promise.race([loops, sleep(releaseMs)])]);
+}
+
+/** Creates the Hetzner clients with their metrics, and warns about each feature that lacks its credentials. */
+function startHetzner({ settings, timings, metrics, log }: ServeContext): HetznerClients | undefined {
+  const { token, robot } = settings.hetzner;
+  if (token === undefined) {
+    log.warn(`HCLOUD_TOKEN is not set, so ${WITHOUT_TOKEN}`);
+    return undefined;
+  }
+  if (robot && !robot.credentials) {
+    log.warn(
+      'ROBOT_USER and ROBOT_PASSWORD are not set, so a dedicated server is a target only with an hrobot:// ID and an InternalIP',
+    );
+  }
+  const hetzner = connectHetzner(settings.hetzner, log, {
+    timings,
+    onResponse: ({ api, method, status }) => {
+      metrics.hetznerRequests.inc({ api, method, status: status === 0 ? 'none' : status });
+    },
+  });
+  metrics.trackRateLimit(() => hetzner?.cloud.budget.remaining);
+  if (hetzner?.token.current() === undefined) {
+    log.warn(`HCLOUD_TOKEN_FILE holds no token yet. Until it does, ${WITHOUT_TOKEN}`);
+  } else {
+    // Admission needs the catalogue anyway, and reading it now tests the token. The cache logs a failure.
+    hetzner.cloudCache.catalogue.readWithin(CATALOGUE_MAX_AGE_MS).catch(() => undefined);
+  }
+  return hetzner;
+}
+
+function usageErrorFor(flags: string): (error: unknown) => never {
+  return (error) => {
+    throw new UsageError(`${flags}: ${errorMessage(error)}`);
+  };
+}
+
+/** Chooses the source of the serving certificate: the given files, else the TLS Secret, else --cert-dir. */
+async function openCertificate(
+  { tlsFiles, certDir, host }: ServeSettings,
+  cluster: ClusterRuntime | undefined,
+  timings: Timings,
+  options: SourceOptions & { readonly onWatchRestart: (resource: string, count: number) => void },
+): Promise<CertificateSource> {
+  if (tlsFiles) {
+    return fileCertificate({ ...options, ...tlsFiles, pollMs: timings.tls.filePollMs }).catch(
+      usageErrorFor('--tls-cert-file, --tls-key-file'),
+    );
+  }
+  if (cluster) {
+    return managedCertificate({ ...options, timings, client: cluster.client, namespace: cluster.policy.namespace });
+  }
+  const hosts = host === undefined ? [] : [host];
+  return generatedCertificate({ ...options, directory: certDir, hosts, pollMs: timings.tls.generatedPollMs }).catch(
+    usageErrorFor('--cert-dir'),
+  );
+}
+
+function explain(error: NodeJS.ErrnoException, host: string | undefined, port: number, flag: string): string {
+  if (error.code === 'EADDRINUSE') return `${flag}: port ${port} is already in use`;
+  if (error.code === 'EACCES') return `${flag}: this user may not listen on port ${port}`;
+  if (host !== undefined) return `--host: ${quote(host)} is not an address of this machine (${error.code})`;
+  return `${flag}: cannot listen on port ${port}: ${errorMessage(error)}`;
+}
+
+/** Starts listening and returns the port, which the system chooses if `port` is 0. An error message names `flag`. */
+async function listen(server: Server, host: string | undefined, port: number, flag: string): Promise<number> {
+  try {
+    await once(server.listen({ host, port }), 'listening');
+  } catch (error) {
+    throw new UsageError(explain(error as NodeJS.ErrnoException, host, port, flag));
+  }
+  return (server.address() as AddressInfo).port;
 }

@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { expect } from 'vitest';
 import { hetznerAnnotations } from '../../../dev/sandbox/objects.ts';
-import { parseTenantPolicy } from '../../../src/cli/config/policy-syntax.ts';
+import { parseTenantPolicy } from '../../../src/cli/config/policy-file.ts';
 import { one, pick, picked } from '../script.ts';
 import { guestUidsIn, HCCM_LABEL, HOLDER, ORIGIN } from './balancer-log.ts';
 import { keyOf } from './service-log.ts';

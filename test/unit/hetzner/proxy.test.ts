@@ -3,7 +3,7 @@ import { connect, createServer } from 'node:net';
 import { expect, onTestFinished, test } from 'vitest';
 import { eventually } from '../../../dev/sandbox/eventually.ts';
 import { startForwardProxy } from '../../../dev/sandbox/forward-proxy.ts';
-import { readProxy } from '../../../src/cli/config/proxy.ts';
+import { readProxy } from '../../../src/cli/config/hetzner.ts';
 import { addServers, cloudClient, hetzner, robotClient, useSimulator } from './clients.ts';
 
 useSimulator();

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { givenSettings, mergeSettings } from '../../../../src/cli/config/installed.ts';
+import { givenSettings, mergeSettings } from '../../../../src/cli/run/read-cluster.ts';
 import { KubeClient } from '../../../../src/kube/client.ts';
 import { deploymentVariables } from '../../../../src/state/installation.ts';
 import { readOnly } from '../../../../src/state/read-once.ts';

@@ -3,7 +3,7 @@ import { Readable } from 'node:stream';
 import { run } from '../../../../dev/sandbox/processes.ts';
 import { PRODUCT, PROJECT_ROOT } from '../../../../dev/sandbox/product.ts';
 import { readPolicy } from '../../../../src/cli/config/policy.ts';
-import { jsonReport } from '../../../../src/cli/output/lint-formats.ts';
+import { jsonReport } from '../../../../src/cli/output/lint.ts';
 import { exitCodeOf } from '../../../../src/cli/run/lint.ts';
 import { inputsAt, STDIN } from '../../../../src/commands/lint/inputs.ts';
 import { lintFiles } from '../../../../src/commands/lint/lint.ts';

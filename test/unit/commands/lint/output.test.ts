@@ -7,7 +7,7 @@ import { expect, test } from 'vitest';
 import { PRODUCT, PROJECT_ROOT } from '../../../../dev/sandbox/product.ts';
 import { temporaryFolder } from '../../../../dev/sandbox/reaper.ts';
 import { FINDINGS_PAGE, findingsPage } from '../../../../scripts/generate-docs.ts';
-import { githubReport, sarifReport } from '../../../../src/cli/output/lint-formats.ts';
+import { githubReport, sarifReport } from '../../../../src/cli/output/lint.ts';
 import { KEY } from '../../webhook/client.ts';
 import { lint, lintInProcess, manifest } from './command.ts';
 

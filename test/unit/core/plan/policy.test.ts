@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { parseTenantPolicy } from '../../../../src/cli/config/policy-syntax.ts';
+import { parseTenantPolicy } from '../../../../src/cli/config/policy-file.ts';
 import { running, Scenario, terraformBalancer } from './scenario.ts';
 import { DELETED, IGNORED, service, UNTAKEN, WARDEN_CLASS } from './snapshot.ts';
 
