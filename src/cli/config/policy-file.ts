@@ -2,7 +2,7 @@
 import { FileFault } from '../../commands/lint/codes.ts';
 import { documentsIn } from '../../commands/lint/documents.ts';
 import { readFile } from '../../commands/lint/inputs.ts';
-import { locatorFor } from '../../commands/lint/locate.ts';
+import { locatorFor } from '../../commands/lint/source.ts';
 import { entryOf, type MapTree, type Tree } from '../../commands/lint/tree.ts';
 import { matchesSelector, parseSelector } from '../../core/annotations/selector.ts';
 import { nearest } from '../../core/annotations/value-types.ts';

@@ -1,5 +1,4 @@
-import type { CostChange } from '../../commands/plan/cost.ts';
-import type { Preview } from '../../commands/plan/preview.ts';
+import type { CostChange, Preview } from '../../commands/plan/preview.ts';
 import { describePrice } from '../../core/api/prices.ts';
 import { plural } from '../../core/text.ts';
 import type { ReportHeader } from '../../state/read-once.ts';

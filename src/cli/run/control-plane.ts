@@ -1,7 +1,6 @@
 import { isIP } from 'node:net';
 import yaml from 'yaml';
-import { certificateFix } from '../../commands/control-plane/certificate-fix.ts';
-import { checkEndpoint, resolveName } from '../../commands/control-plane/checks.ts';
+import { certificateFix, checkEndpoint, probeTls, resolveName } from '../../commands/control-plane/checks.ts';
 import {
   type AddressOptions,
   endpointOf,
@@ -12,9 +11,13 @@ import {
   urlOf,
 } from '../../commands/control-plane/endpoints.ts';
 import { readCa, withServer, writePrivately } from '../../commands/control-plane/kubeconfig.ts';
-import { findService } from '../../commands/control-plane/lookup.ts';
-import { DEFAULT_NAME, type ExtraPort, serviceFor, validateService } from '../../commands/control-plane/manifest.ts';
-import { probeTls } from '../../commands/control-plane/tls-probe.ts';
+import {
+  DEFAULT_NAME,
+  type ExtraPort,
+  findService,
+  serviceFor,
+  validateService,
+} from '../../commands/control-plane/service.ts';
 import { controlPlaneNamespaces } from '../../core/annotations/control-plane.ts';
 import { keyOf } from '../../core/annotations/table.ts';
 import { addressesOf, type Service } from '../../core/api/service.ts';

@@ -1,12 +1,14 @@
 // The checks of `control-plane check`: an endpoint's DNS name, its port, and the certificates behind it.
+
+import type { X509Certificate } from 'node:crypto';
 import { lookup } from 'node:dns/promises';
 import { isIP, isIPv4 } from 'node:net';
+import { connect } from 'node:tls';
 import ipaddr from 'ipaddr.js';
 import { isPrivateAddress } from '../../core/address.ts';
 import { errorMessage, listSome, plural, printable } from '../../core/text.ts';
 import { covers } from '../../tls/inspect.ts';
 import type { ApiEndpoint } from './endpoints.ts';
-import type { Handshake, ProbeTarget } from './tls-probe.ts';
 
 interface CheckOptions {
   /** The balancer's addresses. Empty when they are not known. */
@@ -33,6 +35,21 @@ type Failure = Exclude<Handshake, { kind: 'certificate' }>;
 const CONNECTIONS = 12;
 const NO_ROUTE = ['ENETUNREACH', 'EADDRNOTAVAIL', 'EAFNOSUPPORT'];
 const OUT_OF_DATE = ['CERT_HAS_EXPIRED', 'CERT_NOT_YET_VALID'];
+
+interface ProbeTarget {
+  readonly address: string;
+  readonly port: number;
+  /** The name or address that the client asks for, which is sent as the TLS server name if it is a DNS name. */
+  readonly host: string;
+  readonly ca: string | undefined;
+}
+
+type Handshake =
+  /** `verifyError` is OpenSSL's code for why the certificate could not be verified against the CA. */
+  | { readonly kind: 'certificate'; readonly certificate: X509Certificate; readonly verifyError: string | undefined }
+  | { readonly kind: 'no-connection' | 'no-tls'; readonly cause: string };
+
+const TIMEOUT_MS = 5000;
 
 export async function checkEndpoint(endpoint: ApiEndpoint, options: CheckOptions): Promise<CheckResult[]> {
   const { addresses, dnsResult } = await checkDns(endpoint, options);
@@ -163,4 +180,58 @@ function checkCertificates({ host, ca }: ProbeTarget, handshakes: readonly Hands
   if (results.length === 0) results.push({ status: 'ok', text: `${host} is in ${countOf(seen)}` });
   if (ca === undefined) results.push({ status: 'skip', text: 'the CA was not checked: no kubeconfig gives it' });
   return results;
+}
+
+/** Reads the server's certificate and closes the connection. It sends no request and no credentials. */
+export function probeTls({ address, port, host, ca }: ProbeTarget): Promise<Handshake> {
+  return new Promise((resolve) => {
+    const socket = connect({
+      host: address,
+      port,
+      ca,
+      servername: isIP(host) ? undefined : host,
+      // The caller checks the chain and the name separately, because each has a different fix.
+      rejectUnauthorized: false,
+      checkServerIdentity: () => undefined,
+    });
+    let kind: 'no-connection' | 'no-tls' = 'no-connection';
+    const end = (result: Handshake): void => {
+      clearTimeout(timer);
+      socket.destroy();
+      resolve(result);
+    };
+    const timer = setTimeout(() => end({ kind, cause: 'timed out' }), TIMEOUT_MS);
+    socket.once('connect', () => {
+      kind = 'no-tls';
+    });
+    socket.on('error', (error: NodeJS.ErrnoException) => end({ kind, cause: error.code ?? error.message }));
+    socket.once('secureConnect', () => {
+      const certificate = socket.getPeerX509Certificate();
+      const verifyError = ca === undefined || socket.authorized ? undefined : String(socket.authorizationError);
+      end(certificate ? { kind: 'certificate', certificate, verifyError } : { kind, cause: 'no certificate' });
+    });
+  });
+}
+
+/** Explains, for each Kubernetes distribution, how to add `hosts` to the API servers' certificates. */
+export function certificateFix(hosts: readonly string[]): string {
+  const list = `[${hosts.map((host) => JSON.stringify(host)).join(', ')}]`;
+  return `Add to the certificate of every API server, beside the names that it has:
+
+  kubeadm  In the ClusterConfiguration, and in its copy in the ConfigMap kubeadm-config:
+             apiServer:
+               certSANs: ${list}
+           On each control-plane Node, move /etc/kubernetes/pki/apiserver.{crt,key} away,
+           run "kubeadm init phase certs apiserver --config FILE" and restart kube-apiserver.
+  k3s      In /etc/rancher/k3s/config.yaml on each server, then "systemctl restart k3s":
+             tls-san: ${list}
+  RKE2     In /etc/rancher/rke2/config.yaml on each server, then "systemctl restart rke2-server":
+             tls-san: ${list}
+  RKE      In cluster.yml, then "rke up":
+             authentication:
+               sans: ${list}
+  Talos    In each control-plane machine's configuration, with "talosctl edit machineconfig":
+             cluster:
+               apiServer:
+                 certSANs: ${list}`;
 }

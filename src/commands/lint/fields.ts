@@ -1,8 +1,8 @@
 import type { StringMap } from '../../core/api/service.ts';
 import { quote, shorten } from '../../core/text.ts';
 import { findingAt, type PlacedFinding } from './codes.ts';
+import { isVariable } from './keys.ts';
 import { entryOf, type MapEntry, type Tree } from './tree.ts';
-import { isVariable } from './variables.ts';
 
 /** One field of a manifest, decoded as the API server would. A value that it would reject is added to `findings`. */
 export class Field {

@@ -1,8 +1,11 @@
 // Recognises annotation keys in the forms that tools give them: alone, at the end of a path, and in text that is not YAML.
-import { nameOf, parsePortKey } from '../../core/annotations/table.ts';
+// Recognises too the variables that stand in for keys and values.
+import { keyOf, nameOf, namesInGroup, parsePortKey } from '../../core/annotations/table.ts';
 import { looksLikeKnownKey } from '../../core/annotations/unknown-keys.ts';
+import type { Finding } from '../../core/api/findings.ts';
 import { WARDEN_PREFIX } from '../../core/api/names.ts';
-import { hasVariable } from './variables.ts';
+import type { Service } from '../../core/api/service.ts';
+import type { Tree } from './tree.ts';
 
 /** A key with the path in front of it, if any, as in `service.annotations.load-balancer\.hetzner\.cloud/name`. */
 export interface KeyPath {
@@ -11,7 +14,7 @@ export interface KeyPath {
 }
 
 /** A key and its value in text that is not YAML, each with its offset. */
-export interface Assignment extends KeyPath {
+interface Assignment extends KeyPath {
   readonly at: number;
   readonly value: string;
   readonly valueAt: number;
@@ -35,6 +38,19 @@ const ARGUMENT = new RegExp(
 );
 const SETS_KEY = new RegExp(String.raw`${KEY}["'\]]*\s*[:=]|${PREFIX}~1`);
 const COMMENT_LINE = /^[ \t]*#.*/gm;
+
+/**
+ * Text that another tool replaces before the cluster sees it: `${A}` and `$A` (Flux, envsubst, Terraform), `$(A)`
+ * (kustomize), `{{ a }}` (Helm, Ansible, Argo CD), `<a>` (Argo CD's Vault plugin, examples), `__A__`, `ENC[` (SOPS) and
+ * `ref+` (helmfile).
+ */
+const VARIABLE = /\$[{(A-Za-z_]|\{[{%]|<[^<>]{1,200}>|__[A-Z]\w{0,80}__|^ENC\[|^ref\+\w+:/;
+
+/** This is invalid for every key that a rule depends on, and the rules take an invalid value as set but unknown. */
+const UNFILLED = 'not filled in\n';
+const READ_ONLY_KEYS = namesInGroup('read-only').map(keyOf);
+/** These findings are about the key, and hold whatever its value becomes. */
+const KEY_CODES = ['unknown-annotation', 'unknown-port'];
 
 /** hcloud-warden also has labels, so its unknown keys count only among annotations. */
 export function isAnnotationKey(key: string, parent: string): boolean {
@@ -79,4 +95,22 @@ export function firstSettingIn(text: string): number | undefined {
 
 function withoutComments(text: string): string {
   return text.replace(COMMENT_LINE, (line) => ' '.repeat(line.length));
+}
+
+export function hasVariable(text: string | undefined): boolean {
+  return text !== undefined && VARIABLE.test(text);
+}
+
+export function isVariable(tree: Tree | undefined): boolean {
+  return tree?.kind === 'scalar' && hasVariable(tree.text);
+}
+
+/** What the rules get in place of a value that is not known yet. A read-only key is wrong with any value. */
+export function standInFor(key: string, text: string): string {
+  return READ_ONLY_KEYS.includes(key) ? text : UNFILLED;
+}
+
+/** Drops the findings about the values that `standInFor` gave. */
+export function withoutUnfilled(findings: readonly Finding[], { metadata }: Service): Finding[] {
+  return findings.filter(({ code, key }) => metadata.annotations?.[key] !== UNFILLED || KEY_CODES.includes(code));
 }

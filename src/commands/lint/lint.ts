@@ -5,11 +5,10 @@ import { FileFault, type PlacedFinding } from './codes.ts';
 import { isTemplate } from './documents.ts';
 import type { LintInput } from './inputs.ts';
 import { overlaysAround } from './kustomize.ts';
-import { locatorFor, type Position } from './locate.ts';
-import { hasUnfilledValue, reviewManifest, scopeFindings } from './review.ts';
-import { reviewSet } from './review-set.ts';
+import { hasUnfilledValue, reviewManifest, reviewSet, scopeFindings } from './review.ts';
 import { type FoundInFile, type Run, runOf } from './run.ts';
 import { type AnnotationSet, FileSearch, type Found } from './search.ts';
+import { locatorFor, type Position } from './source.ts';
 import { entriesAt } from './tree.ts';
 
 export interface FilePlace {

@@ -1,8 +1,8 @@
-// Gives a manifest the findings that admission would give to its creation, with a position for each finding.
-
+// Gives a manifest, or annotations without their Service, the findings of admission, each with its position.
 import { isControlPlane } from '../../core/annotations/control-plane.ts';
 import { parseAnnotations } from '../../core/annotations/parse.ts';
-import { type AnnotationName, keyOf } from '../../core/annotations/table.ts';
+import { type AnnotationName, keyOf, parsePortKey } from '../../core/annotations/table.ts';
+import { finding } from '../../core/api/codes.ts';
 import type { Finding } from '../../core/api/findings.ts';
 import { IGNORE_LABEL } from '../../core/api/names.ts';
 import type { Policy } from '../../core/api/policy.ts';
@@ -10,16 +10,19 @@ import { type Service, withAnnotations } from '../../core/api/service.ts';
 import { limitsFor, type NamespaceLabels } from '../../core/api/tenant-policy.ts';
 import { defaultsOffline } from '../../core/desired/defaults.ts';
 import { isManagedOffline } from '../../core/ownership/scope.ts';
+import { validateOffline } from '../../core/review/review.ts';
+import { quote, shorten } from '../../core/text.ts';
 import { withoutAccepted } from '../../core/validation/accept.ts';
 import { ruleContext } from '../../core/validation/input.ts';
 import { judgeOffline, withDenials } from '../../core/validation/policy.ts';
 import { checkService } from '../../core/validation/validate.ts';
-import type { PlacedFinding } from './codes.ts';
-import { isAnnotationKey } from './keys.ts';
+import { findingAt, type PlacedFinding } from './codes.ts';
+import { duplicateKeyFinding } from './fields.ts';
+import { hasVariable, isAnnotationKey, isVariable, standInFor, withoutUnfilled } from './keys.ts';
 import type { Manifest } from './manifests.ts';
+import type { AnnotationSet } from './search.ts';
 import type { Member, SharingResult } from './together.ts';
-import { entryOf, type MapEntry } from './tree.ts';
-import { hasVariable, standInFor, withoutUnfilled } from './variables.ts';
+import { entryOf, type MapEntry, type Tree } from './tree.ts';
 
 /** A mistake in one of these keys may be the only reason why a Service seems out of scope, so it is still reported. */
 const SCOPE_KEYS = ['kind', 'spec', 'spec.type', 'spec.loadBalancerClass', IGNORE_LABEL];
@@ -32,6 +35,22 @@ const CURED_BY: Readonly<Record<string, readonly AnnotationName[]>> = {
 };
 /** Findings with these codes point at the value, and all others point at the key. */
 const VALUE_CODES = ['invalid-value', 'not-offered', 'unrecognised-value', 'address-outside-subnet'];
+
+interface SetReview {
+  readonly isChecked: boolean;
+  readonly findings: readonly PlacedFinding[];
+}
+
+/** The findings that hold whatever else the Service says. */
+const CODES_OF_ONE_KEY = [
+  'invalid-value',
+  'unknown-annotation',
+  'open-to-all',
+  'unknown-code',
+  'read-only-annotation',
+  'not-offered',
+  'unrecognised-value',
+];
 
 /**
  * Returns the mistakes in how the manifest is written, followed by what admission would say to its creation. `sharing`
@@ -85,7 +104,7 @@ export function memberOf(manifest: Manifest, file: string, policy: Policy): Memb
 }
 
 /** If an unquoted value is also invalid, as `yes` is for "true", quoting it is no fix. Admission's remedy is used. */
-export function withRemediesOf(reviewed: readonly Finding[], written: readonly PlacedFinding[]): PlacedFinding[] {
+function withRemediesOf(reviewed: readonly Finding[], written: readonly PlacedFinding[]): PlacedFinding[] {
   const remedies = new Map(
     reviewed.filter(({ code }) => code === 'invalid-value').map(({ key, remedy }) => [key, remedy]),
   );
@@ -95,12 +114,12 @@ export function withRemediesOf(reviewed: readonly Finding[], written: readonly P
 }
 
 /** Applies the policy's `deny`, `hcloud-warden/accept` and then `--enforcement`, in the order that admission does. */
-export function enforced(findings: readonly PlacedFinding[], service: Service, policy: Policy): PlacedFinding[] {
+function enforced(findings: readonly PlacedFinding[], service: Service, policy: Policy): PlacedFinding[] {
   const kept = withoutAccepted(withDenials(findings, policy), service);
   return policy.enforcement === 'warn' ? kept.map((found) => ({ ...found, severity: 'warning' })) : kept;
 }
 
-export function offsetIn({ at, value }: MapEntry, { code }: Finding): number {
+function offsetIn({ at, value }: MapEntry, { code }: Finding): number {
   return VALUE_CODES.includes(code) && value.kind === 'scalar' && value.value !== null ? value.at : at;
 }
 
@@ -140,4 +159,65 @@ function pathOf(key: string, { annotationsPath, portsPath }: Manifest): readonly
   if (key.includes('/')) return [...annotationsPath, key];
   if (key === 'metadata.annotations') return annotationsPath;
   return key === 'spec.ports' ? portsPath : key.split('.');
+}
+
+export function reviewSet({ entries: all, noEffect, emptyParent }: AnnotationSet, policy: Policy): SetReview {
+  // In a patch and in Helm values, null removes the key.
+  const entries = [...all].filter(([, { value }]) => value.kind !== 'scalar' || value.value !== null);
+  const [first] = entries;
+  if (!first) return { isChecked: false, findings: [] };
+  const service = serviceWith(entries);
+  if (noEffect) {
+    const warnings = withoutAccepted([noEffectFinding(first, entries.length, noEffect, emptyParent)], service);
+    // Accepting this warning says that something copies the annotations to a Service, so they are checked.
+    if (warnings.length > 0) return { isChecked: false, findings: warnings };
+  }
+  const reviewed = withoutUnfilled(validateOffline(service, policy), service).filter(({ code }) =>
+    CODES_OF_ONE_KEY.includes(code),
+  );
+  const mistakes = entries.flatMap(([key, entry]) => writingFindings(key, entry));
+  const written = withRemediesOf(reviewed, mistakes);
+  const placed = reviewed.map((found) => ({ ...found, at: offsetIn(all.get(found.key) ?? first[1], found) }));
+  return { isChecked: true, findings: [...withoutAccepted(written, service), ...enforced(placed, service, policy)] };
+}
+
+/** A Service with these annotations, and with every port that they name. */
+function serviceWith(entries: readonly (readonly [string, MapEntry])[]): Service {
+  const annotations = Object.fromEntries(entries.map(([key, { value }]) => [key, textOf(key, value)]));
+  const ports = [...new Set(entries.flatMap(([key]) => parsePortKey(key)?.port ?? []))].map((port) => ({ port }));
+  return { metadata: { name: '', namespace: '', annotations }, spec: { type: 'LoadBalancer', ports } };
+}
+
+/** A chart that quotes an unquoted `yes` writes "true". A map or a list may be a tool's way to look a value up. */
+function textOf(key: string, value: Tree): string {
+  if (value.kind !== 'scalar') return standInFor(key, '');
+  if (isVariable(value)) return standInFor(key, value.text);
+  return typeof value.value === 'boolean' ? String(value.value) : value.text;
+}
+
+function writingFindings(key: string, entry: MapEntry): PlacedFinding[] {
+  const { value } = entry;
+  const findings = entry.repeats ? [duplicateKeyFinding(key, entry)] : [];
+  if (value.kind === 'list') {
+    const message =
+      'This is a list. Unless the tool that reads this file joins it into text, the Service would be refused.';
+    findings.push(findingAt(value.at, 'wrong-type', key, message, 'Write one quoted value, such as "a,b".'));
+  } else if (value.kind === 'scalar' && typeof value.value !== 'string') {
+    const message = `Without quotes, ${shorten(value.text, 64)} is a ${typeof value.value}. Unless the tool that reads this file quotes it, the Service would be refused.`;
+    findings.push(findingAt(value.at, 'unquoted-value', key, message, `Write ${quote(textOf(key, value))}.`));
+  }
+  return findings.map((found) => ({ ...found, severity: 'warning' }));
+}
+
+function noEffectFinding(
+  [key, { at }]: readonly [string, MapEntry],
+  count: number,
+  reason: string,
+  emptyParent: string | undefined,
+): PlacedFinding {
+  const subject = count > 1 ? `These ${count} annotations have` : 'This annotation has';
+  const remedy = emptyParent
+    ? `Indent the annotations under ${quote(emptyParent)}.`
+    : `Move the annotations to a Service with type: LoadBalancer. If something copies them to one, add ${keyOf('accept')}: "no-effect"`;
+  return { ...finding('no-effect', key, `${subject} no effect, because ${reason}.`, remedy), at };
 }

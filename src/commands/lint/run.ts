@@ -1,14 +1,17 @@
-// Works out what the files of one run say about each other.
+// Works out what the files of one run say about each other, and so how much of each Service can be checked.
 import { IGNORE_LABEL } from '../../core/api/names.ts';
 import type { Policy } from '../../core/api/policy.ts';
+import { isReviewed } from '../../core/api/service.ts';
 import type { NamespaceLabels } from '../../core/api/tenant-policy.ts';
 import { keepLast } from '../../core/keep-last.ts';
-import { completenessOf, type PartialManifest } from './completeness.ts';
 import type { LintInput } from './inputs.ts';
+import { hasVariable, isAnnotationKey, isVariable } from './keys.ts';
 import type { Overlays } from './kustomize.ts';
+import type { Manifest } from './manifests.ts';
 import { memberOf } from './review.ts';
-import type { Found } from './search.ts';
+import type { AnnotationSet, Found } from './search.ts';
 import { judgeTogether, type Member, type SharingResult } from './together.ts';
+import { entriesAt, entryOf, type Tree, textAt, valueAt } from './tree.ts';
 
 export interface FoundInFile {
   readonly input: LintInput;
@@ -24,6 +27,12 @@ export interface Run {
   sharingOf(found: Found): SharingResult | undefined;
   /** The annotations that kustomize adds to the objects of this file. */
   keysPatchedInto(input: LintInput): ReadonlySet<string>;
+}
+
+/** A manifest that the rules cannot judge whole. It has no annotations to check if it is ignored or another controller's. */
+interface PartialManifest extends AnnotationSet {
+  /** Whether admission would pass over the manifest if it were applied as it stands. */
+  readonly isOutOfScope: boolean;
 }
 
 export function runOf(files: readonly FoundInFile[], overlays: Overlays, policy: Policy): Run {
@@ -62,4 +71,50 @@ export function runOf(files: readonly FoundInFile[], overlays: Overlays, policy:
       ({ path = '' }: LintInput) => new Set([...overlays.changing(path)].flatMap((each) => keysByFile.get(each) ?? [])),
     ),
   };
+}
+
+/** Returns `whole` for a Service that admission would review, and otherwise the annotations to check by themselves. */
+function completenessOf(manifest: Manifest, isKnownPatch: boolean): 'whole' | PartialManifest {
+  const { tree, service, annotationsPath } = manifest;
+  const { type, loadBalancerClass } = service.spec;
+  const spec = { type: 'LoadBalancer', loadBalancerClass: hasVariable(loadBalancerClass) ? '' : loadBalancerClass };
+  if (!isReviewed({ ...service, spec })) return { entries: new Map(), isOutOfScope: true };
+
+  const isPartial = isKnownPatch || looksLikePatch(manifest) || hasUnfilledField(manifest);
+  if (type === 'LoadBalancer' && !isPartial) return 'whole';
+  const entries = new Map(entriesAt(tree, ...annotationsPath).filter(([key]) => isAnnotationKey(key, 'annotations')));
+  if (type === 'LoadBalancer' || (!type && isPartial)) return { entries, isOutOfScope: false };
+  // With ports but neither a type nor a selector, this is valid as it stands, and yet more likely a patch.
+  const mayBePatch = !type && !valueAt(tree, 'spec', 'selector');
+  const hasInvalidType = !type && Boolean(textAt(tree, 'spec', 'type'));
+  return {
+    entries,
+    isOutOfScope: true,
+    noEffect: mayBePatch || hasInvalidType ? undefined : `the Service has the type ${type || 'ClusterIP'}`,
+  };
+}
+
+/** The API server refuses a Service with no ports, and a Gateway with no listeners. */
+function looksLikePatch({ tree, portsPath }: Manifest): boolean {
+  const ports = valueAt(tree, ...portsPath);
+  if (!ports) return true;
+  const parts = [tree, valueAt(tree, 'spec'), ...(ports.kind === 'list' ? ports.items : [])];
+  return parts.some((part) => entryOf(part, '$patch'));
+}
+
+/** Whether a variable, or the parameters of a Gateway, may change what the rules read apart from an annotation's value. */
+function hasUnfilledField({ tree, service, annotationsPath, portsPath }: Manifest): boolean {
+  const ports = valueAt(tree, ...portsPath);
+  const portFields = (port: Tree): (Tree | undefined)[] => [port, valueAt(port, 'port'), valueAt(port, 'protocol')];
+  const fields = [
+    valueAt(tree, ...annotationsPath),
+    valueAt(tree, 'spec', 'type'),
+    valueAt(tree, 'spec', 'loadBalancerClass'),
+    ...(ports?.kind === 'list' ? ports.items.flatMap(portFields) : [ports]),
+  ];
+  return (
+    fields.some(isVariable) ||
+    Object.keys(service.metadata.annotations ?? {}).some(hasVariable) ||
+    valueAt(tree, 'spec', 'infrastructure', 'parametersRef') !== undefined
+  );
 }

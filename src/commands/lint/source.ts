@@ -1,4 +1,6 @@
-// Follows a position inside a string back to the file, through any number of strings inside strings.
+// Follows a position inside a string back to the file's line and column, through any number of strings inside strings.
+
+import { LineCounter } from 'yaml';
 import type { ScalarTree } from './tree.ts';
 
 /** A text that is parsed: a whole file, or the value of a string in another Source. */
@@ -14,6 +16,14 @@ const SPACE = /[ \t\r\n]/;
 /** The number of hexadecimal digits after each of these escapes. */
 const HEX_ESCAPES: Readonly<Record<string, number>> = { x: 2, u: 4, U: 8 };
 const SPACE_ESCAPES = 'ntr \t\n';
+
+/** Lines and columns count from 1. */
+export interface Position {
+  readonly line: number;
+  readonly column: number;
+  /** The text of the line. */
+  readonly source: string;
+}
 
 export function fileSource(text: string): Source {
   return { text, depth: 0, inFile: (at) => at };
@@ -68,4 +78,18 @@ function* visibleOffsets(written: string, start: number): Generator<number, unde
       if (style === "'" && character === "'") at++;
     }
   }
+}
+
+/** Returns a function that turns an offset into the text into a line and a column. */
+export function locatorFor(text: string): (at: number) => Position {
+  const lines = new LineCounter();
+  lines.addNewLine(0);
+  for (let end = text.indexOf('\n'); end >= 0; end = text.indexOf('\n', end + 1)) lines.addNewLine(end + 1);
+  const lastVisible = text.trimEnd().length;
+
+  return (at) => {
+    const { line, col } = lines.linePos(Math.min(at, lastVisible));
+    const source = text.slice(lines.lineStarts[line - 1], (lines.lineStarts[line] ?? text.length + 1) - 1);
+    return { line, column: col, source };
+  };
 }

@@ -1,6 +1,5 @@
 import { type Alias, isAlias, isMap, isScalar, type ParsedNode, type YAMLMap, type Scalar as YamlScalar } from 'yaml';
 import { FileFault } from './codes.ts';
-import { plainScalar, type Scalar } from './scalars.ts';
 
 /** A YAML value as kubectl sees it. `at` is its offset in the file or, for an alias, the anchored value's offset. */
 export type Tree =
@@ -32,6 +31,15 @@ const MAX_ALIASED_VALUES = 1_000_000;
 /** Towards the limit on aliases, a long string counts as one more value for each run of this many characters. */
 const CHARACTERS_PER_VALUE = 32;
 const CORE_TAG = 'tag:yaml.org,2002:';
+
+type Scalar = string | number | boolean | null;
+
+const NULL = /^(~|null|Null|NULL|)$/;
+const TRUE = /^(y|Y|yes|Yes|YES|true|True|TRUE|on|On|ON)$/;
+const FALSE = /^(n|N|no|No|NO|false|False|FALSE|off|Off|OFF)$/;
+const NOT_FINITE = /^([-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN))$/;
+const PREFIXED_INTEGER = /^(0x[\da-f]+|0o[0-7]+|0b[01]+)$/i;
+const DECIMAL = /^(\.\d+|\d+(\.\d*)?)(e[-+]?\d+)?$/i;
 
 export function entryOf(tree: Tree | undefined, key: string): MapEntry | undefined {
   return tree?.kind === 'map' ? tree.entries.get(key) : undefined;
@@ -138,4 +146,21 @@ function scalarOf({ source, tag, type }: YamlScalar.Parsed): Scalar {
   if (tag === `${CORE_TAG}binary`) return Buffer.from(source, 'base64').toString();
   const isResolved = tag ? tag.startsWith(CORE_TAG) && tag !== `${CORE_TAG}str` : type === 'PLAIN';
   return isResolved ? plainScalar(source) : source;
+}
+
+/**
+ * Reads an unquoted value as kubectl does. That is YAML 1.1 without its dates and base-60 numbers, and with Go's number
+ * syntax, so neither of the yaml library's schemas fits.
+ */
+function plainScalar(text: string): Scalar {
+  if (NULL.test(text)) return null;
+  if (TRUE.test(text)) return true;
+  if (FALSE.test(text)) return false;
+  if (NOT_FINITE.test(text)) return Number.NaN;
+  if (!/^[-+.\d]/.test(text)) return text;
+  const digits = text.replaceAll('_', '').replace(/^[-+]/, '');
+  const sign = text.startsWith('-') ? -1 : 1;
+  if (PREFIXED_INTEGER.test(digits)) return Number(digits) <= 2 ** 64 ? sign * Number(digits) : text;
+  const size = Number(/^0[0-7]+$/.test(digits) ? `0o${digits}` : digits);
+  return DECIMAL.test(digits) && Number.isFinite(size) ? sign * size : text;
 }

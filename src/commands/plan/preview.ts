@@ -1,6 +1,8 @@
 import { parseAnnotations } from '../../core/annotations/parse.ts';
 import { describeProblems } from '../../core/api/findings.ts';
+import { type Price, sumOf } from '../../core/api/prices.ts';
 import { type Service, serviceKey, tcpPorts } from '../../core/api/service.ts';
+import { changesCost, costChangeOf } from '../../core/forecast/cost.ts';
 import { forecastHccm, type HccmForecast, isForHccm } from '../../core/forecast/hccm.ts';
 import { providerIdToWrite } from '../../core/nodes/identify.ts';
 import { leftOutProblems } from '../../core/nodes/left-out.ts';
@@ -14,9 +16,8 @@ import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { listSome } from '../../core/text.ts';
 import { readHccmSettings } from '../../state/hccm-settings.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type CostChange, costOf } from './cost.ts';
-import { statusWrites } from './status-writes.ts';
-import { patchWrite, stepWrite, type Write } from './writes.ts';
+import { readPrices } from '../../state/read-prices.ts';
+import { patchWrite, statusWrites, stepWrite, type Write } from './writes.ts';
 
 interface ServicePreview {
   readonly service: string;
@@ -39,6 +40,15 @@ export interface Preview {
 
 const HCCM_STILL_ON =
   'HCCM still runs its balancer controller, and both would write to the same balancers. Set HCLOUD_LOAD_BALANCERS_ENABLED=false on it before the hand-over.';
+
+/** What a plan adds to the monthly cost. The fields are public, since `plan --format json` prints them. */
+export interface CostChange {
+  readonly currency: string | null;
+  /** Negative for a saving, and null if a price is unknown. */
+  readonly monthly: Price | null;
+  readonly whyUnknown?: string | undefined;
+  readonly services: readonly { readonly service: string; readonly monthly: Price | null }[];
+}
 
 /** Returns the writes that the controller would make. The snapshot must be complete, as `planService` requires. */
 export async function previewOf(clusterRead: ClusterRead): Promise<Preview> {
@@ -139,4 +149,28 @@ function notesOn(service: Service, plan: Plan, snapshot: Snapshot, hasLaterWrite
   if (outcome.degraded && !hasLaterWrites) notes.push(outcome.conditions[0].message);
   else if (isNew && targets?.leftOut.size) notes.push(describeProblems(leftOutProblems(targets, snapshot.nodeIndex)));
   return notes;
+}
+
+/** Reads the prices only if a plan changes the cost. */
+async function costOf(
+  plans: ReadonlyMap<Service, Plan>,
+  { cloudReader, snapshot }: ClusterRead,
+): Promise<CostChange | undefined> {
+  const priced = [...plans].filter(([, { steps }]) => steps.some(changesCost));
+  if (priced.length === 0 || !cloudReader) return undefined;
+  const { pricing, failure } = await readPrices(cloudReader);
+  const cloud = { ...snapshot.cloud, pricing };
+  const services = priced.map(([service, { steps, balancer }]) => ({
+    service: serviceKey(service),
+    monthly: sumIfKnown(steps.map((step) => costChangeOf(step, balancer, cloud) ?? null)),
+  }));
+  const monthly = sumIfKnown(services.map((each) => each.monthly));
+  const whyUnknown = monthly
+    ? undefined
+    : (failure ?? 'Hetzner gives no one price for a type and location in this plan.');
+  return { currency: pricing?.currency ?? null, monthly, whyUnknown, services };
+}
+
+function sumIfKnown(prices: readonly (Price | null)[]): Price | null {
+  return prices.every((price) => price !== null) ? sumOf(prices) : null;
 }

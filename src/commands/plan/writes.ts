@@ -1,6 +1,12 @@
+import { parseAnnotations } from '../../core/annotations/parse.ts';
+import { servicePath } from '../../core/api/paths.ts';
+import type { DesiredCondition } from '../../core/api/reasons.ts';
+import { type Ingress, type Service, withAnnotations } from '../../core/api/service.ts';
+import type { DesiredStatus, Finalization, Plan } from '../../core/plan/builder/types.ts';
+import { diffStatus, finalizerPatchOf } from '../../core/plan/status/diff.ts';
 import type { StepContext } from '../../core/plan/steps/definition.ts';
 import { type ExplainedChange, explainStep } from '../../core/plan/steps/explain.ts';
-import type { FieldChange } from '../../core/plan/steps/field-changes.ts';
+import { type FieldChange, finalizerChanges } from '../../core/plan/steps/field-changes.ts';
 import type { Step } from '../../core/plan/steps/step.ts';
 import { definitionOf } from '../../core/plan/steps/table.ts';
 
@@ -26,4 +32,64 @@ export function stepWrite(step: Step, context: StepContext, nodes: readonly stri
 export function patchWrite(kind: string, summary: string, path: string, changes: readonly FieldChange[]): Write {
   const requests = [{ api: 'kubernetes', method: 'PATCH', path }] as const;
   return { kind, summary, requests, changes, costsMoney: false, interruptsTraffic: false };
+}
+
+/** Returns the writes to the Service that follow its plan's steps: the status, and the removal of finalizers. */
+export function statusWrites(service: Service, { outcome, steps }: Plan): Write[] {
+  if (outcome.kind === 'untouched') return [];
+  return outcome.kind === 'finalize' ? finalizerWrites(service, outcome) : desiredStatusWrites(service, outcome, steps);
+}
+
+function desiredStatusWrites(
+  service: Service,
+  { conditions, ingress }: DesiredStatus,
+  steps: readonly Step[],
+): Write[] {
+  // An entry with no address stands for the one that Hetzner has yet to assign.
+  const expected = ingress && gainsAddress(service, steps) ? [...ingress, {}] : ingress;
+  const diff = diffStatus(service, { conditions, ingress: expected });
+  if (!diff) return [];
+  const summary = `report ${conditions.map(formatCondition).join(' and ')} in the status`;
+  return [
+    patchWrite('update-status', summary, `${servicePath(service)}/status`, addressChanges(service, diff.ingress)),
+  ];
+}
+
+function finalizerWrites(service: Service, finalization: Finalization): Write[] {
+  const { status, finalizers } = finalizerPatchOf(service, finalization);
+  const path = servicePath(service);
+  const writes: Write[] = [];
+  if (status) {
+    const summary = `remove ${status.remove.join(' and ')} from the status`;
+    writes.push(patchWrite('update-status', summary, `${path}/status`, addressChanges(service, status.ingress)));
+  }
+  if (finalizers) {
+    const changes = finalizerChanges(service, finalizers);
+    writes.push(patchWrite('remove-finalizers', 'remove the finalizer from the Service', path, changes));
+  }
+  return writes;
+}
+
+/** Whether the steps give the Service's status an address that is not known before Hetzner assigns it. */
+function gainsAddress(service: Service, steps: readonly Step[]): boolean {
+  const defaults = steps.find((step) => step.kind === 'take-service')?.annotations ?? {};
+  const { values } = parseAnnotations(withAnnotations(service, defaults));
+  if (values.hostname) return false;
+  const joinsNetwork = steps.some((step) => step.kind === 'attach-network' && !step.ip);
+  return steps.some(({ kind }) => kind === 'create-balancer') || (joinsNetwork && !values['disable-private-ingress']);
+}
+
+function formatCondition({ type, status, reason }: DesiredCondition): string {
+  return status === 'True' ? `${type}=True` : `${type}=${status} (${reason})`;
+}
+
+function addressChanges(service: Service, ingress: readonly Ingress[] | undefined): FieldChange[] {
+  const before = (service.status?.loadBalancer?.ingress ?? []).map(formatAddress);
+  const after = ingress?.map(formatAddress) ?? before;
+  if (`${before}` === `${after}`) return [];
+  return [{ field: 'addresses', ...(before.length > 0 && { before }), ...(after.length > 0 && { after }) }];
+}
+
+function formatAddress({ ip, hostname, ipMode }: Ingress): string {
+  return ipMode === 'Proxy' ? `${ip} (Proxy)` : (ip ?? hostname ?? '(assigned by Hetzner)');
 }

@@ -3,8 +3,7 @@ import { createServer } from 'node:tls';
 import { beforeAll, expect, onTestFinished, test } from 'vitest';
 import { type Authority, createAuthority } from '../../../../dev/sandbox/authority.ts';
 import { closerOf, listen } from '../../../../dev/simulator/loopback.ts';
-import { checkEndpoint } from '../../../../src/commands/control-plane/checks.ts';
-import { probeTls } from '../../../../src/commands/control-plane/tls-probe.ts';
+import { checkEndpoint, probeTls } from '../../../../src/commands/control-plane/checks.ts';
 
 const NAME = 'kubeapi.example.com';
 
