@@ -1,6 +1,7 @@
 // Each decoder takes an object as Hetzner sent it, which has more fields than its type and may lack some. The decoder
 // keeps the fields that are used and normalises them, so that equal settings compare equal.
 
+import { isDeepStrictEqual } from 'node:util';
 import { normaliseAddress } from '../core/address.ts';
 import { API_DEFAULTS } from '../core/annotations/table.ts';
 import type {
@@ -21,10 +22,11 @@ import type {
   TargetHealth,
 } from '../core/api/hetzner.ts';
 import { isAmount, type Pricing } from '../core/api/prices.ts';
+import { RecentResults } from '../core/keep-last.ts';
 import { errorMessage } from '../core/text.ts';
 import { invalidResponse } from './errors.ts';
-import { sharing } from './reuse.ts';
 
+const MOST_SHARED = 64;
 const sharedLocation = sharing<Location>();
 const sharedLabels = sharing<CloudServer['labels']>();
 const sharedFirewalls = sharing<readonly { readonly id: number }[]>();
@@ -276,4 +278,22 @@ function decodeHealth(raw: readonly TargetHealth[] | undefined): readonly Target
 
 function textOrNull(value: unknown): string | null {
   return typeof value === 'string' && value !== '' ? value : null;
+}
+
+/**
+ * Returns a function that swaps a freshly read item for its object in the last list, if it has not changed. What was
+ * worked out from that object then stays valid, and a long list is not held twice while it is read.
+ */
+export function reusing<Item>(last: readonly Item[] | undefined, keyOf: (item: Item) => number): (item: Item) => Item {
+  const known = new Map(last?.map((item) => [keyOf(item), item]));
+  return (item) => {
+    const before = known.get(keyOf(item));
+    return before !== undefined && isDeepStrictEqual(before, item) ? before : item;
+  };
+}
+
+/** Returns a function that gives one object for all equal values. It suits small values that thousands of items repeat. */
+function sharing<Value>(): (value: Value) => Value {
+  const known = new RecentResults<Value>(MOST_SHARED);
+  return (value) => known.get([JSON.stringify(value)], () => value);
 }

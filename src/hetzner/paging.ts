@@ -1,8 +1,7 @@
-import { decode } from './decode.ts';
+import { decode, reusing } from './decode.ts';
 import { invalidResponse } from './errors.ts';
 import { PRIORITY, RequestGroup } from './priority.ts';
 import type { CloudApi } from './requests.ts';
-import { reusing } from './reuse.ts';
 
 interface Collection<T> {
   /** The collection's name, which is both its path and the key of the list in a reply. */

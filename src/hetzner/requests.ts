@@ -2,10 +2,9 @@ import type { Logger } from 'pino';
 import { sleepUntil } from '../runtime/abort.ts';
 import { jitter, nextDelay } from '../runtime/backoff.ts';
 import { type HetznerTimings, TIMINGS } from '../runtime/timings.ts';
-import { errorFromReply, HetznerError, wasNotApplied } from './errors.ts';
+import { errorFromReply, HetznerError, wasNotApplied, withoutPrivateKey } from './errors.ts';
 import { RequestGroup } from './priority.ts';
 import { Budget } from './rate-limit.ts';
-import { withoutPrivateKey } from './redact-key.ts';
 import { isSendableToken } from './token.ts';
 import { type HetznerReply, HetznerTransport, type TransportOptions } from './transport.ts';
 

@@ -4,7 +4,7 @@ import type { Adoptions } from '../core/api/adoption-record.ts';
 import type { ClusterNode, RawNode } from '../core/api/node.ts';
 import type { Policy } from '../core/api/policy.ts';
 import type { Records } from '../core/api/records.ts';
-import type { Service } from '../core/api/service.ts';
+import type { Service, StringMap } from '../core/api/service.ts';
 import { readsNamespaceLabels, type TenantPolicy } from '../core/api/tenant-policy.ts';
 import { type HccmInstall, hccmInstallsIn } from '../core/snapshot/hccm.ts';
 import {
@@ -17,7 +17,6 @@ import {
 } from '../core/snapshot/snapshot.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { Informer, type InformerOptions } from '../kube/informer.ts';
-import { RememberedConfigMap } from './remembered-config-map.ts';
 import {
   type ClusterInput,
   type ClusterInputs,
@@ -25,10 +24,11 @@ import {
   clusterStateBuilder,
   type LabelledNamespace,
   type ListsOf,
+  type RawConfigMap,
   type Resource,
+  type StoredRecords,
 } from './resources.ts';
-import { SecretAccess } from './secret-access.ts';
-import { TlsSecretCache } from './tls-secrets.ts';
+import { SecretAccess, TlsSecretCache } from './tls-secrets.ts';
 
 interface ClusterCacheOptions extends Pick<InformerOptions<unknown, unknown>, 'onRestart' | 'timings'> {
   readonly client: KubeClient;
@@ -176,5 +176,35 @@ export class ClusterCache extends EventEmitter<ClusterCacheEvents> {
       lists[name] = informers.length === 1 ? informers[0].values() : informers.flatMap<unknown>((one) => one.values());
     }
     return { ...(lists as ListsOf<ClusterInputs>), adoptions: this.adoptions.values, records: this.records.values };
+  }
+}
+
+/** A watched ConfigMap whose last content outlives its deletion, so that the leader can restore it. */
+class RememberedConfigMap<Parsed> {
+  readonly informer: Informer<RawConfigMap, StoredRecords<Parsed>>;
+  #last: readonly StoredRecords<Parsed>[] = [];
+
+  constructor(informer: Informer<RawConfigMap, StoredRecords<Parsed>>) {
+    this.informer = informer;
+  }
+
+  /** Whether the ConfigMap has been deleted while it held something. */
+  get isLost(): boolean {
+    return this.informer.values().length === 0 && Object.keys(this.data).length > 0;
+  }
+
+  get data(): StringMap {
+    return this.#last[0]?.data ?? {};
+  }
+
+  /** The ConfigMap as it is, or else as it last was. */
+  get values(): readonly StoredRecords<Parsed>[] {
+    return this.#last;
+  }
+
+  /** Must be called after each change that the informer reports. */
+  remember(): void {
+    const live = this.informer.values();
+    if (live.length > 0) this.#last = live;
   }
 }

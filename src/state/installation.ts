@@ -4,7 +4,14 @@ import { containersOf, type Workload, workloadName } from '../core/api/workload.
 import { listSome } from '../core/text.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { UsageError } from '../runtime/usage-error.ts';
-import { ConfigReader, literalVariable, readVariables, type Variable, type Variables } from './container-variables.ts';
+import {
+  ConfigReader,
+  keyMountedAt,
+  literalVariable,
+  readVariables,
+  type Variable,
+  type Variables,
+} from './container-variables.ts';
 import {
   type GivenSettings,
   inheritableVariables,
@@ -123,4 +130,19 @@ async function hcloudSecretVariables(client: KubeClient, expected: string, given
     if (data.token) break;
   }
   return variables;
+}
+
+/** Reads the policy at `path` in the pod. It is traced to its ConfigMap or Secret, and never opened as a local file. */
+export async function readInstalledPolicy(client: KubeClient, install: Workload, path: string): Promise<Variable> {
+  const reader = new ConfigReader(client, install.metadata.namespace);
+  for (const container of containersOf(install)) {
+    for (const kind of ['ConfigMap', 'Secret'] as const) {
+      const selector = keyMountedAt(kind, install, container, path);
+      if (!selector) continue;
+      const found = await reader.variable(kind, selector);
+      const isMissing = found.value === undefined && !found.unreadable;
+      return isMissing ? { ...found, unreadable: `The ${found.source} is missing, or lacks its key` } : found;
+    }
+  }
+  return { source: 'pod', unreadable: 'It is in a file of the pod that comes from no ConfigMap' };
 }

@@ -7,6 +7,7 @@ import type { TlsSecret, TlsSecretLookup } from '../core/api/tls-secret.ts';
 import type { KubeClient } from '../kube/client.ts';
 import type { Informer, InformerOptions } from '../kube/informer.ts';
 import { raceAbort } from '../runtime/abort.ts';
+import { TokenBucket } from '../runtime/token-bucket.ts';
 import type { ReadErrors } from './read-errors.ts';
 import type { Resource } from './resources.ts';
 import { type CheckedSecret, type RawTlsSecret, tlsSecretNamed } from './tls-secret-data.ts';
@@ -35,6 +36,15 @@ interface SecretWatch {
 const FIRST_ANSWER_MS = 5000;
 const ABSENT: TlsSecret = { kind: 'absent' };
 const FORBIDDEN: TlsSecret = { kind: 'forbidden' };
+
+interface AccessReview {
+  readonly status?: { readonly allowed?: boolean };
+}
+
+const ACCESS_REVIEWS = '/apis/authorization.k8s.io/v1/selfsubjectaccessreviews';
+const DEADLINE_MS = 1500;
+/** Anyone who can reach the webhook can cause a question, so their number is limited. */
+const QUESTION_LIMIT = { burst: 300, refillMs: 200 };
 
 /**
  * Watches each Secret that a Service names, by its name, so that no other Secret reaches the process. Only the leader
@@ -132,4 +142,32 @@ export async function readTlsSecrets(
     }
   }
   return (namespace, name) => secrets.get(`${namespace}/${name}`);
+}
+
+/**
+ * Asks the API server whether hcloud-warden may watch the Secrets that a Service names. It reads no Secret, so that a
+ * review cannot be used to learn which ones exist. No answer is kept, so a Role counts as soon as it has been added.
+ */
+export class SecretAccess {
+  readonly #client: KubeClient;
+  readonly #tokenBucket = new TokenBucket(QUESTION_LIMIT);
+
+  constructor(client: KubeClient) {
+    this.#client = client;
+  }
+
+  /** The result is a promise only when there is a question to ask. Without an answer, the Service is not forbidden. */
+  isForbidden(service: Service): Promise<boolean> | false {
+    if (!Object.keys(service.metadata.annotations ?? {}).some((key) => key.endsWith('tls-secret'))) return false;
+    const [name] = tlsSecretNames(service, parseAnnotations(service));
+    if (name === undefined || !this.#tokenBucket.take(performance.now())) return false;
+    const resourceAttributes = { verb: 'watch', resource: 'secrets', namespace: service.metadata.namespace, name };
+    const review = {
+      apiVersion: 'authorization.k8s.io/v1',
+      kind: 'SelfSubjectAccessReview',
+      spec: { resourceAttributes },
+    };
+    const answer = this.#client.create<AccessReview>(ACCESS_REVIEWS, review, AbortSignal.timeout(DEADLINE_MS));
+    return answer.then(({ status }) => status?.allowed === false).catch(() => false);
+  }
 }

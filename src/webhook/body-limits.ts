@@ -1,7 +1,7 @@
 /** Bounds the memory that reviews take: first as bytes while they arrive, and then as heap once they are parsed. */
 
 import type { IncomingMessage } from 'node:http';
-import { HttpError, overloaded } from './http-error.ts';
+import { HttpError, overloaded } from './admission-review.ts';
 
 const KIB = 1024;
 const MIB = 1024 * KIB;

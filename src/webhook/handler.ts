@@ -1,9 +1,8 @@
 import type { Logger } from 'pino';
 import { type Finding, isError } from '../core/api/findings.ts';
 import { errorMessage, shorten } from '../core/text.ts';
-import { type AdmissionRequest, type ObjectKind, parseReview, requestFor } from './admission-review.ts';
+import { type AdmissionRequest, HttpError, type ObjectKind, parseReview, requestFor } from './admission-review.ts';
 import type { HeapBudget } from './body-limits.ts';
-import { HttpError } from './http-error.ts';
 import { type AdmissionResponse, ALLOWED, encodeFailure, encodeResponse } from './response.ts';
 
 /** The length of the longest valid `namespace/name`. */

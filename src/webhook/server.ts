@@ -8,12 +8,10 @@ import type { RawNode } from '../core/api/node.ts';
 import type { Service } from '../core/api/service.ts';
 import type { Pod } from '../core/api/workload.ts';
 import type { WebhookTimings } from '../runtime/timings.ts';
-import { NODE, POD, SERVICE } from './admission-review.ts';
-import { Batch } from './batch.ts';
+import { HttpError, malformed, NODE, POD, SERVICE } from './admission-review.ts';
 import { BodyReader, HeapBudget } from './body-limits.ts';
 import { Connections } from './connections.ts';
 import { AdmissionHandler, type AdmissionReply, errorReply, type Handler, type ReviewOutcome } from './handler.ts';
-import { HttpError, malformed } from './http-error.ts';
 
 /**
  * The API server keeps an idle connection for 90 s. If this server closed the connection first, a request sent at that
@@ -39,6 +37,11 @@ interface WebhookOptions {
   readonly onReview: (report: ReviewReport) => void;
   readonly timings: WebhookTimings;
   readonly log: Logger;
+}
+
+interface Task {
+  readonly work: () => void;
+  readonly onError: (error: unknown) => void;
 }
 
 /** The HTTPS server of the webhooks. The caller gives `https` its certificate and makes it listen. */
@@ -159,4 +162,31 @@ function onClientError(error: NodeJS.ErrnoException, socket: Socket): void {
   const status = timedOut ? 408 : 400;
   if (socket.writable) socket.write(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\nConnection: close\r\n\r\n`);
   socket.destroy();
+}
+
+/**
+ * Defers work until the event loop has read every socket that is ready. Reading, validating and writing each cost less
+ * when done for many reviews in a row, and a single review is not held up to wait for others.
+ *
+ * In `npm run bench`, batching together with handlers that answer without a promise takes about 40% less CPU for each
+ * review than plain async handlers.
+ */
+class Batch {
+  readonly #tasks: Task[] = [];
+
+  /** Work that a task adds runs in the same batch, after the tasks that are already queued. */
+  add(work: Task['work'], onError: Task['onError']): void {
+    if (this.#tasks.push({ work, onError }) === 1) setImmediate(() => this.#run());
+  }
+
+  #run(): void {
+    for (const { work, onError } of this.#tasks) {
+      try {
+        work();
+      } catch (error) {
+        onError(error);
+      }
+    }
+    this.#tasks.length = 0;
+  }
 }

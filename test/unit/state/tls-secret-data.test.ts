@@ -2,7 +2,7 @@ import { createPrivateKey, generateKeyPairSync, X509Certificate } from 'node:cry
 import { inspect } from 'node:util';
 import { describe, expect, test } from 'vitest';
 import { paddedTo, pemOf, piecesOfKeyIn, rsaKey, tlsPair, tlsSecret } from '../../../dev/sandbox/tls-secrets.ts';
-import { withoutPrivateKey } from '../../../src/hetzner/redact-key.ts';
+import { withoutPrivateKey } from '../../../src/hetzner/errors.ts';
 import { checkSecret, tlsSecretNamed } from '../../../src/state/tls-secret-data.ts';
 
 const pair = tlsPair('shop.example.com');
