@@ -23,14 +23,6 @@ interface HetznerOptions {
   readonly timings?: Pick<Timings, 'hetzner' | 'cloudCache'>;
 }
 
-function openToken(source: SecretSource, log: Logger): TokenSource {
-  try {
-    return 'value' in source ? tokenFromValue(source.value) : tokenFromFile(source.file, log);
-  } catch (error) {
-    throw new UsageError(errorMessage(error));
-  }
-}
-
 function readSecret(source: SecretSource): string {
   try {
     return 'value' in source ? source.value : readFileSync(source.file, 'utf8').trim();
@@ -43,23 +35,22 @@ function readSecret(source: SecretSource): string {
  * Creates the Hetzner clients and their cache without sending a request. Returns undefined if no token variable is set.
  */
 export function connectHetzner(
-  settings: HetznerSettings,
+  { token: source, endpoint, proxy, network, robot: robotSettings }: HetznerSettings,
   log: Logger,
   { onResponse, timings = TIMINGS }: HetznerOptions = {},
 ): HetznerClients | undefined {
-  if (settings.token === undefined) return undefined;
-  const token = openToken(settings.token, log);
+  if (source === undefined) return undefined;
+  const token = 'value' in source ? tokenFromValue(source.value) : tokenFromFile(source.file, log);
   const common = { version: manifest.version, log, onResponse, timings: timings.hetzner };
-  const { endpoint, proxy, network } = settings;
   const cloud = new CloudClient({ ...common, endpoint, proxy, token: () => token.current() });
   const robot =
-    settings.robot?.credentials &&
+    robotSettings?.credentials &&
     new RobotClient({
       ...common,
-      endpoint: settings.robot.endpoint,
-      proxy: settings.robot.proxy,
-      user: readSecret(settings.robot.credentials.user),
-      password: readSecret(settings.robot.credentials.password),
+      endpoint: robotSettings.endpoint,
+      proxy: robotSettings.proxy,
+      user: readSecret(robotSettings.credentials.user),
+      password: readSecret(robotSettings.credentials.password),
     });
   return { cloud, token, cloudCache: new CloudCache({ cloud, robot, network, log, timings: timings.cloudCache }) };
 }

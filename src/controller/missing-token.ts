@@ -11,12 +11,10 @@ import { aboutService, EventRecorder } from '../kube/events.ts';
 import type { ClusterCache } from '../state/cluster-cache.ts';
 import { KubeWriter } from './kube-writer.ts';
 
-interface MissingTokenOptions {
+export interface ClusterParts {
   readonly client: KubeClient;
   readonly clusterCache: ClusterCache;
   readonly policy: Policy;
-  /** Whether a replica holds the Lease. That replica has a token, and reports on the Services itself. */
-  readonly hasLeader: () => Promise<boolean>;
   readonly log: Logger;
 }
 
@@ -26,22 +24,14 @@ const MESSAGE =
 /**
  * Tells the managed Services that there is no token. A replica without one never leads, so every replica does this.
  * Each write carries the Service's resourceVersion, so only one of them succeeds and records the Event.
+ * `hasLeader` says whether a replica holds the Lease. That replica has a token, and reports on the Services itself.
  */
-export class MissingTokenReporter {
-  readonly #options: MissingTokenOptions;
-  readonly #kube: KubeWriter;
-  readonly #events: EventRecorder;
-
-  constructor(options: MissingTokenOptions) {
-    const { client, clusterCache, policy, log } = options;
-    this.#options = options;
-    this.#kube = new KubeWriter(client, clusterCache, policy.namespace);
-    this.#events = new EventRecorder(client, log);
-  }
-
-  /** Never rejects. What fails is tried again at the next call. */
-  async report(): Promise<void> {
-    const { clusterCache, hasLeader, log } = this.#options;
+export function missingTokenReporter(parts: ClusterParts, hasLeader: () => Promise<boolean>): () => Promise<void> {
+  const { client, clusterCache, policy, log } = parts;
+  const kube = new KubeWriter(client, clusterCache, policy.namespace);
+  const events = new EventRecorder(client, log);
+  // This never rejects. What fails is tried again at the next call.
+  return async () => {
     const snapshot = clusterCache.snapshot({});
     const writes = clusterCache.services.values().flatMap((service) => {
       const diff = scopeOf(service, snapshot).kind === 'managed' && diffFor(service);
@@ -49,12 +39,12 @@ export class MissingTokenReporter {
     });
     if (writes.length === 0 || (await hasLeader().catch(() => true))) return;
     for (const { service, diff } of writes) {
-      await this.#kube.writeStatus(service, diff).then(
-        () => this.#events.record(aboutService(service), 'SyncLoadBalancerFailed', MESSAGE),
+      await kube.writeStatus(service, diff).then(
+        () => events.record(aboutService(service), 'SyncLoadBalancerFailed', MESSAGE),
         (error) => log.debug({ service: serviceKey(service), error: errorMessage(error) }, 'Cannot report a failure'),
       );
     }
-  }
+  };
 }
 
 /** A balancer that was working goes on working, so its Service stays ready. */

@@ -2,6 +2,7 @@ import { readFileSync, statSync } from 'node:fs';
 import type { Logger } from 'pino';
 import { errorMessage, quote } from '../core/text.ts';
 import { LogOnce } from '../runtime/log.ts';
+import { UsageError } from '../runtime/usage-error.ts';
 
 export interface TokenSource {
   /** Undefined while there is no token. */
@@ -17,7 +18,7 @@ export function isSendableToken(token: string): boolean {
 /** Throws when the text cannot be a token. */
 export function tokenFromValue(text: string): TokenSource {
   const token = parseToken(text, 'HCLOUD_TOKEN');
-  return { current: (): string | undefined => token };
+  return { current: () => token };
 }
 
 /**
@@ -52,9 +53,9 @@ function readToken(path: string): string | undefined {
   } catch (error) {
     const { code } = error as NodeJS.ErrnoException;
     if (code === 'ENOENT') return undefined;
-    throw new Error(`${source} cannot be read (${code})`);
+    throw new UsageError(`${source} cannot be read (${code})`);
   }
-  if (text === undefined) throw new Error(`${source} must be a file of at most ${MAX_TOKEN_LENGTH} bytes`);
+  if (text === undefined) throw new UsageError(`${source} must be a file of at most ${MAX_TOKEN_LENGTH} bytes`);
   return parseToken(text, source);
 }
 
@@ -65,5 +66,5 @@ function parseToken(text: string, source: string): string | undefined {
   if (isSendableToken(token)) return token;
   const problem =
     token.length > MAX_TOKEN_LENGTH ? 'it is too long' : 'it has a space, a line break or a non-ASCII character';
-  throw new Error(`${source} does not hold an API token: ${problem}`);
+  throw new UsageError(`${source} does not hold an API token: ${problem}`);
 }

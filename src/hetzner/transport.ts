@@ -2,7 +2,7 @@ import type http from 'node:http';
 import { PRODUCT } from '../core/api/names.ts';
 import { withDeadline } from '../runtime/abort.ts';
 import { ConnectionError, exchange, type HttpResponse, ReplyTooLargeError } from '../runtime/http.ts';
-import { orUndefined } from '../runtime/or-undefined.ts';
+import { orUndefined } from '../runtime/parse.ts';
 import { agentFor, describeProxy, proxyRefusal } from './agent.ts';
 import { HetznerError, invalidResponse } from './errors.ts';
 

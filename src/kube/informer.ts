@@ -3,7 +3,7 @@ import { errorMessage } from '../core/text.ts';
 import { onAbort, pause, raceAbort } from '../runtime/abort.ts';
 import { jitter, nextDelay } from '../runtime/backoff.ts';
 import { LogOnce } from '../runtime/log.ts';
-import { type InformerTimings, TIMINGS } from '../runtime/timings.ts';
+import { TIMINGS, type Timings } from '../runtime/timings.ts';
 import type { KubeClient, WatchEvent } from './client.ts';
 import { hasStatus, KubeError } from './error.ts';
 import { type ObjectMeta, objectKey, revision, Store, type StoreChange } from './store.ts';
@@ -26,13 +26,13 @@ export interface InformerOptions<Raw, Item> {
    */
   onAccess?: ((isAllowed: boolean) => void) | undefined;
   log: Logger;
-  timings?: Partial<InformerTimings> | undefined;
+  timings?: Partial<Timings['informer']> | undefined;
 }
 
 /** A cache of one resource, kept current by list and watch. */
 export class Informer<Raw, Item> {
   readonly #options: InformerOptions<Raw, Item>;
-  readonly #timings: InformerTimings;
+  readonly #timings: Timings['informer'];
   readonly #store = new Store<Item>();
   readonly #firstList = new AbortController();
   readonly #logOnce = new LogOnce();

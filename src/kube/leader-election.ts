@@ -6,7 +6,7 @@ import { errorMessage } from '../core/text.ts';
 import { onAbort, pause, withDeadline } from '../runtime/abort.ts';
 import { jitter } from '../runtime/backoff.ts';
 import { LogOnce } from '../runtime/log.ts';
-import { type ElectionTimings, TIMINGS } from '../runtime/timings.ts';
+import { TIMINGS, type Timings } from '../runtime/timings.ts';
 import { type AcquireResult, type Lease, type LeaseAddress, LeaseLock, leasePath } from './lease-lock.ts';
 
 export interface Leadership {
@@ -20,7 +20,7 @@ interface ElectionOptions extends LeaseAddress {
   identity: string;
   log: Logger;
   signal: AbortSignal;
-  timings?: Partial<ElectionTimings> | undefined;
+  timings?: Partial<Timings['election']> | undefined;
   lead: (leadership: Leadership) => Promise<void>;
   onChange?: ((leading: boolean) => void) | undefined;
 }
@@ -67,7 +67,7 @@ export function runElection(options: ElectionOptions): Promise<void> {
 
 class Election {
   readonly #options: ElectionOptions;
-  readonly #timings: ElectionTimings;
+  readonly #timings: Timings['election'];
   readonly #lock: LeaseLock;
   readonly #logOnce = new LogOnce();
   #leadsUntil = 0;

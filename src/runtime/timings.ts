@@ -137,10 +137,5 @@ export type ControllerTimings = Timings['controller'];
 export type DebounceTimings = ControllerTimings['endpoints'];
 export type RecheckTimings = ControllerTimings['health'];
 export type HetznerTimings = Timings['hetzner'];
-export type CloudCacheTimings = Timings['cloudCache'];
-export type InformerTimings = Timings['informer'];
-export type ElectionTimings = Timings['election'];
-export type WebhookTimings = Timings['webhook'];
-export type LifecycleTimings = Timings['lifecycle'];
 
 export const TIMINGS: Timings = PRODUCTION;

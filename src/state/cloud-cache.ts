@@ -8,7 +8,7 @@ import type { CloudClient } from '../hetzner/client.ts';
 import { reusing } from '../hetzner/decode.ts';
 import { PRIORITY } from '../hetzner/priority.ts';
 import type { RobotClient } from '../hetzner/robot.ts';
-import { type CloudCacheTimings, TIMINGS } from '../runtime/timings.ts';
+import { TIMINGS, type Timings } from '../runtime/timings.ts';
 import { CachedRead, type CachedReadOptions } from './cached-read.ts';
 
 interface CloudCacheOptions {
@@ -17,7 +17,7 @@ interface CloudCacheOptions {
   /** The name or ID of the private network. */
   readonly network?: string;
   readonly log: Logger;
-  readonly timings?: CloudCacheTimings;
+  readonly timings?: Timings['cloudCache'];
   /** Cancels the reads in flight. Without it, a read always runs to its end. */
   readonly signal?: AbortSignal;
 }

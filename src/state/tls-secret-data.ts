@@ -4,7 +4,7 @@ import { TLS_SECRET } from '../core/api/names.ts';
 import type { StringMap } from '../core/api/service.ts';
 import type { TlsSecret } from '../core/api/tls-secret.ts';
 import { quote } from '../core/text.ts';
-import { orUndefined } from '../runtime/or-undefined.ts';
+import { orUndefined } from '../runtime/parse.ts';
 import type { Resource } from './resources.ts';
 
 export interface RawTlsSecret {

@@ -1,5 +1,7 @@
 /** Decodes an AdmissionReview, and checks the type of every field that the handlers read. */
 
+import { isObject, orUndefined } from '../runtime/parse.ts';
+
 /** The HTTP error that answers a request which cannot be reviewed. The message never repeats the request's content. */
 export class HttpError extends Error {
   override readonly name = 'HttpError';
@@ -24,8 +26,6 @@ export function overloaded(): HttpError {
  * append to the value's path, such as `.ports[0] must be an object`.
  */
 type Shape = (value: unknown) => string | undefined;
-
-type JsonObject = Record<string, unknown>;
 
 const NOT_AN_OBJECT = ' must be an object';
 
@@ -70,10 +70,6 @@ function objectShape(fields: Readonly<Record<string, Shape>>, required: readonly
     }
     return undefined;
   };
-}
-
-function isObject(value: unknown): value is JsonObject {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
 /** A CREATE or UPDATE whose objects have the expected shape. A handler never sees any other request. */
@@ -211,12 +207,8 @@ const REVIEW = objectShape(
 
 /** Returns the request in an AdmissionReview. It throws an `HttpError` for any other body. */
 export function parseReview(body: Buffer): RawRequest {
-  let review: unknown;
-  try {
-    review = JSON.parse(body.toString());
-  } catch {
-    throw malformed('the body is not JSON');
-  }
+  const review = orUndefined<unknown>(() => JSON.parse(body.toString()));
+  if (review === undefined) throw malformed('the body is not JSON');
   const mismatch = REVIEW(review);
   if (mismatch !== undefined) throw malformed(mismatch.startsWith('.') ? mismatch.slice(1) : `the body${mismatch}`);
   return (review as { request: RawRequest }).request;

@@ -111,12 +111,8 @@ export class HeapBudget {
     const values = countValues(json);
     if (values > MAX_VALUES) throw new HttpError(400, `The review holds more than ${MAX_VALUES} JSON values.`);
     const bytes = estimateHeapBytes(json, values);
-    if (
-      this.#reserved > 0 &&
-      this.#reserved + bytes > (bytes > LARGE_REVIEW_BYTES ? MAX_HEAP_BYTES_IF_LARGE : MAX_HEAP_BYTES)
-    ) {
-      throw overloaded();
-    }
+    const limit = bytes > LARGE_REVIEW_BYTES ? MAX_HEAP_BYTES_IF_LARGE : MAX_HEAP_BYTES;
+    if (this.#reserved > 0 && this.#reserved + bytes > limit) throw overloaded();
   }
 
   /** Counts the parsed body against the budget until `answer` settles. */

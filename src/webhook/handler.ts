@@ -26,6 +26,8 @@ export interface AdmissionReply {
   readonly findings?: readonly Finding[];
 }
 
+export type Answerer = (body: Buffer) => AdmissionReply | Promise<AdmissionReply>;
+
 interface AdmissionHandlerOptions<T> {
   readonly kind: ObjectKind;
   readonly handler: Handler<T>;
@@ -36,71 +38,66 @@ interface AdmissionHandlerOptions<T> {
 }
 
 /** Serves one webhook: parses the body, runs the handler, and encodes its response or its failure. */
-export class AdmissionHandler<T> {
-  readonly #options: AdmissionHandlerOptions<T>;
-
-  constructor(options: AdmissionHandlerOptions<T>) {
-    this.#options = options;
-  }
-
-  answer(body: Buffer): AdmissionReply | Promise<AdmissionReply> {
+export function admissionHandler<T>({ kind, handler, failsOpen, budget, log }: AdmissionHandlerOptions<T>): Answerer {
+  function answer(body: Buffer): ReturnType<Answerer> {
     try {
-      this.#options.budget.check(body);
+      budget.check(body);
       const review = parseReview(body);
-      const request = requestFor<T>(review, this.#options.kind);
-      return request ? this.#runHandler(request, body) : this.#allowUnchanged(review.uid, 'allowed');
+      const request = requestFor<T>(review, kind);
+      return request ? runHandler(request, body) : allowUnchanged(review.uid, 'allowed');
     } catch (error) {
       if (error instanceof HttpError) return errorReply(error);
       throw error;
     }
   }
 
-  #runHandler(request: AdmissionRequest<T>, body: Buffer): AdmissionReply | Promise<AdmissionReply> {
+  function runHandler(request: AdmissionRequest<T>, body: Buffer): ReturnType<Answerer> {
     try {
-      const response = this.#options.handler(request);
-      if (!(response instanceof Promise)) return this.#reply(request, response);
-      return this.#options.budget
+      const response = handler(request);
+      if (!(response instanceof Promise)) return reply(request, response);
+      return budget
         .holdUntil(body, response)
-        .then((settled) => this.#reply(request, settled))
-        .catch((error: unknown) => this.#replyToFailure(request, error));
+        .then((settled) => reply(request, settled))
+        .catch((error: unknown) => replyToFailure(request, error));
     } catch (error) {
-      return this.#replyToFailure(request, error);
+      return replyToFailure(request, error);
     }
   }
 
-  #reply(request: AdmissionRequest<T>, response: AdmissionResponse): AdmissionReply {
+  function reply(request: AdmissionRequest<T>, response: AdmissionResponse): AdmissionReply {
     const { findings } = response;
-    const body = encodeResponse({ uid: request.uid, kind: this.#options.kind.name, name: request.name }, response);
+    const body = encodeResponse({ uid: request.uid, kind: kind.name, name: request.name }, response);
     if (!response.allowed) {
       const codes = [...new Set(findings?.filter(isError).map((finding) => finding.code))];
-      this.#options.log.info({ ...this.#logFields(request), codes }, `Denied a ${this.#options.kind.name}`);
+      log.info({ ...logFields(request), codes }, `Denied a ${kind.name}`);
     }
     return { status: 200, body, verdict: response.allowed ? 'allowed' : 'denied', findings };
   }
 
-  #replyToFailure(request: AdmissionRequest<T>, error: unknown): AdmissionReply {
-    const { kind, log, failsOpen } = this.#options;
+  function replyToFailure(request: AdmissionRequest<T>, error: unknown): AdmissionReply {
     const trace = shorten((error instanceof Error && error.stack) || errorMessage(error), 2000);
-    log.error({ ...this.#logFields(request), error: trace }, `Could not review a ${kind.name}`);
-    if (failsOpen) return this.#allowUnchanged(request.uid, 'error');
+    log.error({ ...logFields(request), error: trace }, `Could not review a ${kind.name}`);
+    if (failsOpen) return allowUnchanged(request.uid, 'error');
     // This is an HTTP error and not a denial, so that the webhook's failurePolicy decides what happens.
     const message = `hcloud-warden could not review this ${kind.name}. Its log has the cause, under uid ${request.uid}.`;
     return { status: 500, body: encodeFailure(500, message), verdict: 'error' };
   }
 
-  #allowUnchanged(uid: string, verdict: ReviewOutcome): AdmissionReply {
-    return { status: 200, body: encodeResponse({ uid, kind: this.#options.kind.name, name: '' }, ALLOWED), verdict };
+  function allowUnchanged(uid: string, verdict: ReviewOutcome): AdmissionReply {
+    return { status: 200, body: encodeResponse({ uid, kind: kind.name, name: '' }, ALLOWED), verdict };
   }
 
-  #logFields({ uid, operation, namespace, name, dryRun, userInfo }: AdmissionRequest<T>): object {
+  function logFields({ uid, operation, namespace, name, dryRun, userInfo }: AdmissionRequest<T>): object {
     return {
       uid,
       operation,
       dryRun,
-      [this.#options.kind.name.toLowerCase()]: shorten(namespace ? `${namespace}/${name}` : name, MAX_LOGGED_LENGTH),
+      [kind.name.toLowerCase()]: shorten(namespace ? `${namespace}/${name}` : name, MAX_LOGGED_LENGTH),
       user: shorten(userInfo.username ?? '', MAX_LOGGED_LENGTH),
     };
   }
+
+  return answer;
 }
 
 export function errorReply(httpError: HttpError): AdmissionReply {

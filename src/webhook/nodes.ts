@@ -43,13 +43,8 @@ interface NodeHandlerOptions {
 const REMEMBER_MS = 10_000;
 
 /** The Node webhook, which gives a joining Node its provider ID. It never denies a Node. */
-export function nodeHandler({
-  cloudCache,
-  clusterCache,
-  hasToken = () => true,
-  tokenBucket = new TokenBucket(READ_LIMIT),
-  log,
-}: NodeHandlerOptions): Handler<RawNode> {
+export function nodeHandler(options: NodeHandlerOptions): Handler<RawNode> {
+  const { cloudCache, clusterCache, hasToken = () => true, tokenBucket = new TokenBucket(READ_LIMIT), log } = options;
   if (cloudCache === undefined) return () => ALLOWED;
   const joining = new JoiningNodes(clusterCache);
   let sharedReadUntil = Number.NEGATIVE_INFINITY;
@@ -145,9 +140,8 @@ class JoiningNodes {
   identify(node: ClusterNode, index: ServerIndex): Identity {
     for (const [name, { at }] of this.#admitted) if (performance.now() - at > REMEMBER_MS) this.#admitted.delete(name);
     const admitted = Array.from(this.#admitted.values(), (entry) => entry.node);
-    const others = [...(this.#clusterCache?.nodes.values() ?? []), ...admitted].filter(
-      ({ name }) => name !== node.name,
-    );
+    const cached = this.#clusterCache?.nodes.values() ?? [];
+    const others = [...cached, ...admitted].filter(({ name }) => name !== node.name);
     const form = robotIdFormOf(this.#clusterCache?.hccmInstalls ?? []);
     return identifyNodes([...others, node], index, form).get(node) ?? identifyNode(node, index);
   }

@@ -14,54 +14,45 @@ const EXPECTED_MS = 10_000;
 const MOST_EXPECTED = 256;
 
 /** The pod webhook, which gives the pods of a graceful Service their `preStop` sleep. It never waits and never denies. */
-export class PodWebhook {
-  readonly #clusterCache: ClusterCache | undefined;
-  readonly #cloudCache: CloudCache | undefined;
+export function podWebhook(clusterCache: ClusterCache | undefined, cloudCache: CloudCache | undefined) {
   /** Oldest first. */
-  readonly #expected = new Map<string, { readonly service: Service; readonly until: number }>();
-  readonly #indexOfStored = keepLast(indexBySelector);
-  #indexOfExpected: SelectorIndex | undefined;
-
-  constructor(clusterCache: ClusterCache | undefined, cloudCache: CloudCache | undefined) {
-    this.#clusterCache = clusterCache;
-    this.#cloudCache = cloudCache;
-  }
+  const expected = new Map<string, { readonly service: Service; readonly until: number }>();
+  const indexOfStored = keepLast(indexBySelector);
+  let indexOfExpected: SelectorIndex | undefined;
 
   /** Notes a Service that is being admitted. Its pods may come before it is stored, or before its watch event. */
-  expect(service: Service): void {
+  function expect(service: Service): void {
     const key = serviceKey(service);
-    this.#expected.delete(key);
-    this.#expected.set(key, {
-      service: SERVICES.transform(service) ?? service,
-      until: performance.now() + EXPECTED_MS,
-    });
-    this.#indexOfExpected = undefined;
-    this.#expire();
+    expected.delete(key);
+    expected.set(key, { service: SERVICES.transform(service) ?? service, until: performance.now() + EXPECTED_MS });
+    indexOfExpected = undefined;
+    expire();
   }
 
-  readonly handle: Handler<Pod> = ({ operation, subResource, namespace, object: pod }) => {
-    const clusterCache = this.#clusterCache;
+  const handle: Handler<Pod> = ({ operation, subResource, namespace, object: pod }) => {
     if (!clusterCache?.synced || operation !== 'CREATE' || subResource) return ALLOWED;
-    this.#expire();
-    this.#indexOfExpected ??= indexBySelector([...this.#expected.values()].map(({ service }) => service));
-    const indexes = [this.#indexOfStored(clusterCache.services.values()), this.#indexOfExpected];
+    expire();
+    indexOfExpected ??= indexBySelector([...expected.values()].map(({ service }) => service));
+    const indexes = [indexOfStored(clusterCache.services.values()), indexOfExpected];
     const { labels = {} } = pod.metadata ?? {};
     const selecting = Object.entries(labels)
       .flatMap((label) => indexes.flatMap((index) => index.get(keyOfLabel(namespace, label)) ?? []))
       .filter((service) => selects(service, labels));
     if (selecting.length === 0) return ALLOWED;
-    const snapshot = clusterCache.snapshot(this.#cloudCache ? cachedCloud(this.#cloudCache) : {});
+    const snapshot = clusterCache.snapshot(cloudCache ? cachedCloud(cloudCache) : {});
     const patch = jsonPatch.compare(pod, withSleep(pod, sleepAmong(selecting, snapshot)));
     return patch.length > 0 ? { allowed: true, patch } : ALLOWED;
   };
 
-  #expire(): void {
-    for (const [key, { until }] of this.#expected) {
-      if (until > performance.now() && this.#expected.size <= MOST_EXPECTED) return;
-      this.#expected.delete(key);
-      this.#indexOfExpected = undefined;
+  function expire(): void {
+    for (const [key, { until }] of expected) {
+      if (until > performance.now() && expected.size <= MOST_EXPECTED) return;
+      expected.delete(key);
+      indexOfExpected = undefined;
     }
   }
+
+  return { expect, handle };
 }
 
 /** Each Service is under the one label of its selector that the fewest Services before it share. */

@@ -7,11 +7,18 @@ import type { Finding } from '../core/api/findings.ts';
 import type { RawNode } from '../core/api/node.ts';
 import type { Service } from '../core/api/service.ts';
 import type { Pod } from '../core/api/workload.ts';
-import type { WebhookTimings } from '../runtime/timings.ts';
+import type { Timings } from '../runtime/timings.ts';
 import { HttpError, malformed, NODE, POD, SERVICE } from './admission-review.ts';
 import { BodyReader, HeapBudget } from './body-limits.ts';
 import { Connections } from './connections.ts';
-import { AdmissionHandler, type AdmissionReply, errorReply, type Handler, type ReviewOutcome } from './handler.ts';
+import {
+  type AdmissionReply,
+  type Answerer,
+  admissionHandler,
+  errorReply,
+  type Handler,
+  type ReviewOutcome,
+} from './handler.ts';
 
 /**
  * The API server keeps an idle connection for 90 s. If this server closed the connection first, a request sent at that
@@ -35,13 +42,8 @@ interface WebhookOptions {
   readonly nodes: Handler<RawNode>;
   readonly pods: Handler<Pod>;
   readonly onReview: (report: ReviewReport) => void;
-  readonly timings: WebhookTimings;
+  readonly timings: Timings['webhook'];
   readonly log: Logger;
-}
-
-interface Task {
-  readonly work: () => void;
-  readonly onError: (error: unknown) => void;
 }
 
 /** The HTTPS server of the webhooks. The caller gives `https` its certificate and makes it listen. */
@@ -113,15 +115,15 @@ export class WebhookServer {
     const budget = new HeapBudget();
     const forServices = { kind: SERVICE, failsOpen: false, budget, log };
     const forNodes = { kind: NODE, failsOpen: true, budget, log };
-    this.#route(app, 'validate-services', new AdmissionHandler({ ...forServices, handler: services.validate }));
-    this.#route(app, 'mutate-services', new AdmissionHandler({ ...forServices, handler: services.mutate }));
-    this.#route(app, 'mutate-nodes', new AdmissionHandler({ ...forNodes, handler: nodes }));
-    this.#route(app, 'mutate-pods', new AdmissionHandler({ ...forNodes, kind: POD, handler: pods }));
+    this.#route(app, 'validate-services', admissionHandler({ ...forServices, handler: services.validate }));
+    this.#route(app, 'mutate-services', admissionHandler({ ...forServices, handler: services.mutate }));
+    this.#route(app, 'mutate-nodes', admissionHandler({ ...forNodes, handler: nodes }));
+    this.#route(app, 'mutate-pods', admissionHandler({ ...forNodes, kind: POD, handler: pods }));
     return app;
   }
 
   /** Each batch first reviews all of its requests, and then sends all of their replies. */
-  #route<T>(app: FastifyInstance, webhook: WebhookName, handler: AdmissionHandler<T>): void {
+  #route(app: FastifyInstance, webhook: WebhookName, answerTo: Answerer): void {
     app.post<{ Body: Buffer | HttpError | undefined }>(`/${webhook.replace('-', '/')}`, (request, reply) => {
       const start = performance.now();
       const fail = (error: unknown): void => void reply.send(error);
@@ -133,7 +135,7 @@ export class WebhookServer {
       };
       const review = (): void => {
         const body = request.body ?? malformed('the body is empty');
-        const answer = body instanceof HttpError ? errorReply(body) : handler.answer(body);
+        const answer = body instanceof HttpError ? errorReply(body) : answerTo(body);
         if (answer instanceof Promise) answer.then(finish).catch(fail);
         else this.#batch.add(() => finish(answer), fail);
       };
@@ -172,10 +174,10 @@ function onClientError(error: NodeJS.ErrnoException, socket: Socket): void {
  * review than plain async handlers.
  */
 class Batch {
-  readonly #tasks: Task[] = [];
+  readonly #tasks: { work(): void; onError(error: unknown): void }[] = [];
 
   /** Work that a task adds runs in the same batch, after the tasks that are already queued. */
-  add(work: Task['work'], onError: Task['onError']): void {
+  add(work: () => void, onError: (error: unknown) => void): void {
     if (this.#tasks.push({ work, onError }) === 1) setImmediate(() => this.#run());
   }
 

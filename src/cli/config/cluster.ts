@@ -4,14 +4,10 @@ import { asMatch, type Env, type Flags, readFlag } from './setting.ts';
 export const DEFAULT_NAMESPACE = 'kube-system';
 const DNS_LABEL = /^[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?$/;
 
-/** Holds only what the user gave. The defaults come from the kubeconfig or the pod, once there is a connection. */
-export interface ClusterSettings {
-  readonly kubeconfig: string | undefined;
-  readonly context: string | undefined;
-  readonly namespace: string | undefined;
-}
+export type ClusterSettings = ReturnType<typeof readClusterSettings>;
 
-export function readClusterSettings(flags: Flags, env: Env): ClusterSettings {
+/** Holds only what the user gave. The defaults come from the kubeconfig or the pod, once there is a connection. */
+export function readClusterSettings(flags: Flags, env: Env) {
   const { kubeconfig, context, namespace } = CLUSTER_FLAGS.flags;
   return {
     kubeconfig: readFlag(flags, env, kubeconfig)?.text,

@@ -1,30 +1,15 @@
 import { isInRange } from '../../core/address.ts';
-import { orUndefined } from '../../runtime/or-undefined.ts';
+import { orUndefined } from '../../runtime/parse.ts';
 import { asBoolean, type Env, readVariable, type Setting, SettingError } from './setting.ts';
 
 /** A secret that is given as `NAME`, or as a file in `NAME_FILE`. `variable` says which of the two was set. */
 export type SecretSource = { readonly variable: string } & ({ readonly value: string } | { readonly file: string });
 
-interface Route {
-  readonly endpoint: string;
-  readonly proxy: URL | undefined;
-}
-
-interface RobotSettings extends Route {
-  /** As in HCCM, Robot may be enabled without credentials. IP targets are then taken from the Nodes' addresses. */
-  readonly credentials: { readonly user: SecretSource; readonly password: SecretSource } | undefined;
-}
-
-export interface HetznerSettings extends Route {
-  readonly token: SecretSource | undefined;
-  readonly network: string | undefined;
-  /** Undefined unless ROBOT_ENABLED is true. */
-  readonly robot: RobotSettings | undefined;
-}
+export type HetznerSettings = ReturnType<typeof readHetznerSettings>;
 
 const PROXY_SCHEME = /^(https?|socks5h?):$/;
 
-export function readHetznerSettings(env: Env): HetznerSettings {
+export function readHetznerSettings(env: Env) {
   return {
     token: readSecret(env, 'HCLOUD_TOKEN'),
     ...readRoute(env, 'HCLOUD_ENDPOINT', 'https://api.hetzner.cloud/v1'),
@@ -47,7 +32,7 @@ function readSecret(env: Env, variable: string): SecretSource | undefined {
 }
 
 /** The error does not repeat the value, because a URL may hold a password. */
-function readRoute(env: Env, variable: string, fallback: string): Route {
+function readRoute(env: Env, variable: string, fallback: string): { endpoint: string; proxy: URL | undefined } {
   const text = env[variable] || fallback;
   const url = URL.canParse(text) ? new URL(text) : undefined;
   if (!url || !/^https?:$/.test(url.protocol) || url.username || url.password || url.search || url.hash) {
@@ -56,7 +41,8 @@ function readRoute(env: Env, variable: string, fallback: string): Route {
   return { endpoint: url.href.replace(/\/+$/, ''), proxy: readProxy(env, url.href) };
 }
 
-function readRobot(env: Env): RobotSettings | undefined {
+/** As in HCCM, Robot may be enabled without credentials. IP targets are then taken from the Nodes' addresses. */
+function readRobot(env: Env) {
   if (!asBoolean(readVariable(env, 'ROBOT_ENABLED'))) return undefined;
   const user = readSecret(env, 'ROBOT_USER');
   const password = readSecret(env, 'ROBOT_PASSWORD');
@@ -102,15 +88,8 @@ function parseProxy({ source, text }: Setting): URL {
   const url = orUndefined(() => new URL(text.includes('://') ? text : `http://${text.trim()}`));
   // Decoding fails on a stray percent sign. A path, query or fragment is usually the rest of a password.
   const isEncoded = url && orUndefined(() => decodeURIComponent(url.username + url.password)) !== undefined;
-  if (
-    isEncoded &&
-    PROXY_SCHEME.test(url.protocol) &&
-    url.hostname &&
-    url.pathname.length < 2 &&
-    !url.search &&
-    !url.hash
-  )
-    return url;
+  const isOrigin = url?.hostname && url.pathname.length < 2 && !url.search && !url.hash;
+  if (isEncoded && isOrigin && PROXY_SCHEME.test(url.protocol)) return url;
   throw new SettingError(
     source,
     'expected an http, https or socks5 URL like http://user:password@proxy.example.com:3128, with the password percent-encoded',

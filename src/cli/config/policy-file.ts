@@ -152,18 +152,14 @@ function expressionOf(expression: Tree): { at: number; text: string } {
 }
 
 /** Checks that the map has only these fields, and returns the function that reads one if it is there. */
-function fieldsOf(
-  tree: Tree,
-  what: string,
-  names: readonly string[],
-): <T>(name: string, read: (value: Tree) => T) => T | undefined {
+function fieldsOf(tree: Tree, what: string, names: readonly string[]) {
   const { entries } = mapOf(tree, what);
   for (const [name, { at }] of entries) {
     if (names.includes(name)) continue;
     const meant = nearest(name, names, 3);
     fail(at, `${what} has no field ${quote(name)}.`, meant ? `Write ${meant}.` : `Its fields are ${names.join(', ')}.`);
   }
-  return (name, read) => {
+  return <T>(name: string, read: (value: Tree) => T): T | undefined => {
     const entry = entries.get(name);
     if (entry?.value.kind === 'scalar' && entry.value.value === null)
       fail(entry.at, `${name} has no value.`, 'Give it one, or remove the field.');
@@ -180,11 +176,7 @@ function mapOf(tree: Tree, what: string): MapTree {
 
 function itemsOf(tree: Tree, name: string): readonly Tree[] {
   if (tree.kind === 'list') return tree.items;
-  return fail(
-    tree.at,
-    `${name} must be a list, and this is ${shown(tree)}.`,
-    'Write [a, b], or start each item with "- ".',
-  );
+  fail(tree.at, `${name} must be a list, and this is ${shown(tree)}.`, 'Write [a, b], or start each item with "- ".');
 }
 
 function textsOf(tree: Tree, name: string, kind: TextKind): string[] {
@@ -194,7 +186,7 @@ function textsOf(tree: Tree, name: string, kind: TextKind): string[] {
 /** The text is taken as it is written, so that a namespace named `no` or an ID needs no quotes. */
 function textOf(tree: Tree, name: string, { pattern, expects }: TextKind): string {
   if (tree.kind === 'scalar' && tree.value !== null && pattern.test(tree.text)) return tree.text;
-  return fail(tree.at, `${name} cannot have ${shown(tree)}.`, `Write ${expects}.`);
+  fail(tree.at, `${name} cannot have ${shown(tree)}.`, `Write ${expects}.`);
 }
 
 function codeOf(tree: Tree): string {
@@ -202,7 +194,7 @@ function codeOf(tree: Tree): string {
   if (DENIABLE_CODES.includes(code)) return code;
   const meant = nearest(code.toLowerCase(), DENIABLE_CODES, 3);
   const remedy = meant ? `Write ${meant}.` : 'Write the code of a warning that admission gives about a Service.';
-  return fail(tree.at, `${quote(code)} is not a warning that can be denied.`, remedy);
+  fail(tree.at, `${quote(code)} is not a warning that can be denied.`, remedy);
 }
 
 function choiceOf<const T extends string>(tree: Tree, name: string, choices: readonly T[]): T {
@@ -212,13 +204,13 @@ function choiceOf<const T extends string>(tree: Tree, name: string, choices: rea
 
 function countOf(tree: Tree): number {
   if (tree.kind === 'scalar' && /^(0|[1-9]\d{0,5})$/.test(tree.text)) return Number(tree.text);
-  return fail(tree.at, `maxBalancers cannot be ${shown(tree)}.`, 'Write a whole number from 0 to 999999.');
+  fail(tree.at, `maxBalancers cannot be ${shown(tree)}.`, 'Write a whole number from 0 to 999999.');
 }
 
 /** Returns undefined for true, which sets no limit. */
 function falseOf(tree: Tree, name: string): false | undefined {
   if (tree.kind === 'scalar' && typeof tree.value === 'boolean') return tree.value ? undefined : false;
-  return fail(tree.at, `${name} cannot be ${shown(tree)}.`, 'Write true or false, with no quotes.');
+  fail(tree.at, `${name} cannot be ${shown(tree)}.`, 'Write true or false, with no quotes.');
 }
 
 function shown(tree: Tree): string {

@@ -1,33 +1,18 @@
 import { parseDuration } from '../../core/annotations/duration.ts';
-import type { Policy } from '../../core/api/policy.ts';
 import { quote } from '../../core/text.ts';
-import { orUndefined } from '../../runtime/or-undefined.ts';
+import { isObject, orUndefined } from '../../runtime/parse.ts';
 import { TIMINGS, type Timings } from '../../runtime/timings.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
-import { type ClusterSettings, readClusterSettings } from './cluster.ts';
+import { readClusterSettings } from './cluster.ts';
 import { CERTIFICATE_FLAGS, POLICY_FILE_FLAG, SERVER_FLAGS } from './flags.ts';
-import { type HetznerSettings, readHetznerSettings } from './hetzner.ts';
+import { readHetznerSettings } from './hetzner.ts';
 import { readPolicy } from './policy.ts';
 import { asBoolean, asChoice, type Env, type Flags, invalid, readFlag, readVariable, type Setting } from './setting.ts';
 
 const LOG_LEVELS = ['trace', 'debug', 'info', 'warn', 'error', 'fatal', 'silent'] as const;
 const DAY_MS = 86_400_000;
 
-export interface ServeSettings {
-  /** The address to listen on, or undefined to listen on all addresses. */
-  readonly host: string | undefined;
-  readonly port: number;
-  readonly metricsPort: number;
-  readonly standalone: boolean;
-  readonly certDir: string;
-  readonly tlsFiles: { readonly certFile: string; readonly keyFile: string } | undefined;
-  readonly resyncMs: number;
-  readonly logLevel: (typeof LOG_LEVELS)[number];
-  readonly cluster: ClusterSettings;
-  readonly policy: Policy;
-  readonly policyFile: string | undefined;
-  readonly hetzner: HetznerSettings;
-}
+export type ServeSettings = ReturnType<typeof readServeSettings>;
 
 function asPort(setting: Setting): number {
   const port = Number(setting.text);
@@ -44,7 +29,7 @@ function asPeriodMs(setting: Setting): number {
   return ms;
 }
 
-function readTlsFiles(flags: Flags, env: Env): ServeSettings['tlsFiles'] {
+function readTlsFiles(flags: Flags, env: Env): { certFile: string; keyFile: string } | undefined {
   const cert = readFlag(flags, env, CERTIFICATE_FLAGS.flags.tlsCertFile);
   const key = readFlag(flags, env, CERTIFICATE_FLAGS.flags.tlsKeyFile);
   if (cert && key) return { certFile: cert.text, keyFile: key.text };
@@ -53,9 +38,10 @@ function readTlsFiles(flags: Flags, env: Env): ServeSettings['tlsFiles'] {
   return undefined;
 }
 
-export function readServeSettings(flags: Flags, env: Env): ServeSettings {
+export function readServeSettings(flags: Flags, env: Env) {
   const { host, port, metricsPort, standalone, resyncPeriod, logLevel } = SERVER_FLAGS.flags;
-  const settings: ServeSettings = {
+  const settings = {
+    /** The address to listen on, or undefined to listen on all addresses. */
     host: readFlag(flags, env, host)?.text,
     port: asPort(readFlag(flags, env, port)),
     metricsPort: asPort(readFlag(flags, env, metricsPort)),
@@ -86,7 +72,9 @@ export function readTimings(env: Env): Timings {
   const fail = (path: string, problem: string): never => {
     throw new UsageError(`${setting.source}: ${quote(path)} ${problem}`);
   };
-  const { scale = 1, ...overrides } = asJsonObject(setting);
+  const json = orUndefined<unknown>(() => JSON.parse(setting.text));
+  if (!isObject(json)) throw invalid(setting, 'a JSON object');
+  const { scale = 1, ...overrides } = json;
   const factor = isAmount(scale) && scale > 0 ? scale : fail('scale', 'must be a number above 0');
 
   const adjust = (base: unknown, override: unknown, path: string): unknown => {
@@ -106,16 +94,6 @@ export function readTimings(env: Env): Timings {
     return isAmount(override) ? override : fail(path, 'must be a number from 0 up');
   };
   return adjust(TIMINGS, overrides, '') as Timings;
-}
-
-function asJsonObject(setting: Setting): Record<string, unknown> {
-  const value = orUndefined<unknown>(() => JSON.parse(setting.text));
-  if (isObject(value)) return value;
-  throw invalid(setting, 'a JSON object');
-}
-
-function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
 function isAmount(value: unknown): value is number {

@@ -144,7 +144,7 @@ export function sarifReport(report: LintReport, version: string | undefined): st
   // In a SARIF message, single braces mark a placeholder.
   const messageOf = (text: string): { text: string } => ({ text: text.replace(/[{}]/g, '$&$&') });
   const results = report.findings.map((found) => {
-    const { line = 1, column = 1 } = found.position ?? {};
+    const { line, column } = jsonPlace(found);
     const region = { startLine: line, startColumn: column };
     return {
       ruleId: found.code,

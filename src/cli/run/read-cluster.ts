@@ -1,6 +1,5 @@
 // Connects `doctor` and `plan`, whose settings come partly from the user and partly from the cluster.
 
-import type { Policy } from '../../core/api/policy.ts';
 import type { TenantPolicy } from '../../core/api/tenant-policy.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { createLog } from '../../runtime/log.ts';
@@ -12,7 +11,7 @@ import { ReadErrors } from '../../state/read-errors.ts';
 import { type ClusterRead, readOnce, readOnly } from '../../state/read-once.ts';
 import { readClusterSettings } from '../config/cluster.ts';
 import { CLUSTER_FLAGS, type Flag, POLICY_FILE_FLAG, POLICY_FLAGS, WRITE_IDS_FLAG } from '../config/flags.ts';
-import { type HetznerSettings, readHetznerSettings } from '../config/hetzner.ts';
+import { readHetznerSettings } from '../config/hetzner.ts';
 import { readPolicy } from '../config/policy.ts';
 import { readTenantPolicy, tenantPolicyIn } from '../config/policy-file.ts';
 import { type Env, type Flags, passedValue, SettingError, variableOf } from '../config/setting.ts';
@@ -25,7 +24,6 @@ const INHERITABLE_FLAGS: readonly Flag[] = [
   CLUSTER_FLAGS.flags.namespace,
   POLICY_FILE_FLAG,
 ];
-
 const FLAG = `--${POLICY_FILE_FLAG.name}`;
 
 /** Connects, reads the cluster and its Hetzner project once, and disconnects after `use`. */
@@ -69,11 +67,7 @@ export function givenSettings(flags: Flags, env: Env): GivenSettings {
 }
 
 /** Parses the user's settings together with the inherited ones. An error in an inherited value names its origin. */
-export function mergeSettings(
-  flags: Flags,
-  env: Env,
-  inherited: Variables,
-): { policy: Policy; hetzner: HetznerSettings } {
+export function mergeSettings(flags: Flags, env: Env, inherited: Variables) {
   const merged = withInherited(env, inherited);
   try {
     return { policy: readPolicy(flags, merged), hetzner: readHetznerSettings(merged) };

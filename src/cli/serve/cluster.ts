@@ -1,13 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { Controller } from '../../controller/controller.ts';
-import { MissingTokenReporter } from '../../controller/missing-token.ts';
+import { type ClusterParts, missingTokenReporter } from '../../controller/missing-token.ts';
 import { FINALIZER, PRODUCT } from '../../core/api/names.ts';
 import { servicePath } from '../../core/api/paths.ts';
-import type { Policy } from '../../core/api/policy.ts';
 import { hasFinalizer, serviceKey } from '../../core/api/service.ts';
 import { errorMessage } from '../../core/text.ts';
-import type { KubeClient } from '../../kube/client.ts';
 import { electionIdentity, type Leadership, runElection } from '../../kube/leader-election.ts';
 import { isLeaseHeld } from '../../kube/lease-lock.ts';
 import type { ObjectMeta } from '../../kube/store.ts';
@@ -29,77 +27,58 @@ export interface ServeContext {
   readonly log: Logger;
 }
 
-export interface ClusterRuntime {
-  readonly policy: Policy;
-  readonly client: KubeClient;
-  readonly clusterCache: ClusterCache;
-  /** Runs the watches, and the controller while this replica leads. Resolves once the Lease has been released. */
-  run(signal: AbortSignal): Promise<void>;
-}
+export type ClusterRuntime = Awaited<ReturnType<typeof joinCluster>>;
 
-export async function joinCluster(context: ServeContext, hetzner: HetznerClients | undefined): Promise<ClusterRuntime> {
+export async function joinCluster(context: ServeContext, hetzner: HetznerClients | undefined) {
   const { settings, timings, metrics, log } = context;
   const { client, namespace } = await connectCluster(settings.cluster, timings.kube.requestMs);
   const { startRetryMs } = timings.lifecycle;
   const unnamed = { ...settings.policy, namespace };
   const policy = await retryUntilReachable(() => policyInCluster(client, unnamed), startRetryMs, log);
-  const clusterCache = new ClusterCache({
-    client,
-    policy,
-    log,
-    timings: timings.informer,
-    onRestart: (resource, count) => metrics.watchRestarts.inc({ resource }, count),
-  });
+  const onRestart = metrics.countWatchRestarts;
+  const clusterCache = new ClusterCache({ client, policy, log, timings: timings.informer, onRestart });
+  const parts = { client, clusterCache, policy, log };
 
   const lead = async ({ cloud, cloudCache }: HetznerClients, leadership: Leadership): Promise<void> => {
-    const onReconcile = (result: string): void => metrics.reconciles.inc({ result });
     const controller = new Controller({
-      client,
-      clusterCache,
+      ...parts,
       cloud,
       cloudCache,
-      policy,
       resyncMs: settings.resyncMs,
       leadership,
-      log,
-      onReconcile,
+      onReconcile: (result) => metrics.reconciles.inc({ result }),
       timings: timings.controller,
     });
-    metrics.trackController(controller);
-    void deleteServicesWithNamespace({ namespace, client, log }, clusterCache, leadership.signal);
-    await controller.run().finally(() => metrics.trackController(undefined));
+    metrics.controller = controller;
+    void deleteServicesWithNamespace(parts, leadership.signal);
+    await controller.run().finally(() => {
+      metrics.controller = undefined;
+    });
   };
   const campaign = async (signal: AbortSignal): Promise<void> => {
     // A replica without synced caches or a Hetzner token stays out of the leader election, so that it cannot hold the
     // Lease while another replica could do the work.
     await clusterCache.whenSynced(signal).catch(() => undefined);
     const lease = { client, namespace, name: PRODUCT };
-    const hasLeader = (): Promise<boolean> => isLeaseHeld(lease);
-    const missingToken = new MissingTokenReporter({ client, clusterCache, policy, hasLeader, log });
+    const reportMissingToken = missingTokenReporter(parts, () => isLeaseHeld(lease));
     while (!signal.aborted && !hetzner?.token.current()) {
-      await missingToken.report();
+      await reportMissingToken();
       await pause(startRetryMs, signal);
     }
     if (signal.aborted || !hetzner) return;
-    const onChange = (leading: boolean): void => metrics.leader.set(Number(leading));
     await runElection({
       ...lease,
       identity: electionIdentity(),
       log,
       signal,
-      onChange,
+      onChange: (leading) => metrics.leader.set(Number(leading)),
       timings: timings.election,
       lead: (leadership) => lead(hetzner, leadership),
     });
   };
-  return {
-    policy,
-    client,
-    clusterCache,
-    run: async (signal) => {
-      await Promise.all([clusterCache.run(signal), campaign(signal)]);
-    },
-  };
+  /** Runs the watches, and the controller while this replica leads. Resolves once the Lease has been released. */
+  const run = (signal: AbortSignal): Promise<unknown> => Promise.all([clusterCache.run(signal), campaign(signal)]);
+  return { policy, client, clusterCache, run };
 }
 
 /** Retries until the API server answers. If it is down at start-up, the probes report that better than a crash loop. */
@@ -118,11 +97,9 @@ async function retryUntilReachable<T>(request: () => Promise<T>, retryMs: number
  * Kubernetes waits 5 s before it empties a deleted namespace, and then stops the pods before it deletes the Services. In
  * hcloud-warden's own namespace nobody would be left to clean up, so the leader deletes its Services there at once.
  */
-async function deleteServicesWithNamespace(
-  { namespace, client, log }: { namespace: string; client: KubeClient; log: Logger },
-  clusterCache: ClusterCache,
-  signal: AbortSignal,
-): Promise<void> {
+async function deleteServicesWithNamespace(parts: ClusterParts, signal: AbortSignal): Promise<void> {
+  const { client, clusterCache, log } = parts;
+  const { namespace } = parts.policy;
   if (namespace === 'kube-system') return;
   const deleteServices = (): void => {
     for (const service of clusterCache.services.values()) {

@@ -32,7 +32,9 @@ export class Metrics {
     'method',
     'status',
   ]);
-  readonly watchRestarts = this.#counter('watch_restarts_total', 'Watches that had to be started again.', ['resource']);
+  readonly #watchRestarts = this.#counter('watch_restarts_total', 'Watches that had to be started again.', [
+    'resource',
+  ]);
   readonly leader = this.#gauge('leader', '1 while this replica holds the Lease.');
   readonly certificateExpiry = this.#gauge(
     'certificate_expiry_timestamp_seconds',
@@ -52,16 +54,17 @@ export class Metrics {
     registers: [this.registry],
   });
 
-  #controller: ControllerCounts | undefined;
+  /** Only the leader has a controller. The other replicas report zero. */
+  controller: ControllerCounts | undefined;
 
   constructor() {
     for (const [property, [name, help]] of Object.entries(LEADER_GAUGES))
-      this.#sample(name, help, () => Number(this.#controller?.[property as keyof typeof LEADER_GAUGES] ?? 0));
+      this.#sample(name, help, () => Number(this.controller?.[property as keyof typeof LEADER_GAUGES] ?? 0));
     this.#sampleEach(
       'targets',
       'Targets of each listener of a Service, by the verdict of its health check.',
       ['namespace', 'service', 'port', 'state'],
-      () => this.#controller?.targetCounts ?? [],
+      () => this.controller?.targetCounts ?? [],
     );
     this.#sampleCertificates(
       'listener_certificate_expiry_timestamp_seconds',
@@ -90,10 +93,7 @@ export class Metrics {
     for (const { code, severity } of findings) this.#findings.inc({ code, severity });
   }
 
-  /** Only the leader has a controller. The other replicas report zero. */
-  trackController(controller: ControllerCounts | undefined): void {
-    this.#controller = controller;
-  }
+  readonly countWatchRestarts = (resource: string, count: number): void => this.#watchRestarts.inc({ resource }, count);
 
   trackPolicyFile(isInvalid: () => boolean): void {
     this.#sample('policy_file_invalid', '1 while the policy file is wrong, and the last good one applies.', () =>
@@ -133,7 +133,7 @@ export class Metrics {
 
   #sampleCertificates(name: string, help: string, read: (certificate: ServedCertificate) => number): void {
     this.#sampleEach(name, help, ['namespace', 'service', 'certificate_id'], () =>
-      (this.#controller?.servedCertificates ?? []).map((each) => ({ labels: each.labels, value: read(each) })),
+      (this.controller?.servedCertificates ?? []).map((each) => ({ labels: each.labels, value: read(each) })),
     );
   }
 
@@ -159,9 +159,8 @@ export function createHealthServer(registry: Registry, blockers: () => readonly 
         return send(response, 200, 'ok\n');
       case '/readyz': {
         const missing = blockers();
-        return missing.length === 0
-          ? send(response, 200, 'ok\n')
-          : send(response, 503, `not ready: ${missing.join('; ')}\n`);
+        if (missing.length === 0) return send(response, 200, 'ok\n');
+        return send(response, 503, `not ready: ${missing.join('; ')}\n`);
       }
       case '/metrics':
         return void registry.metrics().then(

@@ -4,28 +4,23 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import manifest from '../../../package.json' with { type: 'json' };
 import { errorMessage, quote } from '../../core/text.ts';
 import { createLog } from '../../runtime/log.ts';
-import type { LifecycleTimings, Timings } from '../../runtime/timings.ts';
+import type { Timings } from '../../runtime/timings.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
 import { fileCertificate, generatedCertificate } from '../../tls/files.ts';
 import { managedCertificate } from '../../tls/managed.ts';
 import type { CertificateSource, ServingPair, SourceOptions } from '../../tls/source.ts';
 import { nodeHandler } from '../../webhook/nodes.ts';
-import { PodWebhook } from '../../webhook/pods.ts';
+import { podWebhook } from '../../webhook/pods.ts';
 import { WebhookServer } from '../../webhook/server.ts';
 import { serviceHandlers } from '../../webhook/services.ts';
-import { readServeSettings, readTimings, type ServeSettings } from '../config/serve.ts';
+import { readServeSettings, readTimings } from '../config/serve.ts';
 import type { Env, Flags } from '../config/setting.ts';
 import { connectHetzner, type HetznerClients } from '../connect-hetzner.ts';
 import { type ClusterRuntime, joinCluster, type ServeContext } from './cluster.ts';
 import { createHealthServer, Metrics } from './metrics.ts';
 import { PolicyFile } from './policy-file.ts';
 
-interface Replica {
-  readonly webhook: WebhookServer;
-  readonly port: number;
-  readonly certificate: CertificateSource;
-  readonly cluster: ClusterRuntime | undefined;
-}
+type Replica = Awaited<ReturnType<typeof start>>;
 
 const WITHOUT_TOKEN = 'provider IDs, balancers and checks against Hetzner are off. Service admission still works';
 const CATALOGUE_MAX_AGE_MS = 60_000;
@@ -57,7 +52,7 @@ export async function serve(flags: Flags, env: Env): Promise<void> {
   void policyFile?.run(timings.lifecycle.policyPollMs, stop, log, (policy) =>
     cluster?.clusterCache.setTenantPolicy(policy),
   );
-  await runUntil(stop, stopped, replica, timings.lifecycle);
+  await runUntil(stop, stopped, replica, timings);
   log.info('Stopped');
 }
 
@@ -78,13 +73,13 @@ function readinessBlockers(replica: Replica | undefined, stop: AbortSignal): str
   return blockers;
 }
 
-async function start(context: ServeContext, policyFile: PolicyFile | undefined): Promise<Replica> {
+async function start(context: ServeContext, policyFile: PolicyFile | undefined) {
   const { settings, timings, metrics, log } = context;
   const hetzner = startHetzner(context);
   const cluster = settings.standalone ? undefined : await joinCluster(context, hetzner);
   const cloudCache = hetzner?.cloudCache;
   const hasToken = (): boolean => hetzner?.token.current() !== undefined;
-  const pods = new PodWebhook(cluster?.clusterCache, cloudCache);
+  const pods = podWebhook(cluster?.clusterCache, cloudCache);
   const webhook = await WebhookServer.create({
     pods: pods.handle,
     services: serviceHandlers({
@@ -93,7 +88,7 @@ async function start(context: ServeContext, policyFile: PolicyFile | undefined):
       clusterCache: cluster?.clusterCache,
       cloudCache,
       hasToken,
-      onArrival: (service) => pods.expect(service),
+      onArrival: pods.expect,
     }),
     nodes: nodeHandler({
       cloudCache: settings.policy.writeProviderIds ? cloudCache : undefined,
@@ -109,8 +104,7 @@ async function start(context: ServeContext, policyFile: PolicyFile | undefined):
     webhook.https.setSecureContext({ cert, key });
     metrics.certificateExpiry.set(notAfter.getTime() / 1000);
   };
-  const onWatchRestart = (resource: string, count: number): void => metrics.watchRestarts.inc({ resource }, count);
-  const certificate = await openCertificate(settings, cluster, timings, { onChange, onWatchRestart, log });
+  const certificate = await openCertificate(context, cluster, onChange);
   const pair = certificate.current();
   if (pair) onChange(pair);
   const port = await listen(webhook.https, settings.host, settings.port, '--port');
@@ -121,13 +115,9 @@ async function start(context: ServeContext, policyFile: PolicyFile | undefined):
  * Runs the background loops until the signal aborts, and then drains the webhook server. If a loop fails, this rejects
  * and the process ends, because a replica that kept running without the loop would fail silently.
  */
-async function runUntil(
-  stop: AbortSignal,
-  stopped: Promise<unknown>,
-  replica: Replica,
-  { graceMs, releaseMs }: LifecycleTimings,
-): Promise<void> {
+async function runUntil(stop: AbortSignal, stopped: Promise<unknown>, replica: Replica, timings: Timings) {
   const { webhook, certificate, cluster } = replica;
+  const { graceMs, releaseMs } = timings.lifecycle;
   const loops = Promise.all([certificate.run(stop), cluster?.run(stop)]);
   await Promise.race([stopped, loops]);
   webhook.stopKeepAlive();
@@ -149,9 +139,7 @@ function startHetzner({ settings, timings, metrics, log }: ServeContext): Hetzne
   }
   const hetzner = connectHetzner(settings.hetzner, log, {
     timings,
-    onResponse: ({ api, method, status }) => {
-      metrics.hetznerRequests.inc({ api, method, status: status === 0 ? 'none' : status });
-    },
+    onResponse: ({ api, method, status }) => metrics.hetznerRequests.inc({ api, method, status: status || 'none' }),
   });
   metrics.trackRateLimit(() => hetzner?.cloud.budget.remaining);
   if (hetzner?.token.current() === undefined) {
@@ -163,31 +151,26 @@ function startHetzner({ settings, timings, metrics, log }: ServeContext): Hetzne
   return hetzner;
 }
 
-function usageErrorFor(flags: string): (error: unknown) => never {
-  return (error) => {
-    throw new UsageError(`${flags}: ${errorMessage(error)}`);
-  };
-}
-
 /** Chooses the source of the serving certificate: the given files, else the TLS Secret, else --cert-dir. */
 async function openCertificate(
-  { tlsFiles, certDir, host }: ServeSettings,
+  { settings: { tlsFiles, certDir, host }, timings, metrics, log }: ServeContext,
   cluster: ClusterRuntime | undefined,
-  timings: Timings,
-  options: SourceOptions & { readonly onWatchRestart: (resource: string, count: number) => void },
+  onChange: SourceOptions['onChange'],
 ): Promise<CertificateSource> {
+  const options = { onChange, log, onWatchRestart: metrics.countWatchRestarts };
+  const blame = (flags: string) => (error: unknown) => {
+    throw new UsageError(`${flags}: ${errorMessage(error)}`);
+  };
   if (tlsFiles) {
-    return fileCertificate({ ...options, ...tlsFiles, pollMs: timings.tls.filePollMs }).catch(
-      usageErrorFor('--tls-cert-file, --tls-key-file'),
-    );
+    const pollMs = timings.tls.filePollMs;
+    return fileCertificate({ ...options, ...tlsFiles, pollMs }).catch(blame('--tls-cert-file, --tls-key-file'));
   }
   if (cluster) {
     return managedCertificate({ ...options, timings, client: cluster.client, namespace: cluster.policy.namespace });
   }
   const hosts = host === undefined ? [] : [host];
-  return generatedCertificate({ ...options, directory: certDir, hosts, pollMs: timings.tls.generatedPollMs }).catch(
-    usageErrorFor('--cert-dir'),
-  );
+  const pollMs = timings.tls.generatedPollMs;
+  return generatedCertificate({ ...options, directory: certDir, hosts, pollMs }).catch(blame('--cert-dir'));
 }
 
 function explain(error: NodeJS.ErrnoException, host: string | undefined, port: number, flag: string): string {
