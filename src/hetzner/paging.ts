@@ -13,13 +13,7 @@ interface Collection<T> {
   readonly last?: readonly T[] | undefined;
 }
 
-interface Meta {
-  readonly pagination?: {
-    readonly next_page?: unknown;
-    readonly last_page?: unknown;
-    readonly total_entries?: unknown;
-  };
-}
+type Pagination = Partial<Record<'next_page' | 'last_page' | 'total_entries', unknown>>;
 
 interface Page<T> {
   readonly items: readonly T[];
@@ -97,7 +91,7 @@ async function readPage<T>(
   const search = new URLSearchParams({ ...query, page: `${page}`, per_page: `${PAGE_SIZE}` });
   const body = await api.read(`/${name}?${search}`, signal, group);
   const entries = body[name];
-  const pagination = (body.meta as Meta | null | undefined)?.pagination;
+  const pagination = (body.meta as { pagination?: Pagination } | null | undefined)?.pagination;
   if (!Array.isArray(entries)) throw invalidResponse(what, `the reply has no "${name}" list`);
   if (pagination?.next_page !== null && pagination?.next_page !== page + 1) {
     throw invalidResponse(what, 'the reply does not say whether another page follows');

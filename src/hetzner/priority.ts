@@ -10,35 +10,23 @@ export type Priority = number;
  */
 export class RequestGroup {
   readonly since = performance.now();
-  #priority: Priority;
+  priority: Priority;
+  hasWaited = false;
   #requests = 0;
   #firstSentAt: number | undefined;
-  #hasWaited = false;
 
   constructor(priority: Priority = PRIORITY.change) {
-    this.#priority = priority;
-  }
-
-  get priority(): Priority {
-    return this.#priority;
-  }
-
-  get hasWaited(): boolean {
-    return this.#hasWaited;
+    this.priority = priority;
   }
 
   /** No request of this group was served before this time. It is infinite while the first still waits for the budget. */
   get beganAt(): number | undefined {
-    return this.#firstSentAt ?? (this.#hasWaited ? Number.POSITIVE_INFINITY : undefined);
+    return this.#firstSentAt ?? (this.hasWaited ? Number.POSITIVE_INFINITY : undefined);
   }
 
   /** A read that several callers share is as urgent as the most urgent of them. */
   raise(priority: Priority): void {
-    if (priority < this.#priority) this.#priority = priority;
-  }
-
-  noteWaiting(): void {
-    this.#hasWaited = true;
+    if (priority < this.priority) this.priority = priority;
   }
 
   noteSent(): void {
@@ -48,6 +36,6 @@ export class RequestGroup {
   /** A request that Hetzner answered with 429 has read nothing. */
   noteRateLimited(): void {
     if (--this.#requests === 0) this.#firstSentAt = undefined;
-    this.noteWaiting();
+    this.hasWaited = true;
   }
 }

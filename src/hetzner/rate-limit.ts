@@ -3,7 +3,7 @@ import { onAbort } from '../runtime/abort.ts';
 import { nextDelay } from '../runtime/backoff.ts';
 import type { HetznerTimings } from '../runtime/timings.ts';
 import { TokenBucket } from '../runtime/token-bucket.ts';
-import { PRIORITY, type Priority, type RequestGroup } from './priority.ts';
+import { PRIORITY, type RequestGroup } from './priority.ts';
 import type { HetznerReply } from './transport.ts';
 
 const DEFAULT_LIMIT = 3600;
@@ -105,15 +105,12 @@ export class Budget {
     const line = [...this.#waiting].sort(({ group: a }, { group: b }) => a.priority - b.priority || a.since - b.since);
     for (const { path, group, giveUpAt, settle } of line) {
       const bucket = this.#bucketOf(path);
-      if (bucket.take(this.#keptFrom(group.priority, bucket), now)) settle(this.#permitFor(path, group));
+      const kept = bucket === this.#general && group.priority !== PRIORITY.joiningNode ? this.#reserve : 0;
+      if (bucket.take(kept, now)) settle(this.#permitFor(path, group));
       else if (now > giveUpAt) settle(undefined);
-      else group.noteWaiting();
+      else group.hasWaited = true;
     }
     if (this.#waiting.size > 0) this.#timer = setTimeout(() => this.#serve(), RECHECK_MS);
-  }
-
-  #keptFrom(priority: Priority, bucket: Bucket): number {
-    return bucket === this.#general && priority !== PRIORITY.joiningNode ? this.#reserve : 0;
   }
 
   #permitFor(path: string, group: RequestGroup): Permit {

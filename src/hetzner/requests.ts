@@ -26,7 +26,7 @@ export interface WriteGuard {
 /** A reply's top-level object. */
 export type ReplyBody = Readonly<Record<string, unknown>>;
 
-interface Call {
+interface Call extends Partial<WriteGuard> {
   readonly method: string;
   readonly path: string;
   /** Makes the query at the moment of sending. */
@@ -35,9 +35,6 @@ interface Call {
   /** When the call stops waiting for the request budget. */
   readonly waitsUntil: number;
   readonly body?: object;
-  readonly signal: AbortSignal | undefined;
-  readonly assertMayWrite?: () => void;
-  readonly token?: string | undefined;
 }
 
 const READ_ATTEMPTS = 3;
@@ -76,12 +73,7 @@ export class CloudApi {
   }
 
   /** Reads without retrying, for a caller that has its own schedule. */
-  readOnce(
-    path: string,
-    signal: AbortSignal | undefined,
-    group?: RequestGroup,
-    query?: () => string,
-  ): Promise<ReplyBody> {
+  readOnce(path: string, signal?: AbortSignal, group?: RequestGroup, query?: () => string): Promise<ReplyBody> {
     return this.#attempt({ ...this.#readCall(path, signal, group), query });
   }
 

@@ -48,7 +48,12 @@ export class RobotClient {
 
   async #read(signal: AbortSignal | undefined): Promise<RobotServer[]> {
     signal?.throwIfAborted();
-    this.#checkRateLimit();
+    const now = performance.now();
+    if (this.#blocked && now < this.#blocked.until) throw this.#blocked.error;
+    if (!this.#tokenBucket.take(now)) {
+      const message = `${this.#what}: delayed for up to a minute, to stay within Robot's 200 requests an hour`;
+      throw new HetznerError(message, { code: 'budget_reserved', kind: 'transient' });
+    }
     const reply = await this.#transport.send({ method: 'GET', path: PATH, authorization: this.#authorization, signal });
     if (reply.status !== 200) {
       const error = this.#handleErrorReply(reply);
@@ -59,15 +64,6 @@ export class RobotClient {
     return reply.json
       .map((entry: { server?: unknown } | null) => decode(this.#what, entry?.server, decodeRobotServer))
       .sort((a, b) => a.server_number - b.server_number);
-  }
-
-  #checkRateLimit(): void {
-    const now = performance.now();
-    if (this.#blocked && now < this.#blocked.until) throw this.#blocked.error;
-    if (!this.#tokenBucket.take(now)) {
-      const message = `${this.#what}: delayed for up to a minute, to stay within Robot's 200 requests an hour`;
-      throw new HetznerError(message, { code: 'budget_reserved', kind: 'transient' });
-    }
   }
 
   #handleErrorReply(reply: HetznerReply): HetznerError {

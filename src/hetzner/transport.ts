@@ -28,9 +28,7 @@ interface HetznerRequest {
   readonly signal?: AbortSignal;
 }
 
-export interface HetznerReply {
-  readonly status: number;
-  readonly headers: http.IncomingHttpHeaders;
+export interface HetznerReply extends Omit<HttpResponse, 'text'> {
   readonly correlationId: string | undefined;
   /** Undefined when the body is empty or not JSON. */
   readonly json: unknown;

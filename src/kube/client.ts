@@ -40,6 +40,9 @@ interface Status {
   message?: string;
 }
 
+/** An object for which this returns undefined is left out. */
+type Transform<Raw, Item> = (raw: Raw) => Item | undefined;
+type Method = KubeRequest['method'];
 type Query = Readonly<Record<string, string | number | undefined>>;
 
 // A page of Nodes is about 1 MB. Only one page at a time is in memory with all of its fields.
@@ -60,33 +63,23 @@ export class KubeClient {
 
   /** Returns a client on the same connections that calls `assertMayWrite` right before it sends each write. */
   guarded(assertMayWrite: () => void): KubeClient {
-    return new KubeClient(this.#transport, {
-      ...this.#options,
-      assertMayWrite: (): void => {
-        this.#options.assertMayWrite?.();
-        assertMayWrite();
-      },
-    });
+    const assertBoth = (): void => {
+      this.#options.assertMayWrite?.();
+      assertMayWrite();
+    };
+    return new KubeClient(this.#transport, { ...this.#options, assertMayWrite: assertBoth });
   }
 
   async get<T>(path: string, signal?: AbortSignal): Promise<T | undefined> {
     return this.#json<T>({ method: 'GET', path, signal }).catch(undefinedIfAbsent);
   }
 
-  async list<Raw, Item>(
-    path: string,
-    transform: (raw: Raw) => Item | undefined,
-    options?: ListOptions,
-  ): Promise<Item[]> {
+  async list<Raw, Item>(path: string, transform: Transform<Raw, Item>, options?: ListOptions): Promise<Item[]> {
     return (await this.listWithVersion(path, transform, options)).items;
   }
 
   /** Returns the complete list, and the resourceVersion from which a watch continues it. */
-  async listWithVersion<Raw, Item>(
-    path: string,
-    transform: (raw: Raw) => Item | undefined,
-    options: ListOptions = {},
-  ): Promise<{ items: Item[]; resourceVersion: string }> {
+  async listWithVersion<Raw, Item>(path: string, transform: Transform<Raw, Item>, options: ListOptions = {}) {
     for (let attempt = 1; ; attempt++) {
       try {
         return await this.#readPages(path, transform, options);
@@ -160,11 +153,8 @@ export class KubeClient {
     this.#transport.close();
   }
 
-  async #readPages<Raw, Item>(
-    path: string,
-    transform: (raw: Raw) => Item | undefined,
-    { labelSelector, fieldSelector, signal }: ListOptions,
-  ): Promise<{ items: Item[]; resourceVersion: string }> {
+  async #readPages<Raw, Item>(path: string, transform: Transform<Raw, Item>, options: ListOptions) {
+    const { labelSelector, fieldSelector, signal } = options;
     const items: Item[] = [];
     const query = { labelSelector, fieldSelector, limit: this.#options.pageSize ?? PAGE_SIZE };
     for (let token: string | undefined; ; ) {
@@ -181,13 +171,7 @@ export class KubeClient {
     }
   }
 
-  #write<T>(
-    method: KubeRequest['method'],
-    path: string,
-    type: string,
-    body: unknown,
-    signal?: AbortSignal,
-  ): Promise<T> {
+  #write<T>(method: Method, path: string, type: string, body: unknown, signal?: AbortSignal): Promise<T> {
     const text = JSON.stringify(body);
     return this.#json({ method, path: withQuery(path, { fieldManager: PRODUCT }), body: { type, text }, signal });
   }

@@ -31,13 +31,14 @@ export interface InformerOptions<Raw, Item> {
 
 /** A cache of one resource, kept current by list and watch. */
 export class Informer<Raw, Item> {
+  /** Whether the items are known to be from before a restore of etcd. It is false again after the next list. */
+  outdated = false;
   readonly #options: InformerOptions<Raw, Item>;
   readonly #timings: Timings['informer'];
   readonly #store = new Store<Item>();
   readonly #firstList = new AbortController();
   readonly #logOnce = new LogOnce();
   #relistAt = 0;
-  #outdated = false;
 
   constructor(options: InformerOptions<Raw, Item>) {
     this.#options = options;
@@ -47,11 +48,6 @@ export class Informer<Raw, Item> {
   /** Whether a complete list has been read. Once true, it stays true. */
   get synced(): boolean {
     return this.#firstList.signal.aborted;
-  }
-
-  /** Whether the items are known to be from before a restore of etcd. It is false again after the next list. */
-  get outdated(): boolean {
-    return this.#outdated;
   }
 
   /** Resolves after the first complete list. Rejects with the signal's reason if the signal aborts before that. */
@@ -120,9 +116,9 @@ export class Informer<Raw, Item> {
       this.#relistAt = 0;
       throw error;
     });
-    if (this.#outdated || revision(current) >= revision(seen)) return;
+    if (this.outdated || revision(current) >= revision(seen)) return;
     log.warn({ resource, seen, current }, 'The revision went back, as after a restore of etcd; listing again');
-    this.#outdated = true;
+    this.outdated = true;
     this.#relistAt = 0;
   }
 
@@ -136,7 +132,7 @@ export class Informer<Raw, Item> {
     );
     const changes = finish(items, resourceVersion);
     this.#firstList.abort();
-    this.#outdated = false;
+    this.outdated = false;
     this.#callHandler(() => this.#options.onAccess?.(true));
     this.#notify(changes);
   }

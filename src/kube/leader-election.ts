@@ -61,45 +61,32 @@ export async function leaseHolder(
 }
 
 /** Campaigns until the signal aborts, and runs `lead` each time that it takes the Lease. Two runs never overlap. */
-export function runElection(options: ElectionOptions): Promise<void> {
-  return new Election(options).run();
-}
+export async function runElection(options: ElectionOptions): Promise<void> {
+  const { signal, lead, log, onChange, identity } = options;
+  const { leaseMs, retryMs, renewDeadlineMs } = { ...TIMINGS.election, ...options.timings };
+  // The Lease is read from etcd itself, so it shows a restore that an API server's cache hides from the informers.
+  const lock = new LeaseLock(options, identity, leaseMs, () =>
+    log.warn(
+      "The Lease's revision went back, as after a restore of etcd. Restart each API server that has run since before the restore, because it serves lists and watches from its old cache",
+    ),
+  );
+  const logOnce = new LogOnce();
+  let leadsUntil = 0;
 
-class Election {
-  readonly #options: ElectionOptions;
-  readonly #timings: Timings['election'];
-  readonly #lock: LeaseLock;
-  readonly #logOnce = new LogOnce();
-  #leadsUntil = 0;
-
-  constructor(options: ElectionOptions) {
-    this.#options = options;
-    this.#timings = { ...TIMINGS.election, ...options.timings };
-    // The Lease is read from etcd itself, so it shows a restore that an API server's cache hides from the informers.
-    this.#lock = new LeaseLock(options, options.identity, this.#timings.leaseMs, () =>
-      options.log.warn(
-        "The Lease's revision went back, as after a restore of etcd. Restart each API server that has run since before the restore, because it serves lists and watches from its old cache",
-      ),
-    );
-  }
-
-  async run(): Promise<void> {
-    const { signal } = this.#options;
-    const { retryMs } = this.#timings;
-    while (!signal.aborted) {
-      // A shutdown does not cancel this attempt: if the write is applied, the Lease has to be released again.
-      if ((await this.#tryAcquireOrRenew()) === 'acquired') {
-        if (!signal.aborted) await this.#leadUntilLost();
-        await this.#release();
-        // This extra wait gives another replica the chance to take the Lease.
-        await pause(retryMs, signal);
-      }
-      await pause(jitter(retryMs), signal);
+  while (!signal.aborted) {
+    // A shutdown does not cancel this attempt: if the write is applied, the Lease has to be released again.
+    if ((await tryAcquireOrRenew()) === 'acquired') {
+      if (!signal.aborted) await leadUntilLost();
+      await lock.release(AbortSignal.timeout(Math.ceil(renewDeadlineMs / 3))).catch((error: unknown) => {
+        log.warn({ error: errorMessage(error) }, 'Cannot give the Lease up; it will lapse');
+      });
+      // This extra wait gives another replica the chance to take the Lease.
+      await pause(retryMs, signal);
     }
+    await pause(jitter(retryMs), signal);
   }
 
-  async #leadUntilLost(): Promise<void> {
-    const { signal, lead, log, onChange, identity } = this.#options;
+  async function leadUntilLost(): Promise<void> {
     const work = new AbortController();
     const held = new AbortController();
     const lose = (cause: string): void => {
@@ -109,7 +96,7 @@ class Election {
     };
     // This reads the clock, because a timer would fire too late in a process that has been paused.
     const stillLeading = (): boolean => {
-      if (performance.now() >= this.#leadsUntil) lose('it was not renewed in time');
+      if (performance.now() >= leadsUntil) lose('it was not renewed in time');
       return !held.signal.aborted;
     };
     const assertLeading = (): void => {
@@ -123,7 +110,7 @@ class Election {
     log.info({ identity }, 'Took the Lease; this replica is the leader');
     onChange?.(true);
     // Renewal goes on through a shutdown, so that `lead` can finish its current write.
-    const renewing = this.#keepRenewing(held.signal, stillLeading, lose);
+    const renewing = keepRenewing(held.signal, stillLeading, lose);
     try {
       await lead({ signal: work.signal, assertLeading });
     } catch (error) {
@@ -134,45 +121,37 @@ class Election {
     await renewing;
   }
 
-  async #keepRenewing(held: AbortSignal, stillLeading: () => boolean, lose: (cause: string) => void): Promise<void> {
-    const remaining = (): number => Math.max(0, this.#leadsUntil - performance.now());
+  async function keepRenewing(
+    held: AbortSignal,
+    stillLeading: () => boolean,
+    lose: (cause: string) => void,
+  ): Promise<void> {
+    const remaining = (): number => Math.max(0, leadsUntil - performance.now());
     for (;;) {
-      await pause(Math.min(this.#timings.retryMs, remaining()), held);
+      await pause(Math.min(retryMs, remaining()), held);
       if (!stillLeading()) return;
-      if ((await this.#tryAcquireOrRenew(remaining(), held)) === 'held-by-other') lose('another replica holds it');
+      if ((await tryAcquireOrRenew(remaining(), held)) === 'held-by-other') lose('another replica holds it');
     }
   }
 
-  async #tryAcquireOrRenew(
-    withinMs: number = Number.POSITIVE_INFINITY,
-    signal?: AbortSignal,
-  ): Promise<AcquireResult | 'failed'> {
-    const { renewDeadlineMs } = this.#timings;
+  async function tryAcquireOrRenew(withinMs = Infinity, held?: AbortSignal): Promise<AcquireResult | 'failed'> {
     // The deadline counts from before the request, since other replicas may start counting as soon as it is applied.
     const started = performance.now();
     // One attempt gets a third of the deadline, so that one dead connection does not cost the leadership.
     const timeoutMs = Math.min(withinMs, renewDeadlineMs / 3);
     const timeoutError = (): Error => new Error('The Kubernetes API did not answer in time');
     try {
-      const result = await withDeadline({ timeoutMs, timeoutError, signal }, (attempt) =>
-        this.#lock.tryAcquireOrRenew(attempt),
+      const result = await withDeadline({ timeoutMs, timeoutError, signal: held }, (attempt) =>
+        lock.tryAcquireOrRenew(attempt),
       );
-      if (result === 'acquired') this.#leadsUntil = started + renewDeadlineMs;
-      this.#logOnce.reset();
+      if (result === 'acquired') leadsUntil = started + renewDeadlineMs;
+      logOnce.reset();
       return result;
     } catch (error) {
-      if (this.#logOnce.shouldLog() && !signal?.aborted) {
-        this.#options.log.warn({ error: errorMessage(error) }, 'Cannot take or renew the Lease; retrying');
+      if (logOnce.shouldLog() && !held?.aborted) {
+        log.warn({ error: errorMessage(error) }, 'Cannot take or renew the Lease; retrying');
       }
       return 'failed';
-    }
-  }
-
-  async #release(): Promise<void> {
-    try {
-      await this.#lock.release(AbortSignal.timeout(Math.ceil(this.#timings.renewDeadlineMs / 3)));
-    } catch (error) {
-      this.#options.log.warn({ error: errorMessage(error) }, 'Cannot give the Lease up; it will lapse');
     }
   }
 }

@@ -32,9 +32,10 @@ interface Read<T> {
  * The age of a value counts from the start of its read, since a later change may be missing from it.
  */
 export class CachedRead<T> {
+  /** The last good value, however old. `value` stays the same object until its content changes. */
+  current: { readonly value: T; readonly startedAt: number } | undefined;
   readonly #options: CachedReadOptions<T>;
   readonly #logOnce = new LogOnce();
-  #current: { readonly value: T; readonly startedAt: number } | undefined;
   #failure: { readonly error: Error; readonly pauseMs: number; readonly until: number } | undefined;
   #running: Read<T> | undefined;
   #next: Read<T> | undefined;
@@ -42,11 +43,6 @@ export class CachedRead<T> {
 
   constructor(options: CachedReadOptions<T>) {
     this.#options = options;
-  }
-
-  /** The last good value, however old. `value` stays the same object until its content changes. */
-  get current(): { readonly value: T; readonly startedAt: number } | undefined {
-    return this.#current;
   }
 
   /** The error of the last read, or undefined if that read succeeded. */
@@ -59,7 +55,7 @@ export class CachedRead<T> {
    * caller's wait, and not the read. A read that still waits for the request budget has not begun.
    */
   async readAfter(time: number, signal?: AbortSignal, priority: Priority = PRIORITY.change): Promise<T> {
-    if (this.#current && this.#current.startedAt >= time) return this.#current.value;
+    if (this.current && this.current.startedAt >= time) return this.current.value;
     signal?.throwIfAborted();
     // Reads run one at a time, so the running read gets this priority even if its result is too old to use.
     this.#running?.group.raise(priority);
@@ -96,11 +92,11 @@ export class CachedRead<T> {
   async #read(group: RequestGroup): Promise<T> {
     const { subject, read, log, signal } = this.#options;
     try {
-      const last = this.#current;
+      const last = this.current;
       const fresh = await read(signal, group, last?.value);
       const value = last && isDeepStrictEqual(last.value, fresh) ? last.value : fresh;
       if (this.#logOnce.reset()) log.info(`${subject} can be read again`);
-      this.#current = { value, startedAt: group.beganAt ?? this.#lastStartedAt };
+      this.current = { value, startedAt: group.beganAt ?? this.#lastStartedAt };
       this.#failure = undefined;
       return value;
     } catch (error) {

@@ -28,7 +28,7 @@ import {
   type Resource,
   type StoredRecords,
 } from './resources.ts';
-import { SecretAccess, TlsSecretCache } from './tls-secrets.ts';
+import { secretAccess, TlsSecretCache } from './tls-secrets.ts';
 
 interface ClusterCacheOptions extends Pick<InformerOptions<unknown, unknown>, 'onRestart' | 'timings'> {
   readonly client: KubeClient;
@@ -66,7 +66,7 @@ export class ClusterCache extends EventEmitter<ClusterCacheEvents> {
   readonly adoptions: RememberedConfigMap<Adoptions>;
   readonly records: RememberedConfigMap<Records>;
   readonly tlsSecrets: TlsSecretCache;
-  readonly secretAccess: SecretAccess;
+  readonly secretAccess: ReturnType<typeof secretAccess>;
   readonly #options: ClusterCacheOptions;
   readonly #informers: InformersOf<ClusterInputs>;
   readonly #all: readonly Pick<Informer<never, unknown>, 'run' | 'synced' | 'outdated' | 'whenSynced'>[];
@@ -90,10 +90,10 @@ export class ClusterCache extends EventEmitter<ClusterCacheEvents> {
     this.records = new RememberedConfigMap(this.#informers.records[0]);
     this.tlsSecrets = new TlsSecretCache({
       namespace: options.policy.namespace,
-      informer: (resource, { onChange, onAccess }) => this.informer(resource, onChange, onAccess),
+      informer: (...parameters) => this.informer(...parameters),
       onChange: (key) => this.emit('tlsSecret', key),
     });
-    this.secretAccess = new SecretAccess(options.client);
+    this.secretAccess = secretAccess(options.client);
   }
 
   get synced(): boolean {
@@ -182,7 +182,8 @@ export class ClusterCache extends EventEmitter<ClusterCacheEvents> {
 /** A watched ConfigMap whose last content outlives its deletion, so that the leader can restore it. */
 class RememberedConfigMap<Parsed> {
   readonly informer: Informer<RawConfigMap, StoredRecords<Parsed>>;
-  #last: readonly StoredRecords<Parsed>[] = [];
+  /** The ConfigMap as it is, or else as it last was. */
+  values: readonly StoredRecords<Parsed>[] = [];
 
   constructor(informer: Informer<RawConfigMap, StoredRecords<Parsed>>) {
     this.informer = informer;
@@ -194,17 +195,12 @@ class RememberedConfigMap<Parsed> {
   }
 
   get data(): StringMap {
-    return this.#last[0]?.data ?? {};
-  }
-
-  /** The ConfigMap as it is, or else as it last was. */
-  get values(): readonly StoredRecords<Parsed>[] {
-    return this.#last;
+    return this.values[0]?.data ?? {};
   }
 
   /** Must be called after each change that the informer reports. */
   remember(): void {
     const live = this.informer.values();
-    if (live.length > 0) this.#last = live;
+    if (live.length > 0) this.values = live;
   }
 }

@@ -13,7 +13,7 @@ import { SHARED_VARIABLES } from './inherited-settings.ts';
 import { withWorkloads } from './read-once.ts';
 import { clusterInputs } from './resources.ts';
 
-export interface HccmSettingsRead {
+interface HccmSettingsRead {
   readonly settings: HccmSettings;
   /** A sentence for each setting that is unknown, which says what is assumed in its place. */
   readonly assumptions: readonly string[];
@@ -33,11 +33,7 @@ export async function findHccmWorkload(client: KubeClient, namespace: string): P
   return hccmInstallsIn(found.flat())[0]?.raw;
 }
 
-export function readHccmVariables(
-  client: KubeClient,
-  workload: Workload,
-  wanted: readonly string[],
-): Promise<Variables> {
+export function readHccmVariables(client: KubeClient, workload: Workload, wanted: readonly string[]) {
   const container = hccmContainerOf(workload) ?? {};
   return readVariables(client, { workload, container, source: workloadName(workload) }, wanted);
 }

@@ -106,23 +106,16 @@ export function headerOf({ server, install, settings }: ClusterRead): ReportHead
 /** Lists the inputs one after another, in the order of their keys. */
 async function listEach<Inputs extends Record<string, ClusterInput<never, unknown>>>(
   inputs: Inputs,
-  options: ReadOnceOptions,
+  { client, readErrors }: ReadOnceOptions,
 ): Promise<ListsOf<Inputs>> {
   const lists: Record<string, readonly unknown[]> = {};
-  for (const [name, input] of Object.entries(inputs)) lists[name] = await list(input, options);
-  return lists as ListsOf<Inputs>;
-}
-
-async function list<Raw, Item>(
-  { category, what, resources }: ClusterInput<Raw, Item>,
-  { client, readErrors }: ReadOnceOptions,
-): Promise<Item[]> {
-  const lists: Item[][] = [];
-  for (const { path, transform, labelSelector, fieldSelector } of resources) {
-    const read = client.list(path, transform, { labelSelector, fieldSelector });
-    lists.push((await readErrors.tryRead(category, what, read)) ?? []);
+  for (const [name, { category, what, resources }] of Object.entries(inputs)) {
+    const found: unknown[][] = [];
+    for (const { path, transform, ...selectors } of resources)
+      found.push((await readErrors.tryRead(category, what, client.list(path, transform, selectors))) ?? []);
+    lists[name] = found.flat();
   }
-  return lists.flat();
+  return lists as ListsOf<Inputs>;
 }
 
 export function withWorkloads(input: ClusterInput<Workload, OtherController>): ClusterInput<Workload, WithWorkload> {

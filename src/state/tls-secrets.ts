@@ -1,29 +1,28 @@
-import { once } from 'node:events';
 import { parseAnnotations } from '../core/annotations/parse.ts';
 import { tlsSecretNames } from '../core/annotations/tls-secrets.ts';
 import type { PemKeyPair } from '../core/api/hetzner-writes.ts';
 import { readyCondition, type Service } from '../core/api/service.ts';
 import type { TlsSecret, TlsSecretLookup } from '../core/api/tls-secret.ts';
 import type { KubeClient } from '../kube/client.ts';
-import type { Informer, InformerOptions } from '../kube/informer.ts';
-import { raceAbort } from '../runtime/abort.ts';
+import type { Informer } from '../kube/informer.ts';
+import { pause } from '../runtime/abort.ts';
 import { TokenBucket } from '../runtime/token-bucket.ts';
 import type { ReadErrors } from './read-errors.ts';
-import type { Resource } from './resources.ts';
 import { type CheckedSecret, type RawTlsSecret, tlsSecretNamed } from './tls-secret-data.ts';
 
-type Handlers = Pick<InformerOptions<RawTlsSecret, CheckedSecret>, 'onChange' | 'onAccess'>;
+type SecretResource = ReturnType<typeof tlsSecretNamed>;
+type SecretInformer = Informer<RawTlsSecret, CheckedSecret>;
 
 interface TlsSecretCacheOptions {
   /** The namespace that hcloud-warden runs in. */
   readonly namespace: string;
-  informer(resource: Resource<RawTlsSecret, CheckedSecret>, handlers: Handlers): Informer<RawTlsSecret, CheckedSecret>;
+  informer(resource: SecretResource, onChange: () => void, onAccess: (isAllowed: boolean) => void): SecretInformer;
   /** Called with the key of each Service that names a Secret which has changed. */
   onChange(serviceKey: string): void;
 }
 
 interface SecretWatch {
-  readonly informer: Informer<RawTlsSecret, CheckedSecret>;
+  readonly informer: SecretInformer;
   readonly stop: AbortController;
   /** The keys of the Services that name the Secret. */
   readonly users: Set<string>;
@@ -105,12 +104,10 @@ export class TlsSecretCache {
     };
     const resource = tlsSecretNamed(namespace, name, this.#options.namespace);
     const watch: SecretWatch = {
-      informer: this.#options.informer(resource, { onChange: notify, onAccess }),
+      informer: this.#options.informer(resource, notify, onAccess),
       stop: new AbortController(),
       users: new Set(),
-      answered: raceAbort(once(firstAnswer.signal, 'abort'), AbortSignal.timeout(FIRST_ANSWER_MS)).catch(
-        () => undefined,
-      ),
+      answered: pause(FIRST_ANSWER_MS, firstAnswer.signal),
     };
     this.#watches.set(`${namespace}/${name}`, watch);
     void watch.informer.run(watch.stop.signal);
@@ -148,26 +145,21 @@ export async function readTlsSecrets(
  * Asks the API server whether hcloud-warden may watch the Secrets that a Service names. It reads no Secret, so that a
  * review cannot be used to learn which ones exist. No answer is kept, so a Role counts as soon as it has been added.
  */
-export class SecretAccess {
-  readonly #client: KubeClient;
-  readonly #tokenBucket = new TokenBucket(QUESTION_LIMIT);
-
-  constructor(client: KubeClient) {
-    this.#client = client;
-  }
-
+export function secretAccess(client: KubeClient) {
+  const tokenBucket = new TokenBucket(QUESTION_LIMIT);
   /** The result is a promise only when there is a question to ask. Without an answer, the Service is not forbidden. */
-  isForbidden(service: Service): Promise<boolean> | false {
+  const isForbidden = (service: Service): Promise<boolean> | false => {
     if (!Object.keys(service.metadata.annotations ?? {}).some((key) => key.endsWith('tls-secret'))) return false;
     const [name] = tlsSecretNames(service, parseAnnotations(service));
-    if (name === undefined || !this.#tokenBucket.take(performance.now())) return false;
+    if (name === undefined || !tokenBucket.take(performance.now())) return false;
     const resourceAttributes = { verb: 'watch', resource: 'secrets', namespace: service.metadata.namespace, name };
     const review = {
       apiVersion: 'authorization.k8s.io/v1',
       kind: 'SelfSubjectAccessReview',
       spec: { resourceAttributes },
     };
-    const answer = this.#client.create<AccessReview>(ACCESS_REVIEWS, review, AbortSignal.timeout(DEADLINE_MS));
+    const answer = client.create<AccessReview>(ACCESS_REVIEWS, review, AbortSignal.timeout(DEADLINE_MS));
     return answer.then(({ status }) => status?.allowed === false).catch(() => false);
-  }
+  };
+  return { isForbidden };
 }

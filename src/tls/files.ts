@@ -39,22 +39,15 @@ const ALL_INTERFACES = ['', '0.0.0.0', '::'];
  * updates a mounted Secret by swapping a symlink, which file watches miss.
  */
 export function fileCertificate(options: FileCertificateOptions): Promise<CertificateSource> {
+  const { certFile, keyFile, pollMs } = options;
   let known: KeyPair | undefined;
   const load = async (): Promise<KeyPair> => {
-    const cert = await read('certificate', options.certFile);
-    const key = await read('key', options.keyFile);
+    const cert = await readFile(certFile, 'utf8').catch(cannot(`read the TLS certificate ${certFile}`));
+    const key = await readFile(keyFile, 'utf8').catch(cannot(`read the TLS key ${keyFile}`));
     if (known?.cert !== cert || known.key !== key) known = verified({ cert, key }, options);
     return known;
   };
-  return pollingSource(load, options.pollMs, options);
-}
-
-async function read(kind: string, file: string): Promise<string> {
-  try {
-    return await readFile(file, 'utf8');
-  } catch (error) {
-    throw new Error(printable(`Cannot read the TLS ${kind} ${file}: ${errorMessage(error)}`));
-  }
+  return pollingSource(load, pollMs, options);
 }
 
 function verified(pair: KeyPair, options: FileCertificateOptions): KeyPair {
@@ -107,27 +100,24 @@ async function readPair(directory: string, name: string): Promise<KeyPair | unde
   return matchingPair(cert, await readIfPresent(join(directory, `${name}.key`)));
 }
 
-async function readIfPresent(file: string): Promise<string | undefined> {
-  try {
-    return await readFile(file, 'utf8');
-  } catch (error) {
-    if ((error as NodeJS.ErrnoException).code === 'ENOENT') return undefined;
-    throw new Error(printable(`Cannot read ${file}: ${errorMessage(error)}`));
-  }
+function readIfPresent(file: string): Promise<string | undefined> {
+  return readFile(file, 'utf8').catch((error: NodeJS.ErrnoException) =>
+    error.code === 'ENOENT' ? undefined : cannot(`read ${file}`)(error),
+  );
 }
 
 async function writePair(directory: string, name: string, pair: KeyPair): Promise<KeyPair> {
-  await write(directory, `${name}.key`, pair.key, 0o600);
-  await write(directory, `${name}.crt`, pair.cert, 0o644);
+  const write = (file: string, text: string, mode: number): Promise<void> =>
+    mkdir(directory, { recursive: true })
+      .then(() => writeAtomically(file, text, mode))
+      .catch(cannot(`write ${file}`));
+  await write(join(directory, `${name}.key`), pair.key, 0o600);
+  await write(join(directory, `${name}.crt`), pair.cert, 0o644);
   return pair;
 }
 
-async function write(directory: string, name: string, text: string, mode: number): Promise<void> {
-  const file = join(directory, name);
-  try {
-    await mkdir(directory, { recursive: true });
-    await writeAtomically(file, text, mode);
-  } catch (error) {
-    throw new Error(printable(`Cannot write ${file}: ${errorMessage(error)}`));
-  }
+function cannot(what: string): (error: unknown) => never {
+  return (error) => {
+    throw new Error(printable(`Cannot ${what}: ${errorMessage(error)}`));
+  };
 }

@@ -19,10 +19,7 @@ export interface Keyring {
 }
 
 /** The readable parts of a Secret that may be empty or damaged. */
-export type StoredKeyring = Omit<Keyring, 'authority' | 'leaf'> & {
-  authority: KeyPair | undefined;
-  leaf: KeyPair | undefined;
-};
+export type StoredKeyring = Omit<Keyring, 'authority' | 'leaf'> & Partial<Keyring>;
 
 export interface KeyringContext {
   now: number;

@@ -43,11 +43,7 @@ const NO_CA = 'no CA';
  * Issues and rotates the serving certificate in the TLS Secret, and publishes its CA in the caBundles. Every replica
  * does this, and resourceVersions decide the races between replicas.
  */
-export function managedCertificate(options: ManagedCertificateOptions): CertificateSource {
-  return new ManagedCertificate(options);
-}
-
-class ManagedCertificate implements CertificateSource {
+export class ManagedCertificate implements CertificateSource {
   readonly #options: ManagedCertificateOptions;
   readonly #timings: Timings['tls'];
   readonly #logOnce = new LogOnce();
@@ -136,7 +132,13 @@ class ManagedCertificate implements CertificateSource {
       return 'retry';
     }
     this.#lastKeyring = keyring;
-    if (await this.#publish(configurations, keyring, signal)) return 'retry';
+    let wrote = false;
+    for (const configuration of configurations) {
+      if (!(await publishBundle(client, configuration, trustBundle(keyring), signal))) continue;
+      log.info({ resource: configuration.resource }, 'Wrote the caBundle');
+      wrote = true;
+    }
+    if (wrote) return 'retry';
     if (!blocker) this.#logOnce.reset();
     const underWay = keyring.next || (keyring.forced && keyring.retiring.length > 0);
     return underWay || this.#served?.cert !== keyring.leaf.cert ? 'waiting' : 'converged';
@@ -192,21 +194,6 @@ class ManagedCertificate implements CertificateSource {
     }
     // One configuration is enough. Admins delete one in an emergency, and the other then still needs a ready replica.
     this.#servedIsAccepted = configurations.length > 0 && works(this.#served, trusted);
-  }
-
-  async #publish(
-    configurations: readonly WebhookConfiguration[],
-    keyring: Keyring,
-    signal: AbortSignal,
-  ): Promise<boolean> {
-    const { client, log } = this.#options;
-    let wrote = false;
-    for (const configuration of configurations) {
-      if (!(await publishBundle(client, configuration, trustBundle(keyring), signal))) continue;
-      log.info({ resource: configuration.resource }, 'Wrote the caBundle');
-      wrote = true;
-    }
-    return wrote;
   }
 
   #logProblem(level: 'info' | 'warn', message: string): void {

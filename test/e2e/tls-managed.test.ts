@@ -12,7 +12,7 @@ import type { KubeClient } from '../../src/kube/client.ts';
 import { connect } from '../../src/kube/connect.ts';
 import { isIssuedBy, splitBundle } from '../../src/tls/inspect.ts';
 import { LIFETIMES } from '../../src/tls/issue.ts';
-import { managedCertificate } from '../../src/tls/managed.ts';
+import { ManagedCertificate } from '../../src/tls/managed.ts';
 import { installChartRbac, SERVICE_ACCOUNT } from '../unit/kube/chart-rbac.ts';
 import { recordingLog } from '../unit/kube/recording-log.ts';
 
@@ -69,7 +69,7 @@ async function startReplica({ lifetimes, ...overrides } = {}) {
   const served = [];
   const onChange = (pair) => served.push(pair.cert);
   const timings = { ...TIMINGS, tls: { ...TIMINGS.tls, ...overrides } };
-  const source = managedCertificate({ client, namespace: 'kube-system', onChange, log, timings, lifetimes });
+  const source = new ManagedCertificate({ client, namespace: 'kube-system', onChange, log, timings, lifetimes });
   const abort = new AbortController();
   const done = source.run(abort.signal).then(() => client.close());
   const replica = { source, served, lines, messages, abort, done };

@@ -7,7 +7,7 @@ import { createLog } from '../../runtime/log.ts';
 import type { Timings } from '../../runtime/timings.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
 import { fileCertificate, generatedCertificate } from '../../tls/files.ts';
-import { managedCertificate } from '../../tls/managed.ts';
+import { ManagedCertificate } from '../../tls/managed.ts';
 import type { CertificateSource, ServingPair, SourceOptions } from '../../tls/source.ts';
 import { nodeHandler } from '../../webhook/nodes.ts';
 import { podWebhook } from '../../webhook/pods.ts';
@@ -166,7 +166,7 @@ async function openCertificate(
     return fileCertificate({ ...options, ...tlsFiles, pollMs }).catch(blame('--tls-cert-file, --tls-key-file'));
   }
   if (cluster) {
-    return managedCertificate({ ...options, timings, client: cluster.client, namespace: cluster.policy.namespace });
+    return new ManagedCertificate({ ...options, timings, client: cluster.client, namespace: cluster.policy.namespace });
   }
   const hosts = host === undefined ? [] : [host];
   const pollMs = timings.tls.generatedPollMs;
