@@ -3,7 +3,7 @@ import { FileFault } from '../../commands/lint/codes.ts';
 import { documentsIn } from '../../commands/lint/documents.ts';
 import { readFile } from '../../commands/lint/inputs.ts';
 import { locatorFor } from '../../commands/lint/source.ts';
-import { entryOf, type MapTree, type Tree } from '../../commands/lint/tree.ts';
+import { entryOf, isNull, type MapTree, type Tree } from '../../commands/lint/tree.ts';
 import { matchesSelector, parseSelector } from '../../core/annotations/selector.ts';
 import { nearest } from '../../core/annotations/value-types.ts';
 import type { StringMap } from '../../core/api/service.ts';
@@ -79,7 +79,7 @@ function explained(error: unknown, source: string, text: string): unknown {
 export function parseTenantPolicy(text: string): TenantPolicy {
   if (Buffer.byteLength(text) > MAX_KIB * 1024)
     throw new FileFault(`It is larger than the limit of ${MAX_KIB} KiB.`, 'Let one rule cover several namespaces.');
-  const [root, second] = [...documentsIn(text)].filter((tree) => tree.kind !== 'scalar' || tree.value !== null);
+  const [root, second] = [...documentsIn(text)].filter((tree) => !isNull(tree));
   // A file is empty for a moment while it is overwritten, and that must not lift every limit.
   if (!root) throw new FileFault('It is empty.', 'For a policy with no limits, write {}.');
   if (second) throw new FileFault('This is a second document.', 'Put the whole policy in one.', second.at);
@@ -161,8 +161,7 @@ function fieldsOf(tree: Tree, what: string, names: readonly string[]) {
   }
   return <T>(name: string, read: (value: Tree) => T): T | undefined => {
     const entry = entries.get(name);
-    if (entry?.value.kind === 'scalar' && entry.value.value === null)
-      fail(entry.at, `${name} has no value.`, 'Give it one, or remove the field.');
+    if (entry && isNull(entry.value)) fail(entry.at, `${name} has no value.`, 'Give it one, or remove the field.');
     return entry && read(entry.value);
   };
 }

@@ -29,8 +29,6 @@ interface CheckResult {
   readonly lacksName?: true;
 }
 
-type Failure = Exclude<Handshake, { kind: 'certificate' }>;
-
 /** Each API server has its own certificate and the balancer rotates among them, so one connection is not enough. */
 const CONNECTIONS = 12;
 const NO_ROUTE = ['ENETUNREACH', 'EADDRNOTAVAIL', 'EAFNOSUPPORT'];
@@ -98,12 +96,12 @@ async function checkDns(
   } catch (error) {
     const text = `${host} does not resolve (${(error as NodeJS.ErrnoException).code ?? errorMessage(error)})`;
     const fix = `${pointIt} To check the rest meanwhile, pass --resolve ${host}:${expected[0] ?? 'ADDRESS'}`;
-    return { addresses: [], dnsResult: { status: 'FAIL', text, fix } };
+    return { addresses: [], dnsResult: failure(text, fix) };
   }
   const foreign = foreignAddresses(addresses, published);
   if (foreign.length > 0) {
     const text = `${host} resolves to ${listSome(foreign, 5)}, which is not the balancer`;
-    return { addresses: [], dnsResult: { status: 'FAIL', text, fix: pointIt } };
+    return { addresses: [], dnsResult: failure(text, pointIt) };
   }
   return { addresses, dnsResult: { status: 'ok', text: `${host} resolves to ${listSome(addresses, 5)}` } };
 }
@@ -121,33 +119,30 @@ function foreignAddresses(addresses: readonly string[], published: readonly stri
 
 function checkPort({ address, port, host }: ProbeTarget, handshakes: readonly Handshake[]): CheckResult {
   const where = `port ${port} of ${address}`;
-  const failures = handshakes.filter((each): each is Failure => each.kind !== 'certificate');
-  const [failure] = failures;
-  if (!failure) return { status: 'ok', text: `${where} answers` };
-  const { kind, cause } = failure;
+  const failures = handshakes.filter((each) => each.kind !== 'certificate');
+  const [first] = failures;
+  if (!first) return { status: 'ok', text: `${where} answers` };
+  const { kind, cause } = first;
   if (failures.length < handshakes.length) {
     const text = `${where} failed ${failures.length} of ${handshakes.length} connections (${cause})`;
-    return { status: 'FAIL', text, fix: 'An API server may just have gone down. Check again after the health check.' };
+    return failure(text, 'An API server may just have gone down. Check again after the health check.');
   }
   if (kind === 'no-tls') {
-    return {
-      status: 'FAIL',
-      text: `${where} takes connections, but no API server answers behind it (${cause})`,
-      fix: "Make sure that the Service's targetPort is the API servers' port, and that their firewall lets the balancer in.",
-    };
+    return failure(
+      `${where} takes connections, but no API server answers behind it (${cause})`,
+      "Make sure that the Service's targetPort is the API servers' port, and that their firewall lets the balancer in.",
+    );
   }
   if (isPrivateAddress(address)) {
-    return {
-      status: 'FAIL',
-      text: `${where} does not answer from this machine (${cause}): it is a private address`,
-      fix: `Only the private network reaches it, so run this on a Node, or pass --resolve ${host}:PUBLIC-ADDRESS`,
-    };
+    const fix = `Only the private network reaches it, so run this on a Node, or pass --resolve ${host}:PUBLIC-ADDRESS`;
+    return failure(`${where} does not answer from this machine (${cause}): it is a private address`, fix);
   }
-  return {
-    status: 'FAIL',
-    text: `${where} does not answer (${cause})`,
-    fix: 'Make sure that the Service has this port, and that its LoadBalancerReady condition is true.',
-  };
+  const fix = 'Make sure that the Service has this port, and that its LoadBalancerReady condition is true.';
+  return failure(`${where} does not answer (${cause})`, fix);
+}
+
+function failure(text: string, fix: string): CheckResult {
+  return { status: 'FAIL', text, fix };
 }
 
 function checkCertificates({ host, ca }: ProbeTarget, handshakes: readonly Handshake[]): CheckResult[] {
@@ -163,16 +158,13 @@ function checkCertificates({ host, ca }: ProbeTarget, handshakes: readonly Hands
   const results: CheckResult[] = [];
   if (foreign[0]) {
     const issuer = printable(String(foreign[0].certificate.issuer).replaceAll('\n', ', '));
-    results.push({
-      status: 'FAIL',
-      text: `another CA than the kubeconfig's signed ${countOf(foreign)}: ${issuer}`,
-      fix: "Make sure that the kubeconfig is this cluster's, and that this port leads to its API servers.",
-    });
+    const fix = "Make sure that the kubeconfig is this cluster's, and that this port leads to its API servers.";
+    results.push(failure(`another CA than the kubeconfig's signed ${countOf(foreign)}: ${issuer}`, fix));
   }
   if (outdated[0]) {
     const { validFrom, validTo } = outdated[0].certificate;
     const text = `out of date: ${countOf(outdated)}, valid from ${validFrom} to ${validTo}`;
-    results.push({ status: 'FAIL', text, fix: "Renew the API servers' certificates and their CA's, if due." });
+    results.push(failure(text, "Renew the API servers' certificates and their CA's, if due."));
   }
   if (lacking.length > 0) {
     results.push({ status: 'FAIL', text: `${host} is missing from ${countOf(lacking)}`, lacksName: true });

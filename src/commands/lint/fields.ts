@@ -2,7 +2,7 @@ import type { StringMap } from '../../core/api/service.ts';
 import { quote, shorten } from '../../core/text.ts';
 import { findingAt, type PlacedFinding } from './codes.ts';
 import { isVariable } from './keys.ts';
-import { entryOf, type MapEntry, type Tree } from './tree.ts';
+import { entryOf, isNull, type MapEntry, type Tree } from './tree.ts';
 
 /** One field of a manifest, decoded as the API server would. A value that it would reject is added to `findings`. */
 export class Field {
@@ -11,7 +11,7 @@ export class Field {
   readonly #findings: PlacedFinding[];
 
   constructor(tree: Tree | undefined, key: string, findings: PlacedFinding[]) {
-    this.#tree = tree?.kind === 'scalar' && tree.value === null ? undefined : tree;
+    this.#tree = isNull(tree) ? undefined : tree;
     this.#key = key;
     this.#findings = findings;
   }
@@ -67,18 +67,16 @@ export class Field {
 
   boolean(): boolean | undefined {
     const value = this.#scalar();
-    return typeof value === 'boolean'
-      ? value
-      : this.#reportWrongType('a boolean', 'Write true or false, without quotes.');
+    if (typeof value === 'boolean') return value;
+    return this.#reportWrongType('a boolean', 'Write true or false, without quotes.');
   }
 
   /** Reports a map that lacks `name`. */
   require(name: string, example: string): void {
     if (this.#tree?.kind !== 'map') return;
     const value = entryOf(this.#tree, name)?.value;
-    if (!value || (value.kind === 'scalar' && value.value === null)) {
+    if (!value || isNull(value))
       this.#reportWrongType(`a map with the key ${name}`, `Add a line such as ${name}: ${example}`);
-    }
   }
 
   #scalar(): unknown {
@@ -87,9 +85,8 @@ export class Field {
 
   #entries(keyOf: (name: string) => string): ReadonlyMap<string, MapEntry> {
     if (this.#tree?.kind !== 'map') {
-      return (
-        this.#reportWrongType('a map', 'Write indented lines of key: value, with a space after the colon.') ?? new Map()
-      );
+      this.#reportWrongType('a map', 'Write indented lines of key: value, with a space after the colon.');
+      return new Map();
     }
     for (const [name, entry] of this.#tree.entries)
       if (entry.repeats) this.#findings.push(duplicateKeyFinding(keyOf(name), entry));

@@ -13,16 +13,12 @@ interface Kustomization {
   readonly patches: readonly string[];
 }
 
-export interface Overlays {
-  isPatch(file: string): boolean;
-  /** The kustomization files and patch files that may change the objects in this file. */
-  changing(file: string): ReadonlySet<string>;
-}
+export type Overlays = Awaited<ReturnType<typeof overlaysAround>>;
 
 const NAMES = ['kustomization.yaml', 'kustomization.yml', 'Kustomization'];
 
 /** Looks in the folder of each file and in the folders above it, since the files may have been passed one by one. */
-export async function overlaysAround(files: readonly string[]): Promise<Overlays> {
+export async function overlaysAround(files: readonly string[]) {
   const folders = new Set<string>();
   for (const file of files) {
     for (let folder = dirname(file); !folders.has(folder); folder = dirname(folder)) {
@@ -40,8 +36,9 @@ export async function overlaysAround(files: readonly string[]): Promise<Overlays
   }
   const patches = new Set([...byFolder.values()].flatMap((each) => each.patches));
   return {
-    isPatch: (file) => patches.has(file),
-    changing: (file) => {
+    isPatch: (file: string) => patches.has(file),
+    /** The kustomization files and patch files that may change the objects in this file. */
+    changing: (file: string): ReadonlySet<string> => {
       // A Set also iterates over what is added meanwhile. This goes up to the overlays, then down to their components.
       const reached = new Set(usersOf.get(file));
       for (const each of reached) for (const user of usersOf.get(dirname(each.file)) ?? []) reached.add(user);

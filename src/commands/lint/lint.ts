@@ -5,7 +5,7 @@ import { FileFault, type PlacedFinding } from './codes.ts';
 import { isTemplate } from './documents.ts';
 import type { LintInput } from './inputs.ts';
 import { overlaysAround } from './kustomize.ts';
-import { hasUnfilledValue, reviewManifest, reviewSet, scopeFindings } from './review.ts';
+import { reviewManifest, reviewSet, scopeFindings, unfilledKeys } from './review.ts';
 import { type FoundInFile, type Run, runOf } from './run.ts';
 import { type AnnotationSet, FileSearch, type Found } from './search.ts';
 import { locatorFor, type Position } from './source.ts';
@@ -26,16 +26,16 @@ export interface Unchecked extends FilePlace {
 }
 
 export interface LintReport {
-  readonly findings: readonly FileFinding[];
+  readonly findings: FileFinding[];
   readonly files: number;
   /** The numbers of Services and Gateways that were checked whole. */
-  readonly services: number;
-  readonly gateways: number;
+  services: number;
+  gateways: number;
   /** The annotations that were checked without all of their Service. */
-  readonly inPart: readonly FilePlace[];
-  readonly unchecked: readonly Unchecked[];
+  readonly inPart: FilePlace[];
+  readonly unchecked: Unchecked[];
   /** The number of Services and Gateways that admission would not look at. */
-  readonly outOfScope: number;
+  outOfScope: number;
 }
 
 interface SearchedFile extends FoundInFile {
@@ -46,8 +46,6 @@ interface SearchedFile extends FoundInFile {
 
 type FoundManifest = Extract<Found, { kind: 'manifest' }>;
 
-type Tally = { -readonly [Key in keyof LintReport]: LintReport[Key] extends readonly (infer T)[] ? T[] : number };
-
 const MAX_KEY_LENGTH = 320;
 
 /** Searches every file first, because a Service's holder, its patches and its Namespace may be in any of them. */
@@ -55,15 +53,8 @@ export async function lintFiles(inputs: Iterable<LintInput>, policy: Policy): Pr
   const files: SearchedFile[] = [];
   for (const input of inputs) files.push(await searchFile(input));
   const run = runOf(files, await overlaysAround(files.flatMap(({ input }) => input.path ?? [])), policy);
-  const tally: Tally = {
-    findings: [],
-    files: files.length,
-    services: 0,
-    gateways: 0,
-    inPart: [],
-    unchecked: [],
-    outOfScope: 0,
-  };
+  const counts = { files: files.length, services: 0, gateways: 0, outOfScope: 0 };
+  const tally: LintReport = { ...counts, findings: [], inPart: [], unchecked: [] };
   for (const file of files) reviewFile(file, run, tally);
   return tally;
 }
@@ -89,7 +80,7 @@ async function searchFile(input: LintInput): Promise<SearchedFile> {
   return { input, found, fault, locate, isTemplate: fault !== undefined && isTemplate(text, fault) };
 }
 
-function reviewFile(searched: SearchedFile, run: Run, tally: Tally): void {
+function reviewFile(searched: SearchedFile, run: Run, tally: LintReport): void {
   const { input, fault, locate } = searched;
   const { file } = input;
   // The search also meets a manifest's own annotations, and an anchored set once for each alias. Each is checked once.
@@ -130,7 +121,7 @@ function reviewFile(searched: SearchedFile, run: Run, tally: Tally): void {
         report(
           reviewManifest(manifest, run.policy, run.sharingOf(found), run.keysPatchedInto(input), run.namespaceLabels),
         );
-        if (hasUnfilledValue(manifest)) tally.inPart.push(placeOf(manifest.tree.at));
+        if (unfilledKeys(manifest).length > 0) tally.inPart.push(placeOf(manifest.tree.at));
         else tally[manifest.kind === 'Service' ? 'services' : 'gateways']++;
       } else {
         if (shown) report(scopeFindings(manifest));

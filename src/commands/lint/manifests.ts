@@ -53,6 +53,7 @@ function readService(tree: Tree): Manifest {
   const metadata = root('metadata').fields();
   const spec = root('spec').fields();
   const allocateLoadBalancerNodePorts = spec('allocateLoadBalancerNodePorts').boolean();
+  const allocates = allocateLoadBalancerNodePorts !== false;
   const service: Service = {
     metadata: {
       ...identityIn(metadata),
@@ -65,9 +66,7 @@ function readService(tree: Tree): Manifest {
       loadBalancerClass: spec('loadBalancerClass').text(),
       ports: spec('ports')
         .items()
-        .flatMap((item, index) =>
-          readPort(item, allocateLoadBalancerNodePorts === false ? undefined : FIRST_NODE_PORT + index),
-        ),
+        .flatMap((item, index) => readPort(item, allocates ? FIRST_NODE_PORT + index : undefined)),
       selector: spec('selector').textMap(),
       allocateLoadBalancerNodePorts,
       externalTrafficPolicy: spec('externalTrafficPolicy').choice('Cluster', 'Local'),
@@ -79,14 +78,8 @@ function readService(tree: Tree): Manifest {
         .map((range) => range.text() ?? ''),
     },
   };
-  return {
-    kind: 'Service',
-    tree,
-    service,
-    findings,
-    annotationsPath: ['metadata', 'annotations'],
-    portsPath: ['spec', 'ports'],
-  };
+  const annotationsPath = ['metadata', 'annotations'];
+  return { kind: 'Service', tree, service, findings, annotationsPath, portsPath: ['spec', 'ports'] };
 }
 
 function identityIn(metadata: (name: string) => Field): Service['metadata'] {

@@ -22,7 +22,7 @@ import { hasVariable, isAnnotationKey, isVariable, standInFor, withoutUnfilled }
 import type { Manifest } from './manifests.ts';
 import type { AnnotationSet } from './search.ts';
 import type { Member, SharingResult } from './together.ts';
-import { entryOf, type MapEntry, type Tree } from './tree.ts';
+import { entryOf, isNull, type MapEntry, type Tree } from './tree.ts';
 
 /** A mistake in one of these keys may be the only reason why a Service seems out of scope, so it is still reported. */
 const SCOPE_KEYS = ['kind', 'spec', 'spec.type', 'spec.loadBalancerClass', IGNORE_LABEL];
@@ -35,11 +35,6 @@ const CURED_BY: Readonly<Record<string, readonly AnnotationName[]>> = {
 };
 /** Findings with these codes point at the value, and all others point at the key. */
 const VALUE_CODES = ['invalid-value', 'not-offered', 'unrecognised-value', 'address-outside-subnet'];
-
-interface SetReview {
-  readonly isChecked: boolean;
-  readonly findings: readonly PlacedFinding[];
-}
 
 /** The findings that hold whatever else the Service says. */
 const CODES_OF_ONE_KEY = [
@@ -93,10 +88,6 @@ export function scopeFindings({ findings }: Manifest): PlacedFinding[] {
   return findings.filter(({ key }) => SCOPE_KEYS.includes(key));
 }
 
-export function hasUnfilledValue(manifest: Manifest): boolean {
-  return unfilledKeys(manifest).length > 0;
-}
-
 export function memberOf(manifest: Manifest, file: string, policy: Policy): Member {
   const { namespace } = manifest.service.metadata;
   const hasNamespace = namespace !== '' && !hasVariable(namespace);
@@ -123,7 +114,7 @@ function offsetIn({ at, value }: MapEntry, { code }: Finding): number {
   return VALUE_CODES.includes(code) && value.kind === 'scalar' && value.value !== null ? value.at : at;
 }
 
-function unfilledKeys({ service }: Manifest): string[] {
+export function unfilledKeys({ service }: Manifest): string[] {
   const entries = Object.entries(service.metadata.annotations ?? {});
   return entries.flatMap(([key, value]) => (isAnnotationKey(key, 'annotations') && hasVariable(value) ? key : []));
 }
@@ -161,9 +152,9 @@ function pathOf(key: string, { annotationsPath, portsPath }: Manifest): readonly
   return key === 'spec.ports' ? portsPath : key.split('.');
 }
 
-export function reviewSet({ entries: all, noEffect, emptyParent }: AnnotationSet, policy: Policy): SetReview {
+export function reviewSet({ entries: all, noEffect, emptyParent }: AnnotationSet, policy: Policy) {
   // In a patch and in Helm values, null removes the key.
-  const entries = [...all].filter(([, { value }]) => value.kind !== 'scalar' || value.value !== null);
+  const entries = [...all].filter(([, { value }]) => !isNull(value));
   const [first] = entries;
   if (!first) return { isChecked: false, findings: [] };
   const service = serviceWith(entries);

@@ -2,7 +2,6 @@
 import { IGNORE_LABEL } from '../../core/api/names.ts';
 import type { Policy } from '../../core/api/policy.ts';
 import { isReviewed } from '../../core/api/service.ts';
-import type { NamespaceLabels } from '../../core/api/tenant-policy.ts';
 import { keepLast } from '../../core/keep-last.ts';
 import type { LintInput } from './inputs.ts';
 import { hasVariable, isAnnotationKey, isVariable } from './keys.ts';
@@ -10,7 +9,7 @@ import type { Overlays } from './kustomize.ts';
 import type { Manifest } from './manifests.ts';
 import { memberOf } from './review.ts';
 import type { AnnotationSet, Found } from './search.ts';
-import { judgeTogether, type Member, type SharingResult } from './together.ts';
+import { judgeTogether, type Member } from './together.ts';
 import { entriesAt, entryOf, type Tree, textAt, valueAt } from './tree.ts';
 
 export interface FoundInFile {
@@ -18,16 +17,7 @@ export interface FoundInFile {
   readonly found: readonly Found[];
 }
 
-export interface Run {
-  readonly policy: Policy;
-  /** Those of the Namespace objects in the run. */
-  readonly namespaceLabels: NamespaceLabels;
-  /** A manifest in an ignored namespace is absent. */
-  readonly completeness: ReadonlyMap<Found, 'whole' | PartialManifest>;
-  sharingOf(found: Found): SharingResult | undefined;
-  /** The annotations that kustomize adds to the objects of this file. */
-  keysPatchedInto(input: LintInput): ReadonlySet<string>;
-}
+export type Run = ReturnType<typeof runOf>;
 
 /** A manifest that the rules cannot judge whole. It has no annotations to check if it is ignored or another controller's. */
 interface PartialManifest extends AnnotationSet {
@@ -35,7 +25,7 @@ interface PartialManifest extends AnnotationSet {
   readonly isOutOfScope: boolean;
 }
 
-export function runOf(files: readonly FoundInFile[], overlays: Overlays, policy: Policy): Run {
+export function runOf(files: readonly FoundInFile[], overlays: Overlays, policy: Policy) {
   const namespaces = files.flatMap(({ found }) =>
     found.flatMap((each) => (each.kind === 'namespace' && each.name ? each : [])),
   );
@@ -58,15 +48,17 @@ export function runOf(files: readonly FoundInFile[], overlays: Overlays, policy:
   const results = judgeTogether([...members.values()], policy);
   return {
     policy,
-    // The API server adds the label with the name.
+    /** Those of the Namespace objects in the run. The API server adds the label with the name. */
     namespaceLabels: new Map(
       namespaces.map(({ name, labels }) => [name, { ...labels, 'kubernetes.io/metadata.name': name }]),
     ),
+    /** A manifest in an ignored namespace is absent. */
     completeness,
-    sharingOf: (found) => {
+    sharingOf: (found: Found) => {
       const member = members.get(found);
       return member && results.get(member);
     },
+    /** The annotations that kustomize adds to the objects of this file. */
     keysPatchedInto: keepLast(
       ({ path = '' }: LintInput) => new Set([...overlays.changing(path)].flatMap((each) => keysByFile.get(each) ?? [])),
     ),

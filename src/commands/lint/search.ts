@@ -10,6 +10,7 @@ import { fileSource, type Source, stringSource } from './source.ts';
 import {
   entriesAt,
   entryOf,
+  isNull,
   type MapEntry,
   type MapTree,
   type ScalarTree,
@@ -226,8 +227,7 @@ function pairIn(tree: Tree): (KeyPath & MapEntry & { readonly pointer?: string }
 
 /** Returns the key of an entry such as `annotations:` or `serviceAnnotations: {}` that has nothing under it. */
 function emptyAnnotationsIn({ entries }: MapTree): string | undefined {
-  const isEmpty = (tree: Tree): boolean =>
-    tree.kind === 'map' ? tree.entries.size === 0 : tree.kind === 'scalar' && tree.value === null;
+  const isEmpty = (tree: Tree): boolean => (tree.kind === 'map' ? tree.entries.size === 0 : isNull(tree));
   return [...entries].find(([name, { value }]) => /annotations$/i.test(name) && isEmpty(value))?.[0];
 }
 

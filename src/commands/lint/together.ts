@@ -39,12 +39,8 @@ export function judgeTogether(members: readonly Member[], policy: Policy): Map<M
     const unfilled = new Set(group.flatMap(({ unfilledKeys }) => unfilledKeys));
     if (unfilled.has(keyOf('name'))) continue;
     const isConsentUnknown = unfilled.has(keyOf('share-with')) || group.some(({ hasNamespace }) => !hasNamespace);
-    const ranked = new Map(
-      group.map((member, index) => [
-        member,
-        asCreated(isConsentUnknown ? sharingWithAll(member.service) : member.service, index),
-      ]),
-    );
+    const asJudged = ({ service }: Member): Service => (isConsentUnknown ? sharingWithAll(service) : service);
+    const ranked = new Map(group.map((member, index) => [member, asCreated(asJudged(member), index)]));
     const firstOf = (some: readonly Member[]): Service[] =>
       distinct(some.flatMap((member) => ranked.get(member) ?? []).sort(bySharing)).slice(0, MAX_COMPARED);
     const everywhere = firstOf(group);
@@ -70,14 +66,13 @@ function judge(service: Service, local: Service[], everywhere: Service[], policy
   const others = local.some(shares) && !shares(service) ? everywhere.filter((other) => !shares(other)) : everywhere;
   const inRun = resultAmong(service, [...local, ...others], policy);
   if (inFile.findings.length > 0) return inRun;
-  const findings = inRun.findings.map(
-    (found): Finding => ({
-      ...found,
-      severity: 'warning',
-      message: `${found.message} The other Service is in another file, which may be for another cluster.`,
-    }),
-  );
-  return { isGuest: inRun.isGuest, findings };
+  const doubt = 'The other Service is in another file, which may be for another cluster.';
+  const asWarning = (found: Finding): Finding => ({
+    ...found,
+    severity: 'warning',
+    message: `${found.message} ${doubt}`,
+  });
+  return { isGuest: inRun.isGuest, findings: inRun.findings.map(asWarning) };
 }
 
 /** Asks the rules about a cluster that has only these Services, no HCCM, and no balancer yet. */

@@ -19,6 +19,8 @@ import type { ClusterRead } from '../../state/read-once.ts';
 import { readPrices } from '../../state/read-prices.ts';
 import { patchWrite, statusWrites, stepWrite, type Write } from './writes.ts';
 
+type Plans = ReadonlyMap<Service, Plan>;
+
 interface ServicePreview {
   readonly service: string;
   readonly balancer: { readonly id: number; readonly name: string } | undefined;
@@ -38,6 +40,10 @@ export interface Preview {
   readonly cost: CostChange | undefined;
 }
 
+const AFTER_UPLOAD =
+  'Once the certificate is uploaded, the HTTPS listeners are written with it, and any upload that it replaces is deleted.';
+const AFTER_ISSUANCE =
+  'Once Hetzner has issued the certificate, the HTTPS listeners are written with it, and the status follows.';
 const HCCM_STILL_ON =
   'HCCM still runs its balancer controller, and both would write to the same balancers. Set HCLOUD_LOAD_BALANCERS_ENABLED=false on it before the hand-over.';
 
@@ -74,10 +80,8 @@ export async function previewOf(clusterRead: ClusterRead): Promise<Preview> {
   };
 }
 
-async function forecastsFor(
-  released: readonly Service[],
-  { client, cloudReader, hccm, services, snapshot }: ClusterRead,
-): Promise<{ forecasts: HccmForecast[]; assumptions: readonly string[] }> {
+async function forecastsFor(released: readonly Service[], clusterRead: ClusterRead) {
+  const { client, cloudReader, hccm, services, snapshot } = clusterRead;
   if (released.length === 0 || !cloudReader) return { forecasts: [], assumptions: [] };
   const { settings, assumptions } = await readHccmSettings(client, hccm?.raw, cloudReader);
   const { balancers = [], certificates = [], catalogue } = snapshot.cloud;
@@ -85,12 +89,7 @@ async function forecastsFor(
   return { forecasts: released.map((service) => forecastHccm(service, input)), assumptions };
 }
 
-function previewService(
-  service: Service,
-  plan: Plan,
-  plans: ReadonlyMap<Service, Plan>,
-  snapshot: Snapshot,
-): ServicePreview {
+function previewService(service: Service, plan: Plan, plans: Plans, snapshot: Snapshot): ServicePreview {
   const { balancer, steps, targets } = plan;
   const context = { service, balancer, namespace: snapshot.policy.namespace };
   const writes = steps.map((step) => stepWrite(step, context, targets?.nodes ?? []));
@@ -104,19 +103,11 @@ function previewService(
   };
 }
 
-function laterWrites(service: Service, plan: Plan, plans: ReadonlyMap<Service, Plan>, snapshot: Snapshot): string[] {
+function laterWrites(service: Service, plan: Plan, plans: Plans, snapshot: Snapshot): string[] {
   const { outcome } = plan;
   if (outcome.kind !== 'status') return [];
-  if (plan.steps.some(({ kind }) => kind === 'upload-certificate')) {
-    return [
-      'Once the certificate is uploaded, the HTTPS listeners are written with it, and any upload that it replaces is deleted.',
-    ];
-  }
-  if (plan.recheck?.includes('certificates')) {
-    return [
-      'Once Hetzner has issued the certificate, the HTTPS listeners are written with it, and the status follows.',
-    ];
-  }
+  if (plan.steps.some(({ kind }) => kind === 'upload-certificate')) return [AFTER_UPLOAD];
+  if (plan.recheck?.includes('certificates')) return [AFTER_ISSUANCE];
   const [ready] = outcome.conditions;
   if (ready.reason === 'WaitingForHolder') {
     const ports = tcpPorts(service).map(({ port }) => port);
@@ -152,10 +143,7 @@ function notesOn(service: Service, plan: Plan, snapshot: Snapshot, hasLaterWrite
 }
 
 /** Reads the prices only if a plan changes the cost. */
-async function costOf(
-  plans: ReadonlyMap<Service, Plan>,
-  { cloudReader, snapshot }: ClusterRead,
-): Promise<CostChange | undefined> {
+async function costOf(plans: Plans, { cloudReader, snapshot }: ClusterRead): Promise<CostChange | undefined> {
   const priced = [...plans].filter(([, { steps }]) => steps.some(changesCost));
   if (priced.length === 0 || !cloudReader) return undefined;
   const { pricing, failure } = await readPrices(cloudReader);

@@ -40,11 +40,8 @@ export function statusWrites(service: Service, { outcome, steps }: Plan): Write[
   return outcome.kind === 'finalize' ? finalizerWrites(service, outcome) : desiredStatusWrites(service, outcome, steps);
 }
 
-function desiredStatusWrites(
-  service: Service,
-  { conditions, ingress }: DesiredStatus,
-  steps: readonly Step[],
-): Write[] {
+function desiredStatusWrites(service: Service, status: DesiredStatus, steps: readonly Step[]): Write[] {
+  const { conditions, ingress } = status;
   // An entry with no address stands for the one that Hetzner has yet to assign.
   const expected = ingress && gainsAddress(service, steps) ? [...ingress, {}] : ingress;
   const diff = diffStatus(service, { conditions, ingress: expected });
