@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import type { Balancer } from '../core/api/hetzner.ts';
+import type { Balancer, NodeTarget } from '../core/api/hetzner.ts';
 import { UNKNOWN_ID } from '../core/api/hetzner-writes.ts';
 import type { Service } from '../core/api/service.ts';
 import { targetKey } from '../core/api/targets.ts';
@@ -53,7 +53,7 @@ export async function applySteps(
     if (rejected.length > 0 && step.kind !== 'add-target') break;
     // The next round plans the rest on a new list. A network that was detached cannot wait for that, and neither can the
     // targets that it dropped.
-    const mayStop = !sender.hasDetached && !applied.every(isKubernetesStep);
+    const mayStop = !sender.detached && !applied.every(isKubernetesStep);
     if (mayStop && (context.cloud.isPlanTooOld || isOutdated?.())) break;
     try {
       await sender.perform(step);
@@ -63,10 +63,8 @@ export async function applySteps(
       // A rollback does not wait for its record, whatever keeps that from being written. An older API server refuses
       // `PreferSameNode`, and the Service works without.
       const isOptional = step.kind === 'record-rollback' || step.kind === 'set-traffic-distribution';
-      if (
-        (isOptional && error instanceof KubeError) ||
-        (isRefusableRecord(step) && hasStatus(error, 400, 403, 413, 422))
-      ) {
+      const isRefusedRecord = isRefusableRecord(step) && hasStatus(error, 400, 403, 413, 422);
+      if ((isOptional && error instanceof KubeError) || isRefusedRecord) {
         rejected.push({ step, message: errorMessage(error), interruptedTraffic: false });
         break;
       }
@@ -74,7 +72,7 @@ export async function applySteps(
       // A 5xx that keeps coming back for a new target may be that target's fault, so it counts as a rejection.
       const isRejected = error.kind === 'refused' || (step.kind === 'add-target' && error.status >= 500 && isRetry);
       const interruptedTraffic =
-        step.kind === 'convert-target' || (step.kind === 'attach-network' && sender.hasDetached);
+        step.kind === 'convert-target' || (step.kind === 'attach-network' && sender.detached !== undefined);
       // A step whose failure interrupted traffic is postponed like a rejected step, whatever the cause of the failure,
       // because each retry would interrupt traffic again.
       // So is a setting that keeps failing, or it would hold up the targets and rollbacks that come after it.
@@ -93,18 +91,14 @@ export async function applySteps(
 /** Sends the steps of one plan, and keeps what a later step needs to know about the earlier ones. */
 class StepSender {
   balancer: Balancer | undefined;
+  detached: StepOf<'detach-network'> | undefined;
   readonly #service: Service;
   readonly #context: ApplyContext;
-  #detached: StepOf<'detach-network'> | undefined;
 
   constructor(service: Service, balancer: Balancer | undefined, context: ApplyContext) {
     this.balancer = balancer;
     this.#service = service;
     this.#context = context;
-  }
-
-  get hasDetached(): boolean {
-    return this.#detached !== undefined;
   }
 
   /** Only a step that reads a reply or rolls back has a case here. Any other is sent as the table of steps says. */
@@ -119,14 +113,17 @@ class StepSender {
         await this.#ensurePublicAddress(step);
         return this.#send(step);
       case 'detach-network':
-        this.#detached = step;
+        this.detached = step;
         return this.#send(step);
       case 'attach-network': {
-        const old = this.#detached;
+        const old = this.detached;
         return this.#sendOrRollBack(step, old && { kind: 'attach-network', network: old.network, ip: old.ip });
       }
-      case 'convert-target':
-        return this.#convertTarget(step);
+      case 'convert-target': {
+        const add = (target: NodeTarget): Step => ({ kind: 'add-target', node: step.node, target });
+        await this.#send({ kind: 'remove-target', target: step.before });
+        return this.#sendOrRollBack(add(step.after), add(step.before));
+      }
       default:
         return this.#send(step);
     }
@@ -159,36 +156,19 @@ class StepSender {
     }
   }
 
-  async #convertTarget(step: StepOf<'convert-target'>): Promise<void> {
-    const { node, before, after } = step;
-    await this.#send({ kind: 'remove-target', target: before });
-    await this.#sendOrRollBack(
-      { kind: 'add-target', node, target: after },
-      { kind: 'add-target', node, target: before },
-    );
-  }
-
   /** Hetzner's reply to a creation may come before the balancer has its addresses, so they may have to be read. */
   async #ensurePublicAddress(step: StepOf<'change-rdns'>): Promise<void> {
-    const balancer = this.#balancerFor(step);
+    const { balancer } = this;
+    if (!balancer) throw noBalancerFor(step);
     if (balancer.public_net[step.family].ip) return;
-    const fresh = await this.#reread(balancer);
+    const { cloudCache, signal } = this.#context;
+    const balancers = await cloudCache.balancers.readAfter(performance.now(), signal);
+    const fresh = balancers.find(({ id }) => id === balancer.id);
     if (!fresh?.public_net[step.family].ip) {
       const message = `the balancer has no public ${step.family} address`;
       throw new HetznerError(message, { code: 'no_address', kind: 'refused' });
     }
     this.balancer = { ...balancer, public_net: fresh.public_net };
-  }
-
-  #balancerFor(step: Step): Balancer {
-    if (!this.balancer) throw noBalancerFor(step);
-    return this.balancer;
-  }
-
-  async #reread({ id }: Balancer): Promise<Balancer | undefined> {
-    const { cloudCache, signal } = this.#context;
-    const balancers = await cloudCache.balancers.readAfter(performance.now(), signal);
-    return balancers.find((balancer) => balancer.id === id);
   }
 }
 

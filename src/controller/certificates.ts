@@ -52,16 +52,13 @@ export function usesCertificates(service: Service, snapshot: Snapshot): boolean 
 export function servedCertificates(services: readonly Service[], snapshot: Snapshot): ServedCertificate[] {
   return services
     .filter((service) => scopeOf(service, snapshot).kind === 'managed')
-    .flatMap((service) =>
-      certificatesServing(service, snapshot).map((certificate) => ({
-        labels: {
-          namespace: service.metadata.namespace,
-          service: service.metadata.name,
-          certificate_id: certificate.id,
-        },
+    .flatMap((service) => {
+      const { namespace, name } = service.metadata;
+      return certificatesServing(service, snapshot).map((certificate) => ({
+        labels: { namespace, service: name, certificate_id: certificate.id },
         expirySeconds: Date.parse(certificate.not_valid_after ?? '') / 1000,
         isAtRisk: riskOf(certificate, snapshot.now) !== undefined,
-      })),
-    )
+      }));
+    })
     .filter(({ expirySeconds }) => !Number.isNaN(expirySeconds));
 }

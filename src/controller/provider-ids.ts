@@ -102,11 +102,8 @@ export class ProviderIdReconciler {
     const identities = new Map<ClusterNode, Identity>();
     const lookUp = async (some: readonly ClusterNode[], options?: { robot: 'cached' }): Promise<void> => {
       if (some.length === 0) return;
-      const latestChange = some.reduce(
-        (last, { name }) => Math.max(last, this.#changedAt.get(name) ?? 0),
-        this.#startedAt,
-      );
-      const serverIndex = await cloudCache.serverIndexAfter(latestChange, signal, options);
+      const latestChange = some.reduce((last, { name }) => Math.max(last, this.#changedAt.get(name) ?? 0), 0);
+      const serverIndex = await cloudCache.serverIndexAfter(Math.max(latestChange, this.#startedAt), signal, options);
       const all = identifyNodes(clusterCache.nodes.values(), serverIndex, robotIdFormOf(clusterCache.hccmInstalls));
       for (const node of some) {
         const identity = all.get(node);
@@ -128,12 +125,8 @@ export class ProviderIdReconciler {
       const evidence = identity.evidence.length > 0 ? ` Evidence: ${identity.evidence.join('; ')}.` : '';
       // A failed lookup is worth an Event only on a Node that has no provider ID at all.
       const isTransient = identity.outcome === 'unknown' && node.providerId !== '';
-      if (!isTransient)
-        this.#warn(
-          node,
-          'NodeUnidentified',
-          `No server is known for this Node: ${identity.reason}.${evidence} ${identity.remedy}`,
-        );
+      const message = `No server is known for this Node: ${identity.reason}.${evidence} ${identity.remedy}`;
+      if (!isTransient) this.#warn(node, 'NodeUnidentified', message);
       return identity.outcome !== 'unknown';
     }
     const fault = robotNameFault(node, identity, this.#hasHccm());

@@ -39,6 +39,8 @@ export function newReader(priority: Priority): Reader {
 
 /** Decides when the cached Hetzner lists are too old to act on. Reconciles that wait for a list share one read of it. */
 export class CacheRefresher {
+  /** The token under which `readStaleLists` last read. A plan's writes must go to the project that it was made for. */
+  token: string | undefined;
   readonly #cloudCache: CloudCache;
   readonly #resyncMs: number;
   readonly #signal: AbortSignal;
@@ -50,8 +52,7 @@ export class CacheRefresher {
   #networkAfter = ANY_TIME;
   #gathering: Promise<void> | undefined;
   #lastReturn: Promise<void> = Promise.resolve();
-  readonly #token: () => string | undefined;
-  #lastToken: string | undefined;
+  readonly #currentToken: () => string | undefined;
   #tokenChanges = 0;
   #firstRobotRead: Promise<unknown> | undefined;
   /** The requests for the reads between resyncs, and the list after which the last of them was counted. */
@@ -66,16 +67,11 @@ export class CacheRefresher {
     { allServices }: RecheckTimings = TIMINGS.controller.health,
   ) {
     this.#rechecks = new TokenBucket(allServices);
-    this.#token = token;
-    this.#lastToken = token();
+    this.#currentToken = token;
+    this.token = token();
     this.#cloudCache = cloudCache;
     this.#resyncMs = resyncMs;
     this.#signal = signal;
-  }
-
-  /** The token under which `readStaleLists` last read. A plan's writes must go to the project that it was made for. */
-  get token(): string | undefined {
-    return this.#lastToken;
   }
 
   /** A server list with more pages is read less often, so that it costs the same number of requests at any size. */
@@ -144,9 +140,9 @@ export class CacheRefresher {
 
   /** Returns how often the token has changed. Each change makes every list stale, so that no plan mixes two projects. */
   #countTokenChanges(): number {
-    const token = this.#token();
-    if (token === this.#lastToken) return this.#tokenChanges;
-    this.#lastToken = token;
+    const token = this.#currentToken();
+    if (token === this.token) return this.#tokenChanges;
+    this.token = token;
     this.invalidateBalancersBefore(performance.now());
     this.invalidateCertificates();
     this.invalidateServers();
@@ -174,11 +170,10 @@ export class CacheRefresher {
   }
 
   #gather(): Promise<void> {
-    this.#gathering ??= pause(Math.min(GATHER_MS_PER_PAGE * this.balancerPages, LONGEST_GATHER_MS), this.#signal).then(
-      () => {
-        this.#gathering = undefined;
-      },
-    );
+    const waitMs = Math.min(GATHER_MS_PER_PAGE * this.balancerPages, LONGEST_GATHER_MS);
+    this.#gathering ??= pause(waitMs, this.#signal).then(() => {
+      this.#gathering = undefined;
+    });
     return this.#gathering;
   }
 
@@ -202,10 +197,8 @@ export class CacheRefresher {
   /** Marks as stale the lists that the plan's steps have changed, or may have changed if they failed. */
   invalidateAfter({ steps }: Plan, withCertificates: boolean, reader: Reader): void {
     if (steps.every(isKubernetesStep)) return;
-    this.#invalidateFor(
-      reader,
-      withCertificates || steps.some((step) => definitionOf(step).resource === 'certificate'),
-    );
+    const changesCertificates = steps.some((step) => definitionOf(step).resource === 'certificate');
+    this.#invalidateFor(reader, withCertificates || changesCertificates);
   }
 
   /** Marks the balancers as stale for every reader. */

@@ -79,12 +79,8 @@ export class SecondWriterCheck {
     if (this.#asked?.names !== names || performance.now() - this.#asked.at > LEASES_MAX_AGE_MS) {
       const answers = nodes.map((node) => this.#isLive(node));
       // One live Node is enough, even if another's Lease cannot be read.
-      const isAnyLive = new Promise<boolean>((resolve, reject) => {
-        for (const answer of answers) answer.then((isLive) => isLive && resolve(true)).catch(() => undefined);
-        Promise.allSettled(answers)
-          .then(() => Promise.all(answers))
-          .then(() => resolve(false), reject);
-      });
+      const firstLive = Promise.any(answers.map(async (answer) => (await answer) || Promise.reject()));
+      const isAnyLive = firstLive.catch(() => Promise.all(answers).then(() => false));
       this.#asked = { at: performance.now(), names, isAnyLive };
     }
     return this.#asked.isAnyLive;

@@ -6,8 +6,7 @@
 import { isControlPlane } from '../annotations/control-plane.ts';
 import { detectionSeconds, whatIsChecked } from '../annotations/health-check.ts';
 import { namesNodes } from '../api/endpoints.ts';
-import type { Balancer, HealthCheck, Listener, TargetHealth } from '../api/hetzner.ts';
-import { listenerOn } from '../api/hetzner.ts';
+import { type Balancer, type HealthCheck, type Listener, listenerOn, type TargetHealth } from '../api/hetzner.ts';
 import { guestPortsOf } from '../api/labels.ts';
 import type { ClusterNode } from '../api/node.ts';
 import { type ServicePort, tcpPorts } from '../api/service.ts';

@@ -98,6 +98,14 @@ function notANode({ failing: [{ isNode }], names }: Evidence): HealthFault | und
   };
 }
 
+export function lacksReadyPod({ pod }: TargetStatus): boolean {
+  return pod === 'none' || pod === 'serving';
+}
+
+function isHealthy({ status }: TargetStatus): boolean {
+  return status === 'healthy';
+}
+
 function asksKubeProxy({ input, listener: { health_check: check } }: Evidence): boolean {
   return check.port === input.service.spec.healthCheckNodePort || check.port === KUBE_PROXY_HEALTH_PORT;
 }
@@ -132,7 +140,7 @@ function wrongPort(evidence: Evidence): HealthFault | undefined {
   const { port } = listener.health_check;
   const ports = input.service.spec.ports ?? [];
   const isServed = port === listener.destination_port || ports.some(({ nodePort }) => nodePort === port);
-  if (isServed || asksKubeProxy(evidence) || targets.some(({ status }) => status === 'healthy')) return undefined;
+  if (isServed || asksKubeProxy(evidence) || targets.some(isHealthy)) return undefined;
   const [{ detail }] = failing;
   const isPodPort = !isControlPlane(input.parsed) && ports.some((one) => one.port === port || one.targetPort === port);
   const isRefused = detail === 'layer4_no_connection' && !listener.health_check.http?.tls;
@@ -147,17 +155,12 @@ function wrongPort(evidence: Evidence): HealthFault | undefined {
 }
 
 function noPods({ failing }: Evidence): HealthFault | undefined {
-  return failing.every(({ pod }) => pod === 'none' || pod === 'serving') ? NO_READY_PODS : undefined;
+  return failing.every(lacksReadyPod) ? NO_READY_PODS : undefined;
 }
 
 function endpointsWithoutNode({ input, listener, failing, targets }: Evidence): HealthFault | undefined {
   const { service, snapshot } = input;
-  if (
-    namesNodes(snapshot.endpointsOf(service)) ||
-    !isLocal(input) ||
-    targets.some(({ status }) => status === 'healthy')
-  )
-    return undefined;
+  if (namesNodes(snapshot.endpointsOf(service)) || !isLocal(input) || targets.some(isHealthy)) return undefined;
   const message = `The Service's ready endpoints name no Node, so under externalTrafficPolicy: Local no Node may count them as its own, and the health check of port ${listener.health_check.port} fails.`;
   const remedy =
     failing[0].detail === 'unexpected_http_status'
@@ -218,7 +221,7 @@ function speaksTls({ input, port, listener }: Evidence): boolean {
 function tlsMismatch(evidence: Evidence): HealthFault | undefined {
   const { input, listener, targets, failing, names } = evidence;
   const { port, http } = listener.health_check;
-  if (!http || targets.some(({ status }) => status === 'healthy')) return undefined;
+  if (!http || targets.some(isHealthy)) return undefined;
   // The API servers always speak TLS, whatever their port.
   if (http.tls && isControlPlane(input.parsed) && apiPorts(input.service).includes(evidence.port)) return undefined;
   const [{ detail }] = failing;

@@ -39,10 +39,8 @@ export function healthOf(service: Service, ports: readonly PortHealth[]): Desire
 
 /** `cause` says why Hetzner cannot be read, and how to mend that. */
 export function unverified(cause: string): DesiredCondition {
-  return healthyWith(
-    'Unverified',
-    `The balancer cannot be verified, and may have no healthy target. ${sentence(cause)}`,
-  );
+  const message = `The balancer cannot be verified, and may have no healthy target. ${sentence(cause)}`;
+  return healthyWith('Unverified', message);
 }
 
 function healthyWith(reason: HealthReason, message: string): DesiredCondition {

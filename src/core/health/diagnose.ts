@@ -4,7 +4,7 @@ import type { Balancer, Listener } from '../api/hetzner.ts';
 import { isLocal } from '../desired/pods.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import type { PortStatus, TargetStatus } from './assess.ts';
-import { faultsOf, type HealthFault, NO_READY_PODS, NO_TARGETS, podsElsewhere } from './causes.ts';
+import { faultsOf, type HealthFault, lacksReadyPod, NO_READY_PODS, NO_TARGETS, podsElsewhere } from './causes.ts';
 
 export interface PortHealth extends PortStatus {
   /** A port is `awaited` while a change has yet to show in its results, and `unknown` if it has none for another cause. */
@@ -62,10 +62,6 @@ function stateOf(
   if (mayServe.some(({ outdated }) => outdated)) return 'awaited';
   // A target can stay without a result for good, and must not hide that the others fail.
   return mayServe.length === 0 || failing.length > 0 ? 'down' : 'unknown';
-}
-
-function lacksReadyPod({ pod }: TargetStatus): boolean {
-  return pod === 'none' || pod === 'serving';
 }
 
 function isAsExpected(target: TargetStatus): boolean {

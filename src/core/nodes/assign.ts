@@ -2,7 +2,7 @@
 import { type ClusterNode, hasHetznerId, isOptedOut, namesServer } from '../api/node.ts';
 import { parseProviderId, ROBOT_ID_PREFIXES, type RobotIdForm } from '../api/provider-id.ts';
 import { listSome, quote } from '../text.ts';
-import type { ServerMatch } from './evidence.ts';
+import { isStrong, type ServerMatch } from './evidence.ts';
 import { type Identified, type Identity, identifyNode, unidentified } from './identify.ts';
 import { describeServer, type ServerIndex, serverKey } from './servers.ts';
 
@@ -64,7 +64,7 @@ export function idOwnerAmong(nodes: readonly ClusterNode[]): string | undefined 
 export function provesProject(identity: Identity): boolean {
   if (identity.outcome !== 'found' || identity.server.kind !== 'cloud') return false;
   const { matches } = identity;
-  return matches.length === 0 || matches.some(({ source }) => source === 'csi' || source === 'public-address');
+  return matches.length === 0 || matches.some(isStrong);
 }
 
 /** Whether a provider ID names a server that the token's project lacks, and no Node shows that project to be right. */

@@ -32,15 +32,15 @@ const CLOCK_SKEW_SECONDS = 60;
 
 export function gatherEvidence(node: ClusterNode, index: ServerIndex): Evidence {
   const byPublicAddress = node.addresses.flatMap((address) =>
-    matchesOf(index.byPublicAddress.get(allocationOf(address) ?? ''), 'public-address', address),
+    matchesOf('public-address', index.byPublicAddress.get(allocationOf(address) ?? ''), address),
   );
   const atPrivateAddress = node.addresses.flatMap((address) =>
-    matchesOf(index.byPrivateAddress.get(address), 'private-address', address),
+    matchesOf('private-address', index.byPrivateAddress.get(address), address),
   );
   const byPrivateAddress = atPrivateAddress.filter(({ server }) => !isNewer(server, node));
   const byName = matchesByName(node.name.toLowerCase(), index);
   const csiServer = node.csiServerId === undefined ? undefined : index.byServerId.get(node.csiServerId);
-  const byCsi = matchesOf(csiServer && [csiServer], 'csi');
+  const byCsi = matchesOf('csi', csiServer && [csiServer]);
 
   const hasPublicAddress = !node.addresses.every(isPrivateAddress);
   const publicAddressOwners = new Set(byPublicAddress.map(({ server }) => server));
@@ -71,36 +71,25 @@ export function isStrong({ source }: ServerMatch): boolean {
   return source === 'csi' || source === 'public-address';
 }
 
-export function describeMatch(
-  { source, address, server }: ServerMatch,
-  serverText: string = describeServer(server),
-): string {
-  switch (source) {
-    case 'csi':
-      return `the CSI annotation names ${serverText}`;
-    case 'public-address':
-      return `${address} is an address of ${serverText}`;
-    case 'private-address':
-      return `${address} is the private address of ${serverText}`;
-    case 'name':
-      return `the name is that of ${serverText}`;
-    case 'first-label':
-      return `the name without its domain is that of ${serverText}`;
-  }
+export function describeMatch({ source, address, server }: ServerMatch, serverText = describeServer(server)): string {
+  const facts = {
+    csi: 'the CSI annotation names',
+    'public-address': `${address} is an address of`,
+    'private-address': `${address} is the private address of`,
+    name: 'the name is that of',
+    'first-label': 'the name without its domain is that of',
+  };
+  return `${facts[source]} ${serverText}`;
 }
 
 function matchesByName(name: string, index: ServerIndex): ServerMatch[] {
   const same = index.byName.get(name);
-  if (same) return matchesOf(same, 'name');
+  if (same) return matchesOf('name', same);
   const label = firstLabel(name);
   const similar = label === undefined ? index.byFirstLabel.get(name) : index.byName.get(label);
-  return matchesOf(similar, 'first-label');
+  return matchesOf('first-label', similar);
 }
 
-function matchesOf(
-  servers: readonly Server[] | undefined,
-  source: ServerMatch['source'],
-  address?: string,
-): ServerMatch[] {
-  return (servers ?? []).toSorted(compareServers).map((server) => ({ server, source, address }));
+function matchesOf(source: ServerMatch['source'], servers: readonly Server[] = [], address?: string): ServerMatch[] {
+  return servers.toSorted(compareServers).map((server) => ({ server, source, address }));
 }

@@ -1,3 +1,4 @@
+import type { Problem } from '../api/findings.ts';
 import { IGNORE_LABEL, UNINITIALIZED_TAINT } from '../api/names.ts';
 import { type ClusterNode, hasHetznerId, isOptedOut } from '../api/node.ts';
 import { parseProviderId, ROBOT_ID_PREFIXES } from '../api/provider-id.ts';
@@ -28,7 +29,6 @@ interface Unidentified extends Explanation {
 
 export type Identity = Identified | Unidentified;
 
-type Fault = { readonly message: string; readonly remedy: string };
 export type IdentityProblem = keyof typeof IDENTITY_PROBLEMS;
 
 interface Explanation {
@@ -137,14 +137,11 @@ export function identifyNode(node: ClusterNode, index: ServerIndex): Identity {
   switch (id.kind) {
     case 'cloud':
       return identifyByProviderId(node, index.byServerId.get(id.id), index.servers ? 'serverGone' : 'serversUnread');
-    case 'robot':
-      return identifyByProviderId(
-        node,
-        index.robot === 'off'
-          ? { kind: 'robot', number: id.number, details: undefined }
-          : index.byRobotNumber.get(id.number),
-        index.robot ? 'robotServerGone' : 'robotUnread',
-      );
+    case 'robot': {
+      const unlisted = { kind: 'robot', number: id.number, details: undefined } as const;
+      const server = index.robot === 'off' ? unlisted : index.byRobotNumber.get(id.number);
+      return identifyByProviderId(node, server, index.robot ? 'robotServerGone' : 'robotUnread');
+    }
     case 'owned': {
       // An owner's ID with no number says nothing about where the Node runs.
       if (id.number === undefined) return identifyByEvidence(node, index, true);
@@ -165,7 +162,7 @@ export function providerIdToWrite(node: ClusterNode, identity: Identity): string
 }
 
 /** HCCM takes a Robot server of another name for one that is gone. That matters if it runs, or the Node waits for it. */
-export function robotNameFault(node: ClusterNode, identity: Identity, hasHccm: boolean): Fault | undefined {
+export function robotNameFault(node: ClusterNode, identity: Identity, hasHccm: boolean): Problem | undefined {
   if (identity.outcome !== 'found' || identity.server.kind !== 'robot' || !hasHetznerId(node)) return undefined;
   const { server_name = node.name } = identity.server.details ?? {};
   if (server_name === node.name || !(hasHccm || node.taints.includes(UNINITIALIZED_TAINT))) return undefined;

@@ -25,11 +25,8 @@ export function planNetwork(builder: PlanBuilder, rights: HolderRights, needed: 
   if (!network) {
     if (network === null && !attached) {
       const message = `Hetzner has no network ${quote(snapshot.policy.network ?? '')}`;
-      builder.report(
-        'NetworkNotFound',
-        { message, remedy: 'Correct HCLOUD_NETWORK.' },
-        needed || builder.balancer.id === PLANNED_BALANCER_ID,
-      );
+      const blocking = needed || builder.balancer.id === PLANNED_BALANCER_ID;
+      builder.report('NetworkNotFound', { message, remedy: 'Correct HCLOUD_NETWORK.' }, blocking);
     }
     return;
   }
@@ -118,12 +115,9 @@ function planMove(
     (isControlPlane(parsed) ? 'a move would leave the control plane without targets' : undefined) ??
     attachBlocker(builder, rights, snapshot.cloud.network, attach) ??
     builder.rejectionOf(attach);
+  const dropsTargets = builder.balancer.targets.some(isPrivateTarget);
   if (blocker !== undefined) reportNoMove(blocker);
-  else if (
-    builder.add({ kind: 'detach-network', ...attached, dropsTargets: builder.balancer.targets.some(isPrivateTarget) })
-  ) {
-    builder.add(attach);
-  }
+  else if (builder.add({ kind: 'detach-network', ...attached, dropsTargets })) builder.add(attach);
 }
 
 /** Returns the reason why Hetzner would reject the attachment, if one is known. */

@@ -225,9 +225,6 @@ function explainConflict(other: Certificate, own: readonly Certificate[], { uid,
 
 function reportPending(builder: PlanBuilder, { domains }: ManagedRequest, blocking: boolean): void {
   builder.recheck.add('certificates');
-  builder.report(
-    'CertificatePending',
-    `Waiting for Hetzner to issue the certificate for ${listSome(domains, 5)}`,
-    blocking,
-  );
+  const message = `Waiting for Hetzner to issue the certificate for ${listSome(domains, 5)}`;
+  builder.report('CertificatePending', message, blocking);
 }

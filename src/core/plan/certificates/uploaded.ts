@@ -43,7 +43,10 @@ export function resolveSecret(
     matching.find((each) => labelsOf(each).tlsSecret === uploadLabelOf(secret)) ??
     matching.find((certificate) => !isClusterCertificate(certificate, snapshot));
   if (found) {
-    restoreLabels(builder, input, found, secret);
+    // An upload loses its labels to `release` or to an edit at Hetzner. Its name still shows that hcloud-warden made it.
+    const hasLostLabels = labelsOf(found).cluster === undefined && found.name.startsWith(uploadNameOf(secret));
+    if (hasLostLabels && !builder.steps.some((step) => step.kind === 'update-certificate' && step.id === found.id))
+      builder.add(updateStep(found, changeLabels(found.labels, uploadLabels(input, secret))));
     return found;
   }
 
@@ -133,19 +136,6 @@ function uploadStep(input: ParsedService, secretName: string, secret: SecretCert
     labels: changeLabels({}, uploadLabels(input, secret)),
   };
   return { kind: 'upload-certificate', secret: secretName, chainDigest: secret.chainDigest, certificate };
-}
-
-/** An upload loses its labels to `release` or to an edit at Hetzner. Its name still shows that hcloud-warden made it. */
-function restoreLabels(
-  builder: PlanBuilder,
-  input: ParsedService,
-  found: Certificate,
-  secret: SecretCertificate,
-): void {
-  const { id, name, labels } = found;
-  if (labelsOf(found).cluster !== undefined || !name.startsWith(uploadNameOf(secret))) return;
-  if (builder.steps.some((step) => step.kind === 'update-certificate' && step.id === id)) return;
-  builder.add(updateStep(found, changeLabels(labels, uploadLabels(input, secret))));
 }
 
 export function updateStep(

@@ -55,10 +55,8 @@ export function startConversion(
   const isOnlyTarget = distinctTargets(builder.balancer).length === 1;
   const rejection = builder.history.rejections.get(CONVERSIONS);
   if (rejection !== undefined) {
-    builder.report(
-      'ConversionStopped',
-      `The switch between public and private targets has stopped, and the targets stay as they are: ${rejection}`,
-    );
+    const message = `The switch between public and private targets has stopped, and the targets stay as they are: ${rejection}`;
+    builder.report('ConversionStopped', message);
   } else if (isOnlyTarget && controlPlane) {
     const message = `${first.node} is not switched to its other address, since the control plane would have no target meanwhile`;
     builder.report('ConversionStopped', message);
@@ -112,12 +110,9 @@ function waitForSecondTarget(
     builder.recheck.add('balancers');
     return;
   }
-  const nodes = listSome(
-    serving.map(({ node }) => node),
-    NAMED_NODES,
-  );
+  const nodes = serving.map(({ node }) => node);
   builder.report('ConversionStopped', {
-    message: `Switching ${nodes} between public and private addresses would leave a port with no healthy target, so the switch waits for a second healthy target.`,
+    message: `Switching ${listSome(nodes, NAMED_NODES)} between public and private addresses would leave a port with no healthy target, so the switch waits for a second healthy target.`,
     remedy: 'Under externalTrafficPolicy Local, run a pod on another Node too.',
   });
 }
@@ -134,10 +129,8 @@ export function planTrialTargets(builder: PlanBuilder): void {
   const trial = trialOf(builder, 'conversion');
   const kept = new Set(directTargets(builder.balancer).map(targetKey));
   const nameOf = (key: string): string => builder.ports[0]?.targets.find((each) => each.key === key)?.name ?? key;
-  for (const before of new Map(
-    directTargets(builder.live).map((each) => [targetKey(each), bareTarget(each)]),
-  ).values()) {
-    const key = targetKey(before);
+  const live = new Map(directTargets(builder.live).map((each) => [targetKey(each), bareTarget(each)]));
+  for (const [key, before] of live) {
     if (!kept.has(key)) builder.add({ kind: 'add-target', node: nameOf(key), target: before });
     if (!trial?.targets.includes(key) || before.type !== 'server') continue;
     const use_private_ip = trial.toPrivate !== trial.rolledBack;

@@ -7,8 +7,7 @@
 import { hasGracefulCheck, KUBE_PROXY_HEALTH_PORT } from '../../annotations/health-check.ts';
 import { namesNodes } from '../../api/endpoints.ts';
 import { type Balancer, type Listener, listenerOn } from '../../api/hetzner.ts';
-import type { ClusterNode } from '../../api/node.ts';
-import { hasPrivateNodeIp } from '../../api/node.ts';
+import { type ClusterNode, hasPrivateNodeIp } from '../../api/node.ts';
 import { SAME_NODE } from '../../api/service.ts';
 import { distinctTargets, targetKey } from '../../api/targets.ts';
 import { guestsOf, hasOwnDistribution, prefersSameNode } from '../../desired/pods.ts';

@@ -9,8 +9,7 @@ import {
   mergeLeftOut,
   wordingOf,
 } from '../../nodes/left-out.ts';
-import type { NodeSelection, TargetCandidate } from '../../nodes/node-index.ts';
-import { nodesByKey } from '../../nodes/node-index.ts';
+import { type NodeIndex, type NodeSelection, nodesByKey, type TargetCandidate } from '../../nodes/node-index.ts';
 import { connectivityOf } from '../../nodes/target.ts';
 import type { HolderRights } from '../../ownership/rights.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
@@ -18,8 +17,7 @@ import type { TargetReport } from '../builder/types.ts';
 import { trialOf } from '../trials/judge.ts';
 import { chooseTargets } from './choose.ts';
 import { continueConversion, dueConversions, startConversion } from './convert.ts';
-import type { Placement } from './placement.ts';
-import { placementOf } from './placement.ts';
+import { type Placement, placementOf } from './placement.ts';
 import { addTargets, removeReplaced, removeTargets } from './replace.ts';
 import { podNodesOf, spareNodes } from './same-node.ts';
 import { Traffic } from './traffic.ts';
@@ -31,32 +29,13 @@ interface TargetLimits {
   readonly converts: boolean;
 }
 
-interface DesiredTargets extends Pick<HolderRights, 'ownsTarget'> {
-  readonly placement: Placement;
-}
-
 /** An eligible Node that is a target already, with the keys of its targets. */
 interface ExistingTarget {
   readonly candidate: TargetCandidate;
   readonly keys: readonly string[];
 }
 
-interface Partition {
-  readonly existing: readonly ExistingTarget[];
-  readonly missing: readonly TargetCandidate[];
-  /** How many Nodes are left out only until they are ready or have a ready pod. */
-  readonly waiting: number;
-}
-
-/** The targets that the balancer has before the plan. */
-interface LiveTargets {
-  /** The server and IP targets, by key. */
-  readonly present: ReadonlyMap<string, NodeTarget>;
-  /** The keys of the servers that label selector targets bring in. */
-  readonly selected: ReadonlySet<string>;
-  /** How many of the type's slots they take. */
-  readonly count: number;
-}
+type LiveTargets = ReturnType<typeof liveTargetsOf>;
 
 /** Plans the steps that make the eligible Nodes, and only those, the balancer's targets. */
 export function planTargets(
@@ -69,15 +48,13 @@ export function planTargets(
   const { nodeIndex } = snapshot;
   const nodeFilter = nodeFilterWithEndpoints(settings, rights);
   if (!nodeFilter) {
-    builder.report(
-      'EndpointsUnread',
-      "The Service's EndpointSlices have not been read yet, so the targets stay as they are",
-    );
+    const message = "The Service's EndpointSlices have not been read yet, so the targets stay as they are";
+    builder.report('EndpointsUnread', message);
     return undefined;
   }
   const traffic = new Traffic(builder);
   const podNodes = podNodesOf(rights, builder);
-  const desired = { ownsTarget: rights.ownsTarget, placement: placementOf(rights, builder, podNodes) };
+  const placement = placementOf(rights, builder, podNodes);
   const trial = trialOf(builder, 'conversion');
   const usePrivate = trial ? trial.toPrivate !== trial.rolledBack : settings.privateTargets;
   const { private_net, public_net, location } = builder.balancer;
@@ -87,50 +64,40 @@ export function planTargets(
     usesCordoned ? { ...nodeFilter, excludesCordoned: false } : nodeFilter,
     connectivityOf(usePrivate || !public_net.enabled, private_net[0]?.network, location, snapshot.cloud.network),
   );
-  const live = liveTargetsOf(builder.balancer);
+  const live = liveTargetsOf(builder.balancer, rights);
+  const { present, owned } = live;
   const leftOut: MutableLeftOut = new Map();
   const spare = new Set(podNodes && spareNodes(rights, selection.candidates, podNodes, traffic));
   for (const { node } of spare) leaveOut(leftOut, { code: 'no-pod' }, node);
   const wanted = spare.size > 0 ? selection.candidates.filter((one) => !spare.has(one)) : selection.candidates;
-  const partition = partitionCandidates(builder, wanted, live, leftOut, desired);
-  const { existing, missing } = partition;
+  const { existing, missing, waiting } = partitionCandidates(builder, wanted, live, leftOut, rights, placement);
   for (const { node, identity } of selection.uncertain) {
     if (identity.outcome !== 'found') leaveOut(leftOut, { code: 'unidentified', problem: identity.problem }, node);
   }
 
-  const present = new Map([...live.present].map(([key, target]) => [key, bareTarget(target)]));
   const kept = existing.flatMap(({ keys }) => keys);
   // With no eligible Node, the balancer keeps the targets that are still Nodes. For the control plane it keeps all.
   if (existing.length === 0 && missing.length === 0) {
     const fallback = nodeFilter.controlPlane ? present.keys() : nodeIndex.resolved.flatMap(({ keys }) => keys);
     for (const key of fallback) kept.push(key);
   }
-  const stale = staleKeys(live, kept, selection, desired).flatMap((key) => present.get(key) ?? []);
+  const stale = staleTargets(live, kept, selection);
 
-  const owned = new Map([...present].filter(([key]) => desired.ownsTarget(key)));
   const room = limit - (live.count - stale.length);
   const candidates = {
     existing: existing.map(({ candidate }) => candidate),
-    removable: existing.filter((target) => isRemovable(target, live, desired)).map(({ candidate }) => candidate),
+    removable: existing.filter(({ keys }) => keys.every((key) => owned.has(key))).map(({ candidate }) => candidate),
     missing,
   };
-  const { added, dropped } = chooseTargets(candidates, room, {
-    placement: desired.placement,
-    traffic,
-    now: snapshot.now,
-  });
+  const { added, dropped } = chooseTargets(candidates, room, { placement, traffic, now: snapshot.now });
   for (const { candidate, keys } of existing) {
     if (dropped.has(candidate)) stale.push(...keys.flatMap((key) => present.get(key) ?? []));
   }
   const staying = candidates.existing.filter((candidate) => !dropped.has(candidate));
   const isAdded = new Set(added);
   const notAdded = added.length === 0 ? missing : missing.filter((candidate) => !isAdded.has(candidate));
-  const withoutRoom = [...dropped].concat(notAdded);
-  leaveOutAll(
-    leftOut,
-    { code: 'type-full', limit },
-    withoutRoom.map(({ node }) => node.name),
-  );
+  const withoutRoom = [...dropped].concat(notAdded).map(({ node }) => node.name);
+  leaveOutAll(leftOut, { code: 'type-full', limit }, withoutRoom);
 
   // What costs requests while it waits comes first, since each step may take seconds.
   const conversions = dueConversions(builder, staying, owned);
@@ -143,42 +110,42 @@ export function planTargets(
   return {
     nodes: [...staying, ...added].map(({ node }) => node.name).sort(),
     leftOut: mergeLeftOut(leftOut, selection.leftOut),
-    asked: selection.asked - partition.waiting - spare.size,
-    foreign: foreignNodes(live, rights),
+    asked: selection.asked - waiting - spare.size,
+    foreign: foreignNodes(live, nodeIndex),
     uncertain: unknownCount(selection),
   };
 }
 
-function foreignNodes({ present, selected }: LiveTargets, { ownsTarget, snapshot }: HolderRights): Set<string> {
-  const keys = [...selected, ...[...present.keys()].filter((key) => !ownsTarget(key))];
-  return new Set(keys.flatMap((key) => nodesByKey(snapshot.nodeIndex).get(key)?.name ?? []));
+function foreignNodes({ present, selected, owned }: LiveTargets, nodeIndex: NodeIndex): Set<string> {
+  const keys = [...selected, ...[...present.keys()].filter((key) => !owned.has(key))];
+  return new Set(keys.flatMap((key) => nodesByKey(nodeIndex).get(key)?.name ?? []));
 }
 
-function liveTargetsOf(balancer: Balancer): LiveTargets {
-  const present = new Map<string, NodeTarget>();
-  for (const target of directTargets(balancer)) present.set(targetKey(target), target);
+/** The targets that the balancer has before the plan. */
+function liveTargetsOf(balancer: Balancer, { ownsTarget }: HolderRights) {
+  const present = new Map(directTargets(balancer).map((target) => [targetKey(target), bareTarget(target)]));
   const selected = new Set(selectedTargets(balancer).map(targetKey));
-  return { present, selected, count: present.size + [...selected].filter((key) => !present.has(key)).length };
+  return {
+    /** The server and IP targets, by key. */
+    present,
+    /** Those of them that hcloud-warden may change. */
+    owned: new Map([...present].filter(([key]) => ownsTarget(key))),
+    /** The keys of the servers that label selector targets bring in. */
+    selected,
+    /** How many of the type's slots they take. */
+    count: present.size + [...selected].filter((key) => !present.has(key)).length,
+  };
 }
 
-/** The keys of the targets to remove: those that are not `kept`, and cannot belong to a Node whose server is uncertain. */
-function staleKeys(
-  { present }: LiveTargets,
-  kept: readonly string[],
-  selection: NodeSelection,
-  { ownsTarget }: DesiredTargets,
-): string[] {
+/** The targets to remove: those that are not `kept`, and cannot belong to a Node whose server is uncertain. */
+function staleTargets({ owned }: LiveTargets, kept: readonly string[], selection: NodeSelection): NodeTarget[] {
   const staying = new Set([...kept, ...selection.uncertain.flatMap(({ keys }) => keys)]);
   // A dedicated server's address comes from Robot's list. While a lookup fails, any IP target may belong to a Node that
   // could not be identified, so every IP target stays.
   const keepsAddresses = unknownCount(selection) > 0;
-  return [...present.keys()].filter(
-    (key) => !staying.has(key) && ownsTarget(key) && !(keepsAddresses && present.get(key)?.type === 'ip'),
+  return [...owned].flatMap(([key, target]) =>
+    staying.has(key) || (keepsAddresses && target.type === 'ip') ? [] : target,
   );
-}
-
-function isRemovable({ keys }: ExistingTarget, { present }: LiveTargets, { ownsTarget }: DesiredTargets): boolean {
-  return keys.every((key) => present.has(key) && ownsTarget(key));
 }
 
 function unknownCount({ uncertain }: NodeSelection): number {
@@ -191,18 +158,19 @@ function partitionCandidates(
   candidates: readonly TargetCandidate[],
   { present, selected }: LiveTargets,
   leftOut: MutableLeftOut,
-  desired: DesiredTargets,
-): Partition {
-  const { placement } = desired;
+  { ownsTarget }: HolderRights,
+  placement: Placement,
+) {
   const existing: ExistingTarget[] = [];
   const missing: TargetCandidate[] = [];
+  /** How many Nodes are left out only until they are ready or have a ready pod. */
   let waiting = 0;
   const isThere = (key: string): boolean => present.has(key) || selected.has(key);
   for (const candidate of candidates) {
     const { node, targetOrReason } = candidate;
     const keys = candidate.keys.some(isThere) ? candidate.keys.filter(isThere) : undefined;
     const reasonToWait = keys ? undefined : placement.reasonToWait(node);
-    if (reasonToWait || (keys?.every(desired.ownsTarget) && placement.mustLeave(node, keys))) {
+    if (reasonToWait || (keys?.every(ownsTarget) && placement.mustLeave(node, keys))) {
       leaveOut(leftOut, reasonToWait ?? { code: 'no-endpoint' }, node);
       waiting++;
       continue;
@@ -212,9 +180,9 @@ function partitionCandidates(
       continue;
     }
     const blocker = blockerOf(builder, candidate);
-    if (keys && (blocker || !keys.every(desired.ownsTarget))) {
+    if (keys && (blocker || !keys.every(ownsTarget))) {
       existing.push({ candidate, keys });
-      if (blocker && keys.every(desired.ownsTarget)) {
+      if (blocker && keys.every(ownsTarget)) {
         const { text, remedy = '' } = wordingOf(blocker);
         builder.report('TargetUnchanged', { message: `The target ${node.name} is left unchanged: ${text}.`, remedy });
       }

@@ -1,8 +1,8 @@
 import { isLeaving } from '../../api/node.ts';
 import { hasReadyPod, type PortStatus, resultOf, type TargetStatus } from '../../health/assess.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
-import type { Step } from '../steps/step.ts';
 import { TURN_SECONDS, trialOf } from '../trials/judge.ts';
+import { updateOf } from '../trials/start.ts';
 
 /** Which targets carry the traffic of a balancer's holder and guests. Targets are named by their keys. */
 export class Traffic {
@@ -118,7 +118,6 @@ export class Traffic {
   /** An update of the listener can reset the status, and a check that is on trial can fail a target that works. */
   #isInDoubt({ status, isSettled, listen_port: port }: TargetStatus): boolean {
     if (!trialOf(this.#builder, 'check', port)) return status === 'unknown' && !isSettled;
-    const isUpdate = (step: Step): boolean => step.kind === 'update-listener' && step.after.listen_port === port;
-    return !isSettled || this.#builder.steps.some(isUpdate);
+    return !isSettled || updateOf(this.#builder, port) !== undefined;
   }
 }

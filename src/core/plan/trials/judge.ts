@@ -5,8 +5,7 @@
 
 import { isNodeHealthCheck, isSameCheck } from '../../annotations/health-check.ts';
 import { desiredListener } from '../../annotations/listener.ts';
-import type { Balancer, Listener } from '../../api/hetzner.ts';
-import { listenerOn } from '../../api/hetzner.ts';
+import { type Balancer, type Listener, listenerOn } from '../../api/hetzner.ts';
 import { hasLocalPolicy, type Service, tcpPorts } from '../../api/service.ts';
 import { distinctTargets } from '../../api/targets.ts';
 import { type CheckChange, type Conversion, type Move, parseRollbackRecord, type Trial } from '../../api/trials.ts';
@@ -84,12 +83,8 @@ function judgeSetting(builder: PlanBuilder, trial: CheckChange | Move): Trial | 
   const address = live.private_net[0]?.ip;
   if (address === undefined || (address === trial.before) !== trial.rolledBack) return awaited(builder, trial);
   const turnSeconds = Math.max(TURN_SECONDS, MOVE_SECONDS_PER_TARGET * distinctTargets(live).length);
-  return judge(
-    builder,
-    trial,
-    targetsOn(builder, trial.ports, ({ isPrivate }) => isPrivate),
-    turnSeconds,
-  );
+  const privateTargets = targetsOn(builder, trial.ports, ({ isPrivate }) => isPrivate);
+  return judge(builder, trial, privateTargets, turnSeconds);
 }
 
 /**

@@ -11,7 +11,7 @@ import { hasReadyPod } from '../../health/assess.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { plural } from '../../text.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
-import type { Step, StepOf } from '../steps/step.ts';
+import type { StepOf } from '../steps/step.ts';
 import { canRestoreCheck, trialOf, wantedAddress } from './judge.ts';
 
 /** Called once the network, the listeners and the targets are planned. Only a change that can cost traffic is a trial. */
@@ -45,11 +45,10 @@ export function hasOpenTrial(builder: PlanBuilder): boolean {
 }
 
 function checkChanges(builder: PlanBuilder, { service }: ParsedService): CheckChange[] {
-  const { balancer, steps } = builder;
   return tcpPorts(service).flatMap(({ port }): CheckChange | [] => {
     const recorded = trialOf(builder, 'check', port);
-    const after = listenerOn(balancer, port)?.health_check;
-    const update = steps.find(isUpdateOf(port));
+    const after = listenerOn(builder.balancer, port)?.health_check;
+    const update = updateOf(builder, port);
     if (recorded) {
       // The trial ends when the listener keeps the old check because the user took the change back, or Hetzner refused it.
       const staysRolledBack = recorded.rolledBack && !isSameCheck(recorded.before, recorded.after);
@@ -61,9 +60,8 @@ function checkChanges(builder: PlanBuilder, { service }: ParsedService): CheckCh
   });
 }
 
-function isUpdateOf(port: number): (step: Step) => step is StepOf<'update-listener'> {
-  return (step): step is StepOf<'update-listener'> =>
-    step.kind === 'update-listener' && step.after.listen_port === port;
+export function updateOf({ steps }: PlanBuilder, port: number): StepOf<'update-listener'> | undefined {
+  return steps.filter((step) => step.kind === 'update-listener').find(({ after }) => after.listen_port === port);
 }
 
 /** A check that ready pods fail is not worth going back to, unless another trial on the balancer may be the cause. */
