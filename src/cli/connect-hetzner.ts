@@ -4,19 +4,15 @@ import manifest from '../../package.json' with { type: 'json' };
 import { errorMessage } from '../core/text.ts';
 import { CloudClient } from '../hetzner/client.ts';
 import { RobotClient } from '../hetzner/robot.ts';
-import { type TokenSource, tokenFromFile, tokenFromValue } from '../hetzner/token.ts';
+import { tokenFromFile, tokenFromValue } from '../hetzner/token.ts';
 import type { ResponseEvent } from '../hetzner/transport.ts';
 import { TIMINGS, type Timings } from '../runtime/timings.ts';
 import { UsageError } from '../runtime/usage-error.ts';
 import { CloudCache } from '../state/cloud-cache.ts';
 import type { HetznerSettings, SecretSource } from './config/hetzner.ts';
 
-export interface HetznerClients {
-  readonly cloud: CloudClient;
-  readonly cloudCache: CloudCache;
-  /** With a token file, `current()` is undefined until the file appears. */
-  readonly token: TokenSource;
-}
+/** With a token file, `token.current()` is undefined until the file appears. */
+export type HetznerClients = NonNullable<ReturnType<typeof connectHetzner>>;
 
 interface HetznerOptions {
   readonly onResponse?: (event: ResponseEvent) => void;
@@ -38,7 +34,7 @@ export function connectHetzner(
   { token: source, endpoint, proxy, network, robot: robotSettings }: HetznerSettings,
   log: Logger,
   { onResponse, timings = TIMINGS }: HetznerOptions = {},
-): HetznerClients | undefined {
+) {
   if (source === undefined) return undefined;
   const token = 'value' in source ? tokenFromValue(source.value) : tokenFromFile(source.file, log);
   const common = { version: manifest.version, log, onResponse, timings: timings.hetzner };

@@ -1,22 +1,12 @@
-import type { Logger } from 'pino';
-import type { Policy } from '../core/api/policy.ts';
 import { readyCondition, type Service, serviceKey } from '../core/api/service.ts';
 import { unverified } from '../core/health/condition.ts';
 import { scopeOf } from '../core/ownership/scope.ts';
 import { diffStatus, type StatusDiff } from '../core/plan/status/diff.ts';
 import { notReady } from '../core/plan/status/ready.ts';
 import { errorMessage } from '../core/text.ts';
-import type { KubeClient } from '../kube/client.ts';
 import { aboutService, EventRecorder } from '../kube/events.ts';
-import type { ClusterCache } from '../state/cluster-cache.ts';
+import type { ClusterParts } from '../state/cluster-cache.ts';
 import { KubeWriter } from './kube-writer.ts';
-
-export interface ClusterParts {
-  readonly client: KubeClient;
-  readonly clusterCache: ClusterCache;
-  readonly policy: Policy;
-  readonly log: Logger;
-}
 
 const MESSAGE =
   'hcloud-warden has no Hetzner token, so it creates and changes no balancer. Put a Read & Write token in the Secret that the chart\'s hcloud.secretName names (by default "hcloud", under the key "token"), or set HCLOUD_TOKEN or HCLOUD_TOKEN_FILE.';

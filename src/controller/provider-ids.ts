@@ -1,7 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Logger } from 'pino';
 import { type ClusterNode, hasHetznerId, isOptedOut, namesServer, type RawNode } from '../core/api/node.ts';
-import type { Policy } from '../core/api/policy.ts';
 import { parseProviderId } from '../core/api/provider-id.ts';
 import type { EventReason } from '../core/api/reasons.ts';
 import { groupBy } from '../core/group-by.ts';
@@ -9,18 +7,13 @@ import { identifyNodes } from '../core/nodes/assign.ts';
 import { type Identity, identifyNode, providerIdToWrite, robotNameFault } from '../core/nodes/identify.ts';
 import { robotIdFormOf } from '../core/snapshot/hccm.ts';
 import { errorMessage, listSome, quote } from '../core/text.ts';
-import type { KubeClient } from '../kube/client.ts';
 import { aboutNode, type EventRecorder } from '../kube/events.ts';
 import type { CloudCache } from '../state/cloud-cache.ts';
-import type { ClusterCache } from '../state/cluster-cache.ts';
+import type { ClusterParts } from '../state/cluster-cache.ts';
 
-interface ProviderIdReconcilerOptions {
-  readonly client: KubeClient;
-  readonly clusterCache: ClusterCache;
+interface ProviderIdReconcilerOptions extends ClusterParts {
   readonly cloudCache: CloudCache;
-  readonly policy: Policy;
   readonly events: EventRecorder;
-  readonly log: Logger;
   readonly signal: AbortSignal;
 }
 

@@ -1,4 +1,3 @@
-import type { Logger } from 'pino';
 import { describeProblems } from '../core/api/findings.ts';
 import type { ClusterNode } from '../core/api/node.ts';
 import {
@@ -8,17 +7,13 @@ import {
   type SecondWriter,
 } from '../core/ownership/second-writer.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
-import type { KubeClient } from '../kube/client.ts';
 import { hasStatus } from '../kube/error.ts';
 import { type Lease, leasePath } from '../kube/lease-lock.ts';
 import type { ControllerTimings } from '../runtime/timings.ts';
-import type { ClusterCache } from '../state/cluster-cache.ts';
+import type { ClusterParts } from '../state/cluster-cache.ts';
 
-interface SecondWriterOptions {
-  readonly client: KubeClient;
-  readonly clusterCache: ClusterCache;
+interface SecondWriterOptions extends Omit<ClusterParts, 'policy'> {
   readonly timings: ControllerTimings;
-  readonly log: Logger;
   /** Called when the answer changes. */
   readonly onChange: () => void;
 }

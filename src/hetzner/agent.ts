@@ -24,11 +24,6 @@ export function agentFor(endpoint: URL, proxy: URL | undefined, deadlineMs: numb
   return isHttps ? new TunnelAgent(proxy, deadlineMs) : new HttpProxyAgent(proxy, POOL);
 }
 
-/** Names a proxy for messages, without its user and password. */
-export function describeProxy({ protocol, host }: URL): string {
-  return `the proxy ${protocol}//${host}`;
-}
-
 export function proxyRefusal(status: number): string {
   const fix =
     status === 407

@@ -3,7 +3,7 @@ import { PRODUCT } from '../core/api/names.ts';
 import { withDeadline } from '../runtime/abort.ts';
 import { ConnectionError, exchange, type HttpResponse, ReplyTooLargeError } from '../runtime/http.ts';
 import { orUndefined } from '../runtime/parse.ts';
-import { agentFor, describeProxy, proxyRefusal } from './agent.ts';
+import { agentFor, proxyRefusal } from './agent.ts';
 import { HetznerError, invalidResponse } from './errors.ts';
 
 export interface ResponseEvent {
@@ -93,7 +93,8 @@ export class HetznerTransport {
       maxReplyBytes: MAX_REPLY_MIB * 2 ** 20,
     };
     const { proxy } = this.#options;
-    const via = proxy ? ` through ${describeProxy(proxy)}` : '';
+    // The proxy is named without its user and password.
+    const via = proxy ? ` through the proxy ${proxy.protocol}//${proxy.host}` : '';
     const connectionFailed = (cause: string): HetznerError =>
       new HetznerError(`${what}: the connection${via} failed: ${cause}`, { code: 'network_error', kind: 'transient' });
     const timeoutMs = this.#deadlineMs;

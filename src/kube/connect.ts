@@ -10,18 +10,14 @@ import { KubeTransport } from './transport.ts';
 
 type ConnectOptions = KubeconfigOptions & Pick<ClientOptions, 'timeoutMs' | 'pageSize'>;
 
-export interface KubeConnection {
-  client: KubeClient;
-  config: KubeConfig;
-  /** The pod's namespace. It is set only when the pod's own ServiceAccount is in use. */
-  podNamespace: string | undefined;
-}
+/** `podNamespace` is set only when the pod's own ServiceAccount is in use. */
+export type KubeConnection = Awaited<ReturnType<typeof connect>>;
 
 /**
  * Creates a client from the kubeconfig that kubectl would use, or else from the pod's ServiceAccount. It sends no
  * request.
  */
-export async function connect(options: ConnectOptions): Promise<KubeConnection> {
+export async function connect(options: ConnectOptions) {
   const { document, tokenFile, podNamespace } = await loadKubeconfig(options);
   const config = new KubeConfig();
   // Like kubectl, ignore broken entries that are not in use. `loadKubeconfig` has checked the entries that are.

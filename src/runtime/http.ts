@@ -53,7 +53,7 @@ export class ReplyTooLargeError extends Error {
  * rejects with a ConnectionError, a ReplyTooLargeError, the signal's reason, or the error that a callback threw.
  */
 export function exchange(request: HttpRequest): Promise<HttpResponse> {
-  const { url, options, body, signal, beforeSend } = request;
+  const { url, options, body, signal, beforeSend, onChunk, maxReplyBytes = Number.POSITIVE_INFINITY } = request;
   let unsubscribe: (() => void) | undefined;
   return new Promise<HttpResponse>((resolve, reject) => {
     signal.throwIfAborted();
@@ -80,10 +80,20 @@ export function exchange(request: HttpRequest): Promise<HttpResponse> {
 
     outgoing.on('error', onError).once('response', (incoming) => {
       answered = true;
-      const reader = replyReader(incoming, request);
+      const { statusCode: status = 0, headers } = incoming;
+      // A chunk may end in the middle of a character.
+      const decoder = new StringDecoder('utf8');
+      let text = '';
+      let bytes = 0;
+      const add = (chunk: Buffer): void => {
+        bytes += chunk.length;
+        if (bytes > maxReplyBytes) throw new ReplyTooLargeError();
+        if (onChunk && status === 200) onChunk(decoder.write(chunk));
+        else text += decoder.write(chunk);
+      };
       incoming.on('error', onError);
-      incoming.on('data', (chunk: Buffer) => orFail(() => reader.add(chunk)));
-      incoming.on('end', () => resolve(reader.finish()));
+      incoming.on('data', (chunk: Buffer) => orFail(() => add(chunk)));
+      incoming.on('end', () => resolve({ status, headers, text: text + decoder.end() }));
     });
     const send = (): void =>
       orFail(() => {
@@ -93,25 +103,6 @@ export function exchange(request: HttpRequest): Promise<HttpResponse> {
     if (beforeSend) outgoing.once('socket', (socket) => whenOpen(socket, send));
     else send();
   }).finally(() => unsubscribe?.());
-}
-
-function replyReader(
-  { statusCode: status = 0, headers }: http.IncomingMessage,
-  { maxReplyBytes = Number.POSITIVE_INFINITY, onChunk }: HttpRequest,
-): { add(chunk: Buffer): void; finish(): HttpResponse } {
-  // A chunk may end in the middle of a character.
-  const decoder = new StringDecoder('utf8');
-  let text = '';
-  let bytes = 0;
-  return {
-    add(chunk: Buffer): void {
-      bytes += chunk.length;
-      if (bytes > maxReplyBytes) throw new ReplyTooLargeError();
-      if (onChunk && status === 200) onChunk(decoder.write(chunk));
-      else text += decoder.write(chunk);
-    },
-    finish: (): HttpResponse => ({ status, headers, text: text + decoder.end() }),
-  };
 }
 
 function whenOpen(socket: Socket, then: () => void): void {

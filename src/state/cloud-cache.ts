@@ -23,6 +23,7 @@ interface CloudCacheOptions {
 }
 
 type Reader<T> = CachedReadOptions<T>['read'];
+type Lists = [servers: ServerLists['servers'], robot: ServerLists['robot'], networkId: ServerLists['networkId']];
 
 export const ROBOT_MAX_AGE_MS = 5 * 60_000;
 const NETWORK_MAX_AGE_MS = 30 * 60_000;
@@ -65,8 +66,7 @@ export class CloudCache {
 
   /** Returns the index of the cached lists, without a request. It is the same object until a list changes. */
   serverIndex(): ServerIndex {
-    const { servers, robot, networkId } = this.#cachedLists();
-    return this.#fullIndex(servers, robot, networkId);
+    return this.#fullIndex(...this.#cachedLists());
   }
 
   /**
@@ -85,20 +85,18 @@ export class CloudCache {
       this.network?.readWithin(networkMaxAge, signal, PRIORITY.joiningNode),
     ]);
     if (servers.status === 'fulfilled' && robot.status === 'fulfilled') return this.serverIndex();
-    const cached = this.#cachedLists();
+    const [cachedServers, cachedRobot, networkId] = this.#cachedLists();
     return this.#partialIndex(
-      servers.status === 'fulfilled' ? cached.servers : undefined,
-      robot.status === 'fulfilled' ? cached.robot : undefined,
-      cached.networkId,
+      servers.status === 'fulfilled' ? cachedServers : undefined,
+      robot.status === 'fulfilled' ? cachedRobot : undefined,
+      networkId,
     );
   }
 
-  #cachedLists(): ServerLists {
-    return {
-      servers: this.servers.current?.value,
-      robot: this.robotServers ? this.robotServers.current?.value : 'off',
-      networkId: this.network && (this.network.current ? this.network.current.value?.id : 'unknown'),
-    };
+  #cachedLists(): Lists {
+    const robot = this.robotServers ? this.robotServers.current?.value : 'off';
+    const networkId = this.network && (this.network.current ? this.network.current.value?.id : 'unknown');
+    return [this.servers.current?.value, robot, networkId];
   }
 }
 
@@ -115,10 +113,6 @@ export function cachedCloud(cloudCache: CloudCache): CloudState {
 }
 
 /** Takes the lists as separate arguments, because `keepLast` compares each argument by identity. */
-function buildIndex(
-  servers: ServerLists['servers'],
-  robot: ServerLists['robot'],
-  networkId: ServerLists['networkId'],
-): ServerIndex {
+function buildIndex(...[servers, robot, networkId]: Lists): ServerIndex {
   return indexServers({ servers, robot, networkId });
 }

@@ -30,11 +30,16 @@ import {
 } from './resources.ts';
 import { secretAccess, TlsSecretCache } from './tls-secrets.ts';
 
-interface ClusterCacheOptions extends Pick<InformerOptions<unknown, unknown>, 'onRestart' | 'timings'> {
+/** What each part of a replica that works with the cluster is given. */
+export interface ClusterParts {
   readonly client: KubeClient;
+  readonly clusterCache: ClusterCache;
   readonly policy: Policy;
   readonly log: Logger;
 }
+
+type ClusterCacheOptions = Omit<ClusterParts, 'clusterCache'> &
+  Pick<InformerOptions<never, never>, 'onRestart' | 'timings'>;
 
 interface ClusterCacheEvents {
   service: [before: Service | undefined, after: Service | undefined];

@@ -33,7 +33,11 @@ export async function findHccmWorkload(client: KubeClient, namespace: string): P
   return hccmInstallsIn(found.flat())[0]?.raw;
 }
 
-export function readHccmVariables(client: KubeClient, workload: Workload, wanted: readonly string[]) {
+export function readHccmVariables(
+  client: KubeClient,
+  workload: Workload,
+  wanted: readonly string[],
+): Promise<Variables> {
   const container = hccmContainerOf(workload) ?? {};
   return readVariables(client, { workload, container, source: workloadName(workload) }, wanted);
 }

@@ -63,7 +63,11 @@ export async function readInstallation(
 }
 
 /** The inheritable variables of the Deployment. A flag in its arguments is returned as the variable it overrides. */
-export async function deploymentVariables(client: KubeClient, workload: Workload, given: GivenSettings) {
+export async function deploymentVariables(
+  client: KubeClient,
+  workload: Workload,
+  given: GivenSettings,
+): Promise<Variables> {
   const wanted = inheritableVariables(given);
   const containers = containersOf(workload);
   const container = containers.find(({ name }) => name === PRODUCT) ?? containers[0] ?? {};

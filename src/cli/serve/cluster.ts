@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Logger } from 'pino';
 import { Controller } from '../../controller/controller.ts';
-import { type ClusterParts, missingTokenReporter } from '../../controller/missing-token.ts';
+import { missingTokenReporter } from '../../controller/missing-token.ts';
 import { FINALIZER, PRODUCT } from '../../core/api/names.ts';
 import { servicePath } from '../../core/api/paths.ts';
 import { hasFinalizer, serviceKey } from '../../core/api/service.ts';
@@ -12,7 +12,7 @@ import type { ObjectMeta } from '../../kube/store.ts';
 import { pause } from '../../runtime/abort.ts';
 import { LogOnce } from '../../runtime/log.ts';
 import type { Timings } from '../../runtime/timings.ts';
-import { ClusterCache } from '../../state/cluster-cache.ts';
+import { ClusterCache, type ClusterParts } from '../../state/cluster-cache.ts';
 import { policyInCluster } from '../../state/cluster-name.ts';
 import type { ServeSettings } from '../config/serve.ts';
 import { connectCluster } from '../connect.ts';

@@ -115,7 +115,12 @@ async function start(context: ServeContext, policyFile: PolicyFile | undefined) 
  * Runs the background loops until the signal aborts, and then drains the webhook server. If a loop fails, this rejects
  * and the process ends, because a replica that kept running without the loop would fail silently.
  */
-async function runUntil(stop: AbortSignal, stopped: Promise<unknown>, replica: Replica, timings: Timings) {
+async function runUntil(
+  stop: AbortSignal,
+  stopped: Promise<unknown>,
+  replica: Replica,
+  timings: Timings,
+): Promise<void> {
   const { webhook, certificate, cluster } = replica;
   const { graceMs, releaseMs } = timings.lifecycle;
   const loops = Promise.all([certificate.run(stop), cluster?.run(stop)]);

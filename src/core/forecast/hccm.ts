@@ -34,7 +34,7 @@ export interface HccmSettings {
   readonly defaults: Values;
 }
 
-export interface ForecastInput {
+interface ForecastInput {
   readonly hccm: HccmSettings;
   readonly services: readonly Service[];
   readonly nodes: readonly ClusterNode[];

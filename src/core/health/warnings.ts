@@ -4,7 +4,7 @@ import type { Balancer } from '../api/hetzner.ts';
 import { quote } from '../text.ts';
 
 /** Something that Hetzner has done to a balancer, and that no plan can undo. */
-export interface BalancerWarning extends Problem {
+interface BalancerWarning extends Problem {
   readonly reason: 'AddressBlocked' | 'LoadBalancerTypeDeprecated';
 }
 

@@ -116,7 +116,16 @@ export class NodeIndex {
   }
 
   filter(nodeFilter: NodeFilter): FilteredNodes {
-    const build = (): FilteredNodes => filter(this, nodeFilter);
+    const build = (): FilteredNodes => {
+      const leftOut: MutableLeftOut = new Map();
+      const passing = this.nodes.filter((node) => {
+        const exclusion = exclusionOf(node, nodeFilter);
+        if (exclusion !== undefined) leaveOut(leftOut, exclusion, node);
+        return exclusion === undefined;
+      });
+      const withoutHetznerId = passing.filter((node) => !this.hccmReads(node)).map(({ name }) => name);
+      return { passing: passing.length, leftOut, withoutHetznerId: withoutHetznerId.sort() };
+    };
     return nodeFilter.endpointNodes ? build() : this.filtered.get(keyOfFilter(nodeFilter), build);
   }
 
@@ -150,17 +159,6 @@ export function exclusionOf(node: ClusterNode, nodeFilter: NodeFilter): LeftOutR
   if (nodeFilter.selector && !matchesSelector(nodeFilter.selector, node.labels)) return { code: 'selector-mismatch' };
   if (nodeFilter.endpointNodes && !nodeFilter.endpointNodes.has(node.name)) return { code: 'no-endpoint' };
   return undefined;
-}
-
-function filter(index: NodeIndex, nodeFilter: NodeFilter): FilteredNodes {
-  const leftOut: MutableLeftOut = new Map();
-  const passing = index.nodes.filter((node) => {
-    const exclusion = exclusionOf(node, nodeFilter);
-    if (exclusion !== undefined) leaveOut(leftOut, exclusion, node);
-    return exclusion === undefined;
-  });
-  const withoutHetznerId = passing.filter((node) => !index.hccmReads(node)).map(({ name }) => name);
-  return { passing: passing.length, leftOut, withoutHetznerId: withoutHetznerId.sort() };
 }
 
 function withKeys([node, identity]: readonly [ClusterNode, Identity]): ResolvedNode {

@@ -4,7 +4,7 @@ import { isFromSecret } from '../../api/tls-secret.ts';
 import { listSome, printable, quote } from '../../text.ts';
 
 /** Why a certificate needs attention. */
-export interface CertificateRisk extends Problem {
+interface CertificateRisk extends Problem {
   readonly kind: 'expired' | 'expiring' | 'renewal-failed';
 }
 
