@@ -4,6 +4,7 @@ import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
 import { hetznerAnnotations, loadBalancerService } from '../../dev/sandbox/objects.ts';
 import { WARDEN_USER } from '../../dev/sandbox/sandbox.ts';
+import { healthyTargets } from './balancer-rig.ts';
 import { blocksOf } from './guide.ts';
 import { type HelmRig, startHelmRig } from './helm-rig.ts';
 
@@ -59,7 +60,7 @@ test('a default returns with a rollback, and the rollback says what stays', asyn
 });
 
 test('Helm waits while Hetzner refuses the balancer, and prints why', async () => {
-  k.hetzner.addFault({ method: 'POST', path: /load_balancers$/, times: 1000, ...LIMIT });
+  k.hetzner.fault({ method: 'POST', path: /load_balancers$/, times: 1000, ...LIMIT });
   const { code, stderr } = await k.shell(`${INSTALL} --timeout 3s`);
   expect([code, stderr]).toEqual([1, expect.stringContaining(LIMIT.message)]);
   expect(await k.progressOf('traefik')).toEqual(['Reconciling EnsuringLoadBalancer']);
@@ -71,9 +72,9 @@ test('Helm waits while Hetzner refuses the balancer, and prints why', async () =
 test('an upgrade fails if its change is refused, rolled back or denied, and the next one succeeds', async () => {
   await succeeds(INSTALL);
   await k.runPods('traefik', k.workers);
-  await succeeds('kubectl wait service/traefik --for=condition=LoadBalancerHealthy');
+  await eventually(() => healthyTargets(k.hetzner.balancer(BALANCER)) === 2);
 
-  k.hetzner.addFault({ path: /change_type$/, times: 1000, ...LIMIT });
+  k.hetzner.fault({ path: /change_type$/, times: 1000, ...LIMIT });
   expect(await upgrade({ type: 'lb21' })).toMatchObject({ code: 1, stderr: expect.stringContaining(LIMIT.message) });
   expect(await k.progressOf('traefik')).toEqual(['Stalled ChangeRefused']);
 
@@ -81,7 +82,7 @@ test('an upgrade fails if its change is refused, rolled back or denied, and the 
   expect(failed).toMatchObject({ code: 1, stderr: expect.stringContaining('the old check was put back') });
   expect(await k.progressOf('traefik')).toEqual(['Stalled ChangeRolledBack']);
 
-  const denied = await upgrade({ 'use-private-ip': 'yes' });
+  const denied = await upgrade({ 'use-private-ip': 'maybe' });
   expect(denied).toMatchObject({ code: 1, stderr: expect.stringContaining('[invalid-value]') });
   expect(await upgrade({})).toMatchObject({ code: 0 });
   expect(await k.progressOf('traefik')).toEqual([]);

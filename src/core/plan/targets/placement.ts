@@ -4,7 +4,7 @@ import type { ClusterNode } from '../../api/node.ts';
 import { tcpPorts } from '../../api/service.ts';
 import { allTargets, healthyPorts, targetKey } from '../../api/targets.ts';
 import { hasGracefulTargets, isLocal, localGuestEndpoints, removesTerminating } from '../../desired/pods.ts';
-import { hasReadyPod } from '../../health/assess.ts';
+import { hasReadyPod, type TargetStatus } from '../../health/assess.ts';
 import type { LeftOutReason } from '../../nodes/left-out.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
@@ -36,7 +36,10 @@ export function placementOf(holder: ParsedService, builder: PlanBuilder, podNode
   const ports = tcpPorts(service).map(({ port }) => port);
   const passes = (target: NodeTarget): boolean => healthyPorts(target).some((port) => ports.includes(port));
   const targets = allTargets(live);
+  // Hetzner may start the checks afresh when a listener is updated. That is no reason to add Nodes that cannot answer.
+  const isRechecked = ({ status, pod }: TargetStatus): boolean => status === 'unknown' && pod === 'ready';
   const isServing = targets.some(passes);
+  const mayServe = isServing || health.some((port) => port.targets.some(isRechecked));
   if (!own && guests.length === 0) return placementUnderCluster(isGraceful, isServing, podNodes);
 
   const { ready, serving } = own ?? { ready: NO_NODES, serving: NO_NODES };
@@ -58,7 +61,7 @@ export function placementOf(holder: ParsedService, builder: PlanBuilder, podNode
     reasonToWait(node) {
       // A balancer that serves nothing has no request to lose. It gets every Node, so that its health check can follow
       // the pods even while hcloud-warden is down.
-      if (!isGraceful || (!isServing && !followsPods)) return undefined;
+      if (!isGraceful || (!mayServe && !followsPods)) return undefined;
       const hasReadyPod = ready.has(node.name) || guestsReady.has(node.name);
       if (hasPodsOnNodes) return hasReadyPod ? undefined : { code: 'no-endpoint' };
       // A stopping pod keeps a drained Node among the targets, but does not bring it back.
