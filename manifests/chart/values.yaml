@@ -15,7 +15,8 @@ enforcement: deny
 #   all:   all of them, taking over its balancers
 #   class: none
 manage: auto
-# Labels the balancers. Empty means the UID of kube-system; a fixed name lets a rebuilt cluster find its balancers.
+# Labels the balancers, and must be unique in the Hetzner project. Set it at the install, and to the same name in a rebuilt
+# cluster. Empty means the UID of kube-system, with which a rebuilt cluster buys new balancers. To change it, see docs/rebuild.md.
 clusterName: ""
 # Fills a missing balancer name, from {cluster}, {namespace} and {name}.
 nameTemplate: ""

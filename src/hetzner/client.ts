@@ -68,6 +68,14 @@ export class CloudClient {
     return listAll(this.#api, { name: 'certificates', decodeItem: decodeCertificate, last }, signal, group);
   }
 
+  findBalancer(id: number): Promise<Balancer | undefined> {
+    return this.#find('load_balancer', id, decodeBalancer);
+  }
+
+  findCertificate(id: number): Promise<Certificate | undefined> {
+    return this.#find('certificate', id, decodeCertificate);
+  }
+
   listFirewalls(signal?: AbortSignal): Promise<Firewall[]> {
     return listAll(this.#api, { name: 'firewalls', decodeItem: decodeFirewall }, signal);
   }
@@ -75,15 +83,8 @@ export class CloudClient {
   /** As in HCCM, a string of digits is tried first as an ID and then as a name. */
   async findNetwork(nameOrId: string, signal?: AbortSignal, group?: RequestGroup): Promise<Network | null> {
     const id = parseHetznerId(nameOrId);
-    if (id !== undefined) {
-      const path = `/networks/${id}`;
-      try {
-        const { network } = await this.#api.read(path, signal, group);
-        return decode(this.#api.describe('GET', path), network, decodeNetwork);
-      } catch (error) {
-        if (!hasCode(error, 'not_found')) throw error;
-      }
-    }
+    const withId = id !== undefined && (await this.#find('network', id, decodeNetwork, signal, group));
+    if (withId) return withId;
     if (nameOrId === '') return null;
     const query = { ...NEWEST_FIRST, name: nameOrId };
     const networks = await listAll(this.#api, { name: 'networks', decodeItem: decodeNetwork, query }, signal, group);
@@ -101,5 +102,22 @@ export class CloudClient {
 
   writer(guard: WriteGuard): CloudWriter {
     return new CloudWriter(this.#api, this.#actions, guard);
+  }
+
+  /** Returns undefined if Hetzner has no such object. */
+  async #find<T>(
+    kind: string,
+    id: number,
+    decodeItem: (raw: T) => T,
+    signal?: AbortSignal,
+    group?: RequestGroup,
+  ): Promise<T | undefined> {
+    const path = `/${kind}s/${id}`;
+    try {
+      return decode(this.#api.describe('GET', path), (await this.#api.read(path, signal, group))[kind], decodeItem);
+    } catch (error) {
+      if (!hasCode(error, 'not_found')) throw error;
+      return undefined;
+    }
   }
 }

@@ -39,7 +39,7 @@ export class CloudWriter {
   async send(write: CloudWrite): Promise<ReplyBody> {
     try {
       const reply = await this.#api.write(write.method, write.path, write.body, this.#guard);
-      if (write.waitsForAction) await this.#waitForAction(write, reply);
+      if (write.waitsForAction) await this.waitForAction(write, reply);
       return reply;
     } catch (error) {
       if (write.method === 'DELETE' && hasCode(error, 'not_found')) return {};
@@ -55,7 +55,7 @@ export class CloudWriter {
     return decode(this.#api.describe(write.method, write.path), reply.load_balancer, decodeBalancer);
   }
 
-  async #waitForAction({ method, path }: CloudWrite, { action }: ReplyBody): Promise<void> {
+  async waitForAction({ method, path }: CloudWrite, { action }: ReplyBody): Promise<void> {
     // A deletion may have no action, and Hetzner may forget its action together with the deleted object.
     const isDeletion = method === 'DELETE';
     if (isDeletion && !action) return;

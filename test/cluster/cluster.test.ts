@@ -207,7 +207,11 @@ describe('the release', () => {
     });
     expect(lost).toBe(0);
     expect(addresses()).toEqual(before);
-    expect(Object.keys(traefik.balancer().labels).filter((key) => key.startsWith('hcloud-warden/'))).toEqual([]);
+    expect(
+      Object.keys(traefik.balancer().labels)
+        .filter((key) => key.startsWith('hcloud-warden/'))
+        .sort(),
+    ).toEqual(['hcloud-warden/created-by', 'hcloud-warden/created-for']);
     const { metadata, status } = await site.driver.service(TRAEFIK_SERVICE);
     expect(metadata.finalizers ?? []).toEqual([]);
     expect(status.conditions ?? []).toEqual([]);

@@ -11,7 +11,7 @@ const [, README_TEMPLATE] = /nameTemplate='?([^'\s]+)/.exec(readFileSync(join(PR
 useSandbox();
 
 /** Gives the arguments that the command's program gets from a real shell. */
-async function argumentsOf(command, env = { IMAGE }) {
+async function argumentsOf(command, env = { IMAGE, CLUSTER_NAME: '1' }) {
   const script = `helm() { printf '%s\\n' "$@"; }; kubectl() { helm "$@"; }; ${command}`;
   return outputOf(await run('/bin/sh', ['-c', script], { env }))
     .trim()
@@ -42,12 +42,14 @@ test('in a new cluster, the command that doctor prints admits a Service with no 
   expect(await text()).toMatch(/would be denied:\n.*no annotations.*helm install hcloud-warden/s);
   const [createSecret, helm] = installAdvice.commands;
   await expect(argumentsOf(helm, {})).rejects.toThrow('IMAGE');
+  await expect(argumentsOf(helm, { IMAGE })).rejects.toThrow('CLUSTER_NAME');
+  expect(installAdvice.values.find(({ name }) => name === 'clusterName').why).toContain('must be unique');
   expect(await argumentsOf(createSecret, { HCLOUD_TOKEN: 'a b' })).toContain('--from-literal=token=a b');
 
   const { notes, variables } = await install(helm);
   expect(notes).toMatch(/What to do next:.*hcloud-warden doctor.*LoadBalancerHealthy/s);
   expect(notes).not.toContain('DENIED');
-  expect(variables.WARDEN_NAME_TEMPLATE).toBe(README_TEMPLATE);
+  expect(variables).toMatchObject({ WARDEN_NAME_TEMPLATE: README_TEMPLATE, WARDEN_CLUSTER_NAME: '1' });
   const settings = ['WARDEN_NAME_TEMPLATE', 'HCLOUD_NETWORK', 'HCLOUD_LOAD_BALANCERS_LOCATION'];
   const warden = await sandbox.startWarden({
     env: Object.fromEntries(settings.map((name) => [name, variables[name]])),
@@ -109,7 +111,7 @@ test("beside HCCM, the command has HCCM's settings and Secret, and only warns wh
 test('beside ServiceLB and with no token, the command leaves it its Services and asks for a location', async () => {
   await addWorkload('daemonsets', 'svclb-web', { image: 'rancher/klipper-lb:v0.4.9' });
   const { installAdvice } = await doctor({ HCLOUD_TOKEN: undefined, HCLOUD_NETWORK: undefined });
-  const { variables } = await install(installAdvice.commands.at(-1), { IMAGE, LOCATION: 'ash' });
+  const { variables } = await install(installAdvice.commands.at(-1), { IMAGE, CLUSTER_NAME: 'prod', LOCATION: 'ash' });
   expect(variables).toMatchObject({ WARDEN_MANAGE: 'class', HCLOUD_LOAD_BALANCERS_LOCATION: 'ash' });
 });
 

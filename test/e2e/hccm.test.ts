@@ -409,7 +409,10 @@ describe.runIf(hasHccm())('with the real HCCM', () => {
 
     async function expectHccmOwnsAll(names) {
       const { hetzner } = sandbox;
-      for (const { labels } of hetzner.balancers()) expect(Object.keys(labels)).toEqual(['hcloud-ccm/service-uid']);
+      for (const { labels } of hetzner.balancers())
+        expect(Object.keys(labels).filter((key) => !key.startsWith('hcloud-warden/created-'))).toEqual([
+          'hcloud-ccm/service-uid',
+        ]);
       for (const name of names) {
         const service = await k.service(name);
         expect([service.metadata.finalizers, k.conditionOf(service)]).toEqual([[CLOUD_PROVIDER_FINALIZER], undefined]);

@@ -19,6 +19,11 @@ import {
 
 const HCCM = 'hetznercloud/hcloud-cloud-controller-manager';
 const HCCM_LABEL = 'hcloud-ccm/service-uid';
+const releasedFrom = ({ uid }) => ({
+  [HCCM_LABEL]: uid,
+  'hcloud-warden/created-by': 'prod',
+  'hcloud-warden/created-for': uid,
+});
 const WARDEN_CLASS = { spec: { loadBalancerClass: LOAD_BALANCER_CLASS } };
 const RETAIN = { 'hcloud-warden/retain': 'true' };
 const WORKERS = ['worker-1:private', 'worker-2:private'];
@@ -221,7 +226,7 @@ describe('--manage auto', () => {
       const before = hetzner.balancer('web');
       await addHccm();
       expect((await waitForCleanup('web')).status.loadBalancer).toEqual(status.loadBalancer);
-      expect(hetzner.balancer('web')).toEqual({ ...before, labels: { [HCCM_LABEL]: metadata.uid } });
+      expect(hetzner.balancer('web')).toEqual({ ...before, labels: releasedFrom(metadata) });
       expect((await k.ready('classy')).metadata.finalizers).toEqual([FINALIZER]);
     });
   });
@@ -366,7 +371,7 @@ describe('--manage auto', () => {
       const before = hetzner.balancer('web');
       await ignore('true');
       await waitForCleanup('shop/web');
-      expect(hetzner.balancer('web')).toEqual({ ...before, labels: { [HCCM_LABEL]: metadata.uid } });
+      expect(hetzner.balancer('web')).toEqual({ ...before, labels: releasedFrom(metadata) });
       await eventually(() => k.annotate('shop/web', { protocol: 'gopher' }));
       await k.annotate('shop/web', { protocol: null });
 

@@ -218,8 +218,7 @@ test('--gone-cluster refuses a cluster that shows signs of life, and else needs 
   await expectNoDeletion([...NOW, '--gone-cluster', 'prod'], {}, 1, 'it is the one in the kubeconfig');
   await expectNoDeletion([...NOW, '--gone-cluster', 'prod'], NO_CLUSTER, 1, 'may still run');
   await expectNoDeletion([...NOW, '--gone-cluster', ''], NO_CLUSTER, 2, '--gone-cluster: "" is not');
-  const mistyped = await expectNoDeletion([...NOW, '--gone-cluster', 'prdo'], { KUBECONFIG: '/dev/null' }, 0, '');
-  expect(mistyped.stdout).toMatch(/No cluster was read.* Other clusters with balancers here: prod, staging\./);
+  await expectNoDeletion([...NOW, '--gone-cluster', 'prdo'], NO_CLUSTER, 1, 'in this project: prod, staging.');
 
   await stopBackend();
   await eventually(() => !isHealthy('serving'));
@@ -235,7 +234,10 @@ test('--gone-cluster refuses a cluster that shows signs of life, and else needs 
   );
   let beforeDeletions: number;
   hetzner.fault({ method: 'GET', path: /^\/pricing$/, after: () => (beforeDeletions = connections) });
-  expect((await prune([...NOW, '--gone-cluster', 'prod', '--retained'], env)).code).toBe(0);
+  expect(await prune([...NOW, '--gone-cluster', 'prod', '--retained'], env)).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/still has: balancer "protected" \(\d+\), balancer "no-origin" \(\d+\)\. $/),
+  });
   expect(connections, 'no deletion waits for the API server again').toBe(beforeDeletions);
   expect(names().sort()).toEqual(['adopted', 'no-origin', 'protected', 'staging', 'terraform', 'wiped']);
   expect(hetzner.certificates().map(({ name }) => name)).toEqual(['by-hand', 'staging']);

@@ -46,6 +46,7 @@ test('after an uninstall, it releases every managed resource and nothing else', 
   await sandbox.uninstall();
   await k.accepted('DELETE', '/api/v1/namespaces/default/services/doomed');
   const before = traffic();
+  const clusterName = hetzner.balancer('web').labels['hcloud-warden/cluster'];
   const { code, stdout, stderr } = await release();
 
   expect(code).toBe(0);
@@ -61,8 +62,15 @@ test('after an uninstall, it releases every managed resource and nothing else', 
   expect(traffic()).toEqual(before);
   expect(hetzner.balancer('theirs').labels).toEqual(foreign);
   expect(hetzner.balancer('edge').labels).toEqual({ made: 'terraform', 'hcloud-warden/adopt': 'default' });
-  expect(hetzner.balancer('web').labels).toEqual({ 'hcloud-ccm/service-uid': web.metadata.uid });
-  expect([hetzner.balancer('kept'), ...hetzner.certificates()].flatMap(wardenLabels)).toEqual([]);
+  expect(hetzner.balancer('web').labels).toEqual({
+    'hcloud-ccm/service-uid': web.metadata.uid,
+    'hcloud-warden/created-by': clusterName,
+    'hcloud-warden/created-for': web.metadata.uid,
+  });
+  expect([hetzner.balancer('kept'), ...hetzner.certificates()].map(wardenLabels)).toEqual([
+    ['hcloud-warden/created-by'],
+    ['hcloud-warden/created-by', 'hcloud-warden/created-for'],
+  ]);
   expect((await cluster.api('GET', RECORDS)).status).toBe(404);
 
   hetzner.clearRequests();
@@ -97,7 +105,7 @@ describe('with Services that an instance under another cluster name left behind'
     sandbox.hetzner.fault({ method: 'PUT', path: new RegExp(`/${id}$`), status: 403, code: 'forbidden' });
     const { code, stderr } = await release();
     expect(code).toBe(1);
-    expect(stderr).toContain(`Failed: balancer "one" (ID ${id})`);
+    expect(stderr).toContain(`Failed: balancer "one" (${id})`);
     expect([await finalizersOf('one'), await finalizersOf('two')]).toEqual([[FINALIZER], []]);
 
     expect(await release()).toMatchObject({ code: 0 });

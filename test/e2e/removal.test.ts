@@ -46,8 +46,8 @@ const namespaceGoes = (name: string) =>
   eventually(async () => (await sandbox.cluster.api('GET', namespacePath(name))).status === 404);
 const release = (namespace: string) => sandbox.cli(['release', '--yes', '--namespace', namespace]);
 const balancers = () => sandbox.hetzner.balancers().map(({ name }) => name);
-const wardenLabels = (name: string) =>
-  Object.keys(sandbox.hetzner.balancer(name).labels).filter((key) => key.startsWith('hcloud-warden/'));
+const ownerLabels = (name: string) =>
+  Object.keys(sandbox.hetzner.balancer(name).labels).filter((key) => /^hcloud-warden\/(?!created-(by|for)$)/.test(key));
 
 test('a leader that helm uninstall left without rights writes nothing, and release waits for it to stop', async () => {
   const warden = await installIn('uninstalled');
@@ -63,7 +63,7 @@ test('a leader that helm uninstall left without rights writes nothing, and relea
   await eventually(() => warden.logs().includes('Lost the Lease'));
   expect(await warden.stop()).toEqual({ code: 0, signal: null });
   expect(balancers()).toEqual(['shop', 'doomed']);
-  expect(balancers().flatMap(wardenLabels)).toEqual([]);
+  expect(balancers().flatMap(ownerLabels)).toEqual([]);
   expect(sandbox.hetzner.writes()).toMatchObject([{ method: 'PUT' }, { method: 'PUT' }]);
   expect(warden.logs()).not.toContain('"level":"error"');
   expect(code).toBe(0);
@@ -92,7 +92,7 @@ test('its own namespace is deleted with the balancers of its Services, and relea
   const { code, stderr } = await release('edge');
   expect(code).toBe(0);
   expect(stderr).toMatch(/"edge" is being deleted or does not exist/);
-  expect(['kept', 'elsewhere'].flatMap(wardenLabels)).toEqual([]);
+  expect(['kept', 'elsewhere'].flatMap(ownerLabels)).toEqual([]);
   await k.deleteService('elsewhere');
   expect(balancers()).toEqual(['kept', 'elsewhere']);
 });
@@ -111,5 +111,5 @@ test('release lets a namespace go that was deleted while no replica ran', async 
   expect(stderr).toMatch(/stuck\/ingress is being deleted.*keeps costing money/);
   expect(code, stderr).toBe(0);
   await namespaceGoes('stuck');
-  expect(wardenLabels('ingress')).toEqual([]);
+  expect(ownerLabels('ingress')).toEqual([]);
 });

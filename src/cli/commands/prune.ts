@@ -7,11 +7,12 @@ const NOTES = `
 The token is HCLOUD_TOKEN, or else the Deployment's. It must be able to write.
 
 Exit code: 0 when all that it listed is deleted, 1 when it refused or something
-is not, and 2 on bad usage or when Hetzner cannot be read.
+is not, and 2 on bad usage or when Hetzner cannot be read. With
+--gone-cluster it is 0 only if nothing that the cluster created is left.
 
 Examples:
   hcloud-warden prune --dry-run
-  hcloud-warden prune --gone-cluster staging --retained  # terraform destroy`;
+  hcloud-warden prune --gone-cluster staging --retained && terraform destroy`;
 
 export function registerPrune(program: Command): void {
   const command = program
@@ -25,6 +26,7 @@ export function registerPrune(program: Command): void {
     .option('--retained', 'Also delete retained balancers')
     .option('--min-age <time>', 'Spare what is newer than this', '10m')
     .option('--gone-cluster <name>', 'Prune the cluster of this name, which no longer exists. Needs only a token')
+    .option('--allow-no-match', 'Succeed if nothing has the name of the gone cluster, as on a second run')
     .addHelpText('after', NOTES)
     .action(async (flags: PruneFlags) => (await import('../run/prune.ts')).prune(flags, process.env));
   addFlags(command, LOOKUP_FLAGS, INSTALLED_NAME_FLAGS);

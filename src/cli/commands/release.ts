@@ -15,7 +15,7 @@ export function registerRelease(program: Command): void {
     .command('release')
     .summary('Stop managing every Service, and leave the balancers running')
     .description(
-      "Removes hcloud-warden's finalizers, conditions, labels and adoption records. Balancers and addresses stay. It first shows what HCCM will then do to each balancer, and asks.",
+      "Removes hcloud-warden's finalizers, conditions, labels of ownership and adoption records. Balancers and addresses stay. It first shows what HCCM will then do to each balancer, and asks.",
     )
     .option('-y, --yes', 'Do not ask first')
     .addHelpText('after', NOTES)

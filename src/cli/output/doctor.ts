@@ -134,6 +134,7 @@ function nameObjects(objects: readonly string[]): string {
 function summaryOf({ problems, unseen }: DoctorReport): string {
   const errors = problems.filter(isError).length;
   const warnings = problems.length - errors;
-  const counts = `${errors === 0 ? 'No problems' : plural(errors, 'problem')}${warnings > 0 ? `, ${plural(warnings, 'warning')}` : ''}`;
+  const none = warnings > 0 ? 'No errors' : 'No problems';
+  const counts = `${errors === 0 ? none : plural(errors, 'problem')}${warnings > 0 ? `, ${plural(warnings, 'warning')}` : ''}`;
   return `${counts}${unseen.length > 0 ? ' in what could be seen' : ''}.`;
 }

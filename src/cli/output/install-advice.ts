@@ -1,4 +1,5 @@
 import type { Denial, InstallAdvice } from '../../commands/doctor/install.ts';
+import { variableFor } from '../../commands/doctor/install-values.ts';
 import { listSome } from '../../core/text.ts';
 import type { Page } from './terminal.ts';
 
@@ -13,13 +14,15 @@ export function describeInstallAdvice(advice: InstallAdvice, page: Page): void {
   page.blank();
   for (const { name, why } of values) page.prose('  - ', `${name}: ${why}`, 'dim');
   page.blank();
-  const unknown = values.some(({ value }) => value === undefined) ? ', and LOCATION to a Hetzner location' : '';
+  const unknown = values.map((each) =>
+    each.value === undefined ? `, and ${variableFor(each)} to your ${each.name}` : '',
+  );
   const token = commands.some((command) => command.includes('HCLOUD_TOKEN'))
     ? ' Set HCLOUD_TOKEN to a Read & Write token.'
     : '';
   page.prose(
     '  ',
-    `Build and push the image, as the README says. Set IMAGE to its repository${unknown}.${token} Then run this in a clone of hcloud-warden:`,
+    `Build and push the image, as the README says. Set IMAGE to its repository${unknown.join('')}.${token} Then run this in a clone of hcloud-warden:`,
   );
   for (const line of commands.join('\n').split('\n')) page.verbatim(`    ${line}`, 'green');
 }

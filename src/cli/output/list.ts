@@ -3,14 +3,14 @@ import { describePrice } from '../../core/api/prices.ts';
 import { listSome, plural, quote } from '../../core/text.ts';
 import type { Page } from './terminal.ts';
 
-const MARKS: Partial<Record<ListedBalancer['standing'], string>> = { orphan: '[orphan]', unowned: '[unowned]' };
+const MARKED: readonly ListedBalancer['standing'][] = ['orphan', 'released', 'unowned'];
 const BYTE_UNITS = ['B', 'KiB', 'MiB', 'GiB', 'TiB'];
 
 export function describeList({ balancers, currency, monthly, warnings }: BalancerList, page: Page): void {
   for (const balancer of balancers) {
     const { id, name, standing, targets, traffic } = balancer;
-    const mark = MARKS[standing];
-    page.heading(`${quote(name, 128)} (${id}) ${mark ?? ''}`, mark ? 'yellow' : 'bold');
+    const mark = MARKED.includes(standing) ? `[${standing}]` : '';
+    page.heading(`${quote(name, 128)} (${id}) ${mark}`, mark ? 'yellow' : 'bold');
     page.prose('  Owner:     ', ownerOf(balancer));
     if (balancer.guests.length > 0) page.prose('  Guests:    ', listSome(balancer.guests, 20));
     page.prose('  Type:      ', typeAndPrice(balancer, currency));
@@ -56,6 +56,8 @@ function ownerName({ standing, service, cluster, namespace }: ListedBalancer): s
       return `a deleted Service of ${inNamespace}`;
     case 'retained':
       return `no Service, kept for ${inNamespace} of the cluster ${cluster}`;
+    case 'released':
+      return `released by the cluster ${cluster}`;
     case 'unknown':
       return `a Service in ${inNamespace} of the cluster ${cluster}`;
     case 'other-cluster':

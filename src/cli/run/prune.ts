@@ -1,7 +1,8 @@
 import { deletable, type PruneRules } from '../../commands/inventory/leftovers.ts';
-import { deleteAgreed, proposePrune } from '../../commands/inventory/prune.ts';
+import { deleteAgreed, leftBy, proposePrune, readLists } from '../../commands/inventory/prune.ts';
 import { parseDuration } from '../../core/annotations/duration.ts';
-import { plural } from '../../core/text.ts';
+import { describeResource } from '../../core/ownership/creator.ts';
+import { listSome, plural, quote } from '../../core/text.ts';
 import { readPrices } from '../../state/read-prices.ts';
 import { askOnTerminal } from '../ask.ts';
 import { asClusterName } from '../config/policy.ts';
@@ -17,6 +18,7 @@ export interface PruneFlags {
   readonly retained?: true;
   readonly minAge: string;
   readonly goneCluster?: string;
+  readonly allowNoMatch?: true;
 }
 
 export async function prune(flags: PruneFlags, env: Env): Promise<void> {
@@ -29,33 +31,37 @@ export async function prune(flags: PruneFlags, env: Env): Promise<void> {
   const view = await readProjectView(flags, env);
   const proposal = proposePrune(view, rules);
   if (typeof proposal === 'string') return fail(`Nothing was deleted. ${proposal}`);
-  const count = deletable(proposal.balancers).length + deletable(proposal.certificates).length;
-  const { pricing } = proposal.balancers.length > 0 ? await readPrices(view.cloud) : {};
+  const agreed = deletable(proposal.leftovers);
+  const { pricing } = agreed.length > 0 ? await readPrices(view.cloud) : {};
   printPage(process.stdout, env, (page) => describeProposal(proposal, pricing, page));
-  if (count === 0 || flags.dryRun) return;
-  if (!flags.yes && !(await askOnTerminal('This cannot be undone. Delete?'))) return fail('Nothing was deleted.');
-
-  let failures = 0;
-  await deleteAgreed(proposal, {
-    rules,
-    read: view.readAgain,
-    writer: view.cloud.writer({ signal: new AbortController().signal, assertMayWrite: () => undefined }),
-    onDeletion(deletion) {
+  const deletes = agreed.length > 0 && !flags.dryRun;
+  if (deletes) {
+    if (!flags.yes && !(await askOnTerminal('This cannot be undone. Delete?'))) return fail('Nothing was deleted.');
+    let failures = 0;
+    // The question may have been open for hours.
+    for await (const deletion of deleteAgreed(agreed, flags.yes ? view : await view.readAgain(), rules)) {
       if (deletion.failure) failures++;
       printPage(deletion.failure ? process.stderr : process.stdout, env, (page) => describeDeletion(deletion, page));
-    },
-  });
-  if (failures > 0)
-    fail(`${plural(failures, 'deletion')} of ${count} did not go through. Run prune again to see what is left.`);
+    }
+    if (failures > 0)
+      return fail(
+        `${plural(failures, 'deletion')} of ${agreed.length} did not go through. Run prune again to see what is left.`,
+      );
+  }
+  if (rules.goneCluster === undefined) return;
+  const left = leftBy(rules.goneCluster, deletes ? await readLists(view.cloud) : view.snapshot.cloud);
+  if (left.length > 0)
+    fail(`The cluster ${quote(rules.goneCluster)} still has: ${listSome(left.map(describeResource), 10)}.`);
 }
 
-function readRules({ retained, minAge, goneCluster }: PruneFlags): PruneRules {
+function readRules({ retained, minAge, goneCluster, allowNoMatch }: PruneFlags): PruneRules {
   const minAgeSeconds = parseDuration(minAge);
   if (minAgeSeconds === undefined || minAgeSeconds < 0)
     throw invalid({ source: '--min-age', text: minAge }, 'a duration with a unit, such as 10m');
   return {
     goneCluster: goneCluster === undefined ? undefined : asClusterName({ source: '--gone-cluster', text: goneCluster }),
     includesRetained: retained === true,
+    allowsNoMatch: allowNoMatch === true,
     minAgeSeconds,
   };
 }

@@ -1,11 +1,13 @@
-import { type ProjectView, snapshotOfLabels } from '../../commands/inventory/view.ts';
+import { type ConnectedView, snapshotOfLabels } from '../../commands/inventory/view.ts';
 import type { Policy } from '../../core/api/policy.ts';
+import type { Service } from '../../core/api/service.ts';
 import { errorMessage } from '../../core/text.ts';
-import type { CloudClient } from '../../hetzner/client.ts';
+import type { KubeClient } from '../../kube/client.ts';
 import { createLog } from '../../runtime/log.ts';
 import { NoClusterError, UsageError } from '../../runtime/usage-error.ts';
 import { type ReadError, ReadErrors } from '../../state/read-errors.ts';
 import { readProject } from '../../state/read-project.ts';
+import { SERVICES } from '../../state/resources.ts';
 import { readClusterSettings } from '../config/cluster.ts';
 import { readHetznerSettings } from '../config/hetzner.ts';
 import { readPolicy } from '../config/policy.ts';
@@ -13,12 +15,6 @@ import type { Env, Flags } from '../config/setting.ts';
 import { connectCluster } from '../connect.ts';
 import { connectHetzner } from '../connect-hetzner.ts';
 import { withClusterRead } from './read-cluster.ts';
-
-export interface ConnectedView extends ProjectView {
-  readonly cloud: CloudClient;
-  /** A cluster that did not answer is not tried again, since every try would wait for its timeout. */
-  readonly readAgain: () => Promise<ConnectedView>;
-}
 
 /**
  * Reads the project for `list` or `prune`: with the cluster if that can be read, and else with the token alone. It
@@ -37,7 +33,7 @@ export async function readProjectView(flags: Flags, env: Env): Promise<Connected
     },
   );
   if (read instanceof UsageError) return readWithTokenAlone(policy, env, read);
-  const { snapshot, services, readErrors, hetzner } = read;
+  const { snapshot, services, readErrors, hetzner, client } = read;
   if (!hetzner || !snapshot.cloud.balancers) throw unreadableProject(readErrors);
   const unread = readErrors.all.find(({ category }) => category !== 'extras' && category !== 'hetzner');
   return {
@@ -47,6 +43,7 @@ export async function readProjectView(flags: Flags, env: Env): Promise<Connected
     isPartlyRead: unread !== undefined,
     cloud: hetzner.cloud,
     readAgain: () => readProjectView(flags, env),
+    readServices: () => readServices(client).finally(() => client.close()),
   };
 }
 
@@ -64,7 +61,15 @@ async function readWithTokenAlone(policy: Policy, env: Env, clusterError: UsageE
     isPartlyRead: !(clusterError instanceof NoClusterError),
     cloud: hetzner.cloud,
     readAgain: () => readWithTokenAlone(policy, env, clusterError),
+    readServices: async () => [],
   };
+}
+
+/** Asks for no pages, so that the number of requests does not grow with the cluster. */
+async function readServices(client: KubeClient): Promise<Service[]> {
+  const list = await client.get<{ items: Parameters<typeof SERVICES.transform>[0][] }>(SERVICES.path);
+  if (!list) throw new Error('The API server does not list the Services');
+  return list.items.flatMap((raw) => SERVICES.transform(raw) ?? []);
 }
 
 function unreadableProject({ all }: ReadErrors): UsageError {

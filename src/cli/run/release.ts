@@ -1,6 +1,7 @@
 import type { ManagedResources } from '../../commands/release/managed-resources.ts';
 import { type ReleaseProposal, releaseResources } from '../../commands/release/release.ts';
 import { PRODUCT } from '../../core/api/names.ts';
+import { isCertificate } from '../../core/ownership/creator.ts';
 import { plural, printable } from '../../core/text.ts';
 import { createLog } from '../../runtime/log.ts';
 import { askOnTerminal } from '../ask.ts';
@@ -46,10 +47,9 @@ function printProposal({ removals, forecasts, warnings }: ReleaseProposal): void
 }
 
 function printReleased({ services, labelled }: ManagedResources): void {
-  const counts = (['balancer', 'certificate'] as const).map((kind) =>
-    plural(labelled.filter((each) => each.kind === kind).length, kind),
-  );
-  console.log(`Released ${plural(services.length, 'Service')}, ${counts.join(' and ')}.`);
+  const certificates = labelled.filter(isCertificate).length;
+  const counts = `${plural(labelled.length - certificates, 'balancer')} and ${plural(certificates, 'certificate')}`;
+  console.log(`Released ${plural(services.length, 'Service')}, ${counts}.`);
   console.log('The balancers keep their addresses, listeners, targets and protection, and no longer follow the Nodes.');
 }
 

@@ -8,6 +8,7 @@ import { type DoctorFinding, groupProblems } from './codes.ts';
 import { checkFinalizers, checkSpread, withLeader } from './controller.ts';
 import { checkDeletions } from './deletion.ts';
 import { readPublicNodes } from './firewalls.ts';
+import { checkGoneClusters } from './gone-clusters.ts';
 import { checkGraceful } from './graceful.ts';
 import { checkHccm } from './hccm.ts';
 import { adviseInstall, type InstallAdvice } from './install.ts';
@@ -60,6 +61,7 @@ export async function diagnose(read: ClusterRead): Promise<DoctorReport> {
     ...checkGraceful(clusterRead),
     ...rolloutProblems,
     ...otherControllers.map(otherControllerProblem),
+    ...checkGoneClusters(clusterRead),
     ...(unclaimedBalancers ?? []).flatMap(unclaimedProblems),
   ]);
   const installAdvice = await adviseInstall(

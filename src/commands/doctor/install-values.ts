@@ -24,7 +24,7 @@ export interface InstallFacts {
 export interface ChartValue {
   /** The path in the chart's values, such as `hcloud.network`. */
   readonly name: string;
-  /** Undefined if the user has to supply the value. */
+  /** Undefined if the user has to supply the value, in the shell variable that `variableFor` names. */
   readonly value: string | number | boolean | undefined;
   readonly why: string;
 }
@@ -93,6 +93,10 @@ export function chooseInstall(facts: InstallFacts): InstallChoice {
   };
 }
 
+export function variableFor({ name }: ChartValue): string {
+  return name === 'clusterName' ? 'CLUSTER_NAME' : 'LOCATION';
+}
+
 /** `HCLOUD_LOAD_BALANCERS_USE_PRIVATE_IP` is the chart's `loadBalancers.usePrivateIp`. */
 function chartNameOf(variable: string): string {
   const words = variable.replace('HCLOUD_LOAD_BALANCERS_', '').toLowerCase();
@@ -109,15 +113,23 @@ function chooseManage({ snapshot, hccmVariables, otherControllers }: InstallFact
   return { value: 'class', why: "some Services have HCCM's balancers, and HCCM may run where it cannot be seen" };
 }
 
-/** A reinstall must have the name that the balancers are labelled with. */
-function chooseClusterName({ snapshot, givenClusterName }: InstallFacts): Choice<string> {
-  const recorded = snapshot.owners.records.clusterName;
-  if (givenClusterName && givenClusterName !== recorded) return { value: givenClusterName, why: GIVEN };
-  if (recorded)
-    return { value: recorded, why: 'as in the earlier install. Choose another if this is a copy of that cluster' };
-  const value = commonest(ownBalancers(snapshot).map((each) => labelsOf(each).cluster));
-  if (value === undefined || value === snapshot.policy.clusterName) return undefined;
-  return { value, why: 'labels the balancers of these Services. Choose another if this is a copy of that cluster' };
+/** A reinstall must have the name that the balancers are labelled with, or that their records have after a release. */
+function chooseClusterName({ snapshot, givenClusterName }: InstallFacts): Choice<string | undefined> {
+  const { owners } = snapshot;
+  const held = owners.balancers.filter(
+    (each) => owners.isOwn(each) || owners.serviceWithUid(labelsOf(each).madeFor ?? labelsOf(each).createdFor),
+  );
+  const names = [...owners.records.balancers.values(), ...held].map(
+    (each) => labelsOf(each).cluster ?? labelsOf(each).createdBy,
+  );
+  const earlier = owners.records.clusterName ?? commonest(names);
+  const value = givenClusterName ?? earlier;
+  const rule = 'It must be unique in the Hetzner project, and stay the same when the cluster is rebuilt';
+  if (value === undefined) return { value, why: `labels the balancers, so keep that of any earlier install. ${rule}` };
+  if (value === earlier)
+    return { value, why: `as in the earlier install, so choose another only for a copy of that cluster. ${rule}` };
+  const loss = earlier === undefined ? '' : `, although the balancers here stay with the name ${earlier}`;
+  return { value, why: `${GIVEN}${loss}. ${rule}` };
 }
 
 function chooseNetwork({ snapshot, hccmVariables }: InstallFacts): Choice<string> {

@@ -13,7 +13,7 @@ import { ConfigReader } from '../../state/container-variables.ts';
 import { readHccmVariables } from '../../state/hccm-settings.ts';
 import { SHARED_VARIABLES } from '../../state/inherited-settings.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type ChartValue, chooseInstall, DEFAULT_TOKEN, type InstallFacts } from './install-values.ts';
+import { type ChartValue, chooseInstall, DEFAULT_TOKEN, type InstallFacts, variableFor } from './install-values.ts';
 
 export interface InstallAdvice {
   /** The new Services that an install with none of the chart's values set would deny. */
@@ -116,8 +116,9 @@ function denialsUnder(policy: Policy, services: readonly Service[], live: Snapsh
 }
 
 function helmCommand(namespace: string, values: readonly ChartValue[]): string {
-  const flags = values.map(({ name, value }) => {
-    if (value === undefined) return `--set ${name}=${required('LOCATION')}`;
+  const flags = values.map((chartValue) => {
+    const { name, value } = chartValue;
+    if (value === undefined) return `--set-string ${name}=${required(variableFor(chartValue))}`;
     // --set reads commas and a leading brace as a list, and digits or "true" as something other than text.
     const isPlain = typeof value !== 'string' || /^(?!(true|false|null)$)[a-z][\w.{}-]*$/i.test(value);
     // --set-literal knows no escaped dot, which the key of a label may have.

@@ -1,3 +1,4 @@
+import { labelsOf } from '../../core/api/labels.ts';
 import { mayBeWrongProject } from '../../core/ownership/project.ts';
 import { resolveOwnership } from '../../core/ownership/resolve.ts';
 import { useOf } from '../../core/ownership/use.ts';
@@ -80,7 +81,10 @@ export function findUnclaimed({ snapshot, readErrors, services }: ClusterRead): 
   );
   return snapshot.cloud.balancers?.flatMap((balancer) => {
     const { id, name } = balancer;
-    const { kind } = useOf(balancer, snapshot);
+    const { createdBy, hccm } = labelsOf(balancer);
+    let { kind } = useOf(balancer, snapshot);
+    if (kind === 'released' && createdBy === snapshot.policy.clusterName) kind = hccm ? 'orphan' : 'retained';
+    if (kind === 'released') kind = hccm ? 'hccm' : 'other-cluster';
     if (kind === 'in-use' || kind === 'unowned' || wanted.has(id)) return [];
     return { id, name, labelledBy: LABELLED_BY[kind], isOrphan: kind === 'orphan' };
   });
@@ -102,5 +106,6 @@ export function unclaimedProblems({ id, labelledBy, isOrphan }: UnclaimedBalance
       ? 'hcloud-warden never deletes it. If nothing needs it or its addresses, delete it yourself. To look at it first:'
       : `If nothing needs it or its addresses, "${prune}" deletes it, or says why not. To look at it first:`;
   const commands = [`hcloud load-balancer describe ${id}`];
-  return [problem('balancer-unclaimed', `Balancer/${id}`, { message, remedy, commands })];
+  const causes = [{ codes: ['gone-cluster'] }];
+  return [problem('balancer-unclaimed', `Balancer/${id}`, { message, remedy, commands, causes })];
 }

@@ -3,12 +3,12 @@ import { guestPortsOf, labelsOf, type Origin } from '../../core/api/labels.ts';
 import { monthlyPrice, type Price, type Pricing, sumOf } from '../../core/api/prices.ts';
 import { serviceKey } from '../../core/api/service.ts';
 import { distinctTargets, healthyPorts } from '../../core/api/targets.ts';
+import { isReleased, lastClusterOf } from '../../core/ownership/creator.ts';
 import { heldOrigin } from '../../core/ownership/resolve.ts';
 import { type BalancerUse, useOf } from '../../core/ownership/use.ts';
 import { errorMessage } from '../../core/text.ts';
 import { readPrices } from '../../state/read-prices.ts';
 import type { ProjectReader } from '../../state/read-project.ts';
-import { holderOf } from './holder.ts';
 import type { ProjectView } from './view.ts';
 
 /** One balancer as `list` shows it. The fields are public, since `list --format json` prints them. */
@@ -71,6 +71,14 @@ export function totalOf(balancers: readonly Pick<ListedBalancer, 'monthly'>[]): 
   return prices.length === balancers.length ? sumOf(prices) : null;
 }
 
+/** A release leaves HCCM's label only on a balancer that was not to outlive its Service. */
+export function originIn(balancer: Balancer, snapshot: ProjectView['snapshot']): ListedBalancer['origin'] {
+  const { cluster, hccm } = labelsOf(balancer);
+  if (cluster !== undefined) return heldOrigin(balancer, snapshot);
+  if (isReleased(balancer)) return hccm === undefined ? 'retained' : 'created';
+  return hccm === undefined ? null : 'hccm';
+}
+
 export function describeBalancer(
   balancer: Balancer,
   { snapshot, noCluster }: Pick<ProjectView, 'snapshot' | 'noCluster'>,
@@ -78,11 +86,8 @@ export function describeBalancer(
   traffic: readonly BalancerTraffic[] = [],
 ): ListedBalancer {
   const { id, name, load_balancer_type: type, location, public_net, private_net } = balancer;
-  const { kind } = useOf(balancer, snapshot);
+  const { kind, holder } = useOf(balancer, snapshot);
   const namesService = kind === 'orphan' || (kind === 'retained' && guestPortsOf(balancer).length > 0);
-  const holder = kind === 'in-use' ? holderOf(balancer, snapshot) : undefined;
-  const cluster = labelsOf(balancer).cluster ?? null;
-  const originWithoutCluster = labelsOf(balancer).hccm === undefined ? null : 'hccm';
   const targets = distinctTargets(balancer);
   const counters = traffic.find((each) => each.id === id);
   return {
@@ -91,9 +96,9 @@ export function describeBalancer(
     standing: noCluster && namesService ? 'unknown' : kind,
     service: holder ? serviceKey(holder) : null,
     guests: kind === 'in-use' ? snapshot.owners.guestsOf(balancer).map(serviceKey).sort() : [],
-    cluster,
+    cluster: lastClusterOf(balancer) ?? null,
     namespace: holder?.metadata.namespace ?? labelsOf(balancer).namespace ?? null,
-    origin: cluster === null ? originWithoutCluster : heldOrigin(balancer, snapshot),
+    origin: originIn(balancer, snapshot),
     protected: balancer.protection.delete,
     type: type.name,
     location: location.name,

@@ -1,36 +1,35 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Balancer, Certificate } from '../../core/api/hetzner.ts';
-import { type CloudWrite, deleteBalancer, deleteCertificate } from '../../core/api/hetzner-writes.ts';
-import { errorMessage } from '../../core/text.ts';
+import { deleteBalancer, deleteCertificate } from '../../core/api/hetzner-writes.ts';
+import { labelsOf } from '../../core/api/labels.ts';
+import { type CloudResource, creatorOf, isCertificate } from '../../core/ownership/creator.ts';
+import type { CloudState } from '../../core/snapshot/snapshot.ts';
+import { errorMessage, quote } from '../../core/text.ts';
+import type { CloudClient } from '../../hetzner/client.ts';
 import { wasNotApplied } from '../../hetzner/errors.ts';
-import type { CloudWriter } from '../../hetzner/writer.ts';
+import { pagesOf } from '../../hetzner/paging.ts';
 import { pause } from '../../runtime/abort.ts';
-import { deletable, type Leftover, type Leftovers, leftoversIn, type PruneRules } from './leftovers.ts';
-import { refusalForCluster, refusalForGoneCluster } from './refusal.ts';
-import { type ProjectView, snapshotOfLabels } from './view.ts';
+import { isLabelledFor, type Leftover, leftoversIn, type PruneRules } from './leftovers.ts';
+import { namesIn, refusalForCluster, refusalForGoneCluster } from './refusal.ts';
+import { type ConnectedView, type ProjectView, resourcesIn, snapshotOfLabels, updatedView } from './view.ts';
 
-export interface PruneProposal extends Leftovers {
+export interface PruneProposal {
+  readonly leftovers: readonly Leftover[];
   /** The project as the cluster to prune sees it. */
   readonly view: ProjectView;
 }
 
 export interface Deletion {
-  readonly kind: 'balancer' | 'certificate';
-  readonly resource: Balancer | Certificate;
+  readonly resource: CloudResource;
   /** Why it was not deleted after all. */
   readonly failure: string | undefined;
 }
 
-interface PruneOptions {
-  readonly rules: PruneRules;
-  /** Reads the cluster and the project anew. */
-  readonly read: () => Promise<ProjectView>;
-  readonly writer: Pick<CloudWriter, 'send'>;
-  readonly onDeletion: (deletion: Deletion) => void;
-}
-
 const ATTEMPTS = 4;
 const RETRY_MS = 1500;
+/** Hetzner reports on this many actions in one reply. */
+const BATCH_SIZE = 25;
+/** After this long the next batch begins with a read of everything, which includes the Nodes and the records. */
+const FULL_READ_MS = 60_000;
 
 /** Returns what can be deleted and what must stay, or else the reason why nothing may be deleted. */
 export function proposePrune(read: ProjectView, rules: PruneRules): PruneProposal | string {
@@ -39,49 +38,100 @@ export function proposePrune(read: ProjectView, rules: PruneRules): PruneProposa
   if (!cloud.certificates || !cloud.serverIndex?.servers) return "Hetzner's certificates or servers cannot be read.";
   const view = goneCluster === undefined ? read : { ...read, snapshot: snapshotOfLabels(policy, goneCluster, cloud) };
   const refusal = goneCluster === undefined ? refusalForCluster(read) : refusalForGoneCluster(view.snapshot, read);
-  return refusal ?? { ...leftoversIn(view, rules), view };
+  if (refusal) return refusal;
+  if (goneCluster && !rules.allowsNoMatch && !resourcesIn(cloud).some((each) => isLabelledFor(goneCluster, each)))
+    return `Nothing is labelled for a cluster ${quote(goneCluster)}. ${namesIn(view.snapshot)} If it is pruned already, pass --allow-no-match.`;
+  return { leftovers: leftoversIn(view, rules), view };
+}
+
+/** What the cluster created or may have created. Only a label that says `adopted` rules that out. */
+export function leftBy(name: string, cloud: CloudState): CloudResource[] {
+  return resourcesIn(cloud).filter(
+    (each) => creatorOf(each) === name || (isLabelledFor(name, each) && labelsOf(each).origin !== 'adopted'),
+  );
+}
+
+export async function readLists(cloud: CloudClient): Promise<CloudState> {
+  const [balancers, certificates] = await Promise.all([cloud.listBalancers(), cloud.listCertificates()]);
+  return { balancers, certificates };
 }
 
 /**
- * Deletes what the user agreed to, and nothing else. The question may have been open for hours, so everything is read
- * and decided again before each deletion. Balancers go first, which frees their certificates.
+ * Deletes what the user agreed to, and nothing else. Before each deletion it reads the resource and then every Service
+ * again, and decides again. The rest of the project is read before each batch, and Hetzner's actions are awaited after
+ * it, so that a deletion costs little more than three requests. Balancers go first, which frees their certificates.
  */
-export async function deleteAgreed(agreed: Leftovers, options: PruneOptions): Promise<void> {
-  for (const resource of deletable(agreed.balancers)) {
-    const failure = await deleteIfUnchanged(resource, (left) => left.balancers, deleteBalancer(resource.id), options);
-    options.onDeletion({ kind: 'balancer', resource, failure });
+export async function* deleteAgreed(
+  agreed: readonly CloudResource[],
+  first: ConnectedView,
+  rules: PruneRules,
+): AsyncGenerator<Deletion> {
+  const writer = first.cloud.writer({ signal: new AbortController().signal, assertMayWrite: () => undefined });
+  let view = first;
+  let fullReadAt = performance.now();
+  let lists: CloudState | undefined = first.snapshot.cloud;
+
+  async function readFor(resource: CloudResource): Promise<ProjectView> {
+    if (!lists && performance.now() - fullReadAt > FULL_READ_MS) {
+      view = await view.readAgain();
+      fullReadAt = performance.now();
+    }
+    lists = await withCurrent(resource, lists ?? (await readLists(view.cloud)), view.cloud);
+    return updatedView(view, await view.readServices(), lists);
   }
-  for (const resource of deletable(agreed.certificates)) {
-    const unused = ({ certificates }: Leftovers): Leftover<Certificate>[] =>
-      certificates.filter((each) => each.resource.used_by.length === 0);
-    const failure = await deleteIfUnchanged(resource, unused, deleteCertificate(resource.id), options);
-    options.onDeletion({ kind: 'certificate', resource, failure });
+
+  /** Returns the wait for the deletion, or why there is none. A locked balancer is being changed, so it is decided again. */
+  async function begin(resource: CloudResource, attempt: number = 1): Promise<string | (() => Promise<void>)> {
+    try {
+      const objection = objectionTo(resource, proposePrune(await readFor(resource), { ...rules, allowsNoMatch: true }));
+      if (objection) return objection;
+      const write = (isCertificate(resource) ? deleteCertificate : deleteBalancer)(resource.id);
+      const reply = await writer.send({ ...write, waitsForAction: false });
+      return () => writer.waitForAction(write, reply);
+    } catch (error) {
+      if (attempt === ATTEMPTS || !wasNotApplied(error)) return errorMessage(error);
+      await pause(RETRY_MS, undefined);
+      return begin(resource, attempt + 1);
+    }
+  }
+
+  for (const queue of [agreed.filter((each) => !isCertificate(each)), agreed.filter(isCertificate)]) {
+    while (queue.length > 0) {
+      const begun = new Map<CloudResource, string | (() => Promise<void>)>();
+      for (const resource of queue.splice(0, BATCH_SIZE)) begun.set(resource, await begin(resource));
+      const deletions = [...begun].map(async ([resource, wait]) => ({
+        resource,
+        failure: typeof wait === 'string' ? wait : await wait().then(() => undefined, errorMessage),
+      }));
+      yield* deletions;
+      lists = undefined;
+    }
   }
 }
 
-/** Returns why the resource was not deleted. A balancer that is locked is being changed, so it is decided on again. */
-async function deleteIfUnchanged(
-  agreed: Balancer | Certificate,
-  ofItsKind: (leftovers: Leftovers) => readonly Leftover<Balancer | Certificate>[],
-  deletion: CloudWrite,
-  options: PruneOptions,
-  attempt: number = 1,
-): Promise<string | undefined> {
-  const { id, name, labels } = agreed;
-  const { rules, read, writer } = options;
-  try {
-    const proposal = proposePrune(await read(), rules);
-    if (typeof proposal === 'string') return proposal;
-    const current = ofItsKind(proposal).find(({ resource }) => resource.id === id);
-    if (!current) return 'It is in use, or was deleted by someone else.';
-    if (current.sparedBecause) return current.sparedBecause;
-    if (current.resource.name !== name || !isDeepStrictEqual(current.resource.labels, labels))
-      return 'Its name or its labels have changed since it was listed.';
-    await writer.send(deletion);
-    return undefined;
-  } catch (error) {
-    if (attempt === ATTEMPTS || !wasNotApplied(error)) return errorMessage(error);
-    await pause(RETRY_MS, undefined);
-    return deleteIfUnchanged(agreed, ofItsKind, deletion, options, attempt + 1);
-  }
+/** Reads the resource again in one request. If all the balancers fit into that, it reads them all. */
+async function withCurrent(resource: CloudResource, lists: CloudState, cloud: CloudClient): Promise<CloudState> {
+  const { balancers = [], certificates = [] } = lists;
+  const { id } = resource;
+  const replaced = <Item extends CloudResource>(all: readonly Item[], current: Item | undefined): Item[] =>
+    all.flatMap((each) => (each.id === id ? (current ?? []) : each));
+  if (isCertificate(resource))
+    return { ...lists, certificates: replaced(certificates, await cloud.findCertificate(id)) };
+  const isShort = pagesOf(balancers) === 1;
+  return {
+    ...lists,
+    balancers: isShort ? await cloud.listBalancers() : replaced(balancers, await cloud.findBalancer(id)),
+  };
+}
+
+function objectionTo(agreed: CloudResource, proposal: PruneProposal | string): string | undefined {
+  if (typeof proposal === 'string') return proposal;
+  const current = proposal.leftovers.find(
+    ({ resource }) => resource.id === agreed.id && isCertificate(resource) === isCertificate(agreed),
+  );
+  if (!current) return 'It is in use, or was deleted by someone else.';
+  const { resource, sparedBecause } = current;
+  if (isCertificate(resource) && resource.used_by.length > 0) return 'A balancer still uses it.';
+  const isSame = resource.name === agreed.name && isDeepStrictEqual(resource.labels, agreed.labels);
+  return sparedBecause ?? (isSame ? undefined : 'Its name or its labels have changed since it was listed.');
 }

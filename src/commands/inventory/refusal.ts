@@ -1,13 +1,14 @@
 /** The doubts about a whole cluster, under which `prune` deletes nothing. */
 
 import { labelsOf } from '../../core/api/labels.ts';
+import { creatorOf, isReleased, lastClusterOf } from '../../core/ownership/creator.ts';
 import { mayBeWrongProject } from '../../core/ownership/project.ts';
 import { heldOrigin } from '../../core/ownership/resolve.ts';
 import { ownTargetsOf, reportsSecondWriter } from '../../core/ownership/second-writer.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { quote } from '../../core/text.ts';
-import { hasHealthyTarget } from './leftovers.ts';
-import type { ProjectView } from './view.ts';
+import { disownCommand, hasHealthyTarget, isLabelledFor } from './leftovers.ts';
+import { type ProjectView, resourcesIn } from './view.ts';
 
 /** Why the cluster that was read must not be pruned, if there is a reason. */
 export function refusalForCluster({ snapshot, services, noCluster, isPartlyRead }: ProjectView): string | undefined {
@@ -16,9 +17,13 @@ export function refusalForCluster({ snapshot, services, noCluster, isPartlyRead 
   const { clusterName = '' } = snapshot.policy;
   const last = snapshot.owners.records.clusterName;
   const name = quote(clusterName);
-  if (last !== clusterName) {
+  // The removal of hcloud-warden deletes the records, and leaves nothing but released resources under its name.
+  const labelled = resourcesIn(snapshot.cloud).filter((each) => isLabelledFor(clusterName, each));
+  const wasRemoved =
+    last === undefined && labelled.length > 0 && labelled.every((each) => labelsOf(each).cluster !== clusterName);
+  if (last !== clusterName && !wasRemoved) {
     const recorded = last !== undefined ? `It last ran here as ${quote(last)}. ` : '';
-    return `This cluster has no record of hcloud-warden running under the name ${name}. ${recorded}Check the kubeconfig and --cluster-name.`;
+    return `This cluster has no record of hcloud-warden running under the name ${name}. ${recorded}Check the kubeconfig and --cluster-name. ${namesIn(snapshot)}`;
   }
   const { nodes, best } = ownTargetsOf(snapshot);
   if (reportsSecondWriter(services) || (best === 'healthy' && nodes.every(({ notReady }) => notReady)))
@@ -37,14 +42,21 @@ export function refusalForGoneCluster(gone: Snapshot, read: ProjectView): string
     return `The cluster in the kubeconfig answers, and may be ${name}. ${noCluster} If it is another one, set KUBECONFIG=/dev/null.`;
   if (here.policy.clusterName === clusterName || here.owners.records.clusterName === clusterName)
     return `The cluster ${name} exists: it is the one in the kubeconfig. Run prune without --gone-cluster.`;
-  const own = gone.owners.balancers.filter((balancer) => gone.owners.isOwn(balancer));
-  const held = own.find((each) => here.owners.serviceWithUid(labelsOf(each).serviceUid));
+  const own = gone.owners.balancers.filter((balancer) => lastClusterOf(balancer) === clusterName);
+  const held = own.find((each) => here.owners.serviceWithUid(labelsOf(each).serviceUid ?? labelsOf(each).createdFor));
   if (held)
     return `The Service of the balancer ${quote(held.name)} is in the cluster of the kubeconfig, which may be ${name} under a new name.`;
   // An adopted balancer also has its owner's targets, which say nothing of the cluster.
   const serving = own.find((balancer) => heldOrigin(balancer, gone) !== 'adopted' && hasHealthyTarget(balancer));
-  return (
-    serving &&
-    `The balancer ${quote(serving.name)} has a healthy target, so the cluster ${name} may still run. If it has only just gone, try again in a minute.`
+  if (!serving) return undefined;
+  const keep = isReleased(serving) ? ` If it serves something else now: ${disownCommand(serving)}` : '';
+  return `The balancer ${quote(serving.name)} has a healthy target, so the cluster ${name} may still run. If it has only just gone, try again in a minute.${keep}`;
+}
+
+/** Shows a mistyped name for what it is. */
+export function namesIn({ cloud }: Snapshot): string {
+  const names = new Set(
+    resourcesIn(cloud).flatMap((each) => [labelsOf(each).cluster ?? [], creatorOf(each) ?? []].flat()),
   );
+  return `Clusters with balancers or certificates in this project: ${[...names].sort().join(', ') || 'none'}.`;
 }

@@ -1,6 +1,9 @@
 import type { Policy } from '../../core/api/policy.ts';
 import type { Service } from '../../core/api/service.ts';
+import type { CloudResource } from '../../core/ownership/creator.ts';
+import { OwnerIndex } from '../../core/snapshot/owner-index.ts';
 import { type CloudState, EMPTY_CLUSTER, type Snapshot, snapshotBuilder } from '../../core/snapshot/snapshot.ts';
+import type { CloudClient } from '../../hetzner/client.ts';
 
 /** The Hetzner project, as seen from a cluster or with a token alone. */
 export interface ProjectView {
@@ -13,7 +16,34 @@ export interface ProjectView {
   readonly isPartlyRead: boolean;
 }
 
+export interface ConnectedView extends ProjectView {
+  readonly cloud: CloudClient;
+  /** A cluster that did not answer is not tried again, since every try would wait for its timeout. */
+  readonly readAgain: () => Promise<ConnectedView>;
+  /** Takes one request, or none without a cluster. */
+  readonly readServices: () => Promise<readonly Service[]>;
+}
+
 /** The project as a cluster of this name would see it if it had no Services and no records. */
 export function snapshotOfLabels(policy: Policy, clusterName: string | undefined, cloud: CloudState): Snapshot {
   return snapshotBuilder({ ...policy, clusterName })({ ...EMPTY_CLUSTER, now: Date.now() }, cloud);
+}
+
+export function resourcesIn({ balancers = [], certificates = [] }: CloudState): CloudResource[] {
+  return [...balancers, ...certificates];
+}
+
+/** The view with newer Services and newer lists from Hetzner. An ignored Service then counts like any other. */
+export function updatedView(view: ProjectView, services: readonly Service[], lists: CloudState): ProjectView {
+  const { owners: old, policy } = view.snapshot;
+  const cloud = { ...view.snapshot.cloud, ...lists };
+  const owners = new OwnerIndex(
+    services,
+    cloud.balancers ?? [],
+    old.adoptions,
+    new Set(),
+    old.records,
+    policy.clusterName,
+  );
+  return { ...view, services, snapshot: { ...view.snapshot, cloud, owners, now: Date.now() } };
 }

@@ -3,24 +3,21 @@
 import { annotationText, parseAnnotations } from '../../core/annotations/parse.ts';
 import { keyOf } from '../../core/annotations/table.ts';
 import { tlsSecretNames } from '../../core/annotations/tls-secrets.ts';
-import { labelsOf } from '../../core/api/labels.ts';
+import { labelsOf, serviceUidsOn } from '../../core/api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP, FINALIZER, LOAD_BALANCER_CLASS } from '../../core/api/names.ts';
 import { hasFinalizer, type Service, serviceKey, wardenConditions } from '../../core/api/service.ts';
 import { hasOwnDistribution } from '../../core/desired/pods.ts';
 import { isForHccm } from '../../core/forecast/hccm.ts';
+import { type CloudResource, describeResource, isCertificate } from '../../core/ownership/creator.ts';
 import { wantedName } from '../../core/snapshot/owner-index.ts';
 import { listSome, plural, quote, shellWord } from '../../core/text.ts';
-import { hasManagedCondition, type LabelledResource, type ManagedResources } from './managed-resources.ts';
+import { hasManagedCondition, type ManagedResources } from './managed-resources.ts';
 import type { ReleaseInput } from './records.ts';
-
-export function describeLabelled({ kind, name, id }: LabelledResource): string {
-  return `${kind} ${quote(name, 128)} (ID ${id})`;
-}
 
 /** Lists what will be removed, in the order of removal. */
 export function listRemovals({ labelled, adoptions, services }: ManagedResources): string[] {
   return [
-    ...labelled.map((each) => `${describeLabelled(each)}: the hcloud-warden/ labels`),
+    ...labelled.map((each) => `${describeResource(each)}: the hcloud-warden/ labels of its ownership`),
     ...(adoptions ? [`ConfigMap ${ADOPTIONS_CONFIG_MAP}: ${plural(adoptions.size, 'adoption record')}`] : []),
     ...services.map((service) => {
       const parts = [
@@ -70,17 +67,17 @@ export function noRecordsWarning(namespace: string): string {
   return `The namespace ${quote(namespace)} is being deleted or does not exist, so no record of the balancers is kept for a later install. If hcloud-warden ran elsewhere, give --namespace.`;
 }
 
-function balancerOf({ metadata }: Service, { labelled }: ManagedResources): LabelledResource | undefined {
-  return labelled.find(({ kind, serviceUids }) => kind === 'balancer' && serviceUids.includes(metadata.uid ?? ''));
+function balancerOf({ metadata }: Service, { labelled }: ManagedResources): CloudResource | undefined {
+  return labelled.find((each) => !isCertificate(each) && serviceUidsOn(each).includes(metadata.uid ?? ''));
 }
 
 function deletionWarnings(service: Service, resources: ManagedResources): string[] {
   if (!hasFinalizer(service, FINALIZER)) return [];
   const balancer = balancerOf(service, resources);
-  const subject = balancer ? `Its ${describeLabelled(balancer)}` : 'Its balancer, if it has one,';
+  const subject = balancer ? `Its ${describeResource(balancer)}` : 'Its balancer, if it has one,';
   return [
     `${serviceKey(service)} is being deleted, and that now completes. ${subject} stays and keeps costing money ` +
-      'until you delete it at Hetzner.',
+      'until you delete it, at Hetzner or with prune.',
   ];
 }
 

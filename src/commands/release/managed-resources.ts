@@ -1,21 +1,16 @@
+import { isDeepStrictEqual } from 'node:util';
 import type { Adoptions } from '../../core/api/adoption-record.ts';
-import type { Balancer, Certificate } from '../../core/api/hetzner.ts';
-import { guestPortsOf, labelsOf, withoutWardenLabels } from '../../core/api/labels.ts';
+import { labelsOf, serviceUidsOn } from '../../core/api/labels.ts';
 import { FINALIZER } from '../../core/api/names.ts';
 import { hasFinalizer, hasWardenClass, hasWardenConditions, type Service } from '../../core/api/service.ts';
 import { hasOwnDistribution } from '../../core/desired/pods.ts';
+import { type CloudResource, labelsAfterRelease } from '../../core/ownership/creator.ts';
 import { type ReleaseInput, releaseRecords } from './records.ts';
-
-/** A balancer or a certificate that has `hcloud-warden/` labels. */
-export interface LabelledResource extends Pick<Balancer, 'id' | 'name' | 'labels'> {
-  readonly kind: 'balancer' | 'certificate';
-  /** The UIDs of the Services that the labels name: the holder and any guests. */
-  readonly serviceUids: readonly string[];
-}
 
 /** Everything that `release` removes. */
 export interface ManagedResources {
-  readonly labelled: readonly LabelledResource[];
+  /** The balancers and certificates that have labels of this cluster's ownership. */
+  readonly labelled: readonly CloudResource[];
   /** The adoption records. Undefined when their ConfigMap does not exist, or has to stay. */
   readonly adoptions: Adoptions | undefined;
   readonly services: readonly Service[];
@@ -30,13 +25,12 @@ export interface ManagedResources {
 export function managedResourcesOf(input: ReleaseInput): ManagedResources {
   const { clusterName, services, adoptions, project } = input;
   const uids = new Set(services.map(({ metadata }) => metadata.uid));
-  const labelled = [
-    ...(project?.balancers ?? []).map((balancer) => asLabelled('balancer', balancer, guestUidsOf(balancer))),
-    ...(project?.certificates ?? []).map((certificate) => asLabelled('certificate', certificate, [])),
-  ].filter(({ labels }) => Object.keys(withoutWardenLabels(labels)).length < Object.keys(labels).length);
-  const belongsToCluster = ({ labels, serviceUids }: LabelledResource): boolean => {
-    const { cluster } = labelsOf({ labels });
-    if (cluster === undefined) return serviceUids.some((uid) => uids.has(uid));
+  const labelled = [...(project?.balancers ?? []), ...(project?.certificates ?? [])].filter(
+    (resource) => !isDeepStrictEqual(labelsAfterRelease(resource), resource.labels),
+  );
+  const belongsToCluster = (resource: CloudResource): boolean => {
+    const { cluster } = labelsOf(resource);
+    if (cluster === undefined) return serviceUidsOn(resource).some((uid) => uids.has(uid));
     return cluster === clusterName;
   };
   const { records, foreignIds } = releaseRecords(input);
@@ -60,18 +54,4 @@ export function managedResourcesOf(input: ReleaseInput): ManagedResources {
 /** The condition's type has no prefix, so on a Service of another class the condition belongs to another controller. */
 export function hasManagedCondition(service: Service): boolean {
   return hasWardenConditions(service) && (!service.spec.loadBalancerClass || hasWardenClass(service));
-}
-
-function guestUidsOf(balancer: Balancer): string[] {
-  return guestPortsOf(balancer).map(({ serviceUid }) => serviceUid);
-}
-
-function asLabelled(
-  kind: LabelledResource['kind'],
-  object: Balancer | Certificate,
-  guestUids: readonly string[],
-): LabelledResource {
-  const { id, name, labels } = object;
-  const holder = labelsOf(object).serviceUid;
-  return { kind, id, name, labels, serviceUids: holder === undefined ? guestUids : [holder, ...guestUids] };
 }

@@ -1,19 +1,24 @@
 import { annotationText } from '../../core/annotations/parse.ts';
 import { keyOf } from '../../core/annotations/table.ts';
 import { updateBalancer, updateCertificate } from '../../core/api/hetzner-writes.ts';
-import { withoutWardenLabels } from '../../core/api/labels.ts';
+import { serviceUidsOn } from '../../core/api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP, BALANCERS_CONFIG_MAP, FINALIZER } from '../../core/api/names.ts';
 import { adoptionsPath, recordsPath, servicePath } from '../../core/api/paths.ts';
 import { hasFinalizer, type Service, serviceKey } from '../../core/api/service.ts';
 import { hasOwnDistribution } from '../../core/desired/pods.ts';
+import {
+  type CloudResource,
+  describeResource,
+  isCertificate,
+  labelsAfterRelease,
+} from '../../core/ownership/creator.ts';
 import { diffStatus, statusPatch } from '../../core/plan/status/diff.ts';
 import { distributionPatch } from '../../core/plan/steps/kubernetes.ts';
 import { errorMessage } from '../../core/text.ts';
 import type { CloudWriter } from '../../hetzner/writer.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { hasStatus } from '../../kube/error.ts';
-import { describeLabelled } from './describe.ts';
-import { hasManagedCondition, type LabelledResource, type ManagedResources } from './managed-resources.ts';
+import { hasManagedCondition, type ManagedResources } from './managed-resources.ts';
 
 interface ReleaseClients {
   readonly client: KubeClient;
@@ -41,16 +46,15 @@ export async function remove(
     return failures;
 
   // The labels go first. If that fails, the Service and the record are kept, so that a second run finds the labels.
-  const stillLabelled: LabelledResource[] = [];
+  const stillLabelled: CloudResource[] = [];
   for (const each of resources.labelled) {
-    const change = { labels: withoutWardenLabels(each.labels) };
-    const update = each.kind === 'balancer' ? updateBalancer : updateCertificate;
-    const write = cloud?.send(update(each.id, change));
-    if (!(await tryWrite(describeLabelled(each), write))) stillLabelled.push(each);
+    const update = isCertificate(each) ? updateCertificate : updateBalancer;
+    const write = cloud?.send(update(each.id, { labels: labelsAfterRelease(each) }));
+    if (!(await tryWrite(describeResource(each), write))) stillLabelled.push(each);
   }
   if (resources.adoptions) {
     const ids = [...resources.adoptions.keys()];
-    const releasedIds = ids.filter((id) => !stillLabelled.some((each) => each.kind === 'balancer' && each.id === id));
+    const releasedIds = ids.filter((id) => !stillLabelled.some((each) => !isCertificate(each) && each.id === id));
     const path = adoptionsPath(namespace);
     const data = Object.fromEntries(releasedIds.map((id) => [id, null]));
     const isEmptied = releasedIds.length === ids.length && !resources.keepsAdoptions;
@@ -59,9 +63,11 @@ export async function remove(
   }
   for (const service of resources.services) {
     const subject = `Service ${serviceKey(service)}`;
-    const blocker = stillLabelled.find(({ serviceUids }) => serviceUids.includes(service.metadata.uid ?? ''));
+    const blocker = stillLabelled.find((each) => serviceUidsOn(each).includes(service.metadata.uid ?? ''));
     if (blocker)
-      failures.push(`${subject}: not released, because the labels could not be removed from its ${blocker.kind}`);
+      failures.push(
+        `${subject}: not released, because the labels could not be removed from its ${describeResource(blocker)}`,
+      );
     else await tryWrite(subject, finalize(client, service));
   }
   return failures;

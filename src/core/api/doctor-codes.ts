@@ -45,4 +45,5 @@ export const DOCTOR_CODES = {
   'other-controller': { severity: 'warning', summary: 'robotlb, MetalLB, ServiceLB, Cilium or kube-vip also answers Services with no class.' },
   'budget-low': { severity: 'warning', summary: "Less than a quarter of the project's hourly API budget is left." },
   'balancer-unclaimed': { severity: 'warning', summary: 'A balancer is labelled by hcloud-warden or by HCCM, and has no Service here.' },
+  'gone-cluster': { severity: 'warning', summary: 'A cluster whose servers are all gone has left balancers in the project.' },
 } as const;

@@ -23,6 +23,9 @@ export const LABEL = {
   tlsSecret: 'hcloud-warden/tls-secret',
   /** Names a namespace that may overwrite the balancer's listeners. Only the balancer's owner writes this label. */
   adopt: 'hcloud-warden/adopt',
+  /** A release leaves the cluster's name and the holder's UID on what the cluster created. They give no right to it. */
+  createdBy: 'hcloud-warden/created-by',
+  createdFor: 'hcloud-warden/created-for',
   /** An earlier release may have left this on a balancer. It is neither read nor recorded. */
   writer: 'hcloud-warden/writer',
   hccm: 'hcloud-ccm/service-uid',
@@ -92,6 +95,11 @@ export function guestPortsOf(balancer: Pick<Balancer, 'labels'>): GuestPort[] {
     ports.push({ port: Number(key.slice(GUEST_PORT_PREFIX.length)), serviceUid, nameDigest });
   }
   return ports;
+}
+
+/** The UIDs of the Services that the labels name: the holder and any guests. */
+export function serviceUidsOn(resource: Pick<Balancer, 'labels'>): string[] {
+  return [labelsOf(resource), ...guestPortsOf(resource)].flatMap(({ serviceUid }) => serviceUid ?? []);
 }
 
 export function portsOfGuest(balancer: Balancer, uid: string): number[] {

@@ -86,8 +86,9 @@ export const NO_RECORDS: Records = parseRecords();
 
 /** The fields of a record that are read from the balancer itself. */
 export function recordFrom(balancer: Balancer): BalancerRecord {
+  const unrecorded: readonly string[] = [LABEL.adopt, LABEL.writer, LABEL.createdBy, LABEL.createdFor];
   const isRecorded = (key: string): boolean =>
-    key === LABEL.hccm || (key.startsWith(WARDEN_PREFIX) && key !== LABEL.adopt && key !== LABEL.writer);
+    key === LABEL.hccm || (key.startsWith(WARDEN_PREFIX) && !unrecorded.includes(key));
   const labels = Object.fromEntries(Object.entries(balancer.labels).filter(([key]) => isRecorded(key)));
   const { enabled, ipv4, ipv6 } = balancer.public_net;
   const addresses = (enabled ? [ipv4, ipv6] : balancer.private_net).flatMap(({ ip }) => ip || []);

@@ -1,19 +1,13 @@
 import type { AdoptionRecord } from '../api/adoption-record.ts';
 import type { Balancer } from '../api/hetzner.ts';
-import {
-  changeLabels,
-  type GuestPort,
-  guestPortsOf,
-  labelsOf,
-  withGuestPorts,
-  withoutWardenLabels,
-} from '../api/labels.ts';
+import { changeLabels, type GuestPort, guestPortsOf, labelsOf, withGuestPorts } from '../api/labels.ts';
 import { FINALIZER } from '../api/names.ts';
 import { hasFinalizer, hasWardenClass } from '../api/service.ts';
 import { bareTarget, directTargets, isPrivateTarget, targetKey } from '../api/targets.ts';
 import { withoutUserLabels } from '../api/user-labels.ts';
 import { wantsRetained } from '../desired/balancer.ts';
 import { managedCertificatesOf } from '../ownership/certificates.ts';
+import { labelsAfterRelease } from '../ownership/creator.ts';
 import { heldOrigin, successorOf } from '../ownership/resolve.ts';
 import { type HolderRights, holderRightsOf } from '../ownership/rights.ts';
 import { scopeOf } from '../ownership/scope.ts';
@@ -67,8 +61,8 @@ export function planTeardown(input: ParsedService, history: ServiceHistory): Cle
 }
 
 /**
- * Plans the release of a Service that hcloud-warden no longer manages. The balancer keeps serving: only hcloud-warden's
- * labels and the adoption record are removed.
+ * Plans the release of a Service that hcloud-warden no longer manages. The balancer keeps serving: only the labels of
+ * its ownership and the adoption record are removed.
  */
 export function planRelease(input: ParsedService, history: ServiceHistory): CleanupPlan {
   const { owners } = input.snapshot;
@@ -77,7 +71,7 @@ export function planRelease(input: ParsedService, history: ServiceHistory): Clea
   const { held, balancer } = owners.bindingOf(input.service);
   const updates = managedCertificatesOf(input)
     .filter((certificate) => labelsOf(certificate).serviceUid !== undefined)
-    .map((certificate) => updateStep(certificate, withoutWardenLabels(certificate.labels)));
+    .map((certificate) => updateStep(certificate, labelsAfterRelease(certificate)));
   const steps = withoutRejected(updates, history);
   const hccmCouldImport = held !== undefined && labelsOf(held).hccm === undefined && !hasWardenClass(input.service);
   const caution =
@@ -230,7 +224,7 @@ function restoreAdopted(builder: PlanBuilder, rights: HolderRights, { network, o
   removeOwnership(builder, rights, withoutUserLabels(builder.balancer.labels));
 }
 
-/** Gives the balancer `labels` without hcloud-warden's, except those of `guestPorts`, and so ends its adoption. */
+/** Gives the balancer `labels` without those of its ownership, except those of `guestPorts`, and so ends its adoption. */
 function removeOwnership(
   builder: PlanBuilder,
   { snapshot }: ParsedService,
@@ -238,6 +232,7 @@ function removeOwnership(
   guestPorts: readonly GuestPort[] = [],
 ): void {
   const { id } = builder.balancer;
-  if (builder.relabel(withGuestPorts(withoutWardenLabels(labels), guestPorts)) && snapshot.owners.adoptions.has(id))
+  const released = labelsAfterRelease({ ...builder.balancer, labels });
+  if (builder.relabel(withGuestPorts(released, guestPorts)) && snapshot.owners.adoptions.has(id))
     builder.endedAdoptions.push(id);
 }

@@ -17,6 +17,8 @@ export function ownerLabels(balancer: Balancer, rights: HolderRights): StringMap
     origin: origin,
     inherited: rights.inherited ? inheritance(balancer, rights) : undefined,
     unmetSubnet: unmetSubnet(balancer, rights),
+    // An adoption can be undone, and the balancer is then again one that its creator has released.
+    ...(origin !== 'adopted' && { createdBy: undefined, createdFor: undefined }),
     // This label lets HCCM take the balancer back. HCCM deletes a balancer that carries it with the Service, so a
     // balancer that must outlive its Service goes without.
     hccm: origin === 'created' && !wantsRetained(rights) ? uid : undefined,

@@ -3,12 +3,14 @@ import { keyOf } from '../annotations/table.ts';
 import { clusterFinding } from '../api/codes.ts';
 import { type Finding, isError } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
+import { labelsOf } from '../api/labels.ts';
 import { LOAD_BALANCER_CLASS } from '../api/names.ts';
 import { desiredBalancer, hccmTargetSettings, isPrivateOnly, nodeFilterWithEndpoints } from '../desired/balancer.ts';
 import { keepLast } from '../keep-last.ts';
 import { isByAnnotation, type LeftOutGroup, remedyForNoTargets, wordingOf } from '../nodes/left-out.ts';
 import type { FilteredNodes, NodeIndex } from '../nodes/node-index.ts';
 import { connectivityOf } from '../nodes/target.ts';
+import { goneClustersIn } from '../ownership/gone-clusters.ts';
 import type { HolderOwnership } from '../ownership/resolve.ts';
 import { holderRightsOf } from '../ownership/rights.ts';
 import { observe } from '../plan/builder/observe.ts';
@@ -18,7 +20,7 @@ import { planByOwnership } from '../plan/plan.ts';
 import type { Step } from '../plan/steps/step.ts';
 import { definitionOf, describeStep } from '../plan/steps/table.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
-import { listSome, plural, quote } from '../text.ts';
+import { listSome, plural, quote, shellWord } from '../text.ts';
 import type { ValidationResult } from '../validation/validate.ts';
 
 const TAKE_FROM_HCCM_REMEDY = `Use loadBalancerClass: ${LOAD_BALANCER_CLASS}, or replace HCCM with --manage all.`;
@@ -49,6 +51,7 @@ export function planWarnings(validation: ValidationResult): Finding[] {
   if (!balancers || !catalogue) return filterWarnings;
   return [
     ...(ownership.acquisition === 'adopt' ? checkAdoption(validation) : []),
+    ...(ownership.acquisition === 'create' ? checkTwin(input) : []),
     ...(filterWarnings.length > 0 ? filterWarnings : checkTargets(validation, ownership)),
   ];
 }
@@ -76,6 +79,18 @@ export function checkNodePorts({ input: { parsed, snapshot }, context: { balance
       'Give the servers a Hetzner firewall: hcloud-warden doctor says how.',
     ),
   ];
+}
+
+/** The commands that take a balancer back need the twin's ID, and are too long for a warning. */
+function checkTwin({ service, parsed, snapshot }: ParsedService): Finding[] {
+  return goneClustersIn(snapshot).flatMap(({ name, balancers }) => {
+    const left = balancers.get(parsed.values.name ?? '');
+    const { namespace = service.metadata.namespace } = labelsOf(left);
+    if (!left || namespace !== service.metadata.namespace) return [];
+    const message = `Buys a twin of balancer ${left.id}, whose cluster is gone.`;
+    const remedy = `To take that back, see: hcloud-warden doctor. To delete it: hcloud-warden prune --gone-cluster ${shellWord(name)} --retained`;
+    return clusterFinding('twin-of-gone-cluster', '', message, remedy);
+  });
 }
 
 function checkAdoption(validation: ValidationResult): Finding[] {

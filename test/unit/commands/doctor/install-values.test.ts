@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { chooseInstall } from '../../../../src/commands/doctor/install-values.ts';
-import { balancer, heldBy, NBG1, server, service, snapshot } from '../../core/plan/snapshot.ts';
+import { balancer, heldBy, NBG1, RELEASED_WEB, server, service, snapshot } from '../../core/plan/snapshot.ts';
 
 function valuesFor(state, facts = {}) {
   const { values } = chooseInstall({ snapshot: state, otherControllers: [], ...facts });
@@ -36,4 +36,12 @@ test("HCCM's balancers with no HCCM in sight are left alone, and give the locati
 test('a reinstall gets the cluster name that its balancers are labelled with', () => {
   const labels = { ...heldBy('web'), 'hcloud-warden/cluster': 'old' };
   expect(valuesFor(snapshot([service('web')], [balancer({ labels })])).clusterName).toBe('old');
+});
+
+test.each([
+  ['the default name, which a kept balancer has', { 'hcloud-warden/cluster': 'prod' }, 'prod'],
+  ['the name under which its balancer was released', { ...RELEASED_WEB, 'hcloud-warden/created-by': 'old' }, 'old'],
+  ["no name from another cluster's balancer", { ...heldBy('other'), 'hcloud-warden/cluster': 'staging' }, undefined],
+])('an install gets %s', (_, labels, name) => {
+  expect(valuesFor(snapshot([service('web')], [balancer({ labels })]))).toHaveProperty('clusterName', name);
 });

@@ -255,7 +255,10 @@ test.each([
   ['retained', { 'hcloud-warden/cluster': 'prod', 'hcloud-warden/namespace': 'mail' }, 'mail'],
   ['other-cluster', { ...heldBy('web'), 'hcloud-warden/cluster': 'staging' }, undefined],
   ['hccm', { 'hcloud-ccm/service-uid': 'gone' }, undefined],
+  ['released', { 'hcloud-warden/created-by': 'prod' }, undefined],
+  ['hccm', { 'hcloud-warden/created-by': 'prod', 'hcloud-ccm/service-uid': 'gone' }, undefined],
   ['unowned', {}, undefined],
 ])('a balancer is %s with the labels %j', (kind, labels, namespace) => {
-  expect(standing(new Scenario([service('web')], [balancer({ labels })]))).toEqual({ kind, namespace });
+  const holder = kind === 'in-use' ? service('web') : undefined;
+  expect(standing(new Scenario([service('web')], [balancer({ labels })]))).toEqual({ kind, namespace, holder });
 });

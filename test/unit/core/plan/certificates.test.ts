@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { running } from './scenario.ts';
-import { balancer, listener } from './snapshot.ts';
+import { balancer, listener, RELEASED_WEB } from './snapshot.ts';
 
 const DOMAINS = 'http-managed-certificate-domains';
 const MANAGED = {
@@ -132,11 +132,11 @@ describe('a managed certificate', () => {
     expect(scenario.delete()).toMatchObject({ steps: ['delete-balancer'], kind: 'finalize' });
   });
 
-  test("keeps only HCCM's label when the Service is released", () => {
+  test("keeps only HCCM's label and its creator when the Service is released", () => {
     const scenario = issued();
     scenario.options.hccm = 'on';
     scenario.reconcile();
-    expect(scenario.project.certificates.map(({ labels }) => labels)).toEqual([{ [HCCM_LABEL]: 'web' }]);
+    expect(scenario.project.certificates.map(({ labels }) => labels)).toEqual([RELEASED_WEB]);
   });
 
   test.each([

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { running, Scenario, terraformBalancer } from './scenario.ts';
-import { createdAt, DELETED, IGNORED, LB21, node, service, UNTAKEN, upTo } from './snapshot.ts';
+import { createdAt, DELETED, IGNORED, LB21, node, RELEASED_WEB, service, UNTAKEN, upTo } from './snapshot.ts';
 
 const SHARE_WITH = 'hcloud-warden/share-with';
 const MAIL = { namespace: 'mail', ports: [25], ...createdAt(1) };
@@ -184,11 +184,11 @@ describe('the ignore label', () => {
   test.each([
     ['web', 'smtp'],
     ['smtp', 'web'],
-  ])("on their namespaces leaves both listeners and none of hcloud-warden's labels (%s, then %s)", (...names) => {
+  ])('on their namespaces leaves both listeners and no label of ownership (%s, then %s)', (...names) => {
     const scenario = shared();
     scenario.options.ignoredNamespaces = ['shop', 'mail'];
     for (const name of names) scenario.reconcile(name);
-    expect([scenario.ports, scenario.balancer.labels]).toEqual([[25, 80], { 'hcloud-ccm/service-uid': 'web' }]);
+    expect([scenario.ports, scenario.balancer.labels]).toEqual([[25, 80], RELEASED_WEB]);
   });
 });
 

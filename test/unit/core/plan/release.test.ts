@@ -1,8 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { running, terraformBalancer } from './scenario.ts';
-import { DELETED, IGNORED, WARDEN_CLASS } from './snapshot.ts';
+import { DELETED, IGNORED, RELEASED_WEB, WARDEN_CLASS } from './snapshot.ts';
 
-const HCCM_LABEL_ONLY = { 'hcloud-ccm/service-uid': 'web' };
 const HCCM_CAUTION = 'If HCCM takes this Service';
 
 describe('a released Service loses the finalizer and the labels, and its balancer runs on', () => {
@@ -22,7 +21,7 @@ describe('a released Service loses the finalizer and the labels, and its balance
       released: true,
       finalizers: ['hcloud-warden/cleanup'],
     });
-    expect(scenario.project.balancers).toEqual([{ ...before, labels: HCCM_LABEL_ONLY }]);
+    expect(scenario.project.balancers).toEqual([{ ...before, labels: RELEASED_WEB }]);
   });
 });
 

@@ -19,6 +19,7 @@ import {
   ON_NETWORK,
   outcomeOf,
   PUBLISHED,
+  RELEASED_WEB,
   service,
   snapshot,
   target,
@@ -176,10 +177,10 @@ describe('a shared balancer', () => {
     expect(ports(settle([guest(IGNORED), holder()], shared))).toEqual([80, 443]);
   });
 
-  test("loses the listener of a guest whose holder is released, and then all of hcloud-warden's labels", () => {
+  test('loses the listener of a guest whose holder is released, and then every label of ownership', () => {
     const left = settle([holder(IGNORED), guest()], shared);
     expect(ports(left)).toEqual([80]);
-    expect(left.labels).toEqual({ 'hcloud-ccm/service-uid': 'web' });
+    expect(left.labels).toEqual(RELEASED_WEB);
   });
 
   test('loses that listener once consent goes', () => {
@@ -188,7 +189,7 @@ describe('a shared balancer', () => {
 
   test("loses only a deleted guest's listener after its holder is released", () => {
     const left = settle([holder(IGNORED), guest(DELETED)], shared);
-    expect([ports(left), left.labels]).toEqual([[80], { 'hcloud-ccm/service-uid': 'web' }]);
+    expect([ports(left), left.labels]).toEqual([[80], RELEASED_WEB]);
   });
 
   test('is not adopted from under a released holder', () => {

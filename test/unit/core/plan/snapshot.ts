@@ -65,6 +65,13 @@ export function heldBy(uid: string, origin = 'created') {
   };
 }
 
+/** The labels that a release leaves on what was created for the Service `web`. */
+export const RELEASED_WEB = {
+  'hcloud-ccm/service-uid': 'web',
+  'hcloud-warden/created-by': 'prod',
+  'hcloud-warden/created-for': 'web',
+};
+
 export function balancer(fields = {}) {
   return {
     id: 1,
