@@ -280,6 +280,8 @@ export class Reconcile {
     // Nothing is written on a Service that another controller runs, not even a failure.
     if (scopeOf(service, snapshot).kind === 'managed' || isAlreadyManaged(service, snapshot)) {
       const observed = Number.isFinite(refresher.listedAt) ? this.#observe(service) : observe(service, snapshot);
+      // An edit is not in effect, even if the read failed before a plan was made for it.
+      if (this.#state.isEdited && snapshot.cloud.balancers) this.#plan ??= planService(observed);
       await statusWriter
         .failed(observed, error, this.#plan, this.#report(observed).condition, this.#applied)
         .catch((cause: unknown) =>

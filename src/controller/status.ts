@@ -49,8 +49,6 @@ export class StatusWriter {
    * looks, so this comes before any request to Hetzner. Returns whether the Service was written.
    */
   async reconciling(service: Service, { outcome, steps }: Plan): Promise<boolean> {
-    const isChange = (step: Step): boolean =>
-      step.kind === 'convert-target' || !(isKubernetesStep(step) || definitionOf(step).resource === 'target');
     if (outcome.kind !== 'status' || hasCondition(service, 'Reconciling')) return false;
     const isCured = hasCondition(service, 'Stalled') && outcome.conditions[1]?.type !== 'Stalled';
     if (readyCondition(service) && !isCured && !steps.some(isChange)) return false;
@@ -131,7 +129,8 @@ export class StatusWriter {
     const isDown = hetznerError && (!isReady(service) || (plan && showsOutage(plan, applied)));
     const reason = hetznerError?.kind === 'credentials' ? 'TokenRejected' : 'HetznerUnavailable';
     const ready = isDown ? notReady(reason, [message]).conditions : [];
-    const unfinished = hasCondition(service, 'Reconciling') ? [progressWith('EnsuringLoadBalancer', message)] : [];
+    const isUnfinished = hasCondition(service, 'Reconciling') || plan?.steps.some(isChange);
+    const unfinished = isUnfinished ? [progressWith('EnsuringLoadBalancer', message)] : [];
     const progress = isDown ? ready.map(progressUntilReady) : unfinished;
     if (!isDown && !readyCondition(service)) return;
     const diff = diffStatus(service, { conditions: [...ready, ...progress, healthy] });
@@ -229,6 +228,11 @@ function describeWrites(
   return applied
     .filter((step) => (isSetUp ? !isKubernetesStep(step) : step.kind === 'change-type'))
     .map((step) => `${describeWithChanges(step, service)}${priceClause(step, plan?.balancer, cloud)}`);
+}
+
+/** Whether the step changes what the Service asks for. Targets only follow the Nodes and the pods. */
+function isChange(step: Step): boolean {
+  return step.kind === 'convert-target' || !(isKubernetesStep(step) || definitionOf(step).resource === 'target');
 }
 
 function hasCondition(service: Service, wanted: 'Reconciling' | 'Stalled'): boolean {

@@ -69,6 +69,16 @@ test('Helm waits while Hetzner refuses the balancer, and prints why', async () =
   expect(await k.progressOf('traefik')).toEqual([]);
 });
 
+test('Helm waits for a change while Hetzner is down', async () => {
+  await succeeds(INSTALL);
+  k.hetzner.fault({ path: /./, times: 1000, status: 503, code: 'unavailable', message: 'Down for maintenance' });
+  expect(await upgrade({ 'algorithm-type': 'least_connections' }, '--timeout 3s')).toMatchObject({ code: 1 });
+  expect(await k.progressOf('traefik')).toEqual(['Reconciling EnsuringLoadBalancer']);
+  k.hetzner.clearFaults();
+  await eventually(async () => (await k.progressOf('traefik')).length === 0);
+  expect(k.hetzner.balancer(BALANCER).algorithm.type).toBe('least_connections');
+});
+
 test('an upgrade fails if its change is refused, rolled back or denied, and the next one succeeds', async () => {
   await succeeds(INSTALL);
   await k.runPods('traefik', k.workers);

@@ -58,7 +58,7 @@ test('to another ingress controller, with a guest', async () => {
   const waiting = await k.service(NEW);
   expect([k.conditionOf(waiting).reason, waiting.status.loadBalancer]).toEqual(['WaitingToReplace', {}]);
   expect(k.hetzner.writes()).toEqual([]);
-  //DOC expect((await k.cli(['doctor'])).stdout).not.toContain('not-ready');
+  expect((await k.cli(['doctor'])).stdout).not.toContain('not-ready');
   await startPods(NEW);
 
   let answers = [];

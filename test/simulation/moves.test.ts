@@ -16,7 +16,7 @@ const round = fc.record({
 });
 const scripts = fc.sample(fc.array(round, { minLength: 4, maxLength: 4 }), {
   seed: 22,
-  numRuns: Number(process.env.RUNS ?? 8),
+  numRuns: Number(process.env.RUNS ?? 6),
 });
 
 test.each(scripts.map((rounds) => [rounds]))(

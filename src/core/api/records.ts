@@ -95,7 +95,7 @@ export function recordFrom(balancer: Balancer): BalancerRecord {
   return { version: 1, name: balancer.name, addresses, labels };
 }
 
-function parseObject(text: string): { readonly version?: unknown; readonly cluster?: unknown } {
+export function parseObject(text: string): Readonly<Record<string, unknown>> {
   try {
     return Object(JSON.parse(text));
   } catch {

@@ -86,7 +86,12 @@ export function contextInCluster(service: Service, snapshot: Snapshot, isNew: bo
 
 /** A Service that replaces another names that one's balancer, also in a cluster where the other has never existed. */
 export function defaultName(service: Service, { owners, policy }: Snapshot): string | undefined {
-  const partner = owners.partnersOf(service).find((each) => owners.isActive(each) || owners.bindingOf(each).held);
+  // No annotation in another namespace may decide which balancer this Service gets.
+  const isMeant = (each: Service): boolean =>
+    each.metadata.namespace === service.metadata.namespace || serviceKey(each) === replacedKeyOf(service);
+  const partner = owners
+    .partnersOf(service)
+    .find((each) => isMeant(each) && (owners.isActive(each) || owners.bindingOf(each).held));
   if (partner) return owners.bindingOf(partner).held?.name ?? wantedName(partner);
   const [namespace = '', name = ''] = (replacedKeyOf(service) ?? serviceKey(service)).split('/');
   return templatedName({ ...service, metadata: { namespace, name } }, policy);

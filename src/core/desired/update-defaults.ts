@@ -16,6 +16,7 @@ import { BUILT_IN_CATALOGUE } from '../api/catalogue.ts';
 import { labelsOf } from '../api/labels.ts';
 import { LAST_APPLIED_ANNOTATION } from '../api/names.ts';
 import type { Policy } from '../api/policy.ts';
+import { parseObject } from '../api/records.ts';
 import { type AnnotationChanges, hasIngress, type Service, withAnnotations } from '../api/service.ts';
 import { resolveOwnership } from '../ownership/resolve.ts';
 import { isManagedOffline } from '../ownership/scope.ts';
@@ -183,12 +184,4 @@ function namesIn(texts: DefaultCandidates): AnnotationName[] {
 
 function withoutKeys(service: Service, names: readonly AnnotationName[]): Service {
   return withAnnotations(service, Object.fromEntries(names.map((name) => [keyOf(name), null])));
-}
-
-function parseObject(text: string): object {
-  try {
-    return Object(JSON.parse(text));
-  } catch {
-    return {};
-  }
 }

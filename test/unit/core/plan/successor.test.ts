@@ -2,13 +2,14 @@ import { describe, expect, test } from 'vitest';
 import { parseTenantPolicy } from '../../../../src/cli/config/policy-file.ts';
 import { withAnnotations } from '../../../../src/core/api/service.ts';
 import { clusterValidator } from '../../../../src/core/review/review.ts';
-import { running, Scenario, terraformBalancer } from './scenario.ts';
+import { running as runningWith, Scenario, terraformBalancer } from './scenario.ts';
 import { balancer, createdAt, DELETED, heldBy, IGNORED, listener, service, UNTAKEN } from './snapshot.ts';
 
 const REPLACES = { 'hcloud-warden/replaces': 'shop/web' };
 const SHARE_WITH = 'hcloud-warden/share-with';
 const HCCM = 'hcloud-ccm/service-uid';
 const MANAGED = { protocol: 'https', 'certificate-type': 'managed', 'http-managed-certificate-domains': 'a.example' };
+const running = (annotations = {}, options = {}) => runningWith(annotations, { endpoints: [], ...options });
 const on = (port, more = {}) => ({ ports: [{ port, nodePort: 31_000 + port }], ...createdAt(2), ...more });
 const destinations = ({ balancer }) => balancer.services.map(({ destination_port }) => destination_port);
 const reviewNext = (scenario, annotations = {}, fields = {}, name = 'next') =>
@@ -95,7 +96,7 @@ describe('a successor', () => {
     const scenario = new Scenario(
       [service('web', MANAGED, { ports: [443], finalizers: ['service.kubernetes.io/load-balancer-cleanup'] })],
       [balancer({ labels: { [HCCM]: 'web' }, services: [https] })],
-      { manage: 'all', certificates: [ordered] },
+      { manage: 'all', certificates: [ordered], endpoints: [] },
     );
     scenario.create('next', { ...REPLACES, ...MANAGED }, on(443));
     move(scenario);
@@ -136,6 +137,14 @@ describe('a successor', () => {
     move(scenario);
     expect(nameOf(service('web', {}, UNTAKEN))).toBe('web');
     expect(nameOf(service('other', { 'hcloud-warden/replaces': 'gone' }, UNTAKEN))).toBe('k8s-gone');
+  });
+
+  test('cannot steer the default name of a Service in another namespace', () => {
+    const scenario = running({ 'hcloud-warden/replaces': 'edge/api' }, { nameTemplate: 'k8s-{name}' });
+    const unnamed = service('api', { name: undefined }, { ...UNTAKEN, namespace: 'edge' });
+    expect(clusterValidator(scenario.snapshot()).defaults(unnamed)).toMatchObject({
+      'load-balancer.hetzner.cloud/name': 'k8s-api',
+    });
   });
 });
 
