@@ -20,7 +20,13 @@ import {
   REPLACED_ID_ANNOTATION,
   TLS_SECRET,
 } from '../../src/core/api/names.ts';
-import { CONDITION_REASONS, CONDITION_TYPES, EVENT_REASONS, HEALTH_REASONS } from '../../src/core/api/reasons.ts';
+import {
+  CONDITION_REASONS,
+  CONDITION_TYPES,
+  EVENT_REASONS,
+  HEALTH_REASONS,
+  PROGRESS_REASONS,
+} from '../../src/core/api/reasons.ts';
 import { isReservedLabel, withUserLabels } from '../../src/core/api/user-labels.ts';
 import { STEPS } from '../../src/core/plan/steps/table.ts';
 import { LOOPBACK, startStandalone } from './cli/standalone.ts';
@@ -53,7 +59,7 @@ const TODAY = {
   chartValues: () => valuesIn(JSON.parse(readFileSync(join(CHART, 'values.schema.json'), 'utf8'))),
   findingCodes: () => Object.keys({ ...ADMISSION_CODES, ...CLUSTER_CODES, ...LINT_CODES, ...DOCTOR_CODES }),
   conditionTypes: () => CONDITION_TYPES,
-  conditionReasons: () => Object.keys({ ...CONDITION_REASONS, ...HEALTH_REASONS }),
+  conditionReasons: () => Object.keys({ ...CONDITION_REASONS, ...HEALTH_REASONS, ...PROGRESS_REASONS }),
   eventReasons: () => Object.keys(EVENT_REASONS),
   stepKinds: () => Object.keys(STEPS),
   otherWriteKinds: () => quotedInSource(LISTED.otherWriteKinds),

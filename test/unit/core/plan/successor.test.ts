@@ -141,7 +141,7 @@ describe('a successor', () => {
 
   test('cannot steer the default name of a Service in another namespace', () => {
     const scenario = running({ 'hcloud-warden/replaces': 'edge/api' }, { nameTemplate: 'k8s-{name}' });
-    const unnamed = service('api', { name: undefined }, { ...UNTAKEN, namespace: 'edge' });
+    const unnamed = service('api', {}, { ...UNTAKEN, namespace: 'edge', annotations: {} });
     expect(clusterValidator(scenario.snapshot()).defaults(unnamed)).toMatchObject({
       'load-balancer.hetzner.cloud/name': 'k8s-api',
     });
