@@ -185,7 +185,8 @@ test.each([
   await addReady('edge');
   const before = hetzner.balancers();
   await setReleased(['web', 'edge'], true);
-  await eventually(() => expect(hetzner.balancers().map(({ labels }) => labels)).toEqual([CONSENT, {}]));
+  const creator = { 'hcloud-warden/created-by': 'prod', 'hcloud-warden/created-for': expect.any(String) };
+  await eventually(() => expect(hetzner.balancers().map(({ labels }) => labels)).toEqual([CONSENT, creator]));
   for (const name of ['web', 'edge']) await eventually(async () => !(await k.service(name)).metadata.finalizers);
   await setReleased(['web', 'edge'], false);
   for (const name of ['web', 'edge']) await k.ready(name);

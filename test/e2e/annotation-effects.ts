@@ -49,9 +49,8 @@ export const EFFECTS: Partial<Record<AnnotationName, Effect>> = {
   'public-net-ipv6': { read: ({ balancer }) => balancer.public_net.ipv6.id, steps: [['8002', 8002], [null, 8002]] },
   'disable-public-network': { read: ({ balancer }) => balancer.public_net.enabled,
     steps: [['true', false], ['false', true], ['true', false], [null, false]] },
-  // A live Service gains no default, so without the key it has HCCM's behaviour.
   'use-private-ip': { read: ({ targets }) => targets,
-    steps: [['false', ['web-1', 'web-2']], ['true', ['web-1:private', 'web-2:private']], [null, ['web-1', 'web-2']]] },
+    steps: [['true', ['web-1:private', 'web-2:private']], ['false', ['web-1', 'web-2']], [null, ['web-1:private', 'web-2:private']]] },
   'private-ipv4': { read: ({ balancer, targets }) => [balancer.private_net[0].ip, targets.length],
     steps: [['10.0.1.200', ['10.0.1.200', 2]], ['10.0.1.201', ['10.0.1.201', 2]], [null, ['10.0.1.201', 2]]] },
   'private-subnet-ip-range': { read: ({ balancer, targets }) => [balancer.private_net[0].ip.slice(0, 6), targets.length],
@@ -65,14 +64,16 @@ export const EFFECTS: Partial<Record<AnnotationName, Effect>> = {
   protect: { read: ({ balancer }) => balancer.protection.delete, steps: [['true', true], ['false', false], ['true', true], [null, false]] },
   labels: { read: ({ balancer: { labels } }) => [labels.team, labels.env],
     steps: [['team=shop,env=prod', ['shop', 'prod']], ['team=blog', ['blog', undefined]], [null, [undefined, undefined]]] },
-  graceful: { read: check('interval'), steps: [['true', 3], ['false', 15], ['true', 3], [null, 15]] },
+  graceful: { read: check('interval'), steps: [['false', 15], ['true', 3], ['false', 15], [null, 3]] },
   'prefer-same-node': { read: ({ distributionWithPod }) => distributionWithPod(), steps: [['true', 'PreferSameNode'], ['false', undefined], ['true', 'PreferSameNode']] },
+  // The move itself is in moving.test.ts. Once the other Service is gone, the key changes nothing.
+  replaces: { read: ({ balancer }) => balancer.name, steps: [['gone', 'key-replaces'], [null, 'key-replaces']] },
   'share-with': { read: ({ admitsGuest }) => admitsGuest(), steps: [['default', true], ['other', false], ['*', true], [null, false]] },
 
   hostname: { read: ({ ingress }) => ingress.map(({ hostname }) => hostname),
     steps: [['a.example', ['a.example']], ['b.example', ['b.example']], [null, [undefined, undefined]]] },
   'ipv6-disabled': { read: publishes(({ public_net }) => public_net.ipv6.ip), steps: [['true', false], [null, true]] },
-  'disable-private-ingress': { read: publishes(({ private_net }) => private_net[0].ip), steps: [['false', true], ['true', false], [null, true]] },
+  'disable-private-ingress': { read: publishes(({ private_net }) => private_net[0].ip), steps: [['true', false], ['false', true], [null, false]] },
 
   protocol: { given: { 'http-certificates': 'shop' }, read: ({ listener }) => listener.protocol,
     steps: [['http', 'http'], ['HTTPS', 'https'], ['http', 'http'], [null, 'tcp']] },

@@ -73,12 +73,12 @@ test('the status follows a change to https, and names a UDP port, in a form that
 });
 
 test('removing a key warns if that moves traffic, and if a default undoes it', async () => {
-  await k.expose('edited', { 'use-private-ip': 'true' });
+  await k.expose('edited', { 'use-private-ip': 'false' });
   await k.ready('edited');
   const restored = await k.annotate('edited', { 'disable-private-ingress': null });
   expect(restored.warnings).toEqual([expect.stringMatching(/disable-private-ingress: .* put back .* write "false"/)]);
   const { warnings } = await k.annotate('edited', { 'use-private-ip': null });
-  expect(warnings).toEqual([expect.stringMatching(/use-private-ip: .* their public addresses/)]);
+  expect(warnings).toEqual([expect.stringMatching(/use-private-ip: .* their private addresses/)]);
 });
 
 test("beside HCCM, its defaults count for its Services and not for those of hcloud-warden's class", async () => {

@@ -175,7 +175,7 @@ describe('a helm release', () => {
     expect(await sandbox.cli(['release', '--yes'])).toMatchObject({ code: 0 });
     await k.gone('web');
     expect(hetzner.balancers()).toMatchObject([{ id: balancer.id, public_net: balancer.public_net }]);
-    expect(Object.keys(hetzner.balancer('web').labels).join()).not.toContain('hcloud-warden/');
+    expect(Object.keys(hetzner.balancer('web').labels).join()).not.toMatch(/hcloud-warden\/(?!created-)/);
     hetzner.deleteBalancer('web');
 
     const leftovers = [

@@ -104,3 +104,31 @@ test('one upgrade renames a Service, and a rollback renames it back', async () =
     await k.accepted('DELETE', `/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/${from}`);
   }
 });
+
+test('a rename that Helm rolls back on failure loses no request, and the way back keeps the address', async () => {
+  const [upgrade] = blocksOf('moving.md', 'Rename a Service')[0].split('\n');
+  const NAME = 'k8s-default-traefik';
+  const { id } = k.hetzner.balancer(NAME);
+  const answers = await k.answersDuring(NAME, 80, async () => {
+    expect(await k.shell(`${upgrade} --rollback-on-failure --timeout 3s`)).toMatchObject({ code: 1 });
+    await Promise.all([k.gone('edge'), k.notReady('traefik', /has lost its successor/)]);
+  });
+  expect(servicesIn(answers)).toEqual(['default/traefik:80']);
+
+  await succeeds(blocksOf('moving.md', 'If the move fails')[0].replace('REVISION', '1'));
+  const { uid } = (await k.ready('traefik')).metadata;
+  expect(k.hetzner.balancers()).toMatchObject([{ id, labels: { 'hcloud-warden/service-uid': uid } }]);
+  await succeeds('helm uninstall traefik --wait');
+  expect(k.hetzner.balancers()).toEqual([]);
+});
+
+test("a successor's health check that no target passes gives way to one that does", async () => {
+  await k.addService('first', { name: 'checked' });
+  await startPods('default/first');
+  await k.answer('checked', 80);
+  await k.addService('second', { 'hcloud-warden/replaces': 'first', 'health-check-port': '9' });
+  await startPods('default/second');
+  await k.deleteService('first');
+  await eventually(async () => expect(await k.progressOf('second')).toEqual(['Stalled ChangeRolledBack']));
+  expect(await k.answer('checked', 80)).toContain('default/second:80');
+});

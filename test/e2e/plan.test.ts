@@ -55,14 +55,19 @@ const reconcilerWrites = () =>
     .filter(({ uri }) => !uri.startsWith(RECORDS))
     .map(({ verb, uri }) => `${verb.toUpperCase()} ${uri.split('?')[0]}`);
 
-/** The writes since this list of Services that changed only LoadBalancerHealthy, which no plan can foresee. */
+/** The writes since this list of Services that changed only LoadBalancerHealthy or began to report progress. No plan lists those. */
 async function healthWritesSince({ metadata, items }) {
   const watch = `/api/v1/services?watch=true&timeoutSeconds=1&resourceVersion=${metadata.resourceVersion}`;
   const { stdout } = await sandbox.cluster.kubectl(['get', '--raw', watch]);
   const withoutHealth = ({ metadata: { resourceVersion, managedFields, ...rest }, spec, status }) => [
     rest,
     spec,
-    { ...status, conditions: status.conditions?.filter(({ type }) => type !== 'LoadBalancerHealthy') },
+    {
+      ...status,
+      conditions: (status.conditions ?? []).filter(
+        ({ type, message }) => type !== 'LoadBalancerHealthy' && !message.includes('is bringing the balancer in line'),
+      ),
+    },
   ];
   const latest = new Map(items.map((service) => [service.metadata.uid, withoutHealth(service)]));
   return stdout

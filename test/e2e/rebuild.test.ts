@@ -123,6 +123,47 @@ test('under another name, prune deletes what the old cluster left and keeps the 
   expect(hetzner.balancers()).toMatchObject([{ name: 'k8s-prod-2-default-web' }]);
 });
 
+test('doctor offers no take-back that would cost a working balancer', async () => {
+  const { hetzner, fresh } = await afterFirstCluster('old', ['web']);
+  hetzner.deleteServer('old-worker');
+  outputOf(await fresh.run(INSTALL));
+  await fresh.startPod();
+  await fresh.k.addService('web', { location: 'nbg1' });
+  await fresh.k.ready('web');
+  const labels = { 'hcloud-warden/cluster': 'staging', 'hcloud-warden/origin': 'created' };
+  hetzner.addBalancer({ name: 'k8s-staging-default-web', location: 'nbg1', labels });
+  expect(await fresh.goneClusters()).toMatchObject([
+    { remedy: expect.stringContaining('another location'), commands: [expect.stringContaining('prune')] },
+    { remedy: expect.stringContaining('is older'), commands: [expect.stringContaining('prune')] },
+  ]);
+});
+
+test('a Service that waits for its certificate gets its balancer back, and buys no twin', async () => {
+  const { hetzner, fresh, addresses, ids, oldIds } = await afterFirstCluster('old', ['later']);
+  hetzner.deleteServer('old-worker');
+  outputOf(await fresh.run(INSTALL));
+  await fresh.startPod();
+  await fresh.apply(['later']);
+  await fresh.k.notReady('later', /certificate/);
+  const [{ commands }] = await fresh.goneClusters();
+  outputOf(await fresh.run(commands.slice(0, -1).join('\nsleep 2\n')));
+  expect([await fresh.addresses(['later']), ids()]).toEqual([addresses, oldIds]);
+});
+
+test('a balancer that was released is taken back with one command, and then obeys its Service', async () => {
+  const { hetzner, old, fresh, addresses } = await afterFirstCluster('prod', ['web']);
+  outputOf(await old.run(blocksOf('teardown.md', 'Remove hcloud-warden')[0]));
+  hetzner.deleteServer('old-worker');
+  outputOf(await fresh.run(INSTALL));
+  await fresh.startPod();
+  const [command] = (await fresh.apply(['web'])).stderr.match(/hcloud load-balancer add-label .*=default/);
+  outputOf(await fresh.run(command));
+  outputOf(await fresh.apply(['web']));
+  expect(await fresh.addresses(['web'])).toEqual(addresses);
+  await fresh.k.deleteService('web');
+  expect(hetzner.balancers()).toEqual([]);
+});
+
 test('a renamed cluster keeps its balancers and certificates', async () => {
   const { hetzner, old, ids, oldIds } = await afterFirstCluster('prod', ['later']);
   outputOf(await old.run(RENAME, { OLD: 'prod', NEW: 'live' }));

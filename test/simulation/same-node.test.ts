@@ -211,12 +211,15 @@ describe('PreferSameNode', () => {
   );
 
   test(
-    'goes with a key that was stated and is removed',
+    'goes with "false", and returns as the default when that key is removed',
     withFiveNodes(async (world) => {
       const app = await deploy(world, ['n2', 'n3'], { annotations: { 'hcloud-warden/prefer-same-node': 'true' } });
-      await world.k.annotate('web', { 'hcloud-warden/prefer-same-node': null });
+      await world.k.annotate('web', { 'hcloud-warden/prefer-same-node': 'false' });
       await sleep(30);
       expect([app.distribution(), app.targets()]).toEqual([undefined, ALL]);
+      await world.k.annotate('web', { 'hcloud-warden/prefer-same-node': null });
+      await sleep(60);
+      expect([app.distribution(), app.targets()]).toEqual(['PreferSameNode', ['n2', 'n3']]);
     }),
   );
 

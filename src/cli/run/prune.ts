@@ -2,7 +2,8 @@ import { deletable, type PruneRules } from '../../commands/inventory/leftovers.t
 import { deleteAgreed, leftBy, proposePrune, readLists } from '../../commands/inventory/prune.ts';
 import { parseDuration } from '../../core/annotations/duration.ts';
 import { describeResource } from '../../core/ownership/creator.ts';
-import { listSome, plural, quote } from '../../core/text.ts';
+import { errorMessage, listSome, plural, quote } from '../../core/text.ts';
+import { UsageError } from '../../runtime/usage-error.ts';
 import { readPrices } from '../../state/read-prices.ts';
 import { askOnTerminal } from '../ask.ts';
 import { asClusterName } from '../config/policy.ts';
@@ -49,7 +50,10 @@ export async function prune(flags: PruneFlags, env: Env): Promise<void> {
       );
   }
   if (rules.goneCluster === undefined) return;
-  const left = leftBy(rules.goneCluster, deletes ? await readLists(view.cloud) : view.snapshot.cloud);
+  const unread = (error: unknown): never => {
+    throw new UsageError(`Cannot read what is left. ${errorMessage(error)}`);
+  };
+  const left = leftBy(rules.goneCluster, deletes ? await readLists(view.cloud).catch(unread) : view.snapshot.cloud);
   if (left.length > 0)
     fail(`The cluster ${quote(rules.goneCluster)} still has: ${listSome(left.map(describeResource), 10)}.`);
 }

@@ -17,7 +17,7 @@ const RETRIED = 'hcloud-warden retries by itself.';
 // biome-ignore format: one reason to a row
 const REASONS: Readonly<Partial<Record<ConditionReason, { readonly remedy?: string; readonly causes?: readonly string[] }>>> = {
   WaitingForHolder: { remedy: "Fix that Service's problem. This one then gets its listeners." },
-  MovingLoadBalancer: { remedy: 'Give the successor a ready pod and mend its errors. Deleting it would delete the balancer too.' },
+  MovingLoadBalancer: { remedy: 'Give the successor a ready pod, and mend its errors.' },
   NoTargets: { remedy: 'Add a Node that the balancer can reach, or make one of those eligible.' },
   CertificatePending: { remedy: "Wait a few minutes. Hetzner issues it only if the domains use Hetzner's name servers." },
   CertificatesUnread: { remedy: `Check that hcloud-warden's pods can reach Hetzner's API. ${RETRIED}` },

@@ -96,8 +96,12 @@ function whyTaken(resource: CloudResource, { policy }: Snapshot): string | undef
 
 function whyKept(balancer: Balancer, snapshot: Snapshot, { includesRetained }: PruneRules): string | undefined {
   const origin = originIn(balancer, snapshot);
-  if (origin === 'adopted' || snapshot.owners.adoptions.has(balancer.id))
-    return 'It was adopted, so it is for whoever made it to delete.';
+  if (origin === 'adopted' || snapshot.owners.adoptions.has(balancer.id)) {
+    const disown = creatorOf(balancer)
+      ? ` So that it no longer counts as its creator's: ${disownCommand(balancer)}`
+      : '';
+    return `It was adopted, so it is for whoever made it to delete.${disown}`;
+  }
   // An origin that is lost or unknown counts as retained, which is no proof that the cluster created the balancer.
   if (origin === 'retained' && creatorOf(balancer) === undefined)
     return `Its labels do not say that this cluster created it. ${byHand(balancer)}`;

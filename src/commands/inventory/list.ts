@@ -3,7 +3,7 @@ import { guestPortsOf, labelsOf, type Origin } from '../../core/api/labels.ts';
 import { monthlyPrice, type Price, type Pricing, sumOf } from '../../core/api/prices.ts';
 import { serviceKey } from '../../core/api/service.ts';
 import { distinctTargets, healthyPorts } from '../../core/api/targets.ts';
-import { isReleased, lastClusterOf } from '../../core/ownership/creator.ts';
+import { isReleased, lastClusterOf, originBeforeRelease } from '../../core/ownership/creator.ts';
 import { heldOrigin } from '../../core/ownership/resolve.ts';
 import { type BalancerUse, useOf } from '../../core/ownership/use.ts';
 import { errorMessage } from '../../core/text.ts';
@@ -75,7 +75,7 @@ export function totalOf(balancers: readonly Pick<ListedBalancer, 'monthly'>[]): 
 export function originIn(balancer: Balancer, snapshot: ProjectView['snapshot']): ListedBalancer['origin'] {
   const { cluster, hccm } = labelsOf(balancer);
   if (cluster !== undefined) return heldOrigin(balancer, snapshot);
-  if (isReleased(balancer)) return hccm === undefined ? 'retained' : 'created';
+  if (isReleased(balancer)) return originBeforeRelease(balancer);
   return hccm === undefined ? null : 'hccm';
 }
 

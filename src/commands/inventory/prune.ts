@@ -8,6 +8,7 @@ import type { CloudClient } from '../../hetzner/client.ts';
 import { wasNotApplied } from '../../hetzner/errors.ts';
 import { pagesOf } from '../../hetzner/paging.ts';
 import { pause } from '../../runtime/abort.ts';
+import { UsageError } from '../../runtime/usage-error.ts';
 import { isLabelledFor, type Leftover, leftoversIn, type PruneRules } from './leftovers.ts';
 import { namesIn, refusalForCluster, refusalForGoneCluster } from './refusal.ts';
 import { type ConnectedView, type ProjectView, resourcesIn, snapshotOfLabels, updatedView } from './view.ts';
@@ -35,7 +36,8 @@ const FULL_READ_MS = 60_000;
 export function proposePrune(read: ProjectView, rules: PruneRules): PruneProposal | string {
   const { policy, cloud } = read.snapshot;
   const { goneCluster } = rules;
-  if (!cloud.certificates || !cloud.serverIndex?.servers) return "Hetzner's certificates or servers cannot be read.";
+  if (!cloud.certificates || !cloud.serverIndex?.servers)
+    throw new UsageError("Hetzner's certificates or servers cannot be read.");
   const view = goneCluster === undefined ? read : { ...read, snapshot: snapshotOfLabels(policy, goneCluster, cloud) };
   const refusal = goneCluster === undefined ? refusalForCluster(read) : refusalForGoneCluster(view.snapshot, read);
   if (refusal) return refusal;

@@ -11,6 +11,7 @@ import { limitsFor, type NamespaceLabels } from '../../core/api/tenant-policy.ts
 import { defaultsOffline } from '../../core/desired/defaults.ts';
 import { isManagedOffline } from '../../core/ownership/scope.ts';
 import { validateOffline } from '../../core/review/review.ts';
+import { replacedKeyOf } from '../../core/snapshot/owner-index.ts';
 import { quote, shorten } from '../../core/text.ts';
 import { withoutAccepted } from '../../core/validation/accept.ts';
 import { ruleContext } from '../../core/validation/input.ts';
@@ -74,6 +75,8 @@ export function reviewManifest(
   );
   const isMoot = ({ code }: Finding): boolean => {
     if (CURED_BY[code]?.some((name) => patchedKeys.has(keyOf(name)))) return true;
+    // A successor gets these from the balancer of the Service that it replaces.
+    if (['missing-name', 'missing-location'].includes(code)) return replacedKeyOf(service) !== undefined;
     if (code === 'control-plane-not-allowed') return hasVariable(namespace);
     return code === 'no-tcp-port' && hasUnparsedPort;
   };

@@ -21,7 +21,16 @@ export interface Write extends ExplainedChange {
 
 /** `nodes` are the names of the Nodes that the step's plan makes targets. */
 export function stepWrite(step: Step, context: StepContext, nodes: readonly string[]): Write {
-  const requests = definitionOf(step).requests(step, context);
+  // After it has set a field of the Service, the controller gives that field up in a second patch.
+  const requests = definitionOf(step)
+    .requests(step, context)
+    .flatMap((each) =>
+      each.api === 'kubernetes' &&
+      each.object === 'service' &&
+      (each.body.spec || 'annotations' in (each.body.metadata ?? {}))
+        ? [each, each]
+        : each,
+    );
   return {
     ...explainStep(step, context.service, nodes),
     requests: requests.map(({ api, method, path }) => ({ api, method, path })),

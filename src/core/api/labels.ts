@@ -12,6 +12,8 @@ export const LABEL = {
   protected: 'hcloud-warden/protected',
   /** Present when the holder was once a guest. The value is `true` or `INHERITED_PRIVATE`. */
   inherited: 'hcloud-warden/inherited',
+  /** The Service that last began to leave the balancer to a successor, as `predecessorLabel` gives it. */
+  predecessor: 'hcloud-warden/predecessor',
   /** The API servers' host port, on a control-plane balancer. Listeners that forward to it must not be removed. */
   apiPort: 'hcloud-warden/api-port',
   /**

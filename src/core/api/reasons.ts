@@ -29,6 +29,7 @@ export const CONDITION_REASONS = {
   BalancerHeld: { status: 'False', summary: 'The named balancer belongs to another Service, namespace, cluster or owner.' },
   WaitingForHolder: { status: 'False', summary: 'The Service is a guest, and the holder does not have the shared balancer yet.' },
   WaitingToReplace: { status: 'False', summary: 'The Service is a successor, and gets the balancer when its holder is deleted. This holds no deploy up.' },
+  MoveCancelled: { status: 'False', summary: 'The Service is leaving, and its successor has gone. The balancer serves it while it has ready pods, and is then kept.' },
   MovingLoadBalancer: { status: 'False', summary: "The balancer is passing from its holder to the successor. The holder's message says what that waits for." },
   NoTargets: { status: 'False', summary: 'The balancer has no target. The message says why each Node is left out.' },
   NoListeners: { status: 'False', summary: 'A TCP port of the Service has no listener.' },

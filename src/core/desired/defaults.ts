@@ -1,11 +1,15 @@
+import { isDeepStrictEqual } from 'node:util';
 import { isInRange } from '../address.ts';
 import { annotationText, parseAnnotations } from '../annotations/parse.ts';
 import {
   ANNOTATION_NAMES,
   ANNOTATIONS,
   type AnnotationName,
+  isPerPort,
   keyOf,
+  nameOf,
   PRIMARY_IPS,
+  parsePortKey,
   type Values,
 } from '../annotations/table.ts';
 import { BOOLEAN } from '../annotations/value-types.ts';
@@ -18,10 +22,11 @@ import {
   type Service,
   type StringMap,
   serviceKey,
+  tcpPorts,
   withAnnotations,
 } from '../api/service.ts';
 import { directTargets, isPrivateTarget } from '../api/targets.ts';
-import { type HolderOwnership, heldOrigin, resolveOwnership } from '../ownership/resolve.ts';
+import { type HolderOwnership, resolveOwnership } from '../ownership/resolve.ts';
 import { isAlreadyManaged, isManagedOffline, scopeOf } from '../ownership/scope.ts';
 import type { HccmDefaults } from '../snapshot/hccm-defaults.ts';
 import { replacedKeyOf, wantedName } from '../snapshot/owner-index.ts';
@@ -61,7 +66,11 @@ export function defaultsInCluster(written: Service, snapshot: Snapshot): Record<
   const isNew =
     !hasIngress(written) && !isAlreadyManaged(written, snapshot) && !snapshot.owners.bindingOf(written).hccm;
   const context = contextInCluster(written, snapshot, isNew);
-  const defaults = defaultsFor(withHccmKeys(written, context.hccm), context);
+  const carried = markDefaulted(written, context.isNewAndManaged ? listenerDefaultsOf(written, snapshot) : {});
+  const defaults = {
+    ...carried,
+    ...defaultsFor(withHccmKeys(withAnnotations(written, carried), context.hccm), context),
+  };
   return completedForHccm(written, defaults, context.hccm, snapshot.policy);
 }
 
@@ -80,7 +89,7 @@ export function contextInCluster(service: Service, snapshot: Snapshot, isNew: bo
     balancer,
     guest: ownership.role === 'guest',
     holder,
-    chosen: { name, ...(ownership.role === 'holder' && defaultsOfSuccessor(ownership, snapshot)) },
+    chosen: { name, ...(ownership.role === 'holder' && defaultsOfSuccessor(service, ownership, snapshot)) },
   };
 }
 
@@ -97,16 +106,43 @@ export function defaultName(service: Service, { owners, policy }: Snapshot): str
   return templatedName({ ...service, metadata: { namespace, name } }, policy);
 }
 
-/** A successor keeps what guards the balancer's addresses, and the route to its targets. */
-function defaultsOfSuccessor({ balancer, replaced }: HolderOwnership, snapshot: Snapshot): DefaultCandidates {
+/**
+ * A successor keeps what guards the balancer's addresses, and the route to its targets. A Service that comes back
+ * does not get the public interface that the other one asked for.
+ */
+function defaultsOfSuccessor(service: Service, ownership: HolderOwnership, snapshot: Snapshot): DefaultCandidates {
+  const { balancer, replaced, origin } = ownership;
   if (!balancer || !replaced) return {};
-  const { retain, protect } = parseAnnotations(replaced).values;
-  const isRetained = retain ?? (snapshot.owners.isOwn(balancer) && heldOrigin(balancer, snapshot) === 'retained');
+  const { values, defaulted } = parseAnnotations(replaced);
+  const key = keyOf('disable-public-network');
+  const wasOpened = values['disable-public-network'] === false && !defaulted.has(key);
+  const isBack = replacedKeyOf(service) !== serviceKey(replaced);
+  const isPrivate =
+    parseAnnotations(service).values['disable-public-network'] ??
+    (isBack && wasOpened && BOOLEAN.parse(snapshot.policy.defaults[key] ?? ''));
+  const usesPrivate = isPrivate || directTargets(balancer).some(isPrivateTarget);
   return {
-    ...(isRetained && { retain: 'true' }),
-    ...(protect && { protect: 'true' }),
-    ...(balancer.targets.length > 0 && { 'use-private-ip': `${directTargets(balancer).some(isPrivateTarget)}` }),
+    ...((values.retain ?? origin === 'retained') && { retain: 'true' }),
+    ...(values.protect && { protect: 'true' }),
+    ...(isPrivate && { 'disable-public-network': 'true' }),
+    ...(balancer.targets.length > 0 && { 'use-private-ip': `${usesPrivate}` }),
   };
+}
+
+/** A successor with the holder's pods gets the holder's defaults for its listeners, such as those of a hand-over. */
+function listenerDefaultsOf(service: Service, { owners }: Snapshot): StringMap {
+  const { selector } = service.spec;
+  const holder = owners.partnersOf(service).find((each) => owners.bindingOf(each).held);
+  const hasSamePods = holder?.metadata.namespace === service.metadata.namespace && selector;
+  if (!hasSamePods || !isDeepStrictEqual(selector, holder.spec.selector)) return {};
+  const keys = [...parseAnnotations(holder).defaulted].filter((key) => {
+    const { name = nameOf(key), port } = parsePortKey(key) ?? {};
+    const hasPort = port === undefined || tcpPorts(service).some((each) => each.port === port);
+    return (
+      name && isPerPort(name) && hasPort && [key, keyOf(name)].every((each) => !service.metadata.annotations?.[each])
+    );
+  });
+  return Object.fromEntries(keys.map((key) => [key, holder.metadata.annotations?.[key] ?? '']));
 }
 
 /** The defaults of a Service where there is no cluster to read. Its balancer is then the one with its name, if any. */

@@ -7,6 +7,7 @@ import type { Policy } from '../api/policy.ts';
 import { addressesOf, type Service, type StringMap, tcpPorts, withAnnotations } from '../api/service.ts';
 import { directTargets, isPrivateTarget } from '../api/targets.ts';
 import { resolveOwnership } from '../ownership/resolve.ts';
+import { replacedKeyOf } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { defaultsInCluster, markDefaulted } from './defaults.ts';
 import { hccmName } from './name-template.ts';
@@ -49,8 +50,11 @@ export function takeoverDefaults(service: Service, snapshot: Snapshot): StringMa
   if (hccmBalancer) return liveDefaults(service, hccmBalancer, snapshot.policy);
   const defaults = defaultsWithName(service, snapshot);
   const filled = withAnnotations(service, defaults);
-  const { balancer } = resolveOwnership(filled, snapshot);
-  return balancer ? { ...defaults, ...correctedDefaults(filled, balancer, snapshot.policy) } : defaults;
+  const ownership = resolveOwnership(filled, snapshot);
+  // A Service that comes back to its balancer has got its defaults with that balancer in view.
+  const isBack = ownership.role === 'holder' && ownership.replaced && !replacedKeyOf(service);
+  const { balancer } = ownership;
+  return balancer && !isBack ? { ...defaults, ...correctedDefaults(filled, balancer, snapshot.policy) } : defaults;
 }
 
 /** A guest that leaves a private balancer for another stays private, also if admission has not seen the change. */

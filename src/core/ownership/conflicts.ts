@@ -8,6 +8,7 @@ import type { Policy } from '../api/policy.ts';
 import { type Service, serviceKey } from '../api/service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { listSome, quote, shellWord } from '../text.ts';
+import { takeBackCommand } from './creator.ts';
 
 /** The finding for each reason why a Service cannot use the balancer that it names. */
 
@@ -66,13 +67,12 @@ export function notSharedWith(name: string, holder: Service, namespace: string):
 
 export function heldByOtherCluster(balancer: Balancer, service: Service, { owners, policy }: Snapshot): Finding {
   const cluster = labelsOf(balancer).cluster ?? '';
-  const replace = `If this cluster replaces that one, run hcloud-warden with --cluster-name ${shellWord(cluster)}.`;
-  const move = `hcloud load-balancer add-label --overwrite ${balancer.id} ${LABEL.cluster}=${policy.clusterName}`;
+  const move = takeBackCommand(balancer, policy.clusterName);
   return nameHeld(
     `The balancer ${quote(balancer.name)} belongs to another cluster (${LABEL.cluster}=${quote(cluster)}). ${TWO_WRITERS}`,
     owners.bindingOf(service).foreign
       ? `If this is a copy of that cluster, do nothing. If this is that cluster under a new name, move the balancer: ${move}`
-      : `Choose another name. ${replace}`,
+      : `Choose another name. If this cluster replaces that one, run hcloud-warden with --cluster-name ${shellWord(cluster)}. If it has balancers of its own already, move this one instead: ${move}`,
   );
 }
 
@@ -81,6 +81,13 @@ export function heldByHccmElsewhere(balancer: Balancer, namespace: string, { clu
   return nameHeld(
     `The balancer ${quote(balancer.name)} was made by Hetzner's controller (HCCM) for a Service that is not in this cluster. ${TWO_WRITERS}`,
     `Choose another name. If that Service is gone, move the balancer here: ${label} ${LABEL.namespace}=${namespace} && ${label} ${LABEL.cluster}=${clusterName}`,
+  );
+}
+
+export function releasedEarlier(balancer: Balancer, namespace: string, { clusterName }: Policy): Finding {
+  return nameHeld(
+    `The cluster ${quote(labelsOf(balancer).createdBy ?? '')} created the balancer ${quote(balancer.name)} and released it, so it may still be in use.`,
+    `Choose another name, or take it back with its addresses: ${takeBackCommand(balancer, clusterName)} ${LABEL.namespace}=${namespace}`,
   );
 }
 

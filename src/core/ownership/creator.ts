@@ -1,7 +1,7 @@
 /** Which cluster created a balancer or a certificate. A release takes the ownership away, and leaves this known. */
 
 import type { Balancer, Certificate } from '../api/hetzner.ts';
-import { changeLabels, labelsOf, withoutWardenLabels } from '../api/labels.ts';
+import { changeLabels, LABEL, labelsOf, type Origin, withoutWardenLabels } from '../api/labels.ts';
 import type { StringMap } from '../api/service.ts';
 import { hasKnownUploadFormat } from '../api/tls-secret.ts';
 import { quote } from '../text.ts';
@@ -43,4 +43,15 @@ export function labelsAfterRelease(resource: CloudResource): StringMap {
     createdBy,
     createdFor: (createdBy && createdBy === cluster && serviceUid) || createdFor,
   });
+}
+
+/** A release leaves HCCM's label only on a balancer that was to go with its Service. */
+export function originBeforeRelease(balancer: Balancer): Origin {
+  return labelsOf(balancer).hccm === undefined ? 'retained' : 'created';
+}
+
+/** The command that makes another cluster's balancer, or a released one, this cluster's. More labels may follow it. */
+export function takeBackCommand(balancer: Balancer, clusterName: string | undefined): string {
+  const origin = isReleased(balancer) ? ` ${LABEL.origin}=${originBeforeRelease(balancer)}` : '';
+  return `hcloud load-balancer add-label --overwrite ${balancer.id} ${LABEL.cluster}=${clusterName}${origin}`;
 }

@@ -1,6 +1,6 @@
 /** Finds the balancers that were left by other clusters which no longer exist, as before a rebuild under a new name. */
 
-import type { Balancer } from '../api/hetzner.ts';
+import type { Balancer, NodeTarget } from '../api/hetzner.ts';
 import { labelsOf } from '../api/labels.ts';
 import type { Policy } from '../api/policy.ts';
 import { allTargets, healthyPorts, targetKey } from '../api/targets.ts';
@@ -28,8 +28,10 @@ export function goneClustersIn({ cloud, nodeIndex, policy, owners }: Snapshot): 
 /** Hetzner removes a target when its server is deleted. A server that was installed again may be a Node here by now. */
 const withoutServers = keepLast((all: readonly Balancer[], nodeIndex: NodeIndex, policy: Policy): GoneCluster[] => {
   const nodes = nodesByKey(nodeIndex);
+  const isServer = (target: NodeTarget): boolean => !nodes.has(targetKey(target)) || healthyPorts(target).length > 0;
+  // An adopted balancer also has its owner's targets, which say nothing of the cluster.
   const hasServer = (balancer: Balancer): boolean =>
-    allTargets(balancer).some((target) => !nodes.has(targetKey(target)) || healthyPorts(target).length > 0);
+    labelsOf(balancer).origin !== 'adopted' && allTargets(balancer).some(isServer);
   return [...groupBy(all, lastClusterOf)].flatMap(([name, balancers]) => {
     if (name === undefined || name === policy.clusterName || balancers.some(hasServer)) return [];
     const created = balancers.filter((balancer) => creatorOf(balancer) === name);

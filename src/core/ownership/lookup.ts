@@ -1,7 +1,7 @@
 /** The ways to a Service's balancer that depend on the name that the Service asks for. */
 
 import type { Balancer } from '../api/hetzner.ts';
-import { digest, guestPortsOf, labelsOf } from '../api/labels.ts';
+import { digest, guestPortsOf, labelsOf, portsOfGuest } from '../api/labels.ts';
 import { hasIngress, type Service, tcpPorts } from '../api/service.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
@@ -22,7 +22,9 @@ export function releasedBalancerFor(service: Service, snapshot: Snapshot): Balan
  */
 export function balancerAskedFor(service: Service, { owners }: Snapshot): Balancer | undefined {
   const { shared } = owners.bindingOf(service);
-  return shared && joinedUnderName(service, shared) ? shared : owners.balancerNamed(wantedName(service));
+  if (shared && joinedUnderName(service, shared)) return shared;
+  // A rollback may bring a Service back to a balancer that its successor has renamed.
+  return owners.balancerNamed(wantedName(service)) ?? owners.balancerLeftBy(service);
 }
 
 function joinedUnderName(service: Service, balancer: Balancer): boolean {
@@ -50,4 +52,15 @@ export function forwardedPorts({ services }: Balancer, service: Service): number
       ? port
       : [],
   );
+}
+
+/** The ports that still forward to a Service which has left the balancer to its successor. A guest's are its own. */
+export function portsLeftBy(balancer: Balancer, service: Service): number[] {
+  const asGuest = portsOfGuest(balancer, service.metadata.uid ?? '');
+  return forwardedPorts(balancer, service).filter((port) => !asGuest.includes(port));
+}
+
+/** The ports of the Service's balancer that still forward to the Service that it has replaced. */
+export function portsOfPredecessor(balancer: Balancer, service: Service, { owners }: Snapshot): number[] {
+  return owners.partnersOf(service).flatMap((partner) => portsLeftBy(balancer, partner));
 }

@@ -1,6 +1,6 @@
 import { occupiedPorts, REDIRECT_PORT } from '../annotations/listener.ts';
 import { parseAnnotations } from '../annotations/parse.ts';
-import { keyOf, type Values } from '../annotations/table.ts';
+import { ANNOTATIONS, keyOf, type Values } from '../annotations/table.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { LABEL, labelsOf, type Origin, originOf } from '../api/labels.ts';
@@ -11,6 +11,7 @@ import { replacedKeyOf, wantedName } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { hasRoomToInherit } from './balancer-count.ts';
 import * as conflicts from './conflicts.ts';
+import { isReleased } from './creator.ts';
 import { balancerAskedFor, hccmBalancerServing, needsConsent, releasedBalancerFor } from './lookup.ts';
 import { isReturningGuest } from './returning-guest.ts';
 import { isAlreadyManaged, scopeOf } from './scope.ts';
@@ -136,13 +137,18 @@ function ownershipOfExisting(service: Service, balancer: Balancer, snapshot: Sna
   if (owners.isOwn(balancer)) return ownershipOfUnheld(service, balancer, snapshot);
 
   // HCCM finds the balancer of a restored Service by its name, and labels it again.
-  if (labelsOf(balancer).hccm !== undefined && scopeOf(service, snapshot).kind !== 'left-to-hccm')
-    return conflict(conflicts.heldByHccmElsewhere(balancer, service.metadata.namespace, snapshot.policy));
+  const { namespace } = service.metadata;
+  const isOurs = scopeOf(service, snapshot).kind !== 'left-to-hccm';
+  if (isOurs && labelsOf(balancer).hccm !== undefined && !isReleased(balancer))
+    return conflict(conflicts.heldByHccmElsewhere(balancer, namespace, snapshot.policy));
   const released = owners.releasedHolderOf(balancer) ?? owners.ignoredServiceUsing(balancer);
   if (released && released.metadata.uid !== service.metadata.uid) {
     if (!owners.isInScope(released)) return conflict(conflicts.heldByIgnored(balancer.name, released));
     return conflict(conflicts.heldByService(balancer.name, released, undefined));
   }
+  // Its labels no longer say which namespace it is for. An adoption would keep it for ever, whatever the Service says.
+  if (isOurs && isReleased(balancer) && (labelsOf(balancer).hccm || labelsOf(balancer).adopt !== namespace))
+    return conflict(conflicts.releasedEarlier(balancer, namespace, snapshot.policy));
   const blocker = (candidate: Service): Finding | undefined => adoptionBlocker(candidate, balancer, snapshot);
   return pickOldest(service, snapshot, { role: 'holder', balancer, origin: 'adopted', acquisition: 'adopt' }, blocker);
 }
@@ -251,9 +257,10 @@ function guestOrConflict(
   const name = balancer?.name ?? wantedName(service) ?? '';
   const isGuestAlready = balancer !== undefined && snapshot.owners.bindingOf(service).shared === balancer;
   const isHolderLeaving = holder.metadata.deletionTimestamp !== undefined || holder.spec.type !== 'LoadBalancer';
-  if ((isHolderLeaving || !isGuestAlready) && asksToReplace(service, holder)) {
+  if ((isHolderLeaving || !isGuestAlready) && asksToReplace(service, holder, snapshot)) {
     const finding = obstacleToReplacing(service, holder, name, snapshot);
-    const origin = balancer && snapshot.owners.recordOf(balancer) ? 'adopted' : 'created';
+    const held = snapshot.owners.bindingOf(holder).held && balancer ? heldOrigin(balancer, snapshot) : 'created';
+    const origin = originFor(service, held === 'created' && parseAnnotations(holder).values.retain ? 'retained' : held);
     if (!finding) return { role: 'holder', balancer, origin, acquisition: 'replace', replaced: holder };
     if (!isHolderLeaving) return conflict(finding);
   }
@@ -284,9 +291,9 @@ function guestOrConflict(
  * The Service that a holder has replaced is in turn its successor, so that a rollback needs no annotation. One that
  * comes back on other ports of a shared balancer is a guest.
  */
-function asksToReplace(service: Service, holder: Service): boolean {
+function asksToReplace(service: Service, holder: Service, { owners }: Snapshot): boolean {
   if (replacedKeyOf(service) === serviceKey(holder)) return true;
-  if (replacedKeyOf(holder) !== serviceKey(service)) return false;
+  if (!owners.partnersOf(service).includes(holder)) return false;
   const ports = tcpPorts(holder).map(({ port }) => port);
   const fitsBeside = ports.length > 0 && !tcpPorts(service).some(({ port }) => ports.includes(port));
   return !(fitsBeside && sharesWith(parseAnnotations(holder).values, service.metadata.namespace));
@@ -297,15 +304,22 @@ function obstacleToReplacing(service: Service, holder: Service, name: string, sn
   const isManaged = (each: Service): boolean => scopeOf(each, snapshot).kind === 'managed';
   const isHolderManaged = holder.spec.type === 'LoadBalancer' ? isManaged(holder) : isAlreadyManaged(holder, snapshot);
   if (!isHolderManaged || !isManaged(service)) return conflicts.cannotReplace(name, isHolderManaged ? service : holder);
-  const hasConsent = ({ metadata: { namespace } }: Service): boolean =>
-    namespace === holder.metadata.namespace || sharesWith(parseAnnotations(holder).values, namespace);
+  const hasConsent = (each: Service): boolean => mayReplace(each, holder, snapshot);
   if (!hasConsent(service)) return conflicts.notSharedWith(name, holder, service.metadata.namespace);
   const [first] = owners
     .partnersOf(holder)
-    .filter((each) => owners.activeServicesNaming(name).includes(each) && asksToReplace(each, holder))
+    .filter((each) => owners.activeServicesNaming(name).includes(each) && asksToReplace(each, holder, snapshot))
     .filter((each) => isManaged(each) && hasConsent(each) && !owners.bindingOf(each).balancer)
     .sort(byAge);
   return first && serviceKey(first) !== serviceKey(service) ? conflicts.hasSuccessor(name, holder, first) : undefined;
+}
+
+/** The update that changes a holder's type may remove its `share-with` too, which its balancer's record still has. */
+export function mayReplace({ metadata: { namespace } }: Service, holder: Service, { owners }: Snapshot): boolean {
+  if (namespace === holder.metadata.namespace || sharesWith(parseAnnotations(holder).values, namespace)) return true;
+  const { shareWith } = owners.records.balancers.get(owners.bindingOf(holder).held?.id ?? 0) ?? {};
+  const recorded = ANNOTATIONS['share-with'].type.parse(shareWith ?? '');
+  return holder.spec.type !== 'LoadBalancer' && sharesWith({ 'share-with': recorded }, namespace);
 }
 
 /** Whether a holder with these annotations accepts guests from the namespace. */

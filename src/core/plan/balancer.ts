@@ -1,5 +1,6 @@
 import { distinctTargets } from '../api/targets.ts';
 import { type DesiredBalancer, desiredBalancer, targetSettingsWhileInvalid } from '../desired/balancer.ts';
+import { portsOfPredecessor } from '../ownership/lookup.ts';
 import type { HolderRights } from '../ownership/rights.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { quote } from '../text.ts';
@@ -30,14 +31,23 @@ export function planBalancer(builder: PlanBuilder, rights: HolderRights): Target
   planUserLabels(builder, rights);
 
   if (!isSmaller) changeType(builder, type);
-  if (desired.publicInterface) enablePublicInterface(builder);
+  // The Service that this one replaces may be private, so the interface waits until no listener forwards to it.
+  const isOpening = desired.publicInterface && !builder.live.public_net.enabled;
+  const mayTurnPublic = (): boolean =>
+    isOpening && portsOfPredecessor(builder.balancer, rights.service, snapshot).length === 0;
+  if (mayTurnPublic()) enablePublicInterface(builder);
   planNetwork(builder, rights, desired.privateTargets || !desired.publicInterface);
-  if (!desired.publicInterface) {
-    if (!trialOf(builder, 'conversion') && canTurnPrivate(builder.balancer)) disablePublicInterface(builder);
-    if (builder.balancer.public_net.enabled) builder.withheld.add('add-listener');
-  }
+  if (!desired.publicInterface && !trialOf(builder, 'conversion') && canTurnPrivate(builder.balancer))
+    disablePublicInterface(builder);
+  const isStillPublic = !desired.publicInterface && builder.balancer.public_net.enabled;
+  if (isStillPublic) builder.withheld.add('add-listener');
 
-  planListeners(builder, rights, { ownsListener: rights.ownsListener, replaced: record?.replaced ?? [] });
+  planListeners(builder, rights, {
+    ownsListener: rights.ownsListener,
+    replaced: record?.replaced ?? [],
+    isStillPublic,
+  });
+  if (mayTurnPublic()) enablePublicInterface(builder);
   const limit = (isSmaller ? type : builder.balancer.load_balancer_type).max_targets;
   const targets = planTargets(builder, rights, desired, { limit, converts: true });
   startTrials(builder, rights);

@@ -25,6 +25,7 @@ import { disablePublicInterface, enablePublicInterface } from './network.ts';
 import { changeAlgorithm, changeReverseDns, changeType } from './settings.ts';
 import type { Step } from './steps/step.ts';
 import { rejectionKey } from './steps/table.ts';
+import { isMoveCancelled } from './successor.ts';
 
 /** The steps to take before a Service's finalizer is removed. */
 export interface CleanupPlan extends Pick<Draft, 'balancer' | 'steps' | 'endedAdoptions'> {
@@ -128,7 +129,8 @@ function planHolderCleanup(builder: PlanBuilder, rights: HolderRights): string {
   const { record, snapshot } = rights;
   const name = quote(balancer.name);
   const hasSuccessor = successorOf(balancer, snapshot) !== undefined;
-  if (!hasSuccessor && !record && isDeletable(balancer, rights)) {
+  const isCancelled = isMoveCancelled(balancer, rights);
+  if (!hasSuccessor && !record && !isCancelled && isDeletable(balancer, rights)) {
     if (builder.add({ kind: 'delete-balancer' }, true)) cleanUpCertificates(builder, rights);
     return `Deleted the balancer ${name}`;
   }
@@ -153,7 +155,8 @@ function planHolderCleanup(builder: PlanBuilder, rights: HolderRights): string {
     if (stored?.listeners.length) builder.add({ kind: 'record-adoption', balancerId: balancer.id, record: emptied });
   }
   orphan(builder, rights, hasSuccessor);
-  if (!hasSuccessor) return `Kept the balancer ${name}, which is retained or protected`;
+  if (!hasSuccessor)
+    return `Kept the balancer ${name}, ${isCancelled ? 'whose successor has gone' : 'which is retained or protected'}`;
   return !record && isDeletable(balancer, rights)
     ? `Left the balancer ${name} to the Services that share it`
     : `Kept the balancer ${name} for this namespace. The Services that share it keep their listeners`;
@@ -188,7 +191,7 @@ function orphan(builder: PlanBuilder, rights: HolderRights, hasSuccessor: boolea
       cluster: snapshot.policy.clusterName,
       // A guest that cleans up in the holder's place leaves the balancer to the holder's namespace.
       namespace: isGuest ? labelsOf(balancer).namespace : service.metadata.namespace,
-      origin: origin === 'adopted' || (hasSuccessor && isDeletable(balancer, rights)) ? origin : 'retained',
+      origin: origin === 'adopted' || isDeletable(balancer, rights) ? origin : 'retained',
       serviceUid: undefined,
       inherited: undefined,
       hccm: undefined,

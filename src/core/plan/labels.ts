@@ -5,6 +5,7 @@ import { changeLabels, digest, guestPortsOf, INHERITED_PRIVATE, labelsOf, withGu
 import type { StringMap } from '../api/service.ts';
 import { type DesiredBalancer, inheritsPrivateTargets, wantsRetained } from '../desired/balancer.ts';
 import { type HolderRights, isReservedForGuest } from '../ownership/rights.ts';
+import { predecessorLabel } from '../snapshot/owner-index.ts';
 
 /** Returns the balancer's labels with those that name its holder and guests brought up to date. Other labels stay. */
 export function ownerLabels(balancer: Balancer, rights: HolderRights): StringMap {
@@ -17,6 +18,7 @@ export function ownerLabels(balancer: Balancer, rights: HolderRights): StringMap
     origin: origin,
     inherited: rights.inherited ? inheritance(balancer, rights) : undefined,
     unmetSubnet: unmetSubnet(balancer, rights),
+    ...(labelsOf(balancer).predecessor === predecessorLabel(service, balancer.name) && { predecessor: undefined }),
     // An adoption can be undone, and the balancer is then again one that its creator has released.
     ...(origin !== 'adopted' && { createdBy: undefined, createdFor: undefined }),
     // This label lets HCCM take the balancer back. HCCM deletes a balancer that carries it with the Service, so a

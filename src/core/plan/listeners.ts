@@ -16,6 +16,8 @@ interface ListenerRights {
    * The original listeners of an adopted balancer that the Service overwrote. Each is restored when its port is freed.
    */
   readonly replaced: readonly Listener[];
+  /** The Service is private and its balancer is not yet, so no listener may be pointed at it. */
+  readonly isStillPublic?: boolean;
 }
 
 /** Plans one listener for each TCP port of the Service, and removes the Service's listeners on other ports. */
@@ -28,11 +30,12 @@ export function planListeners(builder: PlanBuilder, input: ParsedService, rights
     if (!ids) return [];
     const listener = withUnforwardedCheck(builder, input, desiredListener(service, parsed, port, ids));
     // Taking over another's listener publishes the port, so it is withheld and reported as adding one is.
-    const isWithheld = builder.withheld.has('add-listener') && !rights.ownsListener(port.port);
+    const live = listenerOn(builder.live, port.port);
+    const wouldExpose = rights.isStillPublic && live?.destination_port !== listener.destination_port;
+    const isWithheld = builder.withheld.has('add-listener') && (wouldExpose || !rights.ownsListener(port.port));
     if (isWithheld && !builder.add({ kind: 'add-listener', listener })) return [];
     const trial = trialOf(builder, 'check', port.port);
     const due = trial?.rolledBack ? { ...listener, health_check: trial.before } : listener;
-    const live = listenerOn(builder.live, port.port);
     const mustWait = builder.isTrialUnderWay && live && isSameListener({ ...live, http: due.http }, due);
     return mustWait ? [] : due;
   });

@@ -88,7 +88,10 @@ function planMove(
   const { parsed, record, snapshot } = rights;
   const reportNoMove = (why: Problem | string): void => {
     const { message, remedy } = asProblem(why);
-    builder.report('PrivateAddressStays', { message: `The private address stays ${attached.ip}: ${message}`, remedy });
+    // A subnet that HCCM ignored, or another configured network, is no change that the Service has asked for.
+    const isAskedFor = isMisplaced && (attach.ip || !labelsOf(builder.balancer).unmetSubnet);
+    const reason = isAskedFor ? 'PrivateAddressRefused' : 'PrivateAddressStays';
+    builder.report(reason, { message: `The private address stays ${attached.ip}: ${message}`, remedy });
   };
   const wantsRange = attach.ipRange !== undefined && !parsed.defaulted.has(keyOf('private-subnet-ip-range'));
   const isMisplaced = attach.ip

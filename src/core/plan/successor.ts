@@ -8,30 +8,35 @@ import { KUBE_PROXY_HEALTH_PORT } from '../annotations/health-check.ts';
 import { GRACEFUL_CHECK } from '../annotations/table.ts';
 import { type Endpoints, namesNodes } from '../api/endpoints.ts';
 import type { Problem } from '../api/findings.ts';
-import type { NodeTarget } from '../api/hetzner.ts';
-import { changeLabels } from '../api/labels.ts';
-import { FINALIZER } from '../api/names.ts';
+import type { Balancer, NodeTarget } from '../api/hetzner.ts';
+import { changeLabels, labelsOf } from '../api/labels.ts';
+import { FINALIZER, MOVING_GUIDE } from '../api/names.ts';
 import type { ConditionReason } from '../api/reasons.ts';
-import { hasFinalizer, hasLocalPolicy, type Service, serviceKey } from '../api/service.ts';
+import { hasFinalizer, hasLocalPolicy, readyCondition, type Service, serviceKey } from '../api/service.ts';
 import { distinctTargets, healthOn } from '../api/targets.ts';
 import { isLocal } from '../desired/pods.ts';
 import { managedCertificatesOf, ownerLabelsOf } from '../ownership/certificates.ts';
-import { forwardedPorts } from '../ownership/lookup.ts';
-import { type HolderOwnership, heldOrigin, resolveOwnership } from '../ownership/resolve.ts';
+import { balancerAskedFor, forwardedPorts, portsLeftBy } from '../ownership/lookup.ts';
+import { type HolderOwnership, heldOrigin, mayReplace, resolveOwnership } from '../ownership/resolve.ts';
 import { type HolderRights, holderRightsOf } from '../ownership/rights.ts';
-import { wantedName } from '../snapshot/owner-index.ts';
+import { scopeOf } from '../ownership/scope.ts';
+import { predecessorLabel, replacedKeyOf } from '../snapshot/owner-index.ts';
 import { type ParsedService, parseService } from '../snapshot/parsed-service.ts';
+import type { Snapshot } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
-import { planOwnerLabels, planTargetsOnly } from './balancer.ts';
+import { planTargetsOnly } from './balancer.ts';
 import { PlanBuilder } from './builder/builder.ts';
 import type { Observed } from './builder/observe.ts';
 import type { DesiredStatus, Draft } from './builder/types.ts';
 import { updateStep } from './certificates/uploaded.ts';
+import { ownerLabels } from './labels.ts';
 import { notReady, withoutSteps } from './status/ready.ts';
 import type { Step } from './steps/step.ts';
 
 /** The time that kube-proxy gets to open a NodePort after its endpoints have changed. It syncs at most once a second. */
 const KUBE_PROXY_SECONDS = 2;
+/** An uninstall, or the deletion of a namespace, deletes its Services within this time. */
+const DELETED_TOGETHER_SECONDS = 10;
 
 /** The plan of a successor. It publishes no address yet, since pods would then reach it in place of the holder. */
 export function planWaiting(input: ParsedService, ownership: HolderOwnership, holder: Service): Draft {
@@ -47,33 +52,83 @@ export function planMove(observed: Observed, planOf: (successor: Service) => Dra
   const { owners } = snapshot;
   const { hccm, held = hccm } = owners.bindingOf(service);
   if (!held) return planAfterMove(observed);
-  const successor = owners.partnersOf(service).find((each) => {
-    const ownership = owners.isActive(each) ? resolveOwnership(each, snapshot) : undefined;
-    return ownership?.role === 'holder' && ownership.replaced?.metadata.uid === service.metadata.uid;
-  });
-  if (!successor) return undefined;
-
+  const successor = successorFor(service, snapshot);
   const builder = new PlanBuilder(held, observed);
   const origin = held === hccm ? 'created' : heldOrigin(held, snapshot);
   const ownership = { role: 'holder', balancer: held, origin, acquisition: 'held' } as const;
   const rights = holderRightsOf(parseService(service, snapshot), ownership);
+  const name = quote(held.name, 128);
+  // From this label on, the balancer is not deleted with the holder, even if the successor goes.
+  const predecessor = predecessorLabel(service, held.name);
+  if (!successor) {
+    const serves = forwardedPorts(held, service).length > 0 && snapshot.endpointsOf(service)?.ready.size;
+    if (!serves || !isMoveCancelled(held, rights)) return undefined;
+    const message = `The balancer ${name} has lost its successor, and goes on serving this Service while that has ready pods.`;
+    const remedy = `Create the successor again, or see ${MOVING_GUIDE} for the way back.`;
+    return stay(builder, rights, predecessor, 'MoveCancelled', { message, remedy });
+  }
   const next = planOf(successor).rights;
   const obstacle =
-    next && hasFinalizer(successor, FINALIZER)
+    next?.inherited && hasFinalizer(successor, FINALIZER)
       ? prepareMove(builder, rights, next)
       : 'that Service can take it. Its condition LoadBalancerReady says more';
-  if (next && !obstacle) relabel(builder, rights, next);
-  const message = `The balancer ${quote(held.name, 128)} passes to the Service ${serviceKey(successor)}${obstacle ? `, and serves this one until ${obstacle}` : ''}`;
-  const outcome = waiting('MovingLoadBalancer', message, ...builder.problems);
-  return { balancer: held, steps: builder.steps, outcome, recheck: [...builder.recheck], ...(obstacle && { rights }) };
+  const passes = `The balancer ${name} passes to the Service ${serviceKey(successor)}`;
+  if (obstacle || !next)
+    return stay(builder, rights, predecessor, 'MovingLoadBalancer', `${passes}, and serves this one until ${obstacle}`);
+  // The certificates go first, so that the holder's cleanup finds none of them.
+  const owner = { ...ownerLabelsOf(next), hccm: undefined };
+  const steps = managedCertificatesOf(rights).map((each) => updateStep(each, changeLabels(each.labels, owner)));
+  if (steps.every((step) => builder.add(step)))
+    builder.relabel(changeLabels(ownerLabels(builder.balancer, next), { predecessor }));
+  return { balancer: held, steps: builder.steps, outcome: waiting('MovingLoadBalancer', passes, ...builder.problems) };
+}
+
+/** A Service that names the holder and has no balancer counts even under another `name`, which it has yet to correct. */
+function successorFor(holder: Service, snapshot: Snapshot): Service | undefined {
+  return snapshot.owners.partnersOf(holder).find((each) => {
+    const ownership = snapshot.owners.isActive(each) ? resolveOwnership(each, snapshot) : undefined;
+    if (ownership?.role !== 'holder') return false;
+    if (ownership.acquisition !== 'create') return ownership.replaced?.metadata.uid === holder.metadata.uid;
+    const isManaged = scopeOf(each, snapshot).kind === 'managed';
+    return isManaged && replacedKeyOf(each) === serviceKey(holder) && mayReplace(each, holder, snapshot);
+  });
+}
+
+/** A holder that waits still has its targets follow the Nodes, unless the move is choosing them. */
+function stay(
+  builder: PlanBuilder,
+  rights: HolderRights,
+  predecessor: string,
+  reason: ConditionReason,
+  cause: Problem | string,
+): Draft {
+  const { live, steps, recheck, problems } = builder;
+  if (steps.length === 0 && recheck.size === 0) planTargetsOnly(builder, rights);
+  builder.relabel(changeLabels(builder.balancer.labels, { predecessor }));
+  return { balancer: live, steps, outcome: waiting(reason, cause, ...problems), recheck: [...recheck], rights };
+}
+
+/**
+ * Whether the holder's successor went after the holder had begun to leave, as when Helm rolls a failed rename back.
+ * While Hetzner is down no label is written, and the times of the two deletions show it.
+ */
+export function isMoveCancelled(held: Balancer, { service, snapshot }: ParsedService): boolean {
+  const deletedAt = ({ metadata }: Service): number => Date.parse(metadata.deletionTimestamp ?? '') / 1000;
+  const wentLater = (each: Service): boolean => deletedAt(each) - deletedAt(service) > DELETED_TOGETHER_SECONDS;
+  return (
+    labelsOf(held).predecessor === predecessorLabel(service, held.name) ||
+    snapshot.owners.partnersOf(service).some(wentLater)
+  );
 }
 
 /** A Service stays while a listener forwards to it, and while a holder that leaves too may be passing the balancer to it. */
-function planAfterMove({ service, snapshot: { owners } }: Observed): Draft | undefined {
+function planAfterMove({ service, snapshot }: Observed): Draft | undefined {
+  const { owners } = snapshot;
   const holder = owners.partnersOf(service).find((each) => {
     const { held } = owners.bindingOf(each);
-    const mayArrive = held?.name === wantedName(service) && !owners.isActive(each);
-    return held && (mayArrive || forwardedPorts(held, service).length > 0);
+    const mayPass = !owners.isActive(each) && readyCondition(each)?.reason !== 'MoveCancelled';
+    const mayArrive = mayPass && !owners.bindingOf(service).shared && held === balancerAskedFor(service, snapshot);
+    return held && (mayArrive || portsLeftBy(held, service).length > 0);
   });
   if (!holder) return undefined;
   const message = `This Service stays until ${serviceKey(holder)} has updated the balancer. Its condition LoadBalancerReady says more.`;
@@ -82,13 +137,6 @@ function planAfterMove({ service, snapshot: { owners } }: Observed): Draft | und
 
 function waiting(reason: ConditionReason, ...causes: (Problem | string)[]): DesiredStatus {
   return { ...notReady(reason, causes), degraded: false };
-}
-
-/** The certificates go first, so that the holder's cleanup finds none of them. */
-function relabel(builder: PlanBuilder, holder: HolderRights, successor: HolderRights): void {
-  const owner = { ...ownerLabelsOf(successor), hccm: undefined };
-  const steps = managedCertificatesOf(holder).map((each) => updateStep(each, changeLabels(each.labels, owner)));
-  if (steps.every((step) => builder.add(step))) planOwnerLabels(builder, successor);
 }
 
 /** Returns what the move waits for. A holder that no longer serves has nothing to lose, and waits for nothing. */

@@ -87,8 +87,8 @@ function checkTwin({ service, parsed, snapshot }: ParsedService): Finding[] {
     const left = balancers.get(parsed.values.name ?? '');
     const { namespace = service.metadata.namespace } = labelsOf(left);
     if (!left || namespace !== service.metadata.namespace) return [];
-    const message = `Buys a twin of balancer ${left.id}, whose cluster is gone.`;
-    const remedy = `To take that back, see: hcloud-warden doctor. To delete it: hcloud-warden prune --gone-cluster ${shellWord(name)} --retained`;
+    const message = `Buys a twin of balancer ${left.id}, whose cluster seems gone.`;
+    const remedy = `To take it back: hcloud-warden doctor. To delete it: hcloud-warden prune --gone-cluster ${shellWord(name)} --retained`;
     return clusterFinding('twin-of-gone-cluster', '', message, remedy);
   });
 }

@@ -1,7 +1,7 @@
 import { keyOf } from '../annotations/table.ts';
 import type { AdoptionRecord, Adoptions } from '../api/adoption-record.ts';
 import type { Balancer } from '../api/hetzner.ts';
-import { changeLabels, digest, guestPortsOf, labelsOf } from '../api/labels.ts';
+import { changeLabels, digest, guestPortsOf, labelsOf, serviceUidsOn } from '../api/labels.ts';
 import { CLOUD_PROVIDER_FINALIZER } from '../api/names.ts';
 import { type BalancerRecord, NO_RECORDS, type Records } from '../api/records.ts';
 import { hasFinalizer, isInScope, type Service, serviceKey } from '../api/service.ts';
@@ -46,6 +46,8 @@ export class OwnerIndex {
   private readonly activeByNamespace: ReadonlyMap<string, readonly Service[]>;
   private readonly successorsByKey: ReadonlyMap<string | undefined, readonly Service[]>;
   private servicesByKey: ReadonlyMap<string, readonly Service[]> | undefined;
+  private servicesByLabel: ReadonlyMap<string, readonly Service[]> | undefined;
+  private readonly balancersByPredecessor = new Map<string, Balancer>();
   private readonly limitedHolderUids: ReadonlySet<string | undefined>;
   private readonly ignoredByAddress = new Map<string, Service>();
   private readonly balancersByName = new Map<string, Balancer>();
@@ -235,12 +237,26 @@ export class OwnerIndex {
     return [...uids].flatMap((uid) => this.serviceWithUid(uid) ?? []);
   }
 
-  /** The Service that this one's `replaces` annotation names, and the Services whose annotations name this one. */
+  /** The balancer that an earlier Service of this name left to a successor, if this one asks for the name that it had then. */
+  balancerLeftBy(service: Service): Balancer | undefined {
+    return this.balancersByPredecessor.size > 0
+      ? this.balancersByPredecessor.get(predecessorLabel(service))
+      : undefined;
+  }
+
+  /** The Services that this one replaces or is replaced by, as an annotation or a balancer's label says. */
   partnersOf(service: Service): readonly Service[] {
-    const [key, successors = []] = [replacedKeyOf(service), this.successorsByKey.get(serviceKey(service))];
-    if (!key) return successors;
-    this.servicesByKey ??= groupBy([...this.servicesByUid.values()], serviceKey);
-    return [...(this.servicesByKey.get(key) ?? []), ...successors];
+    const [key, left] = [replacedKeyOf(service), this.balancerLeftBy(service)];
+    const { predecessor } = labelsOf(this.bindingOf(service).held);
+    if (key) this.servicesByKey ??= groupBy([...this.servicesByUid.values()], serviceKey);
+    if (predecessor)
+      this.servicesByLabel ??= groupBy([...this.servicesByUid.values()], (each) => predecessorLabel(each));
+    return [
+      ...(this.servicesByKey?.get(key ?? '') ?? []),
+      ...(this.successorsByKey.get(serviceKey(service)) ?? []),
+      ...(this.servicesByLabel?.get(predecessor ?? '') ?? []),
+      this.serviceWithUid(left && this.holderUidOf(left)) ?? service,
+    ].filter(({ metadata }) => metadata.uid !== service.metadata.uid);
   }
 
   /** The other Services that name or share this Service's balancer. A change to either may change their plans. */
@@ -309,7 +325,8 @@ export class OwnerIndex {
       return;
     }
     const holderUid = this.holderUidOf(balancer);
-    const hccmUid = labelsOf(balancer).hccm;
+    const { hccm: hccmUid, predecessor } = labelsOf(balancer);
+    if (predecessor) this.balancersByPredecessor.set(predecessor, balancer);
     // Balancers are listed oldest first, and the first one labelled for a Service wins. A newer balancer with a copy of
     // the labels therefore cannot displace the balancer that has the traffic.
     if (holderUid && !this.bindings.get(holderUid)?.held) this.bind(holderUid, { held: balancer });
@@ -325,12 +342,6 @@ export class OwnerIndex {
   }
 }
 
-/** The UIDs of the holder and the guests that the balancer's labels name. */
-function serviceUidsOn(balancer: Balancer): string[] {
-  const guests = guestPortsOf(balancer).map(({ serviceUid }) => serviceUid);
-  return [labelsOf(balancer).serviceUid ?? '', ...guests].filter((uid) => uid !== '');
-}
-
 /** The balancer name in the Service's `name` annotation. An empty annotation counts as none. */
 export function wantedName(service: Service): string | undefined {
   return service.metadata.annotations?.[keyOf('name')] || undefined;
@@ -341,4 +352,9 @@ export function replacedKeyOf(service: Service): string | undefined {
   const text = service.metadata.annotations?.[keyOf('replaces')];
   const key = text && (text.includes('/') ? text : `${service.metadata.namespace}/${text}`);
   return key && key !== serviceKey(service) ? key : undefined;
+}
+
+/** The digests of the Service's `namespace/name` and of its balancer's name. */
+export function predecessorLabel(service: Service, balancerName: string = wantedName(service) ?? ''): string {
+  return `${digest(serviceKey(service))}.${digest(balancerName)}`;
 }

@@ -24,25 +24,29 @@ async function prune(world, includesRetained: boolean) {
     const cache = new CloudCache({ cloud, log });
     await Promise.all([cache.balancers, cache.servers, cache.certificates].map((list) => list.readAfter(0)));
     const snapshot = leader.clusterCache.snapshot(cachedCloud(cache), NO_ENDPOINTS);
-    return { snapshot, services: leader.clusterCache.services.values(), noCluster: undefined, isPartlyRead: false };
+    const readServices = async () => leader.clusterCache.services.values();
+    return { snapshot, services: await readServices(), isPartlyRead: false, cloud, readAgain: read, readServices };
   }
   const rules = { goneCluster: undefined, includesRetained, minAgeSeconds: 0 };
-  const proposal = proposePrune(await read(), rules);
+  const view = await read();
+  const proposal = proposePrune(view, rules);
   if (typeof proposal === 'string') return false;
 
   const living = [...(await world.services.list()).values()];
-  for (const { id } of deletable(proposal.balancers)) {
+  const agreed = deletable(proposal.leftovers);
+  for (const { id } of agreed.filter((each) => 'targets' in each)) {
     const labels = balancers.labelsOf(id);
     const uids = [labels[HOLDER], ...guestUidsIn(labels)];
     const users = living.filter((each) => uids.includes(each.metadata.uid) || readyOn(each) === id);
     expect(users.map(keyOf), `no address lost: prune spares ${id} while a Service uses it`).toEqual([]);
     expect(balancers.created.has(id), `nothing of another owner changed: prune spares ${id}`).toBe(true);
-    if (!includesRetained) expect(labels[ORIGIN], `no address lost: prune spares the retained ${id}`).toBe('created');
+    // A release takes the origin, and leaves HCCM's label only on a balancer that was not retained.
+    const origin = labels[ORIGIN] ?? (labels['hcloud-ccm/service-uid'] && 'created');
+    if (!includesRetained) expect(origin, `no address lost: prune spares the retained ${id}`).toBe('created');
     balancers.giveUp(id);
   }
   const deletions = [];
-  const writer = cloud.writer({ signal: new AbortController().signal, assertMayWrite() {} });
-  await deleteAgreed(proposal, { rules, read, writer, onDeletion: (deletion) => deletions.push(deletion) });
+  for await (const deletion of deleteAgreed(agreed, view, rules)) deletions.push(deletion);
   return deletions.some(({ failure }) => !failure);
 }
 

@@ -90,6 +90,7 @@ export type MinorReason =
   | 'NameTaken'
   | 'LabelKept'
   | 'PrivateAddressStays'
+  | 'PrivateAddressRefused'
   | 'EndpointsUnread'
   | 'TargetUnchanged'
   | 'ConversionStopped'

@@ -171,7 +171,7 @@ function recordSteps(
   if (!owners.isOwn(balancer) || owners.records.newer.has(`${balancer.id}`)) return [];
   const stored = owners.records.balancers.get(balancer.id);
   const holder = owners.serviceWithUid(labelsOf(balancer).serviceUid);
-  const shareWith = holder ? annotationText(holder, 'share-with') : stored?.shareWith;
+  const shareWith = holder?.spec.type === 'LoadBalancer' ? annotationText(holder, 'share-with') : stored?.shareWith;
   const record: BalancerRecord = {
     ...recordFrom(balancer),
     ...(shareWith && shareWith.length <= SHARE_WITH_LIMIT && { shareWith }),

@@ -30,7 +30,7 @@ const RETRIED: Reasons = [
 /** The problems of a ready Service that leave something undone which it asks for. */
 // biome-ignore format: a list of words
 const REFUSED: Reasons = [
-  'HetznerRefused', 'RefusedByPolicy', 'Withheld', 'NameTaken', 'PrivateAddressStays', 'ConversionStopped',
+  'HetznerRefused', 'RefusedByPolicy', 'Withheld', 'NameTaken', 'PrivateAddressRefused', 'ConversionStopped',
   'NetworkUnavailable', 'CertificateFailed', 'CertificateConflict', 'TlsSecretInvalid',
 ];
 
@@ -54,8 +54,10 @@ export function progressUntilReady({ reason, message }: DesiredCondition): Desir
 
 function progressOf(plan: Plan, { conditions: [ready], problems }: DesiredStatus): DesiredCondition | undefined {
   if (ready.status === 'False') {
-    const leftOut = [...(plan.targets?.leftOut.values() ?? [])];
-    const lacksPods = ready.reason === 'NoTargets' && leftOut.some(({ reason }) => reason.code === 'no-endpoint');
+    // A guest plans no targets, and has no say in them.
+    const leftOut = plan.targets && [...plan.targets.leftOut.values()];
+    const lacksPods =
+      ready.reason === 'NoTargets' && (leftOut?.some(({ reason }) => reason.code === 'no-endpoint') ?? true);
     return lacksPods || ready.reason === 'WaitingToReplace' ? undefined : progressUntilReady(ready);
   }
   const about = (reasons: Reasons, progress: ProgressReason): DesiredCondition | undefined => {

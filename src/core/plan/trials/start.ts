@@ -1,13 +1,14 @@
 /** Finds the trials that a plan's steps start, and reports those that have been rolled back. */
 
-import { isSameCheck } from '../../annotations/health-check.ts';
-import { keyOf } from '../../annotations/table.ts';
+import { isNodeHealthCheck, isSameCheck } from '../../annotations/health-check.ts';
+import { GRACEFUL_CHECK, keyOf } from '../../annotations/table.ts';
 import type { Problem } from '../../api/findings.ts';
 import { listenerOn } from '../../api/hetzner.ts';
 import { tcpPorts } from '../../api/service.ts';
 import { distinctTargets, healthyPorts, isPrivateTarget, targetKey } from '../../api/targets.ts';
 import type { CheckChange, Conversion, Move, Trial } from '../../api/trials.ts';
 import { hasReadyPod } from '../../health/assess.ts';
+import { portsOfPredecessor } from '../../ownership/lookup.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { plural } from '../../text.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
@@ -44,7 +45,7 @@ export function hasOpenTrial(builder: PlanBuilder): boolean {
   );
 }
 
-function checkChanges(builder: PlanBuilder, { service }: ParsedService): CheckChange[] {
+function checkChanges(builder: PlanBuilder, { service, snapshot }: ParsedService): CheckChange[] {
   return tcpPorts(service).flatMap(({ port }): CheckChange | [] => {
     const recorded = trialOf(builder, 'check', port);
     const after = listenerOn(builder.balancer, port)?.health_check;
@@ -54,9 +55,14 @@ function checkChanges(builder: PlanBuilder, { service }: ParsedService): CheckCh
       const staysRolledBack = recorded.rolledBack && !isSameCheck(recorded.before, recorded.after);
       return !staysRolledBack && !update && after && isSameCheck(recorded.before, after) ? [] : recorded;
     }
-    if (!update || !after || !risksTraffic(update, builder) || !canRestoreCheck(update.before, update.after, service))
-      return [];
-    return { kind: 'check', rolledBack: false, port, before: update.before.health_check, after };
+    if (!update || !after || !risksTraffic(update, builder)) return [];
+    if (canRestoreCheck(update.before, update.after, service))
+      return { kind: 'check', rolledBack: false, port, before: update.before.health_check, after };
+    // A successor cannot go back to its predecessor's check, so it falls back on a connection to its own NodePort.
+    const before = { protocol: 'tcp', port: update.after.destination_port, ...GRACEFUL_CHECK } as const;
+    const isPlain = isNodeHealthCheck(after) || (after.protocol === 'tcp' && after.port === before.port);
+    const isMove = portsOfPredecessor(builder.live, service, snapshot).includes(port);
+    return isMove && !isPlain ? { kind: 'check', rolledBack: false, port, before, after } : [];
   });
 }
 

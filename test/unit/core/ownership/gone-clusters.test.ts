@@ -13,6 +13,10 @@ const withTemplate = (state, nameTemplate) => ({ ...state, policy: { ...state.po
 test.each([
   ['has no target', [left()]],
   ['has only unhealthy targets that are Nodes here', [left({ targets: [target(1)] })]],
+  [
+    'adopted a balancer that has a server of its own',
+    [left(), left({ id: 2, name: 'b', targets: [target(9)] }, 'old', 'adopted')],
+  ],
   ['released its balancer', [left({ labels: { ...RELEASED_WEB, 'hcloud-warden/created-by': 'old' } })]],
 ])('a cluster is gone if it %s', (_, balancers) => {
   expect(namesOf(snapshot([], balancers))).toEqual(['old']);
@@ -20,7 +24,6 @@ test.each([
 
 test.each([
   ['another of its balancers has a server', [left(), left({ id: 2, name: 'b', targets: [target(9)] })]],
-  ['its adopted balancer has a server', [left(), left({ id: 2, name: 'b', targets: [target(9)] }, 'old', 'adopted')]],
   ['a Node here serves its balancer', [left({ targets: [healthy(1)] })]],
   ['it has a dedicated server', [left({ targets: [{ type: 'ip', ip: { ip: '203.0.113.9' } }] })]],
   ['it created no balancer', [left({}, 'old', 'adopted')]],
@@ -50,7 +53,7 @@ test('the warning has both commands under the longest name, and only in the name
     return responseFor(review(web).findings, 'deny', web).warnings ?? [];
   };
   expect(warningsIn('shop')).toEqual([
-    expect.stringMatching(`4300000009, whose cluster is gone.*doctor.*--gone-cluster ${cluster} --retained$`),
+    expect.stringMatching(`4300000009, whose cluster seems gone.*doctor.*--gone-cluster ${cluster} --retained$`),
   ]);
   expect(warningsIn('other')).toEqual([]);
 });

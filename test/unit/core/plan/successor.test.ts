@@ -108,6 +108,29 @@ describe('a successor', () => {
     expect(scenario.service('web')).toBeUndefined();
   });
 
+  test.each([
+    ['the same pods', 'web', true],
+    ['other pods', 'next', false],
+  ])("with %s gets, or goes without, the PROXY header that HCCM's settings gave the holder", (_, app, isSent) => {
+    const finalizers = ['service.kubernetes.io/load-balancer-cleanup'];
+    const scenario = new Scenario(
+      [service('web', {}, { finalizers, spec: { selector: { app: 'web' } } })],
+      [balancer({ labels: { [HCCM]: 'web' }, services: [{ ...listener(80), proxyprotocol: true }] })],
+      { manage: 'all', endpoints: [] },
+    );
+    scenario.reconcile();
+    scenario.create('next', REPLACES, on(80, { spec: { selector: { app } } }));
+    move(scenario);
+    expect(scenario.balancer.services).toMatchObject([{ destination_port: 31_080, proxyprotocol: isSent }]);
+  });
+
+  test('that is a guest is cleaned up as one, and one that lacks targets holds no deploy up', () => {
+    const scenario = running({ [SHARE_WITH]: 'shop', 'hcloud-warden/targets': 'endpoints' });
+    expect(scenario.create('next', {}, on(8080)).conditions).toMatchObject([{ reason: 'NoTargets' }]);
+    scenario.update(REPLACES, {}, 'next');
+    expect([scenario.delete('next').kind, scenario.ports]).toEqual(['finalize', [80]]);
+  });
+
   test('undoes an adoption that it has taken over', () => {
     const scenario = running({}, { balancers: [terraformBalancer()] });
     scenario.create('next', REPLACES, on(80));
@@ -158,7 +181,10 @@ describe('the holder keeps serving', () => {
     scenario.create('next', { ...REPLACES, ...annotations }, on(80));
     scenario.edit('web', {}, DELETED);
     const message = expect.stringContaining(text.replace('has no', 'has a'));
-    expect(scenario.plan('web', history)).toMatchObject({ steps: [], reason: 'MovingLoadBalancer', message });
+    expect(scenario.plan('web', history)).toMatchObject({ reason: 'MovingLoadBalancer', message });
+    expect(scenario.plan('web', history).steps).toEqual(['update-balancer']);
+    if (!history.podsQuietSeconds) scenario.reconcile('web');
+    expect(scenario.balancer.labels).toMatchObject(heldBy('web'));
     expect(scenario.plan('next').steps).toEqual([]);
   });
 
@@ -175,6 +201,124 @@ describe('the holder keeps serving', () => {
     expect(scenario.delete('next').reason).toBe('MovingLoadBalancer');
     expect(scenario.reconcile('web').steps).toEqual(['delete-balancer']);
     expect(scenario.reconcile('next').kind).toBe('finalize');
+  });
+});
+
+describe('a move whose successor goes', () => {
+  const waiting = () => {
+    const scenario = running({}, { endpoints: { web: ['n1'], next: [] } });
+    scenario.create('next', REPLACES, on(80));
+    return scenario;
+  };
+
+  test('leaves the holder serving, and a new successor takes over', () => {
+    const scenario = waiting();
+    scenario.delete();
+    scenario.delete('next');
+    expect(scenario.reconcile('web')).toMatchObject({ steps: [], reason: 'MoveCancelled' });
+    expect([scenario.reconcile('next').kind, destinations(scenario)]).toEqual(['finalize', [30_080]]);
+    scenario.options.endpoints = { web: ['n1'], next: ['n1'] };
+    scenario.create('next', REPLACES, on(80, { uid: 'again' }));
+    scenario.reconcile('web');
+    expect(scenario.reconcile('next').steps).toEqual(['update-listener 80']);
+  });
+
+  test.each([
+    ['has labelled the balancer', (scenario) => scenario.delete(), '00:00:01'],
+    ['could not reach Hetzner', () => {}, '00:05:00'],
+  ])('keeps the balancer for the next Service, if the holder %s', (_, begin, time) => {
+    const scenario = waiting();
+    begin(scenario);
+    scenario.edit('web', {}, { deletionTimestamp: '2026-02-01T00:00:00Z' });
+    scenario.edit('next', {}, { deletionTimestamp: `2026-02-01T${time}Z` });
+    scenario.options.endpoints = { web: [], next: [] };
+    expect(scenario.reconcile('web').steps).toEqual(['delete-listener 80', 'update-balancer']);
+    scenario.reconcile('next');
+    expect(scenario.create('web', {}, { uid: 'again' }).steps).not.toContain('create-balancer');
+    expect(scenario.delete().steps).toEqual(['delete-balancer']);
+  });
+});
+
+describe('a private Service is not exposed', () => {
+  const PRIVATE = { 'disable-public-network': 'true' };
+  const PUBLIC = { 'disable-public-network': 'false' };
+
+  test('as the successor of a public one', () => {
+    const scenario = running({ 'use-private-ip': 'false' }, { network: true });
+    scenario.create('next', { ...REPLACES, ...PRIVATE }, on(80));
+    scenario.delete();
+    const { steps } = scenario.reconcile('next', { rounds: 2 });
+    expect(steps.slice(-2)).toEqual(['change-public-interface', 'update-listener 80']);
+    expect(scenario.balancer.public_net.enabled).toBe(false);
+  });
+
+  test('while its public successor waits for a certificate', () => {
+    const secrets = { 'shop/tls': { kind: 'missing' } };
+    const scenario = running(PRIVATE, { network: true, fields: { ports: [443] }, secrets });
+    scenario.create('next', { ...REPLACES, ...PUBLIC, protocol: 'https', 'hcloud-warden/tls-secret': 'tls' }, on(443));
+    scenario.delete();
+    scenario.reconcile('next');
+    expect([scenario.balancer.public_net.enabled, destinations(scenario)]).toEqual([false, [30_443]]);
+    scenario.update({ protocol: undefined, 'hcloud-warden/tls-secret': undefined }, {}, 'next');
+    expect([scenario.balancer.public_net.enabled, destinations(scenario)]).toEqual([true, [31_443]]);
+  });
+
+  test('when a rollback brings it back under a private default', () => {
+    const scenario = running({}, { network: true, defaults: PRIVATE });
+    scenario.create('next', { ...REPLACES, ...PUBLIC }, on(80));
+    move(scenario);
+    expect(scenario.balancer.public_net.enabled).toBe(true);
+    scenario.create('web', {}, { uid: 'again' });
+    scenario.delete('next');
+    scenario.reconcile('web');
+    expect([scenario.balancer.public_net.enabled, destinations(scenario)]).toEqual([false, [30_080]]);
+  });
+});
+
+describe('the address survives', () => {
+  test.each([
+    ['the balancer was renamed', { name: 'next' }],
+    ['the annotation was removed', { 'hcloud-warden/replaces': undefined }],
+    ['both', { name: 'next', 'hcloud-warden/replaces': undefined }],
+  ])('a rollback after %s', (_, later) => {
+    const scenario = running();
+    const { id } = scenario.balancer;
+    scenario.create('next', REPLACES, on(80));
+    move(scenario);
+    scenario.update(later, {}, 'next');
+    const returning = service('web', {}, { ...UNTAKEN, uid: 'again' });
+    expect(codesOf(scenario.review(returning))).toEqual(['warning waits-to-replace']);
+    scenario.create('web', {}, { uid: 'again' });
+    scenario.delete('next');
+    scenario.reconcile('web');
+    expect(scenario.reconcile('next').kind).toBe('finalize');
+    expect(scenario.project.balancers).toMatchObject([{ id, name: 'web', labels: heldBy('again') }]);
+  });
+
+  test("a new name for the holder's balancer, while the successor has the old one", () => {
+    const scenario = running();
+    scenario.create('next', REPLACES, on(80));
+    scenario.update({ name: 'other' });
+    expect(scenario.delete().reason).toBe('MovingLoadBalancer');
+    expect(scenario.reconcile('next').message).toContain('name: "other"');
+    scenario.update({ name: 'other' }, {}, 'next');
+    scenario.reconcile('web');
+    expect(scenario.reconcile('next').steps).toEqual(['update-listener 80']);
+  });
+
+  test('a change of type that removes the consent too', () => {
+    const scenario = running({ [SHARE_WITH]: 'edge' });
+    scenario.create('next', REPLACES, on(80, { namespace: 'edge' }));
+    scenario.update({ [SHARE_WITH]: undefined, name: undefined }, { ports: [], spec: { type: 'ClusterIP' } });
+    expect(scenario.reconcile('next').steps).toEqual(['update-listener 80']);
+  });
+
+  test('the successor, if the holder was retained after that had come', () => {
+    const scenario = running();
+    scenario.create('next', REPLACES, on(80));
+    scenario.update({ 'hcloud-warden/retain': 'true' });
+    move(scenario);
+    expect(scenario.delete('next').steps).not.toContain('delete-balancer');
   });
 });
 
@@ -200,7 +344,8 @@ describe('admission', () => {
       expect(codesOf(reviewNext(scenario))).not.toContain('error refused-by-policy');
       expect(codesOf(reviewNext(scenario, {}, OTHER))).toContain('error refused-by-policy');
       expect(scenario.create('next', REPLACES, on(80, OTHER)).reason).toBe('RefusedByPolicy');
-      expect(scenario.delete()).toMatchObject({ steps: [], reason: 'MovingLoadBalancer' });
+      expect(scenario.delete().reason).toBe('MovingLoadBalancer');
+      expect(scenario.balancer.labels).toMatchObject({ 'hcloud-warden/service-uid': 'web' });
     },
   );
 
