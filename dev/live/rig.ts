@@ -1,8 +1,7 @@
-import { desiredListener } from '../../src/core/annotations/listener.ts';
+import { desiredListener, isSameListener } from '../../src/core/annotations/listener.ts';
 import { parseAnnotations } from '../../src/core/annotations/parse.ts';
-import type { Listener, NewBalancer, ServerTarget } from '../../src/core/api/hetzner.ts';
-import { balancerAction } from '../../src/core/api/hetzner-writes.ts';
-import { isSameListener } from '../../src/core/plan/steps/listeners.ts';
+import type { Listener, ServerTarget } from '../../src/core/api/hetzner.ts';
+import { balancerAction, type NewBalancer } from '../../src/core/api/hetzner-writes.ts';
 import { serviceWith } from '../../test/unit/core/annotations/services.ts';
 import { createAuthority } from '../sandbox/authority.ts';
 import { rejectionOf } from './check.ts';

@@ -1,7 +1,7 @@
 import { errorMessage } from '../core/text.ts';
 import { connect, type KubeConnection } from '../kube/connect.ts';
 import { NoClusterError } from '../runtime/usage-error.ts';
-import { type ClusterSettings, DEFAULT_NAMESPACE } from './config/cluster.ts';
+import { type ClusterSettings, DEFAULT_NAMESPACE } from './config/policy.ts';
 
 /**
  * Creates a client from the kubeconfig or the pod's ServiceAccount, and sends no request. `namespace` is where

@@ -2,14 +2,7 @@ import { Command, CommanderError } from 'commander';
 import { PRODUCT } from '../core/api/names.ts';
 import { printable } from '../core/text.ts';
 import { UsageError } from '../runtime/usage-error.ts';
-import { registerControlPlane } from './commands/control-plane.ts';
-import { registerDoctor } from './commands/doctor.ts';
-import { registerLint } from './commands/lint.ts';
-import { registerList } from './commands/list.ts';
-import { registerPlan } from './commands/plan.ts';
-import { registerPrune } from './commands/prune.ts';
-import { registerRelease } from './commands/release.ts';
-import { registerServe } from './commands/serve.ts';
+import { registerCommands } from './commands/register.ts';
 
 const EXIT_USAGE = 2;
 
@@ -49,13 +42,6 @@ function createProgram(version: string): Command {
     .helpCommand('help [command]', 'Show the help of a command')
     .configureOutput({ outputError: (message) => printError(message.replace(/^error: /, '')) })
     .exitOverride();
-  registerServe(program);
-  registerLint(program);
-  registerDoctor(program);
-  registerPlan(program);
-  registerList(program);
-  registerPrune(program);
-  registerRelease(program);
-  registerControlPlane(program);
+  registerCommands(program);
   return program;
 }

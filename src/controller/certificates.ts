@@ -1,7 +1,6 @@
 /** What the controller does about certificates beside planning them: it reads their inputs, and counts their risks. */
 
-import { parseAnnotations } from '../core/annotations/parse.ts';
-import { tlsSecretNames } from '../core/annotations/tls-secrets.ts';
+import { parseAnnotations, tlsSecretNames } from '../core/annotations/parse.ts';
 import { uploadCertificate } from '../core/api/hetzner-writes.ts';
 import { type Service, serviceKey, tcpPorts } from '../core/api/service.ts';
 import { certificatesServing, managedCertificatesOf } from '../core/ownership/certificates.ts';

@@ -1,8 +1,8 @@
 import { ADOPTIONS_CONFIG_MAP, BALANCERS_CONFIG_MAP, PRODUCT } from '../core/api/names.ts';
-import { configMapPath, servicePath } from '../core/api/paths.ts';
-import { managesWardenFields, type Service, type StringMap, serviceKey } from '../core/api/service.ts';
+import { configMapPath } from '../core/api/records.ts';
+import { managesWardenFields, type Service, type StringMap, serviceKey, servicePath } from '../core/api/service.ts';
 import { type StatusDiff, statusPatch } from '../core/plan/status/diff.ts';
-import type { KubeWrite, RecordChanges } from '../core/plan/steps/definition.ts';
+import type { KubeWrite, RecordChanges } from '../core/plan/steps/step.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { hasStatus, KubeError } from '../kube/error.ts';
 import type { ClusterCache } from '../state/cluster-cache.ts';

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { FINALIZER } from '../core/api/names.ts';
 import { hasFinalizer, healthyCondition, readyCondition, type Service } from '../core/api/service.ts';
-import { PRIORITY, type Priority } from '../hetzner/priority.ts';
+import { PRIORITY, type Priority } from '../hetzner/rate-limit.ts';
 
 /** Why a Service is reconciled: something has changed in the cluster, or it is only checked for drift. */
 export type Trigger = 'change' | 'drift';

@@ -3,8 +3,13 @@ import { type ClusterNode, hasHetznerId, isOptedOut, namesServer, type RawNode }
 import { parseProviderId } from '../core/api/provider-id.ts';
 import type { EventReason } from '../core/api/reasons.ts';
 import { groupBy } from '../core/group-by.ts';
-import { identifyNodes } from '../core/nodes/assign.ts';
-import { type Identity, identifyNode, providerIdToWrite, robotNameFault } from '../core/nodes/identify.ts';
+import {
+  type Identity,
+  identifyNode,
+  identifyNodes,
+  providerIdToWrite,
+  robotNameFault,
+} from '../core/nodes/identify.ts';
 import { robotIdFormOf } from '../core/snapshot/hccm.ts';
 import { errorMessage, listSome, quote } from '../core/text.ts';
 import { aboutNode, type EventRecorder } from '../kube/events.ts';

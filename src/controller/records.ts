@@ -5,7 +5,7 @@ import { hasFinalizer } from '../core/api/service.ts';
 import { orphansIn } from '../core/ownership/use.ts';
 import { recordedTrialsOf } from '../core/plan/builder/observe.ts';
 import { planUnattendedRecords } from '../core/plan/records/balancer.ts';
-import { recordChange } from '../core/plan/steps/records.ts';
+import { recordChange } from '../core/plan/steps/kubernetes.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { errorMessage, quote } from '../core/text.ts';
 import { Retries } from '../runtime/backoff.ts';

@@ -3,7 +3,7 @@ import { setsPrice } from '../core/forecast/cost.ts';
 import type { Plan } from '../core/plan/builder/types.ts';
 import { definitionOf, isKubernetesStep } from '../core/plan/steps/table.ts';
 import { pagesOf } from '../hetzner/paging.ts';
-import { PRIORITY, type Priority } from '../hetzner/priority.ts';
+import { PRIORITY, type Priority } from '../hetzner/rate-limit.ts';
 import { pause, withDeadline } from '../runtime/abort.ts';
 import { type RecheckTimings, TIMINGS } from '../runtime/timings.ts';
 import { TokenBucket } from '../runtime/token-bucket.ts';

@@ -11,15 +11,14 @@ import {
   wardenConditions,
 } from '../core/api/service.ts';
 import { priceClause } from '../core/forecast/cost.ts';
-import { warningsAbout } from '../core/health/warnings.ts';
+import { warningsAbout } from '../core/health/causes.ts';
 import type { Observed } from '../core/plan/builder/observe.ts';
 import type { DesiredStatus, Finalization, Plan, PlanWarning } from '../core/plan/builder/types.ts';
 import { diffStatus, finalizerPatchOf, isFinalized } from '../core/plan/status/diff.ts';
 import { progressUntilReady, progressWith } from '../core/plan/status/progress.ts';
 import { notReady } from '../core/plan/status/ready.ts';
-import { describeWithChanges } from '../core/plan/steps/explain.ts';
 import type { Step } from '../core/plan/steps/step.ts';
-import { definitionOf, describeStep, isKubernetesStep } from '../core/plan/steps/table.ts';
+import { definitionOf, describeStep, describeWithChanges, isKubernetesStep } from '../core/plan/steps/table.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
 import { errorMessage } from '../core/text.ts';
 import { HetznerError } from '../hetzner/errors.ts';

@@ -2,7 +2,7 @@ import { keepLast } from '../core/keep-last.ts';
 import { errorMessage, shorten } from '../core/text.ts';
 import { onAbort } from '../runtime/abort.ts';
 import { HetznerError, hasCode, invalidResponse } from './errors.ts';
-import { PRIORITY, type Priority, RequestGroup } from './priority.ts';
+import { PRIORITY, type Priority, RequestGroup } from './rate-limit.ts';
 import type { CloudApi } from './requests.ts';
 
 interface Action {

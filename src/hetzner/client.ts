@@ -24,8 +24,7 @@ import {
 } from './decode.ts';
 import { hasCode } from './errors.ts';
 import { listAll, NEWEST_FIRST, pagesOf } from './paging.ts';
-import type { RequestGroup } from './priority.ts';
-import type { Budget } from './rate-limit.ts';
+import type { Budget, RequestGroup } from './rate-limit.ts';
 import { CloudApi, type CloudOptions, type WriteGuard } from './requests.ts';
 import { CloudWriter } from './writer.ts';
 

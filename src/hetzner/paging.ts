@@ -1,6 +1,6 @@
 import { decode, reusing } from './decode.ts';
 import { invalidResponse } from './errors.ts';
-import { PRIORITY, RequestGroup } from './priority.ts';
+import { PRIORITY, RequestGroup } from './rate-limit.ts';
 import type { CloudApi } from './requests.ts';
 
 interface Collection<T> {

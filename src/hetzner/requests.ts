@@ -3,8 +3,7 @@ import { sleepUntil } from '../runtime/abort.ts';
 import { jitter, nextDelay } from '../runtime/backoff.ts';
 import { type HetznerTimings, TIMINGS } from '../runtime/timings.ts';
 import { errorFromReply, HetznerError, wasNotApplied, withoutPrivateKey } from './errors.ts';
-import { RequestGroup } from './priority.ts';
-import { Budget } from './rate-limit.ts';
+import { Budget, RequestGroup } from './rate-limit.ts';
 import { isSendableToken } from './token.ts';
 import { type HetznerReply, HetznerTransport, type TransportOptions } from './transport.ts';
 

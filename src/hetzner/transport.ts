@@ -1,8 +1,8 @@
 import type http from 'node:http';
 import { PRODUCT } from '../core/api/names.ts';
+import { orUndefined } from '../core/json.ts';
 import { withDeadline } from '../runtime/abort.ts';
 import { ConnectionError, exchange, type HttpResponse, ReplyTooLargeError } from '../runtime/http.ts';
-import { orUndefined } from '../runtime/parse.ts';
 import { agentFor, proxyRefusal } from './agent.ts';
 import { HetznerError, invalidResponse } from './errors.ts';
 

@@ -1,9 +1,9 @@
-import type { Balancer, NewBalancer } from '../core/api/hetzner.ts';
-import { type CloudWrite, createBalancer } from '../core/api/hetzner-writes.ts';
+import type { Balancer } from '../core/api/hetzner.ts';
+import { type CloudWrite, createBalancer, type NewBalancer } from '../core/api/hetzner-writes.ts';
 import type { ActionPoller } from './actions.ts';
 import { decode, decodeBalancer } from './decode.ts';
 import { HetznerError, hasCode, invalidResponse } from './errors.ts';
-import { type Priority, RequestGroup } from './priority.ts';
+import { type Priority, RequestGroup } from './rate-limit.ts';
 import type { CloudApi, ReplyBody, WriteGuard } from './requests.ts';
 
 /** Sends writes to the Cloud API. A write that rejects with a transient error may still have been applied. */

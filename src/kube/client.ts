@@ -1,7 +1,7 @@
 import { STATUS_CODES } from 'node:http';
 import { PRODUCT } from '../core/api/names.ts';
+import { orUndefined } from '../core/json.ts';
 import type { HttpResponse } from '../runtime/http.ts';
-import { orUndefined } from '../runtime/parse.ts';
 import { TIMINGS } from '../runtime/timings.ts';
 import { hasStatus, KubeError } from './error.ts';
 import { describeCall, type KubeRequest, type KubeTransport } from './transport.ts';

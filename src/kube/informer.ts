@@ -8,15 +8,19 @@ import type { KubeClient, WatchEvent } from './client.ts';
 import { hasStatus, KubeError } from './error.ts';
 import { type ObjectMeta, objectKey, revision, Store, type StoreChange } from './store.ts';
 
-export interface InformerOptions<Raw, Item> {
+/** A collection in the Kubernetes API, which can be listed or watched. */
+export interface Resource<Raw, Item> {
+  readonly path: string;
+  /** The plural name, as kubectl takes it and as logs and metrics show it. */
+  readonly resource: string;
+  readonly labelSelector?: string;
+  readonly fieldSelector?: string;
+  /** Keeps the fields that are needed. An object that is mapped to undefined counts as absent. */
+  readonly transform: (raw: Raw) => Item | undefined;
+}
+
+export interface InformerOptions<Raw, Item> extends Resource<Raw, Item> {
   client: KubeClient;
-  path: string;
-  /** Names the resource in logs and metrics. */
-  resource: string;
-  labelSelector?: string | undefined;
-  fieldSelector?: string | undefined;
-  /** Reduces an object to the fields that are needed. An object for which it returns `undefined` counts as absent. */
-  transform: (raw: Raw) => Item | undefined;
   onChange?: ((before: Item | undefined, after: Item | undefined) => void) | undefined;
   /** Called with 0 at the start, and with 1 when a list or watch fails or ends early, but not at a watch's routine end. */
   onRestart?: ((resource: string, count: number) => void) | undefined;

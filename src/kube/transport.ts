@@ -1,21 +1,17 @@
 import { PRODUCT } from '../core/api/names.ts';
 import { pause, withDeadline } from '../runtime/abort.ts';
 import { jitter } from '../runtime/backoff.ts';
-import { ConnectionError, exchange, type HttpResponse } from '../runtime/http.ts';
+import { ConnectionError, exchange, type HttpRequest, type HttpResponse } from '../runtime/http.ts';
 import { type CredentialSource, type Credentials, closeIdleConnections } from './credentials.ts';
 import { KubeError } from './error.ts';
 
-export interface KubeRequest {
+export interface KubeRequest extends Pick<HttpRequest, 'beforeSend' | 'onChunk'> {
   method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
   path: string;
   body?: { type: string; text: string };
   signal?: AbortSignal | undefined;
   /** The deadline of the whole call, with all of its attempts. With `onChunk`, each chunk restarts the deadline. */
   timeoutMs: number;
-  /** Runs once the connection is open, right before the first byte is sent. It stops the call by throwing. */
-  beforeSend?: (() => void) | undefined;
-  /** Receives the body of a successful reply as it arrives, in place of the reply's `text`. */
-  onChunk?: (chunk: string) => void;
 }
 
 const THROTTLED_ATTEMPTS = 3;

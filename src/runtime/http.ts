@@ -5,7 +5,7 @@ import { StringDecoder } from 'node:string_decoder';
 import { TLSSocket } from 'node:tls';
 import { onAbort } from './abort.ts';
 
-interface HttpRequest {
+export interface HttpRequest {
   readonly url: URL;
   /** The method, headers, agent and TLS settings, as `https.request` takes them. */
   readonly options: https.RequestOptions;

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { errorMessage } from '../core/text.ts';
 import { HetznerError } from '../hetzner/errors.ts';
-import { PRIORITY, type Priority, RequestGroup } from '../hetzner/priority.ts';
+import { PRIORITY, type Priority, RequestGroup } from '../hetzner/rate-limit.ts';
 import { raceAbort, sleepUntil } from '../runtime/abort.ts';
 import { type Backoff, nextDelay } from '../runtime/backoff.ts';
 import { LogOnce } from '../runtime/log.ts';

@@ -6,7 +6,7 @@ import { indexServers, type ServerIndex, type ServerLists } from '../core/nodes/
 import type { CloudState } from '../core/snapshot/snapshot.ts';
 import type { CloudClient } from '../hetzner/client.ts';
 import { reusing } from '../hetzner/decode.ts';
-import { PRIORITY } from '../hetzner/priority.ts';
+import { PRIORITY } from '../hetzner/rate-limit.ts';
 import type { RobotClient } from '../hetzner/robot.ts';
 import { TIMINGS, type Timings } from '../runtime/timings.ts';
 import { CachedRead, type CachedReadOptions } from './cached-read.ts';

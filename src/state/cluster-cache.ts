@@ -1,11 +1,9 @@
 import { EventEmitter } from 'node:events';
 import type { Logger } from 'pino';
-import type { Adoptions } from '../core/api/adoption-record.ts';
 import type { ClusterNode, RawNode } from '../core/api/node.ts';
-import type { Policy } from '../core/api/policy.ts';
-import type { Records } from '../core/api/records.ts';
+import { type Policy, readsNamespaceLabels, type TenantPolicy } from '../core/api/policy.ts';
+import type { Adoptions, Records } from '../core/api/records.ts';
 import type { Service, StringMap } from '../core/api/service.ts';
-import { readsNamespaceLabels, type TenantPolicy } from '../core/api/tenant-policy.ts';
 import { type HccmInstall, hccmInstallsIn } from '../core/snapshot/hccm.ts';
 import {
   type CloudState,
@@ -16,7 +14,7 @@ import {
   snapshotBuilder,
 } from '../core/snapshot/snapshot.ts';
 import type { KubeClient } from '../kube/client.ts';
-import { Informer, type InformerOptions } from '../kube/informer.ts';
+import { Informer, type InformerOptions, type Resource } from '../kube/informer.ts';
 import {
   type ClusterInput,
   type ClusterInputs,
@@ -25,7 +23,6 @@ import {
   type LabelledNamespace,
   type ListsOf,
   type RawConfigMap,
-  type Resource,
   type StoredRecords,
 } from './resources.ts';
 import { secretAccess, TlsSecretCache } from './tls-secrets.ts';

@@ -1,7 +1,7 @@
 // Works out a container's environment variables from outside its pod, by following Secrets and ConfigMaps.
 import { posix } from 'node:path';
 import type { StringMap } from '../core/api/service.ts';
-import type { Container, KeySelector, Workload } from '../core/api/workload.ts';
+import { type Container, containersOf, type KeySelector, type Workload } from '../core/api/workload.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { explainApiError } from './read-errors.ts';
 
@@ -104,7 +104,7 @@ export class ConfigReader {
 }
 
 /** The key of a Secret or a ConfigMap that is mounted as `file` in the container, if there is one. */
-export function keyMountedAt(
+function keyMountedAt(
   kind: ConfigKind,
   workload: Workload,
   container: Container,
@@ -119,4 +119,19 @@ export function keyMountedAt(
     return { name: source.name, key: source.items?.find((item) => item.path === path)?.key ?? path };
   }
   return undefined;
+}
+
+/** Reads the policy at `path` in the pod. It is traced to its ConfigMap or Secret, and never opened as a local file. */
+export async function readInstalledPolicy(client: KubeClient, install: Workload, path: string): Promise<Variable> {
+  const reader = new ConfigReader(client, install.metadata.namespace);
+  for (const container of containersOf(install)) {
+    for (const kind of ['ConfigMap', 'Secret'] as const) {
+      const selector = keyMountedAt(kind, install, container, path);
+      if (!selector) continue;
+      const found = await reader.variable(kind, selector);
+      const isMissing = found.value === undefined && !found.unreadable;
+      return isMissing ? { ...found, unreadable: `The ${found.source} is missing, or lacks its key` } : found;
+    }
+  }
+  return { source: 'pod', unreadable: 'It is in a file of the pod that comes from no ConfigMap' };
 }

@@ -9,7 +9,7 @@ import { errorMessage } from '../core/text.ts';
 import type { CloudClient } from '../hetzner/client.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { readVariables, type Variables } from './container-variables.ts';
-import { SHARED_VARIABLES } from './inherited-settings.ts';
+import { SHARED_VARIABLES } from './installation.ts';
 import { withWorkloads } from './read-once.ts';
 import { clusterInputs } from './resources.ts';
 

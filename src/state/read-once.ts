@@ -3,9 +3,8 @@
 import { parseAnnotations } from '../core/annotations/parse.ts';
 import { type Endpoints, endpointsIn } from '../core/api/endpoints.ts';
 import { BALANCERS_CONFIG_MAP, FINALIZER } from '../core/api/names.ts';
-import type { Policy } from '../core/api/policy.ts';
+import { type Policy, readsNamespaceLabels } from '../core/api/policy.ts';
 import { hasFinalizer, isInScope, type Service, serviceKey } from '../core/api/service.ts';
-import { readsNamespaceLabels } from '../core/api/tenant-policy.ts';
 import { type Workload, workloadName } from '../core/api/workload.ts';
 import { dependsOnEndpoints } from '../core/desired/pods.ts';
 import { type HccmInstall, hccmInstallsIn } from '../core/snapshot/hccm.ts';

@@ -1,3 +1,4 @@
+import type { Pricing } from '../core/api/prices.ts';
 import type { CloudState } from '../core/snapshot/snapshot.ts';
 import { errorMessage } from '../core/text.ts';
 import type { CloudClient } from '../hetzner/client.ts';
@@ -19,8 +20,7 @@ export interface ProjectRead {
   readonly cloudReader?: ProjectReader['cloud'] | undefined;
   /** The project's hourly rate limit, in requests. */
   readonly budget?: { readonly remaining: number; readonly limit: number } | undefined;
-  /** Hetzner's error message, if it rejected the token. */
-  readonly tokenRejection?: string | undefined;
+  readonly isTokenRejected?: boolean;
 }
 
 const WHOLE_PROJECT = 'the Hetzner project';
@@ -52,7 +52,14 @@ export async function readProject(hetzner: ProjectReader | undefined, readErrors
     cloud: cachedCloud(cloudCache),
     cloudReader: isAllDown ? undefined : cloud,
     budget: remaining === undefined || isAllDown ? undefined : { remaining, limit },
-    tokenRejection:
-      lastError instanceof HetznerError && lastError.kind === 'credentials' ? lastError.message : undefined,
+    isTokenRejected: lastError instanceof HetznerError && lastError.kind === 'credentials',
   };
+}
+
+/** Reads the prices for a report. It never rejects: a report goes on without them, and prints `failure`. */
+export function readPrices(cloud: ProjectReader['cloud']): Promise<{ pricing?: Pricing; failure?: string }> {
+  return cloud.readPricing().then(
+    (pricing) => ({ pricing }),
+    (error: unknown) => ({ failure: `Hetzner's prices cannot be read: ${errorMessage(error).replace(/\.$/, '')}.` }),
+  );
 }

@@ -1,9 +1,7 @@
 // What hcloud-warden reads from Kubernetes. cluster-cache.ts watches these resources, and read-once.ts lists them once.
 
-import { foreignRequestOf } from '../core/annotations/other-clouds.ts';
 import { nameOf } from '../core/annotations/table.ts';
-import { looksLikeKnownKey } from '../core/annotations/unknown-keys.ts';
-import { type Adoptions, parseAdoptions } from '../core/api/adoption-record.ts';
+import { foreignRequestOf, looksLikeKnownKey } from '../core/annotations/unknown-keys.ts';
 import {
   type EndpointSlice,
   type RawEndpointSlice,
@@ -17,26 +15,15 @@ import {
   LAST_APPLIED_ANNOTATION,
 } from '../core/api/names.ts';
 import { type ClusterNode, type RawNode, transformNode } from '../core/api/node.ts';
-import { NO_RECORDS, parseRecords } from '../core/api/records.ts';
-import type { Service, StringMap } from '../core/api/service.ts';
-import { managesWardenFields } from '../core/api/service.ts';
+import { type Adoptions, NO_RECORDS, parseAdoptions, parseRecords } from '../core/api/records.ts';
+import { managesWardenFields, type Service, type StringMap } from '../core/api/service.ts';
 import type { Workload } from '../core/api/workload.ts';
 import { keepLast } from '../core/keep-last.ts';
 import { findHccm, hccmInstallsIn, hccmStateOf, robotIdFormOf } from '../core/snapshot/hccm.ts';
 import { type OtherController, otherControllerIn, serviceLbOn } from '../core/snapshot/other-controllers.ts';
 import type { ClusterState, EndpointState } from '../core/snapshot/snapshot.ts';
+import type { Resource } from '../kube/informer.ts';
 import type { ReadCategory } from './read-errors.ts';
-
-/** A collection in the Kubernetes API, which can be listed or watched. */
-export interface Resource<Raw, Item> {
-  readonly path: string;
-  /** The plural name, as kubectl takes it and as logs and metrics show it. */
-  readonly resource: string;
-  readonly labelSelector?: string;
-  readonly fieldSelector?: string;
-  /** Keeps the fields that hcloud-warden reads. An object that is mapped to undefined is left out. */
-  readonly transform: (raw: Raw) => Item | undefined;
-}
 
 /** One list that a Snapshot is built from. Its items may come from several resources. */
 export interface ClusterInput<Raw, Item> {

@@ -1,6 +1,6 @@
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { isIP } from 'node:net';
-import { orUndefined } from '../runtime/parse.ts';
+import { orUndefined } from '../core/json.ts';
 
 /** A certificate and its private key, in PEM. */
 export interface KeyPair {

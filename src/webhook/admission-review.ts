@@ -1,6 +1,6 @@
 /** Decodes an AdmissionReview, and checks the type of every field that the handlers read. */
 
-import { isObject, orUndefined } from '../runtime/parse.ts';
+import { isObject, orUndefined } from '../core/json.ts';
 
 /** The HTTP error that answers a request which cannot be reviewed. The message never repeats the request's content. */
 export class HttpError extends Error {

@@ -3,7 +3,7 @@ import { checkAnnotationSize } from '../core/annotations/parse.ts';
 import { clusterFinding } from '../core/api/codes.ts';
 import type { Finding } from '../core/api/findings.ts';
 import { FINALIZER } from '../core/api/names.ts';
-import type { Policy } from '../core/api/policy.ts';
+import type { Policy, TenantPolicy } from '../core/api/policy.ts';
 import {
   type AnnotationChanges,
   hasFinalizer,
@@ -12,7 +12,6 @@ import {
   type Service,
   withAnnotations,
 } from '../core/api/service.ts';
-import type { TenantPolicy } from '../core/api/tenant-policy.ts';
 import type { TlsSecretLookup } from '../core/api/tls-secret.ts';
 import { withoutDefaultType } from '../core/desired/defaults.ts';
 import { scopeOf } from '../core/ownership/scope.ts';

@@ -1,17 +1,14 @@
 import type { Command } from 'commander';
-import { addFlags, CLUSTER_FLAGS, type FlagGroup } from '../config/flags.ts';
+import { addFlags, CLUSTER_FLAGS, flagGroup } from '../config/flags.ts';
 import type { ControlPlaneFlags } from '../run/control-plane.ts';
 
-const ADDRESS_FLAGS: FlagGroup = {
-  heading: 'Addresses:',
-  flags: {
-    externalFqdn: { name: 'external-fqdn', value: 'name', help: 'DNS name of the public address' },
-    externalPort: { name: 'external-port', value: 'port', help: 'Its port (default: the listen port)' },
-    internalFqdn: { name: 'internal-fqdn', value: 'name', help: 'DNS name of the private address' },
-    internalPort: { name: 'internal-port', value: 'port', help: 'Its port (default: the listen port)' },
-    listenPort: { name: 'listen-port', value: 'port', help: "The API servers' own port", default: '6443' },
-  },
-};
+const ADDRESS_FLAGS = flagGroup('Addresses:', {
+  externalFqdn: { value: 'name', help: 'DNS name of the public address' },
+  externalPort: { value: 'port', help: 'Its port (default: the listen port)' },
+  internalFqdn: { value: 'name', help: 'DNS name of the private address' },
+  internalPort: { value: 'port', help: 'Its port (default: the listen port)' },
+  listenPort: { value: 'port', help: "The API servers' own port", default: '6443' },
+});
 
 const SERVICE_NOTES = `
 With no --internal-* flag the balancer is external, and with those alone it has

@@ -1,6 +1,5 @@
 import type { Command } from 'commander';
-import { addFlags } from '../config/flags.ts';
-import { INSTALLED_NAME_FLAGS, LOOKUP_FLAGS } from '../config/report-flags.ts';
+import { addFlags, INSTALLED_NAME_FLAGS, LOOKUP_FLAGS } from '../config/flags.ts';
 import type { PruneFlags } from '../run/prune.ts';
 
 const NOTES = `

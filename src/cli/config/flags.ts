@@ -11,112 +11,81 @@ export interface Flag {
   readonly default?: string;
 }
 
-export interface FlagGroup {
+type UnnamedFlags = Readonly<Record<string, Omit<Flag, 'name'>>>;
+
+interface FlagGroup<Flags = UnnamedFlags> {
   readonly heading: string;
-  readonly flags: Readonly<Record<string, Flag>>;
+  readonly flags: { readonly [Key in keyof Flags]: Flags[Key] & Flag };
 }
 
-export const SERVER_FLAGS = {
-  heading: 'Server:',
-  flags: {
-    host: { name: 'host', value: 'address', help: 'Address of both ports (default: all)' },
-    port: { name: 'port', value: 'port', help: 'HTTPS port of the webhooks', default: '9443' },
-    metricsPort: {
-      name: 'metrics-port',
-      value: 'port',
-      help: 'HTTP port of /healthz, /readyz and /metrics',
-      default: '8080',
-    },
-    standalone: { name: 'standalone', help: 'Run the webhooks only, with no cluster' },
-    resyncPeriod: {
-      name: 'resync-period',
-      value: 'time',
-      help: 'How often changes made at Hetzner are looked for and undone',
-      default: '60s',
-    },
-    logLevel: { name: 'log-level', value: 'level', help: 'debug, info, warn or error', default: 'info' },
+/** Names each flag after its key, as Commander names the parsed option: `metricsPort` is `--metrics-port`. */
+export function flagGroup<Flags extends UnnamedFlags>(heading: string, flags: Flags): FlagGroup<Flags> {
+  const nameOf = (key: string): string => key.replace(/[A-Z]/g, '-$&').toLowerCase();
+  const named = Object.entries(flags).map(([key, flag]) => [key, { ...flag, name: nameOf(key) }]);
+  return { heading, flags: Object.fromEntries(named) };
+}
+
+export const SERVER_FLAGS = flagGroup('Server:', {
+  host: { value: 'address', help: 'Address of both ports (default: all)' },
+  port: { value: 'port', help: 'HTTPS port of the webhooks', default: '9443' },
+  metricsPort: { value: 'port', help: 'HTTP port of /healthz, /readyz and /metrics', default: '8080' },
+  standalone: { help: 'Run the webhooks only, with no cluster' },
+  resyncPeriod: { value: 'time', help: 'How often changes made at Hetzner are looked for and undone', default: '60s' },
+  logLevel: { value: 'level', help: 'debug, info, warn or error', default: 'info' },
+});
+
+export const CERTIFICATE_FLAGS = flagGroup('Certificate (self-managed by default):', {
+  tlsCertFile: { value: 'file', help: 'Serve this certificate, and reload it on change' },
+  tlsKeyFile: { value: 'file', help: 'Its private key' },
+  certDir: { value: 'folder', help: 'Where --standalone generates one', default: './certs' },
+});
+
+export const CLUSTER_FLAGS = flagGroup('Cluster:', {
+  kubeconfig: { value: 'file', help: "Kubeconfig (default: kubectl's, or in-cluster)" },
+  context: { value: 'name', help: 'Context in it (default: the current one)' },
+  namespace: {
+    value: 'name',
+    help: "Namespace of hcloud-warden's Secret and Lease (default: the pod's, else kube-system)",
   },
-} as const satisfies FlagGroup;
+});
 
-export const CERTIFICATE_FLAGS = {
-  heading: 'Certificate (self-managed by default):',
-  flags: {
-    tlsCertFile: { name: 'tls-cert-file', value: 'file', help: 'Serve this certificate, and reload it on change' },
-    tlsKeyFile: { name: 'tls-key-file', value: 'file', help: 'Its private key' },
-    certDir: { name: 'cert-dir', value: 'folder', help: 'Where --standalone generates one', default: './certs' },
+export const POLICY_FLAGS = flagGroup('Services:', {
+  enforcement: { value: 'mode', help: 'deny, or warn to turn every denial into a warning', default: 'deny' },
+  manage: {
+    value: 'mode',
+    help: 'Which Services with no class to run balancers for: auto (all, unless another controller does), all, or class (none)',
+    default: 'auto',
   },
-} as const satisfies FlagGroup;
-
-export const CLUSTER_FLAGS = {
-  heading: 'Cluster:',
-  flags: {
-    kubeconfig: { name: 'kubeconfig', value: 'file', help: "Kubeconfig (default: kubectl's, or in-cluster)" },
-    context: { name: 'context', value: 'name', help: 'Context in it (default: the current one)' },
-    namespace: {
-      name: 'namespace',
-      value: 'name',
-      help: "Namespace of hcloud-warden's Secret and Lease (default: the pod's, else kube-system)",
-    },
+  clusterName: { value: 'name', help: 'Owner label on the balancers (default: the UID of kube-system)' },
+  nameTemplate: { value: 'text', help: 'Fills a missing balancer name, from {cluster}, {namespace} and {name}' },
+  balancerLabels: {
+    value: 'labels',
+    help: 'Labels for every balancer that is not adopted, such as team=shop,env=prod',
   },
-} as const satisfies FlagGroup;
-
-export const POLICY_FLAGS = {
-  heading: 'Services:',
-  flags: {
-    enforcement: {
-      name: 'enforcement',
-      value: 'mode',
-      help: 'deny, or warn to turn every denial into a warning',
-      default: 'deny',
-    },
-    manage: {
-      name: 'manage',
-      value: 'mode',
-      help: 'Which Services with no class to run balancers for: auto (all, unless another controller does), all, or class (none)',
-      default: 'auto',
-    },
-    clusterName: {
-      name: 'cluster-name',
-      value: 'name',
-      help: 'Owner label on the balancers (default: the UID of kube-system)',
-    },
-    nameTemplate: {
-      name: 'name-template',
-      value: 'text',
-      help: 'Fills a missing balancer name, from {cluster}, {namespace} and {name}',
-    },
-    balancerLabels: {
-      name: 'balancer-labels',
-      value: 'labels',
-      help: 'Labels for every balancer that is not adopted, such as team=shop,env=prod',
-    },
-    graceful: {
-      name: 'graceful',
-      value: 'true|false',
-      isSwitch: true,
-      help: 'Give new Services hcloud-warden/graceful, so that their rollouts lose no request',
-      default: 'true',
-    },
+  graceful: {
+    value: 'true|false',
+    isSwitch: true,
+    help: 'Give new Services hcloud-warden/graceful, so that their rollouts lose no request',
+    default: 'true',
   },
-} as const satisfies FlagGroup;
+});
 
-export const WRITE_IDS_FLAG = {
-  name: 'write-provider-ids',
-  value: 'true|false',
-  isSwitch: true,
-  help: 'Give Nodes provider IDs. They are targets either way',
-  default: 'true',
-} as const satisfies Flag;
+export const NODE_FLAGS = flagGroup('Nodes:', {
+  writeProviderIds: {
+    value: 'true|false',
+    isSwitch: true,
+    help: 'Give Nodes provider IDs. They are targets either way',
+    default: 'true',
+  },
+});
 
-export const NODE_FLAGS: FlagGroup = { heading: 'Nodes:', flags: { writeProviderIds: WRITE_IDS_FLAG } };
+export const WRITE_IDS_FLAG = NODE_FLAGS.flags.writeProviderIds;
 
-export const POLICY_FILE_FLAG = {
-  name: 'policy-file',
-  value: 'file',
-  help: 'YAML that limits what each namespace may have, and turns warnings into denials',
-} as const satisfies Flag;
+export const POLICY_FILE_FLAGS = flagGroup('Policy for tenants:', {
+  policyFile: { value: 'file', help: 'YAML that limits what each namespace may have, and turns warnings into denials' },
+});
 
-export const POLICY_FILE_FLAGS: FlagGroup = { heading: 'Policy for tenants:', flags: { policyFile: POLICY_FILE_FLAG } };
+export const POLICY_FILE_FLAG = POLICY_FILE_FLAGS.flags.policyFile;
 
 /** Commander is not given the defaults or the variables. `readFlag` applies them, so that it also works alone. */
 export function addFlags(command: Command, ...groups: readonly FlagGroup[]): Command {
@@ -130,3 +99,17 @@ export function addFlags(command: Command, ...groups: readonly FlagGroup[]): Com
   }
   return command;
 }
+
+export const OUTPUT_FLAGS = flagGroup('Output:', { format: { value: 'name', help: 'text or json', default: 'text' } });
+
+export const LOOKUP_FLAGS = flagGroup(CLUSTER_FLAGS.heading, {
+  ...CLUSTER_FLAGS.flags,
+  namespace: {
+    ...CLUSTER_FLAGS.flags.namespace,
+    help: 'Where hcloud-warden runs. Services of every namespace are read (default: where it is found, else kube-system)',
+  },
+});
+
+export const INSTALLED_NAME_FLAGS = flagGroup(CLUSTER_FLAGS.heading, {
+  clusterName: { ...POLICY_FLAGS.flags.clusterName, help: 'Owner label on the balancers (default: as installed)' },
+});

@@ -1,5 +1,5 @@
 import { isInRange } from '../../core/address.ts';
-import { orUndefined } from '../../runtime/parse.ts';
+import { orUndefined } from '../../core/json.ts';
 import { asBoolean, type Env, readVariable, type Setting, SettingError } from './setting.ts';
 
 /** A secret that is given as `NAME`, or as a file in `NAME_FILE`. `variable` says which of the two was set. */

@@ -1,11 +1,10 @@
-import { LABEL_WORD_RULE, LABELS } from '../../core/annotations/labels.ts';
 import { LABEL_WORD } from '../../core/annotations/selector.ts';
 import { checkDefault, DEFAULT_VARIABLES, keyOf, LOCATION_VARIABLES } from '../../core/annotations/table.ts';
+import { LABEL_WORD_RULE, LABELS } from '../../core/annotations/value-types.ts';
 import type { Policy } from '../../core/api/policy.ts';
 import type { StringMap } from '../../core/api/service.ts';
 import { checkNameTemplate } from '../../core/desired/name-template.ts';
-import { DEFAULT_NAMESPACE, readClusterSettings } from './cluster.ts';
-import { POLICY_FLAGS, WRITE_IDS_FLAG } from './flags.ts';
+import { CLUSTER_FLAGS, POLICY_FLAGS, WRITE_IDS_FLAG } from './flags.ts';
 import { readNetwork } from './hetzner.ts';
 import {
   asBoolean,
@@ -19,6 +18,25 @@ import {
   type Setting,
   SettingError,
 } from './setting.ts';
+
+export const DEFAULT_NAMESPACE = 'kube-system';
+const DNS_LABEL = /^[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?$/;
+
+export type ClusterSettings = ReturnType<typeof readClusterSettings>;
+
+/** Holds only what the user gave. The defaults come from the kubeconfig or the pod, once there is a connection. */
+export function readClusterSettings(flags: Flags, env: Env) {
+  const { kubeconfig, context, namespace } = CLUSTER_FLAGS.flags;
+  return {
+    kubeconfig: readFlag(flags, env, kubeconfig)?.text,
+    context: readFlag(flags, env, context)?.text,
+    namespace: asMatch(
+      readFlag(flags, env, namespace),
+      DNS_LABEL,
+      'a namespace: up to 63 lower-case letters, digits and inner hyphens',
+    ),
+  };
+}
 
 /** Two defaults need a cluster, and are left to the caller: the cluster name, and the pod's own namespace. */
 export function readPolicy(flags: Flags, env: Env): Policy {

@@ -1,12 +1,11 @@
 import { parseDuration } from '../../core/annotations/duration.ts';
+import { isObject, orUndefined } from '../../core/json.ts';
 import { quote } from '../../core/text.ts';
-import { isObject, orUndefined } from '../../runtime/parse.ts';
 import { TIMINGS, type Timings } from '../../runtime/timings.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
-import { readClusterSettings } from './cluster.ts';
 import { CERTIFICATE_FLAGS, POLICY_FILE_FLAG, SERVER_FLAGS } from './flags.ts';
 import { readHetznerSettings } from './hetzner.ts';
-import { readPolicy } from './policy.ts';
+import { readClusterSettings, readPolicy } from './policy.ts';
 import { asBoolean, asChoice, type Env, type Flags, invalid, readFlag, readVariable, type Setting } from './setting.ts';
 
 const LOG_LEVELS = ['trace', 'debug', 'info', 'warn', 'error', 'fatal', 'silent'] as const;

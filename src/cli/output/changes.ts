@@ -1,7 +1,7 @@
 import { DEFAULTED_ANNOTATION } from '../../core/api/names.ts';
 import type { HccmForecast } from '../../core/forecast/hccm.ts';
-import type { ExplainedChange } from '../../core/plan/steps/explain.ts';
 import type { FieldChange } from '../../core/plan/steps/field-changes.ts';
+import type { ExplainedChange } from '../../core/plan/steps/table.ts';
 import { listSome, plural, quote } from '../../core/text.ts';
 import type { Page, Tone } from './terminal.ts';
 

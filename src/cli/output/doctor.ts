@@ -1,12 +1,12 @@
-import type { DoctorFinding } from '../../commands/doctor/codes.ts';
 import type { ServiceController } from '../../commands/doctor/controller.ts';
 import type { DoctorReport } from '../../commands/doctor/diagnose.ts';
+import type { DoctorFinding } from '../../commands/doctor/findings.ts';
 import type { NodeReport } from '../../commands/doctor/nodes.ts';
 import type { ServiceReport } from '../../commands/doctor/services.ts';
 import { isError, withKey } from '../../core/api/findings.ts';
 import { listSome, plural, quote } from '../../core/text.ts';
 import { describeInstallAdvice } from './install-advice.ts';
-import { describeHeader } from './report-header.ts';
+import { describeHeader } from './report.ts';
 import { columns, type Page } from './terminal.ts';
 
 const UNKNOWN = 'unknown';

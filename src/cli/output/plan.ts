@@ -3,7 +3,7 @@ import { describePrice } from '../../core/api/prices.ts';
 import { plural } from '../../core/text.ts';
 import type { ReportHeader } from '../../state/read-once.ts';
 import { describeChange, describeForecasts, forecastSummary, serviceHeading } from './changes.ts';
-import { describeHeader } from './report-header.ts';
+import { describeHeader } from './report.ts';
 import type { Page } from './terminal.ts';
 
 export function describePlan(report: ReportHeader & Preview, page: Page): void {

@@ -24,8 +24,7 @@ import { addressesOf, type Service } from '../../core/api/service.ts';
 import { errorMessage, printable } from '../../core/text.ts';
 import { loadKubeconfig } from '../../kube/kubeconfig.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
-import { readClusterSettings } from '../config/cluster.ts';
-import { readPolicy } from '../config/policy.ts';
+import { readClusterSettings, readPolicy } from '../config/policy.ts';
 import { invalid } from '../config/setting.ts';
 import { connectCluster } from '../connect.ts';
 

@@ -4,13 +4,13 @@ import { parseDuration } from '../../core/annotations/duration.ts';
 import { describeResource } from '../../core/ownership/creator.ts';
 import { errorMessage, listSome, plural, quote } from '../../core/text.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
-import { readPrices } from '../../state/read-prices.ts';
+import { readPrices } from '../../state/read-project.ts';
 import { askOnTerminal } from '../ask.ts';
 import { asClusterName } from '../config/policy.ts';
 import { type Env, invalid } from '../config/setting.ts';
 import { describeDeletion, describeProposal } from '../output/prune.ts';
 import { printPage } from '../output/terminal.ts';
-import { readProjectView } from './read-project-view.ts';
+import { readProjectView } from './read-cluster.ts';
 
 /** These have no variables, so that nothing left in a shell can widen what is deleted. */
 export interface PruneFlags {

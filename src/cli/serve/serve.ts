@@ -1,9 +1,12 @@
 import { once } from 'node:events';
 import type { AddressInfo, Server } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from 'pino';
 import manifest from '../../../package.json' with { type: 'json' };
+import type { TenantPolicy } from '../../core/api/policy.ts';
 import { errorMessage, quote } from '../../core/text.ts';
-import { createLog } from '../../runtime/log.ts';
+import { every } from '../../runtime/abort.ts';
+import { createLog, LogOnce } from '../../runtime/log.ts';
 import type { Timings } from '../../runtime/timings.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
 import { fileCertificate, generatedCertificate } from '../../tls/files.ts';
@@ -13,12 +16,12 @@ import { nodeHandler } from '../../webhook/nodes.ts';
 import { podWebhook } from '../../webhook/pods.ts';
 import { WebhookServer } from '../../webhook/server.ts';
 import { serviceHandlers } from '../../webhook/services.ts';
+import { readPolicyText, tenantPolicyIn } from '../config/policy-file.ts';
 import { readServeSettings, readTimings } from '../config/serve.ts';
 import type { Env, Flags } from '../config/setting.ts';
 import { connectHetzner, type HetznerClients } from '../connect-hetzner.ts';
 import { type ClusterRuntime, joinCluster, type ServeContext } from './cluster.ts';
 import { createHealthServer, Metrics } from './metrics.ts';
-import { PolicyFile } from './policy-file.ts';
 
 type Replica = Awaited<ReturnType<typeof start>>;
 
@@ -193,4 +196,46 @@ async function listen(server: Server, host: string | undefined, port: number, fl
     throw new UsageError(explain(error as NodeJS.ErrnoException, host, port, flag));
   }
   return (server.address() as AddressInfo).port;
+}
+
+/** Follows `--policy-file`. It is polled, because the kubelet updates a ConfigMap by swapping a symlink, which watches miss. */
+class PolicyFile {
+  /** The last good policy. */
+  current: TenantPolicy;
+  /** Whether the file has since become unreadable or wrong. */
+  isInvalid = false;
+  readonly #path: string;
+  #text: string;
+
+  /** Rejects if the file is unreadable or wrong. */
+  static async open(path: string): Promise<PolicyFile> {
+    return new PolicyFile(path, await readPolicyText(path));
+  }
+
+  private constructor(path: string, text: string) {
+    this.#path = path;
+    this.#text = text;
+    this.current = tenantPolicyIn(text, path);
+  }
+
+  run(intervalMs: number, signal: AbortSignal, log: Logger, onChange: (policy: TenantPolicy) => void): Promise<void> {
+    const logOnce = new LogOnce();
+    return every(intervalMs, signal, async () => {
+      try {
+        const text = await readPolicyText(this.#path);
+        if (text !== this.#text) {
+          this.current = tenantPolicyIn(text, this.#path);
+          this.#text = text;
+          onChange(this.current);
+          log.info({ rules: this.current.rules.length, deny: this.current.deny }, 'The changed policy is in effect');
+        }
+        this.isInvalid = false;
+        logOnce.reset();
+      } catch (cause) {
+        this.isInvalid = true;
+        const error = errorMessage(cause);
+        if (logOnce.shouldLog(error)) log.error({ error }, 'Keeping the last good policy');
+      }
+    });
+  }
 }

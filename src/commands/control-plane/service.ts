@@ -1,7 +1,6 @@
 // Builds the Service that `control-plane service` prints, and finds it in a cluster.
 
-import { isControlPlane } from '../../core/annotations/control-plane.ts';
-import { parseAnnotations } from '../../core/annotations/parse.ts';
+import { isControlPlane, parseAnnotations } from '../../core/annotations/parse.ts';
 import { keyOf } from '../../core/annotations/table.ts';
 import { type Finding, isError } from '../../core/api/findings.ts';
 import { LOAD_BALANCER_CLASS } from '../../core/api/names.ts';

@@ -5,10 +5,8 @@ import { readyCondition } from '../../core/api/service.ts';
 import { isIntended } from '../../core/nodes/left-out.ts';
 import { asProblem } from '../../core/plan/builder/builder.ts';
 import type { DesiredStatus, Plan } from '../../core/plan/builder/types.ts';
-import { asEffect, nodeCause } from './causes.ts';
-import { type DoctorFinding, objectOf, problem } from './codes.ts';
 import type { ServiceContext } from './controller.ts';
-import { kubectl } from './kubectl.ts';
+import { asEffect, type DoctorFinding, kubectl, nodeCause, objectOf, problem } from './findings.ts';
 
 const EXPIRY_CODES = ['certificate-expired', 'certificate-expiring', 'certificate-renewal-failed'];
 const RETRIED = 'hcloud-warden retries by itself.';

@@ -1,18 +1,17 @@
-// Which controller runs a Service's balancer, and the problems of a Service that none runs.
+// Which controller runs a Service's balancer, and the problems of a Service that none runs or cleans up.
 
 import { endpointsIn, SERVICE_NAME_LABEL, transformEndpointSlice } from '../../core/api/endpoints.ts';
 import type { Balancer } from '../../core/api/hetzner.ts';
-import { FINALIZER, PRODUCT } from '../../core/api/names.ts';
+import { CLOUD_PROVIDER_FINALIZER, FINALIZER, PRODUCT } from '../../core/api/names.ts';
 import type { ClusterNode } from '../../core/api/node.ts';
 import { hasFinalizer, hasIngress, readyCondition, type Service } from '../../core/api/service.ts';
 import { type Scope, TAKE_OVER_REMEDY } from '../../core/ownership/scope.ts';
 import type { TargetReport } from '../../core/plan/builder/types.ts';
 import type { ParsedService } from '../../core/snapshot/parsed-service.ts';
+import { listSome, quote } from '../../core/text.ts';
 import { leaseHolder } from '../../kube/leader-election.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { NOT_WORKING } from './causes.ts';
-import { type DoctorFinding, type Fix, objectOf, problem } from './codes.ts';
-import { describePods, kubectl } from './kubectl.ts';
+import { type DoctorFinding, describePods, type Fix, kubectl, type ProblemDetails, problem } from './findings.ts';
 
 /** What doctor's checks of one Service read. */
 export interface ServiceContext {
@@ -35,6 +34,9 @@ export interface ControllerRead extends ClusterRead {
   readonly hasLeader: boolean;
 }
 
+/** The problems that stop hcloud-warden from working on any Service. */
+const NOT_WORKING = ['token-missing', 'token-rejected', 'webhook-down', 'wrong-project'];
+
 /** If the Lease cannot be read, an available replica counts as a leader. */
 export async function withLeader(clusterRead: ClusterRead): Promise<ControllerRead> {
   const { client, install, readErrors, snapshot } = clusterRead;
@@ -44,24 +46,15 @@ export async function withLeader(clusterRead: ClusterRead): Promise<ControllerRe
   return { ...clusterRead, hasLeader: isHeld ?? isAvailable };
 }
 
-export function controllerOf(scope: Scope, { readErrors, hasLeader, snapshot }: ControllerRead): ServiceController {
-  if (scope.kind === 'out-of-scope') return scope.kind;
-  if (!readErrors.hasRead('scope', 'settings')) return 'unknown';
-  if (scope.kind === 'skipped') return 'other';
-  if (scope.kind === 'left-to-hccm') return snapshot.hccm === 'on' ? 'hccm' : 'nobody';
-  return hasLeader ? 'hcloud-warden' : 'nobody';
-}
-
 export function checkController(context: ServiceContext, scope: Scope, clusterRead: ControllerRead): DoctorFinding[] {
   const { hccm, install } = clusterRead;
   const { service } = context.input;
-  const object = objectOf(service);
   if (context.owner === 'other' && scope.kind === 'skipped') {
     const isWaiting = scope.message === scope.cause && hccm;
     const fix: Fix = isWaiting
       ? { remedy: 'Wait for the rollout:', commands: [kubectl('rollout status', hccm.resource, hccm.raw)] }
       : { remedy: `If that controller should not run it: ${TAKE_OVER_REMEDY}` };
-    return [problem('service-skipped', object, { message: scope.cause, ...fix })];
+    return [problem('service-skipped', service, { message: scope.cause, ...fix })];
   }
   const hasAddress = hasIngress(service);
   if (context.owner === 'nobody') {
@@ -70,11 +63,11 @@ export function checkController(context: ServiceContext, scope: Scope, clusterRe
     if (hasAddress && !(hccm && context.balancer)) return [];
     const message = `No controller runs the balancer: --manage class leaves it to HCCM, which runs no balancers here. ${NOBODY_EFFECT}`;
     const remedy = "Turn HCCM's balancer controller on, or run hcloud-warden with --manage all. To preview that:";
-    return [problem('no-controller', object, { message, remedy, commands: ['hcloud-warden plan --manage all'] })];
+    return [problem('no-controller', service, { message, remedy, commands: ['hcloud-warden plan --manage all'] })];
   }
   if (hasAddress) return [];
   const waitsFor = (controller: string, logs: string, codes: readonly string[]): DoctorFinding[] => [
-    problem('no-address-yet', object, {
+    problem('no-address-yet', service, {
       message: `${controller} has not given the Service an address.`,
       remedy: "A new balancer takes a few seconds. After that, the Service's Events and the log have the error:",
       commands: [kubectl('describe', 'service', service), logs],
@@ -93,17 +86,17 @@ function checkNotRunning(service: Service, clusterRead: ControllerRead): DoctorF
   if (clusterRead.install === 'absent' && hasFinalizer(service, FINALIZER)) return [];
   const message = `No controller runs the balancer: ${whyNotRunning(clusterRead)}. ${NOBODY_EFFECT}`;
   const causes = clusterRead.install === 'absent' ? [] : [{ codes: NOT_WORKING }];
-  return [problem('no-controller', objectOf(service), { message, ...howToStart(clusterRead), causes })];
+  return [problem('no-controller', service, { message, ...howToStart(clusterRead), causes })];
 }
 
-export function whyNotRunning({ install }: ControllerRead): string {
+function whyNotRunning({ install }: ControllerRead): string {
   if (typeof install === 'string') return 'hcloud-warden is not installed';
   return install.spec?.replicas === 0
     ? 'hcloud-warden is scaled to zero'
     : 'no replica of hcloud-warden is running as the leader';
 }
 
-export function howToStart({ install }: Pick<ClusterRead, 'install'>): Fix {
+function howToStart({ install }: Pick<ClusterRead, 'install'>): Fix {
   if (typeof install === 'string') {
     return { remedy: 'Install hcloud-warden. To see what it would then do:', commands: ['hcloud-warden plan'] };
   }
@@ -136,7 +129,91 @@ export function checkFinalizers({ install, hasLeader, services }: ControllerRead
   const remedy = 'Install hcloud-warden again. Or remove its finalizers and labels, and leave the balancers running:';
   return services
     .filter((service) => hasFinalizer(service, FINALIZER) && !service.metadata.deletionTimestamp)
-    .map((service) =>
-      problem('finalizer-left', objectOf(service), { message, remedy, commands: ['hcloud-warden release'] }),
-    );
+    .map((service) => problem('finalizer-left', service, { message, remedy, commands: ['hcloud-warden release'] }));
+}
+
+/** A cleanup takes seconds. A deletion with no known obstacle counts as stuck only after this long. */
+const PATIENCE_MINUTES = 2;
+
+/** Finds the Services that have been deleted, and that a finalizer keeps. */
+export function checkDeletions(clusterRead: ControllerRead, now: number): DoctorFinding[] {
+  return clusterRead.services.flatMap((service) => {
+    const { deletionTimestamp, finalizers = [] } = service.metadata;
+    const isBalanced = [FINALIZER, CLOUD_PROVIDER_FINALIZER].some((name) => hasFinalizer(service, name));
+    if (!deletionTimestamp || finalizers.length === 0 || !(isBalanced || service.spec.type === 'LoadBalancer'))
+      return [];
+    const isOverdue = now - Date.parse(deletionTimestamp) > PATIENCE_MINUTES * 60_000;
+    const details = obstacleOf(service, clusterRead) ?? (isOverdue ? overdue(service, clusterRead) : undefined);
+    return details ? problem('deletion-stuck', service, details) : [];
+  });
+}
+
+function obstacleOf(service: Service, clusterRead: ControllerRead): ProblemDetails | undefined {
+  if (!hasFinalizer(service, FINALIZER)) return hccmObstacleOf(service, clusterRead);
+  const waits = `The deletion waits for the finalizer ${FINALIZER}`;
+  if (!clusterRead.hasLeader) {
+    const message = `${waits}, and ${whyNotRunning(clusterRead)}.`;
+    if (clusterRead.install !== 'absent')
+      return { message, ...howToStart(clusterRead), causes: [{ codes: NOT_WORKING }] };
+    const remedy =
+      'Install hcloud-warden again, and it cleans up at Hetzner. Or let the deletion finish and keep the balancer, which goes on costing money:';
+    return { message, remedy, commands: ['hcloud-warden release'] };
+  }
+  const condition = readyCondition(service);
+  if (!['CleanupFailed', 'WrongProject', 'TokenRejected', 'SecondWriter'].includes(condition?.reason ?? ''))
+    return undefined;
+  return {
+    message: `${waits}, because the cleanup at Hetzner cannot finish. ${condition?.message}`,
+    remedy: 'Remove that obstacle. The cleanup is retried by itself, and the deletion then finishes.',
+    causes: [{ codes: NOT_WORKING }],
+  };
+}
+
+/** Only an HCCM that was found and is switched off proves that nothing will remove its finalizer. */
+function hccmObstacleOf(service: Service, clusterRead: ControllerRead): ProblemDetails | undefined {
+  const { hccm, hasLeader, snapshot } = clusterRead;
+  const isTakenOver = hasLeader && snapshot.policy.manage === 'all';
+  if (!hasFinalizer(service, CLOUD_PROVIDER_FINALIZER) || !hccm || snapshot.hccm !== 'off' || isTakenOver)
+    return undefined;
+  return {
+    message: `The deletion waits for the finalizer ${CLOUD_PROVIDER_FINALIZER}, and HCCM's balancer controller is off.`,
+    ...withoutHccm(service, clusterRead),
+  };
+}
+
+/** The command that removes the finalizer is given only when it leaves no balancer behind. */
+function withoutHccm(service: Service, { snapshot }: ControllerRead): Fix {
+  if (snapshot.cloud.balancers && !snapshot.owners.bindingOf(service).hccm) {
+    const patch = { metadata: { '$deleteFromPrimitiveList/finalizers': [CLOUD_PROVIDER_FINALIZER] } };
+    return {
+      remedy: 'The project has no balancer for the Service, so remove the finalizer:',
+      commands: [kubectl('patch', 'service', service, '-p', JSON.stringify(patch))],
+    };
+  }
+  return {
+    remedy:
+      "Turn HCCM's balancer controller on, or run hcloud-warden with --manage all. Either one deletes the balancer. To preview that:",
+    commands: ['hcloud-warden plan --manage all'],
+  };
+}
+
+function overdue(service: Service, clusterRead: ControllerRead): ProblemDetails {
+  const { hccm, install } = clusterRead;
+  const names = (service.metadata.finalizers ?? []).map((name) => quote(name, 128));
+  const message = `The deletion has waited more than ${PATIENCE_MINUTES} minutes for the finalizer ${listSome(names, 3)}.`;
+  const describe = kubectl('describe', 'service', service);
+  const remedy = "The Service's Events and the controller's log say why the cleanup fails:";
+  if (hasFinalizer(service, FINALIZER)) {
+    const logs = typeof install === 'string' ? [] : [kubectl('logs', 'deployment', install)];
+    return { message, remedy, commands: [describe, ...logs], causes: [{ codes: NOT_WORKING }] };
+  }
+  if (hasFinalizer(service, CLOUD_PROVIDER_FINALIZER)) {
+    if (!hccm) return { message: `${message} No HCCM was found.`, ...withoutHccm(service, clusterRead) };
+    return { message, remedy, commands: [describe, kubectl('logs', hccm.resource, hccm.raw)] };
+  }
+  return {
+    message,
+    remedy: 'The finalizer belongs to another controller. Start or repair that controller.',
+    commands: [describe],
+  };
 }

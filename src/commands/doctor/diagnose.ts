@@ -1,21 +1,16 @@
 import type { OtherController } from '../../core/snapshot/other-controllers.ts';
 import type { ReadError } from '../../state/read-errors.ts';
 import { type ClusterRead, headerOf, type ReportHeader } from '../../state/read-once.ts';
-import { withoutAcceptedProblems } from './accept.ts';
-import { foldEffects } from './causes.ts';
-import { checkCertificates } from './certificates.ts';
-import { type DoctorFinding, groupProblems } from './codes.ts';
-import { checkFinalizers, checkSpread, withLeader } from './controller.ts';
-import { checkDeletions } from './deletion.ts';
+import { checkDeletions, checkFinalizers, checkSpread, withLeader } from './controller.ts';
+import { type DoctorFinding, foldEffects, groupProblems, withoutAcceptedProblems } from './findings.ts';
 import { readPublicNodes } from './firewalls.ts';
 import { checkGoneClusters } from './gone-clusters.ts';
-import { checkGraceful } from './graceful.ts';
-import { checkHccm } from './hccm.ts';
+import { checkCertificates } from './health.ts';
 import { adviseInstall, type InstallAdvice } from './install.ts';
 import { examineNodes, type NodeReport } from './nodes.ts';
-import { findOtherControllers, otherControllerProblem } from './other-controllers.ts';
+import { checkHccm, findOtherControllers, otherControllerProblem } from './other-controllers.ts';
 import { checkProject, findUnclaimed, type UnclaimedBalancer, unclaimedProblems } from './project.ts';
-import { checkRollouts } from './rollouts.ts';
+import { checkGraceful, checkRollouts } from './rollouts.ts';
 import { examineServices, type ServiceReport } from './services.ts';
 import { examineWebhooks, type WebhookReport } from './webhooks.ts';
 

@@ -4,13 +4,13 @@
 import { isInRange } from '../../core/address.ts';
 import { keyOf } from '../../core/annotations/table.ts';
 import type { Balancer, CloudServer, Firewall, FirewallRule, ServerTarget } from '../../core/api/hetzner.ts';
-import { tcpPorts } from '../../core/api/service.ts';
+import { type Service, tcpPorts } from '../../core/api/service.ts';
 import { allTargets, healthOn } from '../../core/api/targets.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { errorMessage, listSome, quote } from '../../core/text.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type DoctorFinding, objectOf, problem } from './codes.ts';
 import type { ServiceContext } from './controller.ts';
+import { type DoctorFinding, problem } from './findings.ts';
 
 /** A Node whose Cloud server has a public address, with the firewalls of that server. */
 export interface PublicNode {
@@ -34,33 +34,30 @@ export async function readPublicNodes(clusterRead: ClusterRead): Promise<PublicN
 }
 
 export function publicNodesOf({ nodeIndex }: Snapshot, all: readonly Firewall[]): PublicNode[] {
-  const covered = all.map((firewall) => ({
-    firewall,
-    ids: new Set(firewall.applied_to.map(({ server }) => server?.id)),
-  }));
+  const covered = new Map(all.map((each) => [each, new Set(each.applied_to.map(({ server }) => server?.id))]));
   return nodeIndex.resolved.flatMap(({ node, identity }) => {
     if (identity.outcome !== 'found' || identity.server.kind !== 'cloud') return [];
     const server = identity.server.details;
     if (!server.public_net.ipv4 && !server.public_net.ipv6) return [];
-    const firewalls = covered.flatMap(({ firewall, ids }) => (ids.has(server.id) ? firewall : []));
-    return { name: node.name, server, firewalls };
+    return { name: node.name, server, firewalls: all.filter((each) => covered.get(each)?.has(server.id)) };
   });
 }
 
 export function checkFirewalls({ input, balancer }: ServiceContext, nodes: readonly PublicNode[]): DoctorFinding[] {
   if (!balancer) return [];
-  const context = { input, balancer, nodes };
+  const context = { service: input.service, balancer, nodes };
   return [...checkClosed(context), ...checkOpenRules(context), ...checkUnfiltered(context)];
 }
 
-interface FirewallContext extends Pick<ServiceContext, 'input'> {
+interface FirewallContext {
+  readonly service: Service;
   readonly balancer: Balancer;
   readonly nodes: readonly PublicNode[];
 }
 
 /** The fix adds a rule to a firewall that the server has already, which can shut nothing out. */
 function checkClosed(context: FirewallContext): DoctorFinding[] {
-  const { input, balancer, nodes } = context;
+  const { service, balancer, nodes } = context;
   const closed = allTargets(balancer).flatMap((target) => {
     if (target.type !== 'server' || target.use_private_ip) return [];
     const node = nodes.find(({ server }) => server.id === target.server.id);
@@ -78,11 +75,11 @@ function checkClosed(context: FirewallContext): DoctorFinding[] {
   const message = `No rule of Hetzner's firewalls lets the balancer reach the ports that it uses on ${names}.`;
   const remedy = `Use private targets, which firewalls do not filter (${keyOf('use-private-ip')}: "true"). Or add these rules, in Terraform too if it manages the firewall:`;
   const commands = [...new Set(closed.map(({ command }) => command))];
-  return [problem('node-port-closed', objectOf(input.service), { message, remedy, commands })];
+  return [problem('node-port-closed', service, { message, remedy, commands })];
 }
 
 function closedPorts(
-  { input, balancer }: FirewallContext,
+  { service, balancer }: FirewallContext,
   target: ServerTarget,
   { firewalls }: PublicNode,
   source: string,
@@ -90,7 +87,7 @@ function closedPorts(
   const rules = firewalls.flatMap((firewall) => firewall.rules);
   const isClosed = (port: number): boolean =>
     !rules.some((rule) => covers(rule, port) && rule.source_ips.some((range) => isInRange(source, range)));
-  return listenersOf(input, balancer).flatMap(({ listen_port, destination_port, health_check }) => {
+  return listenersOf(service, balancer).flatMap(({ listen_port, destination_port, health_check }) => {
     // Hetzner does not document the address that a balancer connects from. A check that passes shows that it is another.
     if (isClosed(health_check.port) && healthOn(target, listen_port).status === 'healthy') return [];
     return [destination_port, health_check.port].filter(isClosed);
@@ -98,8 +95,8 @@ function closedPorts(
 }
 
 /** No command removes the rule, because it may serve other ports and other balancers. */
-function checkOpenRules({ input, nodes }: FirewallContext): DoctorFinding[] {
-  const ports = nodePortsOf(input);
+function checkOpenRules({ service, nodes }: FirewallContext): DoctorFinding[] {
+  const ports = nodePortsOf(service);
   const opensToAll = (rule: FirewallRule, { public_net }: CloudServer): boolean =>
     ports.some((port) => covers(rule, port)) &&
     rule.source_ips.some((range) => /\/[01]$/.test(range) && public_net[range.includes(':') ? 'ipv6' : 'ipv4']);
@@ -109,7 +106,7 @@ function checkOpenRules({ input, nodes }: FirewallContext): DoctorFinding[] {
     ),
   );
   return [...open].map(({ id, name }) =>
-    problem('node-port-open', objectOf(input.service), {
+    problem('node-port-open', service, {
       message: `The firewall ${quote(name)} opens the Service's NodePorts to everyone, so clients can bypass the balancer.`,
       remedy:
         'First give each balancer with public targets a rule for its own address. Private targets need none. Then take the NodePorts out of the rule that admits everyone, and keep its other ports:',
@@ -123,24 +120,24 @@ function checkOpenRules({ input, nodes }: FirewallContext): DoctorFinding[] {
  * public balancer does. So it is reported only if the bypass defeats something, or if some Nodes were left out. There is
  * no command, because a first firewall with only these ports would shut out SSH and the Kubernetes API.
  */
-function checkUnfiltered({ input, balancer, nodes }: FirewallContext): DoctorFinding[] {
+function checkUnfiltered({ service, balancer, nodes }: FirewallContext): DoctorFinding[] {
   const unfiltered = nodes.filter(({ firewalls }) => firewalls.length === 0).map(({ name }) => name);
   const isGuarded =
     !balancer.public_net.enabled ||
-    listenersOf(input, balancer).some(({ protocol, proxyprotocol }) => proxyprotocol || protocol === 'https');
-  if (unfiltered.length === 0 || nodePortsOf(input).length === 0) return [];
+    listenersOf(service, balancer).some(({ protocol, proxyprotocol }) => proxyprotocol || protocol === 'https');
+  if (unfiltered.length === 0 || nodePortsOf(service).length === 0) return [];
   if (unfiltered.length === nodes.length && !isGuarded) return [];
   const message = `No Hetzner firewall covers ${listSome(unfiltered, MAX_NAMES)}. Unless the Nodes filter traffic themselves, clients can reach the Service's NodePorts there and bypass the balancer.`;
   const remedy =
     'Apply a firewall, but first give it a rule for everything public that those servers need: SSH, the Kubernetes API, traffic between Nodes, and each balancer with public targets. Whatever no rule allows is dropped at once.';
-  return [problem('node-port-open', objectOf(input.service), { message, remedy })];
+  return [problem('node-port-open', service, { message, remedy })];
 }
 
-function nodePortsOf({ service }: FirewallContext['input']): number[] {
+function nodePortsOf(service: Service): number[] {
   return tcpPorts(service).flatMap(({ nodePort }) => nodePort ?? []);
 }
 
-function listenersOf({ service }: FirewallContext['input'], { services }: Balancer): Balancer['services'] {
+function listenersOf(service: Service, { services }: Balancer): Balancer['services'] {
   return services.filter(({ listen_port }) => tcpPorts(service).some(({ port }) => port === listen_port));
 }
 

@@ -7,7 +7,7 @@ import { type GoneCluster, goneClustersIn } from '../../core/ownership/gone-clus
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { plural, quote, shellWord } from '../../core/text.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type DoctorFinding, problem } from './codes.ts';
+import { type DoctorFinding, problem } from './findings.ts';
 
 export function checkGoneClusters({ snapshot, readErrors, install }: ClusterRead): DoctorFinding[] {
   if (!readErrors.hasRead('services', 'settings', 'records', 'nodes')) return [];

@@ -1,14 +1,14 @@
 import type { HealthReason } from '../../core/api/reasons.ts';
 import type { Service } from '../../core/api/service.ts';
 import { assessHealth, type TargetStatus } from '../../core/health/assess.ts';
-import { NO_READY_PODS } from '../../core/health/causes.ts';
+import { NO_READY_PODS, warningsAbout } from '../../core/health/causes.ts';
 import { namePorts } from '../../core/health/condition.ts';
 import { diagnoseHealth, type PortHealth } from '../../core/health/diagnose.ts';
-import { warningsAbout } from '../../core/health/warnings.ts';
-import { nodeCause } from './causes.ts';
-import { type Cause, type DoctorFinding, objectOf, problem } from './codes.ts';
+import { certificatesServing } from '../../core/ownership/certificates.ts';
+import { riskOf } from '../../core/plan/certificates/expiry.ts';
+import type { ClusterRead } from '../../state/read-once.ts';
 import type { ServiceContext } from './controller.ts';
-import { kubectl } from './kubectl.ts';
+import { type Cause, type DoctorFinding, kubectl, nodeCause, problem } from './findings.ts';
 
 export interface UnhealthyTarget {
   readonly target: string;
@@ -45,21 +45,19 @@ export function checkHealth({ input, balancer }: ServiceContext): {
     const faults = affected.flatMap((port) => port.faults.filter((fault) => fault.reason === reason));
     const down = affected.filter(({ state }) => state === 'down');
     if (reason === 'NoReadyPods') return noReadyPods(service, down.length > 0 ? 'port-down' : 'targets-unhealthy');
-    return problem(down.length > 0 ? 'port-down' : 'targets-unhealthy', objectOf(service), {
+    return problem(down.length > 0 ? 'port-down' : 'targets-unhealthy', service, {
       message: [...describeExtent(down, affected), ...new Set(faults.map(({ message }) => message))].join(' '),
       remedy: [...new Set(faults.map(({ remedy }) => remedy))].join(' '),
       causes: UNREACHABLE.includes(reason) ? causesOfSilence(affected) : [],
     });
   });
-  const warnings = warningsAbout(balancer).map(({ reason, ...text }) =>
-    problem(WARNING_CODES[reason], objectOf(service), text),
-  );
+  const warnings = warningsAbout(balancer).map(({ reason, ...text }) => problem(WARNING_CODES[reason], service, text));
   return { unhealthy: ports.flatMap(unhealthyOn), problems: [...failures, ...warnings] };
 }
 
 /** The message names no port, so every Service that has no pod shares one finding. */
 export function noReadyPods(service: Service, code: 'port-down' | 'targets-unhealthy'): DoctorFinding {
-  return problem(code, objectOf(service), { ...NO_READY_PODS, commands: [kubectl('describe', 'service', service)] });
+  return problem(code, service, { ...NO_READY_PODS, commands: [kubectl('describe', 'service', service)] });
 }
 
 function causesOfSilence(affected: readonly PortHealth[]): Cause[] {
@@ -85,4 +83,14 @@ function unhealthyOn({ port, state, failing, withoutPod }: PortHealth): Unhealth
 function detailOf({ detail = '', http_status_code: code }: TargetStatus): string {
   if (code) return `HTTP ${code}`;
   return (Object.hasOwn(DETAILS, detail) && DETAILS[detail]) || 'no detail given';
+}
+
+/** Reports each certificate on a Service's listeners that has expired, is near its expiry or could not be renewed. */
+export function checkCertificates({ services, snapshot }: ClusterRead): DoctorFinding[] {
+  return services.flatMap((service) =>
+    certificatesServing(service, snapshot).flatMap((certificate) => {
+      const risk = riskOf(certificate, snapshot.now);
+      return risk ? problem(`certificate-${risk.kind}`, service, risk) : [];
+    }),
+  );
 }

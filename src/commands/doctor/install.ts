@@ -11,7 +11,7 @@ import { shellWord } from '../../core/text.ts';
 import { isUnconfirmed } from '../../core/validation/unknown-lists.ts';
 import { ConfigReader } from '../../state/container-variables.ts';
 import { readHccmVariables } from '../../state/hccm-settings.ts';
-import { SHARED_VARIABLES } from '../../state/inherited-settings.ts';
+import { SHARED_VARIABLES } from '../../state/installation.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
 import { type ChartValue, chooseInstall, DEFAULT_TOKEN, type InstallFacts, variableFor } from './install-values.ts';
 

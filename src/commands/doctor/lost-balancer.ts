@@ -1,9 +1,8 @@
 import { CLOUD_PROVIDER_FINALIZER, FINALIZER } from '../../core/api/names.ts';
 import { addressesOf, hasFinalizer, hasIngress, hasWardenClass, hasWardenConditions } from '../../core/api/service.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type DoctorFinding, type Fix, objectOf, problem } from './codes.ts';
 import type { ServiceContext } from './controller.ts';
-import { kubectl } from './kubectl.ts';
+import { type DoctorFinding, type Fix, kubectl, problem } from './findings.ts';
 
 /** Finds a Service that has had a balancer which the project no longer has. `obstacles` are its errors' codes. */
 export function checkLostBalancer(
@@ -23,7 +22,7 @@ export function checkLostBalancer(
   const message = `The balancer has been deleted at Hetzner, so nothing answers at ${address}.`;
   const remedy = obstacles.length > 0 ? `${first} ${fix.remedy}` : fix.remedy;
   const causes = [{ codes: ['wrong-project'] }];
-  return [problem('balancer-deleted', objectOf(service), { ...fix, message, remedy, causes })];
+  return [problem('balancer-deleted', service, { ...fix, message, remedy, causes })];
 }
 
 /** This needs no record of the balancer, and so also works for HCCM's Services and before the install. */

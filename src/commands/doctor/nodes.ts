@@ -2,15 +2,13 @@ import { LOAD_BALANCER_CLASS, UNINITIALIZED_TAINT } from '../../core/api/names.t
 import { hasHetznerId, isOptedOut, namesServer } from '../../core/api/node.ts';
 import { parseProviderId } from '../../core/api/provider-id.ts';
 import { keepLast } from '../../core/keep-last.ts';
-import { idOwnerAmong } from '../../core/nodes/assign.ts';
 import { describeMatch } from '../../core/nodes/evidence.ts';
-import { type Identified, robotNameFault } from '../../core/nodes/identify.ts';
+import { type Identified, idOwnerAmong, robotNameFault } from '../../core/nodes/identify.ts';
 import type { ResolvedNode } from '../../core/nodes/node-index.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { shellWord } from '../../core/text.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type DoctorFinding, type Fix, problem } from './codes.ts';
-import { kubectl } from './kubectl.ts';
+import { type DoctorFinding, type Fix, kubectl, problem } from './findings.ts';
 
 export interface NodeReport {
   readonly name: string;

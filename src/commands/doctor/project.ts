@@ -2,11 +2,10 @@ import { labelsOf } from '../../core/api/labels.ts';
 import { mayBeWrongProject } from '../../core/ownership/project.ts';
 import { resolveOwnership } from '../../core/ownership/resolve.ts';
 import { useOf } from '../../core/ownership/use.ts';
-import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { quote } from '../../core/text.ts';
 import { BUDGET_SHARES } from '../../hetzner/rate-limit.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type DoctorFinding, problem } from './codes.ts';
+import { type DoctorFinding, problem } from './findings.ts';
 
 export interface UnclaimedBalancer {
   readonly id: number;
@@ -24,12 +23,12 @@ const LABELLED_BY = {
 } as const;
 
 /** Checks the token, the network and the rate limit of the Hetzner project. */
-export function checkProject({ snapshot, install, inherited, tokenRejection, budget }: ClusterRead): DoctorFinding[] {
+export function checkProject({ snapshot, install, inherited, isTokenRejected, budget }: ClusterRead): DoctorFinding[] {
   const problems: DoctorFinding[] = [];
   const token = inherited.get('HCLOUD_TOKEN');
   const tokenSource = token ? `the ${token.source}` : 'HCLOUD_TOKEN';
   const tokenPage = "the Hetzner Console, under the project's Security, API tokens";
-  if (tokenRejection) {
+  if (isTokenRejected) {
     const message = `Hetzner refuses the token in ${tokenSource}.`;
     const remedy = `Create a token in ${tokenPage}, and put it in ${tokenSource}.`;
     problems.push(problem('token-rejected', undefined, { message, remedy }));
@@ -39,7 +38,7 @@ export function checkProject({ snapshot, install, inherited, tokenRejection, bud
     const remedy = `Create a Read & Write token in ${tokenPage}, and put it there under the key of the chart's hcloud.tokenKey, by default "token".`;
     problems.push(problem('token-missing', undefined, { message, remedy }));
   }
-  if (isWrongProject(snapshot)) {
+  if (snapshot.cloud.balancers && snapshot.cloud.serverIndex?.servers && mayBeWrongProject(snapshot)) {
     const message = `The project of the token in ${tokenSource} has none of the Nodes' servers, and no balancer of this cluster.`;
     const remedy = `Use a token of the project that has the servers, from ${tokenPage}.`;
     problems.push(problem('wrong-project', undefined, { message, remedy }));
@@ -60,11 +59,6 @@ export function checkProject({ snapshot, install, inherited, tokenRejection, bud
     problems.push(problem('budget-low', undefined, { message, remedy }));
   }
   return problems;
-}
-
-function isWrongProject(snapshot: Snapshot): boolean {
-  const { balancers, serverIndex } = snapshot.cloud;
-  return balancers !== undefined && serverIndex?.servers !== undefined && mayBeWrongProject(snapshot);
 }
 
 /**

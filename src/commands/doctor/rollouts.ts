@@ -1,25 +1,19 @@
 /** Finds the workloads whose pods come and go faster than the balancer can follow, or can all be drained at once. */
 
 import { detectionSeconds } from '../../core/annotations/health-check.ts';
-import { type Service, selects, tcpPorts } from '../../core/api/service.ts';
-import {
-  type Container,
-  type LabelSelector,
-  matchesPod,
-  type Pod,
-  type Workload,
-  workloadName,
-} from '../../core/api/workload.ts';
+import { annotationText, isControlPlane, parseAnnotations } from '../../core/annotations/parse.ts';
+import { keyOf } from '../../core/annotations/table.ts';
+import { hasLocalPolicy, type Service, selects, tcpPorts } from '../../core/api/service.ts';
+import { type Container, type LabelSelector, type Pod, type Workload, workloadName } from '../../core/api/workload.ts';
 import { isLocal } from '../../core/desired/pods.ts';
 import { graceSecondsOf, MARGIN_SECONDS, sleepAmong, sleepToOutlast, withSleep } from '../../core/desired/pre-stop.ts';
 import { drainRisk } from '../../core/health/causes.ts';
+import { isAlreadyManaged, scopeOf } from '../../core/ownership/scope.ts';
 import { parseService } from '../../core/snapshot/parsed-service.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { QUICK_SECONDS } from '../../core/validation/graceful.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type DoctorFinding, objectOf, problem } from './codes.ts';
-import { kubectl } from './kubectl.ts';
-import { isEnvoyGateway, servingContainer, servingSeconds } from './shutdown.ts';
+import { type DoctorFinding, kubectl, problem } from './findings.ts';
 
 const KINDS = ['Deployment', 'DaemonSet', 'StatefulSet'] as const;
 type Kind = (typeof KINDS)[number];
@@ -75,7 +69,7 @@ export function checkRollout(
   const startsLate = minReadySeconds < lag && (lag > QUICK_SECONDS || (replicas === 1 && kind !== 'DaemonSet'));
   const subject = `rollout of the ${kind} ${workloadName(workload)} can drop requests`;
   const report = (message: string, remedy: string, ...commands: string[]): DoctorFinding[] => [
-    problem('rollout-drops-requests', objectOf(service), { message, remedy, commands }),
+    problem('rollout-drops-requests', service, { message, remedy, commands }),
   ];
   if (!startsLate && !stopsEarly(created)) {
     const isOwn = (pod: Pod): boolean => matchesPod(workload.spec?.selector, pod);
@@ -100,7 +94,7 @@ export function checkRollout(
       : 'kube-proxy needs a moment to stop using a pod';
   const message = `A ${subject}: ${shortfalls.join(', and ')}, while ${cause}.`;
   const forEnvoy = `In its EnvoyProxy, set shutdown.healthCheckFailureDelay and shutdown.minDrainDuration to ${seconds}s, and run two replicas.`;
-  if (isEnvoyGateway(template)) return report(message, forEnvoy);
+  if (envoyHookOf(template)) return report(message, forEnvoy);
   const ready = sleepToOutlast(lag) - MARGIN_SECONDS;
   const needsSleep = servingSeconds(service, template, Number.POSITIVE_INFINITY) < needed;
   const fixes = {
@@ -121,7 +115,7 @@ function checkDrain(
   budgets: readonly DisruptionBudget[] | undefined,
 ): DoctorFinding[] {
   const risk = drainRisk(parseService(service, snapshot));
-  if (risk) return [problem('drain-drops-requests', objectOf(service), risk)];
+  if (risk) return [problem('drain-drops-requests', service, risk)];
   const { template = {}, selector } = workload.spec ?? {};
   const isCovered = budgets?.some(({ spec }) => matchesPod(spec?.selector, template)) ?? true;
   if (isCovered || (snapshot.endpointsOf(service)?.ready.size ?? 0) < 2) return [];
@@ -130,7 +124,7 @@ function checkDrain(
   const message = `No PodDisruptionBudget covers the ${kind} ${workloadName(workload)}, so a second drain can stop its last pod before the first is replaced.`;
   const remedy = "Add one, in its manifest or its chart's values. This command does it:";
   const command = `kubectl -n ${namespace} create poddisruptionbudget ${name} --selector=${labels.join()} --max-unavailable=1`;
-  return [problem('drain-drops-requests', objectOf(service), { message, remedy, commands: [command] })];
+  return [problem('drain-drops-requests', service, { message, remedy, commands: [command] })];
 }
 
 /** The seconds that the balancer takes to notice a pod. It is undefined for a Service with no selector or no listener. */
@@ -151,4 +145,86 @@ function podPatch(pod: Pod, { name }: Container, needsSleep: boolean, seconds: n
     terminationGracePeriodSeconds: graceSecondsOf(pod) + seconds,
     ...(needsSleep && { containers: [{ name, lifecycle: { preStop } }] }),
   };
+}
+
+/** Matches `sleep 15` in a hook, and the flags with which ingress-nginx, Traefik and Envoy Gateway go on serving. */
+const DELAY =
+  /(?:\bsleep\s+|--(?:shutdown-grace-period|health-check-failure-delay)[= ]|\.requestAcceptGraceTimeout=)(\d+)(m(?!s))?(?!\d|ms)/i;
+
+/** The container that declares one of the Service's target ports, or else the first. */
+function servingContainer(service: Service, { spec }: Pod): Container | undefined {
+  const targetPorts = tcpPorts(service).map(({ port, targetPort }) => targetPort || port);
+  const declares = ({ ports = [] }: Container): boolean =>
+    ports.some(({ name = '', containerPort }) => targetPorts.includes(name) || targetPorts.includes(containerPort));
+  return spec?.containers?.find(declares) ?? spec?.containers?.[0];
+}
+
+/**
+ * For how long a pod goes on serving after it is told to stop. A hook that cannot be judged is trusted. A program that
+ * delays its own end fails its readiness probe meanwhile, and under `Local` kube-proxy then stops forwarding to it.
+ */
+function servingSeconds(service: Service, pod: Pod, grace: number = graceSecondsOf(pod)): number {
+  const { lifecycle, command = [], args = [], readinessProbe } = servingContainer(service, pod) ?? {};
+  const envoyHook = envoyHookOf(pod);
+  if (envoyHook && hasLocalPolicy(service)) return Math.min(secondsIn(envoyHook) ?? 0, grace);
+  const hook = lifecycle?.preStop;
+  const hookText = hook?.exec?.command?.join(' ') ?? '';
+  // The hook of ingress-nginx's chart only sends SIGTERM, and waits for the process to end.
+  const unjudged = hook && hookText !== '/wait-shutdown' ? Number.POSITIVE_INFINITY : 0;
+  const own = secondsIn([...command, ...args].filter((word) => word.startsWith('--')).join(' ')) ?? 0;
+  const { periodSeconds = 10, failureThreshold = 3 } = readinessProbe ?? {};
+  const staysReady = readinessProbe && hasLocalPolicy(service) ? periodSeconds * (failureThreshold - 1) : own;
+  return Math.min((hook?.sleep?.seconds ?? secondsIn(hookText) ?? unjudged) + Math.min(own, staysReady), grace);
+}
+
+/** Envoy Gateway's hook is on a second container, and fails the readiness probe of the first. */
+function envoyHookOf({ spec }: Pod): string | undefined {
+  const hooks = spec?.containers?.map(({ lifecycle }) => lifecycle?.preStop?.exec?.command?.join(' '));
+  return hooks?.find((hook) => hook?.includes('envoy-gateway envoy shutdown'));
+}
+
+function secondsIn(text: string): number | undefined {
+  const [, count, minutes] = DELAY.exec(text) ?? [];
+  return count === undefined ? undefined : Number(count) * (minutes ? 60 : 1);
+}
+
+const RISKS = {
+  graceful: 'the balancer can go on sending requests to a drained or dead Node',
+  'prefer-same-node': 'every Node goes on forwarding requests to the pods of a dead Node',
+} as const;
+
+/** Recommends `graceful` and `prefer-same-node` for the running Services that never got them as defaults. */
+export function checkGraceful({ services, snapshot }: ClusterRead): DoctorFinding[] {
+  if (!snapshot.policy.graceful) return [];
+  const running = services.filter(
+    (one) =>
+      snapshot.owners.isActive(one) && scopeOf(one, snapshot).kind === 'managed' && isAlreadyManaged(one, snapshot),
+  );
+  return running.flatMap((service) => {
+    const parsed = parseAnnotations(service);
+    const mayPrefer = service.spec.selector && !hasLocalPolicy(service) && !snapshot.nodeIndex.lacksSameNode;
+    const wanted = mayPrefer ? (['graceful', 'prefer-same-node'] as const) : (['graceful'] as const);
+    const lacking = wanted.filter((name) => annotationText(service, name) === undefined);
+    const [first] = lacking;
+    if (!first || parsed.values.graceful === false || isControlPlane(parsed)) return [];
+    const trial = first === 'graceful' ? '. The new health check is rolled back if no target passes it' : '';
+    return problem('not-graceful', service, {
+      key: keyOf(first),
+      message: `It is not set, so ${RISKS[first]} for most of a minute.`,
+      remedy: `Set it to "true", also in the manifest, or to "false" to keep things as they are${trial}:`,
+      commands: [kubectl('annotate', 'service', service, ...lacking.map((name) => `${keyOf(name)}=true`))],
+    });
+  });
+}
+
+function matchesPod(selector: LabelSelector | undefined, { metadata: { labels = {} } = {} }: Pod): boolean {
+  const { matchLabels = {}, matchExpressions = [] } = selector ?? {};
+  return (
+    selector !== undefined &&
+    Object.entries(matchLabels).every(([key, value]) => labels[key] === value) &&
+    matchExpressions.every(({ key, operator, values }) => {
+      const isThere = Object.hasOwn(labels, key) && (values?.includes(labels[key] ?? '') ?? true);
+      return isThere === (operator === 'In' || operator === 'Exists');
+    })
+  );
 }

@@ -1,23 +1,24 @@
-import { isError } from '../../core/api/findings.ts';
+import { keyOf } from '../../core/annotations/table.ts';
+import { type Finding, isError } from '../../core/api/findings.ts';
 import type { Balancer } from '../../core/api/hetzner.ts';
 import { readyCondition, type Service, serviceKey, withAnnotations } from '../../core/api/service.ts';
 import { takeoverDefaults } from '../../core/desired/takeover-defaults.ts';
 import { isIntended } from '../../core/nodes/left-out.ts';
-import { isAlreadyManaged, otherControllerOf } from '../../core/ownership/scope.ts';
+import { needsConsent } from '../../core/ownership/lookup.ts';
+import { isAlreadyManaged, otherControllerOf, type Scope } from '../../core/ownership/scope.ts';
 import { observe } from '../../core/plan/builder/observe.ts';
 import { planService } from '../../core/plan/plan.ts';
-import { validateInCluster } from '../../core/validation/validate.ts';
-import { admissionProblems } from './admission.ts';
-import { causedBy, nodeCause } from './causes.ts';
-import type { DoctorFinding } from './codes.ts';
+import { planWarnings } from '../../core/review/plan-warnings.ts';
+import { validateOffline } from '../../core/review/review.ts';
+import { quote } from '../../core/text.ts';
+import { removeIdRemedy, replaceIdRemedy } from '../../core/validation/balancer.ts';
+import { withDenials } from '../../core/validation/policy.ts';
+import { isUnconfirmed, withoutLists } from '../../core/validation/unknown-lists.ts';
+import { type ValidationResult, validateInCluster } from '../../core/validation/validate.ts';
+import type { ClusterRead } from '../../state/read-once.ts';
 import { checkCondition } from './condition.ts';
-import {
-  type ControllerRead,
-  checkController,
-  controllerOf,
-  type ServiceContext,
-  type ServiceController,
-} from './controller.ts';
+import { type ControllerRead, checkController, type ServiceContext, type ServiceController } from './controller.ts';
+import { causedBy, type DoctorFinding, nodeCause, objectOf } from './findings.ts';
 import { checkFirewalls, type PublicNode } from './firewalls.ts';
 import { checkHealth, type UnhealthyTarget } from './health.ts';
 import { checkLostBalancer } from './lost-balancer.ts';
@@ -95,7 +96,9 @@ function examine(
       ...checkFirewalls(serviceContext, publicNodes),
       ...ofTargets,
       ...(owner === 'nobody' || owner === 'other' ? ofController : causedBy(ofController, { codes: errorCodes })),
-      ...(repeatsCondition(live, [...mistakes, ...ofTargets], errorCodes) ? [] : checkCondition(serviceContext, plan)),
+      ...(errorCodes.length > 0 || repeatsCondition(live, [...mistakes, ...ofTargets])
+        ? []
+        : checkCondition(serviceContext, plan)),
     ],
   };
 }
@@ -119,12 +122,7 @@ function withTargetCauses(
 }
 
 /** Whether the Service's condition, or the one that it is about to get, only says what these problems say. */
-function repeatsCondition(
-  service: Service,
-  problems: readonly DoctorFinding[],
-  errorCodes: readonly string[],
-): boolean {
-  if (errorCodes.length > 0) return true;
+function repeatsCondition(service: Service, problems: readonly DoctorFinding[]): boolean {
   const condition = readyCondition(service);
   if (condition?.status === 'False' && condition.reason !== 'NoTargets') return false;
   return problems.some(({ code }) => code === 'balancer-empty' || TARGET_WARNINGS.includes(code));
@@ -132,4 +130,54 @@ function repeatsCondition(
 
 function summaryOf({ id, name, load_balancer_type, location }: Balancer): ServiceReport['balancer'] {
   return { id, name, type: load_balancer_type.name, location: location.name };
+}
+
+/** Admission's findings about a Service that already exists. */
+function admissionProblems(
+  live: Service,
+  validation: ValidationResult,
+  { snapshot, readErrors }: ClusterRead,
+): DoctorFinding[] {
+  const { input, scope, context } = validation;
+  // MetalLB and its like need none of Hetzner's annotations.
+  const isForeign = scope.kind === 'skipped' && !context.balancer;
+  const seesCluster = readErrors.hasRead('settings', 'scope', 'nodes', 'records');
+  const findings = seesCluster
+    ? [...validation.findings, ...planWarnings(validation)]
+    : validateOffline(input.service, snapshot.policy, snapshot.cloud);
+  // Settings that could not be read may supply a location, network or type, as an unread balancer may.
+  const known = readErrors.hasRead('settings') ? snapshot.cloud : withoutLists(snapshot.cloud, ['balancers']);
+  return withDenials(findings, snapshot.policy)
+    .filter((finding) => !isUnconfirmed(finding, live, known))
+    .map((finding) => (finding.code === 'read-only-annotation' ? forExistingService(finding, validation) : finding))
+    .map((finding): Finding => (isForeign ? { ...finding, severity: 'warning' } : finding))
+    .map((finding) => ({ ...finding, objects: [objectOf(input.service)], commands: [] }));
+}
+
+/**
+ * Admission words its finding about a read-only key for a Service that does not exist yet. On an existing Service the
+ * key may be harmless, or the second balancer that the finding warns of may have been created.
+ */
+function forExistingService(finding: Finding, { input, ownership, context: { balancer } }: ValidationResult): Finding {
+  if (finding.key !== keyOf('id') || input.parsed.values.id === balancer?.id)
+    return { ...finding, severity: 'warning' };
+  const hasOwn =
+    ownership.role === 'holder' && (ownership.acquisition === 'held' || ownership.acquisition === 'hand-over');
+  const wanted = input.snapshot.cloud.balancers?.find(({ id }) => id === input.parsed.values.id);
+  if (!balancer || !hasOwn || !wanted || needsConsent(wanted, input.service.metadata.namespace)) return finding;
+  const isNamed = wanted.name === input.parsed.values.name;
+  const remedy = isNamed ? removeIdRemedy(wanted) : replaceIdRemedy(wanted, input.parsed, `balancer ${wanted.id}`);
+  return {
+    ...finding,
+    message: `This key is read-only and was ignored. The Service got a second paid balancer, ${quote(balancer.name)} (${balancer.id}).`,
+    remedy: `${remedy} and recreate the Service, since an edit keeps the balancer that it has.`,
+  };
+}
+
+function controllerOf(scope: Scope, { readErrors, hasLeader, snapshot }: ControllerRead): ServiceController {
+  if (scope.kind === 'out-of-scope') return scope.kind;
+  if (!readErrors.hasRead('scope', 'settings')) return 'unknown';
+  if (scope.kind === 'skipped') return 'other';
+  if (scope.kind === 'left-to-hccm') return snapshot.hccm === 'on' ? 'hccm' : 'nobody';
+  return hasLeader ? 'hcloud-warden' : 'nobody';
 }

@@ -9,11 +9,9 @@ import { targetFor } from '../../core/nodes/target.ts';
 import type { ParsedService } from '../../core/snapshot/parsed-service.ts';
 import { listSome, shellWord } from '../../core/text.ts';
 import type { ClusterRead, HccmWorkload } from '../../state/read-once.ts';
-import { nodeCause } from './causes.ts';
-import { type DoctorFinding, objectOf, problem } from './codes.ts';
 import type { ServiceContext } from './controller.ts';
+import { type DoctorFinding, kubectl, nodeCause, problem } from './findings.ts';
 import { noReadyPods } from './health.ts';
-import { kubectl } from './kubectl.ts';
 
 export interface NodeTargetState {
   readonly node: string;
@@ -76,7 +74,7 @@ function emptyProblem(context: ServiceContext, states: readonly NodeTargetState[
           commands: [kubectl('describe', 'service', service)],
         };
   const blocked = states.filter(({ blocker }) => blocker && !isIntended(blocker)).map(({ node }) => node);
-  return problem('balancer-empty', objectOf(service), {
+  return problem('balancer-empty', service, {
     message: `The balancer has no targets, so it answers nothing.${why && ` Why each Node is left out: ${why}.`}`,
     ...fix,
     causes: [
@@ -106,13 +104,13 @@ function checkHccmTargets(
   const reason = balancer.targets.length >= limit ? ({ code: 'type-full', limit } as const) : refused[0];
   if (reason) {
     const message = `HCCM cannot make targets of ${listSome(names, 5)}: ${wordingOf(reason).text}.`;
-    return [problem('nodes-not-added', objectOf(input.service), { message, remedy: remedyForNoTargets([reason]) })];
+    return [problem('nodes-not-added', input.service, { message, remedy: remedyForNoTargets([reason]) })];
   }
   const message = `HCCM has not made targets of these eligible Nodes: ${listSome(names, 5)}.`;
   const remedy =
     'HCCM normally adds a new Node within seconds, but does not notice when a target is removed at Hetzner. Look for an error in its log. If there is none, restart it:';
   const commands = ['logs', 'rollout restart'].map((verb) => kubectl(verb, hccm.resource, hccm.raw));
-  return [problem('nodes-not-added', objectOf(input.service), { message, remedy, commands })];
+  return [problem('nodes-not-added', input.service, { message, remedy, commands })];
 }
 
 /** Finds a `node-selector` that matches the labels of Hetzner servers, but those of no Node. */
@@ -132,7 +130,7 @@ export function checkSelector(input: ParsedService): DoctorFinding[] {
   const message =
     'The selector matches no Node. The label is on the Hetzner server, and only the labels of Nodes count.';
   const diagnosis = { key: keyOf('node-selector'), message, remedy: 'Label the Nodes too:', commands };
-  return [problem('selector-on-server', objectOf(input.service), diagnosis)];
+  return [problem('selector-on-server', input.service, diagnosis)];
 }
 
 /**

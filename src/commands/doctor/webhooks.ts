@@ -9,8 +9,7 @@ import {
   type WebhookConfiguration,
 } from '../../tls/configurations.ts';
 import { covers, expiryOf, isIssuedBy, splitBundle } from '../../tls/inspect.ts';
-import { type DoctorFinding, problem } from './codes.ts';
-import { describePods, kubectl } from './kubectl.ts';
+import { type DoctorFinding, describePods, kubectl, problem } from './findings.ts';
 
 export interface WebhookReport {
   readonly registered: boolean;

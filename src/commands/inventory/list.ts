@@ -7,8 +7,7 @@ import { isReleased, lastClusterOf, originBeforeRelease } from '../../core/owner
 import { heldOrigin } from '../../core/ownership/resolve.ts';
 import { type BalancerUse, useOf } from '../../core/ownership/use.ts';
 import { errorMessage } from '../../core/text.ts';
-import { readPrices } from '../../state/read-prices.ts';
-import type { ProjectReader } from '../../state/read-project.ts';
+import { type ProjectReader, readPrices } from '../../state/read-project.ts';
 import type { ProjectView } from './view.ts';
 
 /** One balancer as `list` shows it. The fields are public, since `list --format json` prints them. */

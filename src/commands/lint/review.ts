@@ -1,13 +1,11 @@
 // Gives a manifest, or annotations without their Service, the findings of admission, each with its position.
-import { isControlPlane } from '../../core/annotations/control-plane.ts';
-import { parseAnnotations } from '../../core/annotations/parse.ts';
+import { isControlPlane, parseAnnotations } from '../../core/annotations/parse.ts';
 import { type AnnotationName, keyOf, parsePortKey } from '../../core/annotations/table.ts';
 import { finding } from '../../core/api/codes.ts';
 import type { Finding } from '../../core/api/findings.ts';
 import { IGNORE_LABEL } from '../../core/api/names.ts';
-import type { Policy } from '../../core/api/policy.ts';
+import { limitsFor, type NamespaceLabels, type Policy } from '../../core/api/policy.ts';
 import { type Service, withAnnotations } from '../../core/api/service.ts';
-import { limitsFor, type NamespaceLabels } from '../../core/api/tenant-policy.ts';
 import { defaultsOffline } from '../../core/desired/defaults.ts';
 import { isManagedOffline } from '../../core/ownership/scope.ts';
 import { validateOffline } from '../../core/review/review.ts';

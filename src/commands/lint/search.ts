@@ -6,7 +6,7 @@ import { documentsIn } from './documents.ts';
 import { duplicateKeyFinding } from './fields.ts';
 import { assignmentsIn, firstSettingIn, type KeyPath, keyAtEndOf, keyNamedBy } from './keys.ts';
 import { type KubeObject, type Manifest, manifestOf, objectsIn, titleOf } from './manifests.ts';
-import { fileSource, type Source, stringSource } from './source.ts';
+import { type Source, stringSource } from './source.ts';
 import {
   entriesAt,
   entryOf,
@@ -73,7 +73,7 @@ export class FileSearch {
   #stringCharacters = 0;
 
   search(text: string): void {
-    const place = { source: fileSource(text), path: '', isPatch: false };
+    const place = { source: { text, depth: 0, inFile: (at: number) => at }, path: '', isPatch: false };
     for (const document of documentsIn(text, this.#builder)) this.#document(document, place);
   }
 

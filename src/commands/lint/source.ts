@@ -25,10 +25,6 @@ export interface Position {
   readonly source: string;
 }
 
-export function fileSource(text: string): Source {
-  return { text, depth: 0, inFile: (at) => at };
-}
-
 export function stringSource(scalar: ScalarTree, outer: Source): Source {
   let offsets: Uint32Array | undefined;
   return {

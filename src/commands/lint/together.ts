@@ -2,9 +2,9 @@
 
 import { annotationText } from '../../core/annotations/parse.ts';
 import { keyOf } from '../../core/annotations/table.ts';
-import { BUILT_IN_CATALOGUE } from '../../core/api/catalogue.ts';
 import { CLUSTER_CODES } from '../../core/api/codes.ts';
 import type { Finding } from '../../core/api/findings.ts';
+import { BUILT_IN_CATALOGUE } from '../../core/api/hetzner.ts';
 import type { Policy } from '../../core/api/policy.ts';
 import { type Service, serviceKey, withAnnotations } from '../../core/api/service.ts';
 import { groupBy } from '../../core/group-by.ts';

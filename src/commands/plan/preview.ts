@@ -16,7 +16,7 @@ import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { listSome } from '../../core/text.ts';
 import { readHccmSettings } from '../../state/hccm-settings.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { readPrices } from '../../state/read-prices.ts';
+import { readPrices } from '../../state/read-project.ts';
 import { patchWrite, statusWrites, stepWrite, type Write } from './writes.ts';
 
 type Plans = ReadonlyMap<Service, Plan>;

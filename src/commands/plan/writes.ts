@@ -1,14 +1,11 @@
 import { parseAnnotations } from '../../core/annotations/parse.ts';
-import { servicePath } from '../../core/api/paths.ts';
 import type { DesiredCondition } from '../../core/api/reasons.ts';
-import { type Ingress, type Service, withAnnotations } from '../../core/api/service.ts';
+import { type Ingress, type Service, servicePath, withAnnotations } from '../../core/api/service.ts';
 import type { DesiredStatus, Finalization, Plan } from '../../core/plan/builder/types.ts';
 import { diffStatus, finalizerPatchOf } from '../../core/plan/status/diff.ts';
-import type { StepContext } from '../../core/plan/steps/definition.ts';
-import { type ExplainedChange, explainStep } from '../../core/plan/steps/explain.ts';
 import { type FieldChange, finalizerChanges } from '../../core/plan/steps/field-changes.ts';
-import type { Step } from '../../core/plan/steps/step.ts';
-import { definitionOf } from '../../core/plan/steps/table.ts';
+import type { Step, StepContext } from '../../core/plan/steps/step.ts';
+import { definitionOf, type ExplainedChange, explainStep } from '../../core/plan/steps/table.ts';
 
 /** One write as `plan` shows it. The fields are public, since `plan --format json` prints them. */
 export interface Write extends ExplainedChange {

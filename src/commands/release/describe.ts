@@ -1,8 +1,7 @@
 // Describes what `release` is about to remove, and what the user should know before agreeing to it.
 
-import { annotationText, parseAnnotations } from '../../core/annotations/parse.ts';
+import { annotationText, parseAnnotations, tlsSecretNames } from '../../core/annotations/parse.ts';
 import { keyOf } from '../../core/annotations/table.ts';
-import { tlsSecretNames } from '../../core/annotations/tls-secrets.ts';
 import { labelsOf, serviceUidsOn } from '../../core/api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP, FINALIZER, LOAD_BALANCER_CLASS } from '../../core/api/names.ts';
 import { hasFinalizer, type Service, serviceKey, wardenConditions } from '../../core/api/service.ts';

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Adoptions } from '../../core/api/adoption-record.ts';
 import { labelsOf, serviceUidsOn } from '../../core/api/labels.ts';
 import { FINALIZER } from '../../core/api/names.ts';
+import type { Adoptions } from '../../core/api/records.ts';
 import { hasFinalizer, hasWardenClass, hasWardenConditions, type Service } from '../../core/api/service.ts';
 import { hasOwnDistribution } from '../../core/desired/pods.ts';
 import { type CloudResource, labelsAfterRelease } from '../../core/ownership/creator.ts';

@@ -1,13 +1,12 @@
 // `release` leaves a record of each Service's balancer, from which a later install takes the balancer back as it was.
 
-import type { Adoptions } from '../../core/api/adoption-record.ts';
 import type { Balancer, Certificate } from '../../core/api/hetzner.ts';
 import { labelsOf } from '../../core/api/labels.ts';
-import { CLUSTER_KEY, type Records, WRITER_KEY } from '../../core/api/records.ts';
+import { type Adoptions, CLUSTER_KEY, type Records, WRITER_KEY } from '../../core/api/records.ts';
 import type { Service } from '../../core/api/service.ts';
 import { reportsSecondWriter } from '../../core/ownership/second-writer.ts';
 import { releasedRecord } from '../../core/plan/records/balancer.ts';
-import type { RecordChanges } from '../../core/plan/steps/definition.ts';
+import type { RecordChanges } from '../../core/plan/steps/step.ts';
 import { OwnerIndex } from '../../core/snapshot/owner-index.ts';
 import { quote } from '../../core/text.ts';
 

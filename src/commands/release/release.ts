@@ -1,10 +1,8 @@
 // `release` removes hcloud-warden's labels, records, finalizers and conditions, and leaves the balancers running.
 import { isDeepStrictEqual } from 'node:util';
-import { parseAdoptions } from '../../core/api/adoption-record.ts';
 import { PRODUCT } from '../../core/api/names.ts';
-import { adoptionsPath, recordsPath } from '../../core/api/paths.ts';
 import type { Policy } from '../../core/api/policy.ts';
-import { parseRecords } from '../../core/api/records.ts';
+import { adoptionsPath, parseAdoptions, parseRecords, recordsPath } from '../../core/api/records.ts';
 import { errorMessage } from '../../core/text.ts';
 import type { CloudClient } from '../../hetzner/client.ts';
 import type { KubeClient } from '../../kube/client.ts';

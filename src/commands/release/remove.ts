@@ -3,8 +3,8 @@ import { keyOf } from '../../core/annotations/table.ts';
 import { updateBalancer, updateCertificate } from '../../core/api/hetzner-writes.ts';
 import { serviceUidsOn } from '../../core/api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP, BALANCERS_CONFIG_MAP, FINALIZER } from '../../core/api/names.ts';
-import { adoptionsPath, recordsPath, servicePath } from '../../core/api/paths.ts';
-import { hasFinalizer, type Service, serviceKey } from '../../core/api/service.ts';
+import { adoptionsPath, recordsPath } from '../../core/api/records.ts';
+import { hasFinalizer, type Service, serviceKey, servicePath } from '../../core/api/service.ts';
 import { hasOwnDistribution } from '../../core/desired/pods.ts';
 import {
   type CloudResource,

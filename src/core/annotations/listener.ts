@@ -2,9 +2,9 @@
 
 import type { Listener } from '../api/hetzner.ts';
 import { type Service, type ServicePort, tcpPorts } from '../api/service.ts';
-import { apiPorts, isControlPlane, targetOf } from './control-plane.ts';
-import { desiredCheck } from './health-check.ts';
-import type { ParsedAnnotations } from './parse.ts';
+import { apiPorts, targetOf } from './control-plane.ts';
+import { checkSettings, desiredCheck } from './health-check.ts';
+import { isControlPlane, type ParsedAnnotations } from './parse.ts';
 import { API_DEFAULTS, type Values } from './table.ts';
 
 export const REDIRECT_PORT = 80;
@@ -75,4 +75,24 @@ export function certificateRequest(
     domains: values['http-managed-certificate-domains'] ?? [],
     staging: values['http-managed-certificate-acme-staging'] ?? false,
   };
+}
+
+export function isSameListener(a: Listener, b: Listener): boolean {
+  return JSON.stringify(effectiveSettings(a)) === JSON.stringify(effectiveSettings(b));
+}
+
+/** The settings that apply under the listener's protocols. Hetzner keeps old HTTP settings after a change to TCP. */
+function effectiveSettings({
+  protocol,
+  destination_port,
+  proxyprotocol,
+  health_check: check,
+  http,
+}: Listener): unknown[] {
+  return [
+    [protocol, destination_port, proxyprotocol],
+    checkSettings(check),
+    protocol !== 'tcp' && [http?.sticky_sessions, http?.cookie_name, http?.cookie_lifetime, http?.timeout_idle],
+    protocol === 'https' && [http?.certificates?.toSorted(), http?.redirect_http ?? false],
+  ];
 }

@@ -126,3 +126,19 @@ function ignoredKeys(keys: readonly string[], ports: ReadonlySet<number>, annota
 export function annotationText(service: Service, name: AnnotationName): string | undefined {
   return service.metadata.annotations?.[keyOf(name)];
 }
+
+export function isControlPlane(parsed: ParsedAnnotations): boolean {
+  return parsed.values.targets === 'control-plane';
+}
+
+/** No type of balancer holds more certificates. Admission denies a Service with more, and the rest are never read. */
+const MAX_TLS_SECRETS = 50;
+
+/** The Secrets from which the Service's HTTPS listeners take their certificates. */
+export function tlsSecretNames(service: Service, parsed: ParsedAnnotations): string[] {
+  const names = tcpPorts(service).flatMap(({ port }) => {
+    const values = parsed.forPort(port);
+    return values.protocol === 'https' && values['certificate-type'] !== 'managed' ? (values['tls-secret'] ?? []) : [];
+  });
+  return [...new Set(names)].slice(0, MAX_TLS_SECRETS);
+}

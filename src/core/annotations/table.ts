@@ -3,7 +3,6 @@
 import type { Balancer } from '../api/hetzner.ts';
 import { HETZNER_PREFIX, WARDEN_PREFIX } from '../api/names.ts';
 import { quote } from '../text.ts';
-import { LABELS } from './labels.ts';
 import {
   BOOLEAN,
   CIDR,
@@ -16,6 +15,7 @@ import {
   ID,
   IPV4,
   integer,
+  LABELS,
   list,
   NAMESPACES,
   oneOf,

@@ -1,7 +1,10 @@
 import { distance } from 'fastest-levenshtein';
 import ipaddr from 'ipaddr.js';
+import type { StringMap } from '../api/service.ts';
+import { isReservedLabel } from '../api/user-labels.ts';
+import { quote } from '../text.ts';
 import { formatDuration, parseDuration } from './duration.ts';
-import { DNS_SUBDOMAIN, parseSelector, type Selector } from './selector.ts';
+import { DNS_SUBDOMAIN, isLabelKey, isLabelValue, parseSelector, type Selector } from './selector.ts';
 
 /**
  * The type of an annotation's value. HCCM may be the controller that reads the annotation, so each type accepts exactly
@@ -15,8 +18,10 @@ export interface ValueType<T> {
   /** A clause that names the faulty part of an invalid text, for a type whose rules are too many for `expects`. */
   readonly explain?: (text: string) => string | undefined;
   /** Guesses what an invalid text was meant to be. The guess may be invalid too, so `correction` checks it. */
-  readonly repair?: (text: string) => string | undefined;
+  readonly repair?: Repair;
 }
+
+type Repair = (text: string) => string | undefined;
 
 const MAX_CORRECTION_LENGTH = 200;
 const MAX_CODES = 100;
@@ -116,8 +121,8 @@ export function oneOf<const T extends string>(members: readonly [T, ...T[]], exa
   };
 }
 
-export function text(expects: string, example: string, pattern: RegExp): ValueType<string> {
-  return { expects, example, parse: (value) => (pattern.test(value) ? value : undefined) };
+export function text(expects: string, example: string, pattern: RegExp, repair?: Repair): ValueType<string> {
+  return { expects, example, parse: (value) => (pattern.test(value) ? value : undefined), repair };
 }
 
 /** A comma-separated list. As in HCCM, the members are not trimmed. */
@@ -147,15 +152,9 @@ function hostOf(value: string): string {
 }
 
 /** Kubernetes accepts only a lower-case DNS name as the hostname in a Service's status. */
-export const HOSTNAME: ValueType<string> = {
-  ...text('a lower-case DNS name', 'lb.example.com', new RegExp(`^${DNS_NAME}$`)),
-  repair: hostOf,
-};
+export const HOSTNAME = text('a lower-case DNS name', 'lb.example.com', new RegExp(`^${DNS_NAME}$`), hostOf);
 
-export const DOMAIN: ValueType<string> = {
-  ...text('a DNS name', 'lb.example.com', new RegExp(`^${DNS_NAME}\\.?$`, 'i')),
-  repair: hostOf,
-};
+export const DOMAIN = text('a DNS name', 'lb.example.com', new RegExp(`^${DNS_NAME}\\.?$`, 'i'), hostOf);
 
 export const DOMAINS = list(
   'DNS names or wildcards',
@@ -192,10 +191,9 @@ export const CODES: ValueType<string[]> = {
       .filter(Boolean),
 };
 
-export const PATH: ValueType<string> = {
-  ...text('a path of 1 to 256 characters with no spaces', '/healthz', /^\S{1,256}$/),
-  repair: (value) => value.replaceAll(' ', '%20'),
-};
+export const PATH = text('a path of 1 to 256 characters with no spaces', '/healthz', /^\S{1,256}$/, (value) =>
+  value.replaceAll(' ', '%20'),
+);
 
 export const IPV4: ValueType<string> = {
   expects: 'an IPv4 address',
@@ -226,4 +224,44 @@ export const SELECTOR: ValueType<Selector> = {
       .replace(/\n| *&& */g, ',')
       .replace(/ not in /g, ' notin ')
       .replace(/,$/, ''),
+};
+
+const MAX_LABELS = 16;
+export const LABEL_WORD_RULE = 'up to 63 letters and digits, with "-", "_" or "." between them';
+
+/** Returns the labels of a text such as `team=shop,env=prod`, or a clause that says what is wrong with it. */
+function readLabels(text: string): StringMap | string {
+  const pairs = text === '' ? [] : text.split(',', MAX_LABELS + 1);
+  if (pairs.length > MAX_LABELS) return `there are more than ${MAX_LABELS} labels`;
+  const labels = new Map<string, string>();
+  for (const pair of pairs) {
+    const [, key, value] = /^([^=]*)=(.*)$/s.exec(pair) ?? [];
+    if (key === undefined || value === undefined) return `${quote(pair)} is not of the form key=value`;
+    if (isReservedLabel(key)) return `the key ${quote(key)} is reserved for hcloud-warden, HCCM or Hetzner`;
+    if (!isLabelKey(key)) return `the key ${quote(key)} is not ${LABEL_WORD_RULE}, after an optional DNS name and "/"`;
+    if (!isLabelValue(value)) return `the value ${quote(value)} is not ${LABEL_WORD_RULE}`;
+    if (labels.has(key)) return `the key ${quote(key)} is there twice`;
+    labels.set(key, value);
+  }
+  return Object.fromEntries(labels);
+}
+
+export const LABELS: ValueType<StringMap> = {
+  expects: `at most ${MAX_LABELS} Hetzner labels as key=value, separated by commas with no spaces`,
+  example: 'team=shop,env=prod',
+  parse: (text) => {
+    const labels = readLabels(text);
+    return typeof labels === 'string' ? undefined : labels;
+  },
+  explain: (text) => {
+    const labels = readLabels(text);
+    return typeof labels === 'string' ? labels : undefined;
+  },
+  repair: (text) =>
+    text
+      .replace(/[{}"']/g, '')
+      .replace(/ *[:=] */g, '=')
+      .split(/[\s,;]+/)
+      .filter(Boolean)
+      .join(','),
 };

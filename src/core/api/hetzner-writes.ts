@@ -1,4 +1,4 @@
-import type { Listener, NewBalancer, NewManagedCertificate, NodeTarget } from './hetzner.ts';
+import type { Listener, NodeTarget } from './hetzner.ts';
 import type { StringMap } from './service.ts';
 
 /** One write to the Hetzner Cloud API, as data. `plan` prints it, and `CloudWriter` sends it. */
@@ -16,12 +16,30 @@ export interface CloudWrite {
 /** Stands in a path for the ID of a balancer that does not exist yet. */
 export const UNKNOWN_ID = '{id}';
 
-export type BalancerId = number | typeof UNKNOWN_ID;
+/** Undefined stands for such a balancer. */
+type BalancerId = number | undefined;
 
-interface NameAndLabels {
-  readonly name?: string;
-  /** Hetzner replaces the whole set of labels with this one. */
-  readonly labels?: StringMap;
+export interface Naming {
+  readonly name: string;
+  /** A write replaces the whole set of labels with this one. */
+  readonly labels: StringMap;
+}
+
+/** The body of `POST /load_balancers`. */
+export interface NewBalancer extends Naming {
+  readonly load_balancer_type: string;
+  readonly location?: string;
+  readonly network_zone?: string;
+  readonly algorithm?: { readonly type: string };
+  readonly public_interface?: boolean;
+  readonly public_net?: { readonly ipv4?: number; readonly ipv6?: number };
+  readonly network?: number;
+  readonly services?: readonly Listener[];
+  readonly targets?: readonly NodeTarget[];
+}
+
+export interface NewManagedCertificate extends Naming {
+  readonly domain_names: readonly string[];
 }
 
 /** A certificate with its chain, and its private key, as PEM. */
@@ -60,13 +78,13 @@ export function createBalancer(balancer: NewBalancer): CloudWrite {
   return { api: 'hetzner', method: 'POST', path: '/load_balancers', body, waitsForAction: true };
 }
 
-export function updateBalancer(id: BalancerId, { name, labels }: NameAndLabels): CloudWrite {
-  const path = `/load_balancers/${id}`;
+export function updateBalancer(id: BalancerId, { name, labels }: Partial<Naming>): CloudWrite {
+  const path = `/load_balancers/${id ?? UNKNOWN_ID}`;
   return { api: 'hetzner', method: 'PUT', path, body: { name, labels }, waitsForAction: false };
 }
 
 export function deleteBalancer(id: BalancerId): CloudWrite {
-  return { api: 'hetzner', method: 'DELETE', path: `/load_balancers/${id}`, waitsForAction: true };
+  return { api: 'hetzner', method: 'DELETE', path: `/load_balancers/${id ?? UNKNOWN_ID}`, waitsForAction: true };
 }
 
 export function balancerAction<Verb extends ActionVerb>(
@@ -74,7 +92,7 @@ export function balancerAction<Verb extends ActionVerb>(
   verb: Verb,
   body: ActionBodies[Verb],
 ): CloudWrite {
-  const path = `/load_balancers/${id}/actions/${verb}`;
+  const path = `/load_balancers/${id ?? UNKNOWN_ID}/actions/${verb}`;
   return { api: 'hetzner', method: 'POST', path, body: ENCODERS[verb]?.(body) ?? body, waitsForAction: true, verb };
 }
 
@@ -85,7 +103,7 @@ export function createManagedCertificate({ name, domain_names, labels }: NewMana
 }
 
 /** `plan` leaves `keyPair` out. Only the controller has it, and adds it just before it sends the write. */
-export function uploadCertificate({ name, labels }: NameAndLabels, keyPair?: PemKeyPair): CloudWrite {
+export function uploadCertificate({ name, labels }: Partial<Naming>, keyPair?: PemKeyPair): CloudWrite {
   const body = { type: 'uploaded', name, labels, ...keyPair };
   return { api: 'hetzner', method: 'POST', path: '/certificates', body, waitsForAction: false };
 }
@@ -95,7 +113,7 @@ export function retryCertificate(id: number): CloudWrite {
   return { api: 'hetzner', method: 'POST', path: `/certificates/${id}/actions/retry`, waitsForAction: false };
 }
 
-export function updateCertificate(id: number, { name, labels }: NameAndLabels): CloudWrite {
+export function updateCertificate(id: number, { name, labels }: Partial<Naming>): CloudWrite {
   return { api: 'hetzner', method: 'PUT', path: `/certificates/${id}`, body: { name, labels }, waitsForAction: false };
 }
 

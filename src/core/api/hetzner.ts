@@ -62,7 +62,7 @@ export interface FirewallRule {
 }
 
 /** A server, or a label selector with the servers that it matches. */
-export interface FirewallResource {
+interface FirewallResource {
   readonly server?: { readonly id: number };
   readonly applied_to_resources?: readonly FirewallResource[];
 }
@@ -182,21 +182,6 @@ export interface BalancerTraffic {
   readonly included_traffic: number | null;
 }
 
-/** The body of `POST /load_balancers`. */
-export interface NewBalancer {
-  readonly name: string;
-  readonly load_balancer_type: string;
-  readonly labels: StringMap;
-  readonly location?: string;
-  readonly network_zone?: string;
-  readonly algorithm?: { readonly type: string };
-  readonly public_interface?: boolean;
-  readonly public_net?: { readonly ipv4?: number; readonly ipv6?: number };
-  readonly network?: number;
-  readonly services?: readonly Listener[];
-  readonly targets?: readonly NodeTarget[];
-}
-
 export interface Certificate {
   readonly id: number;
   readonly name: string;
@@ -218,12 +203,31 @@ export interface Certificate {
   readonly used_by: readonly { readonly id: number }[];
 }
 
-export interface NewManagedCertificate {
-  readonly name: string;
-  readonly domain_names: readonly string[];
-  readonly labels: StringMap;
-}
-
 export function listenerOn({ services }: Balancer, port: number): Listener | undefined {
   return services.find(({ listen_port }) => listen_port === port);
+}
+
+/** The locations and types that Hetzner offered at this release. One that is missing here may have been added since. */
+export const BUILT_IN_CATALOGUE: Catalogue = {
+  locations: [
+    { id: 1, name: 'fsn1', network_zone: 'eu-central' },
+    { id: 2, name: 'nbg1', network_zone: 'eu-central' },
+    { id: 3, name: 'hel1', network_zone: 'eu-central' },
+    { id: 4, name: 'ash', network_zone: 'us-east' },
+    { id: 5, name: 'hil', network_zone: 'us-west' },
+    { id: 6, name: 'sin', network_zone: 'ap-southeast' },
+  ],
+  types: [
+    { id: 1, name: 'lb11', max_services: 5, max_targets: 25, max_assigned_certificates: 10 },
+    { id: 2, name: 'lb21', max_services: 15, max_targets: 75, max_assigned_certificates: 25 },
+    { id: 3, name: 'lb31', max_services: 30, max_targets: 150, max_assigned_certificates: 50 },
+  ],
+};
+
+export function isLocation(location: Location, nameOrId: string): boolean {
+  return location.name === nameOrId || String(location.id) === nameOrId;
+}
+
+export function findLocation(catalogue: Catalogue | undefined, nameOrId: string): Location | undefined {
+  return (catalogue ?? BUILT_IN_CATALOGUE).locations.find((location) => isLocation(location, nameOrId));
 }

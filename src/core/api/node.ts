@@ -1,34 +1,13 @@
 import { isPrivateAddress, normaliseAddress } from '../address.ts';
+import { isObject, parseObject } from '../json.ts';
 import { AUTOSCALER_TAINT, IGNORE_LABEL, UNINITIALIZED_TAINT } from './names.ts';
 import { parseHetznerId, parseProviderId } from './provider-id.ts';
 import type { StringMap } from './service.ts';
 
-/** The parts of a Node's JSON that hcloud-warden reads. */
+/** The parts of a Node's JSON that the webhook reads as they are. `transformNode` checks each field that it reads. */
 export interface RawNode {
-  readonly metadata?: {
-    readonly name?: string;
-    readonly uid?: string;
-    readonly resourceVersion?: string;
-    readonly creationTimestamp?: string | null;
-    readonly deletionTimestamp?: string | null;
-    readonly labels?: StringMap;
-    readonly annotations?: StringMap;
-  };
-  readonly spec?: {
-    readonly providerID?: string;
-    readonly unschedulable?: boolean;
-    readonly taints?: readonly { readonly key?: string }[];
-  };
-  readonly status?: {
-    readonly addresses?: readonly { readonly type?: string; readonly address?: string }[];
-    readonly conditions?: readonly {
-      readonly type?: string;
-      readonly status?: string;
-      readonly reason?: string;
-      readonly lastTransitionTime?: string | null;
-    }[];
-    readonly nodeInfo?: { readonly kubeletVersion?: string };
-  };
+  readonly metadata?: { readonly labels?: StringMap; readonly annotations?: StringMap };
+  readonly spec?: { readonly providerID?: string };
 }
 
 /** A Node without the fields that a heartbeat changes, so an update that leaves it equal needs no work. */
@@ -149,12 +128,7 @@ export function namesServer(node: ClusterNode): boolean {
 }
 
 function csiServerId(annotation: string): number | undefined {
-  if (!annotation.includes(CSI_DRIVER)) return undefined;
-  try {
-    return parseHetznerId(text(fields(JSON.parse(annotation))[CSI_DRIVER]));
-  } catch {
-    return undefined;
-  }
+  return annotation.includes(CSI_DRIVER) ? parseHetznerId(text(parseObject(annotation)[CSI_DRIVER])) : undefined;
 }
 
 function earliest(times: readonly unknown[]): number | undefined {
@@ -172,7 +146,7 @@ function compact(items: readonly string[]): readonly string[] {
 }
 
 function fields(value: unknown): Readonly<Record<string, unknown>> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value) ? (value as Record<string, unknown>) : {};
+  return isObject(value) ? value : {};
 }
 
 function entries(value: unknown): Readonly<Record<string, unknown>>[] {

@@ -4,11 +4,11 @@
  * on a Service. These records are exposed to none of that. Where a label and a record disagree, the label wins.
  */
 
+import { parseObject } from '../json.ts';
 import { shellWord } from '../text.ts';
-import { type AdoptionRecord, isAdoptionRecord } from './adoption-record.ts';
-import type { Balancer } from './hetzner.ts';
+import type { Balancer, Listener } from './hetzner.ts';
 import { LABEL } from './labels.ts';
-import { BALANCERS_CONFIG_MAP, WARDEN_PREFIX } from './names.ts';
+import { ADOPTIONS_CONFIG_MAP, BALANCERS_CONFIG_MAP, WARDEN_PREFIX } from './names.ts';
 import type { Policy } from './policy.ts';
 import type { StringMap } from './service.ts';
 
@@ -30,7 +30,7 @@ export interface BalancerRecord {
 }
 
 /** Requests to create a Service's balancer that Hetzner may still carry out. The key is `create.<Service UID>`. */
-export interface CreateRecord {
+interface CreateRecord {
   readonly version: 1;
   readonly unanswered: number;
   /** The name that they ask for. */
@@ -95,14 +95,6 @@ export function recordFrom(balancer: Balancer): BalancerRecord {
   return { version: 1, name: balancer.name, addresses, labels };
 }
 
-export function parseObject(text: string): Readonly<Record<string, unknown>> {
-  try {
-    return Object(JSON.parse(text));
-  } catch {
-    return {};
-  }
-}
-
 const isText = (value: unknown): boolean => typeof value === 'string';
 
 function isBalancerRecord(record: object): record is BalancerRecord {
@@ -117,4 +109,79 @@ function isBalancerRecord(record: object): record is BalancerRecord {
 function isCreateRecord(record: object): record is CreateRecord {
   const { unanswered, name = '' } = record as Partial<CreateRecord>;
   return Number.isInteger(unanswered) && isText(name);
+}
+
+/**
+ * The changes that hcloud-warden made to an adopted balancer, kept so that they can be undone. The record is stored in
+ * a ConfigMap under the balancer's ID, because `terraform apply` resets a balancer's labels and `kubectl replace`
+ * resets a Service's annotations.
+ */
+export interface AdoptionRecord {
+  readonly version: 1;
+  readonly serviceUid: string;
+  /** The listen ports of the listeners that hcloud-warden manages. */
+  readonly listeners: readonly number[];
+  /** Keys of the targets that hcloud-warden added. */
+  readonly targets: readonly string[];
+  /** The original form of each listener that was overwritten with the consent of the balancer's owner. */
+  readonly replaced: readonly Listener[];
+  /** The ID of the network, if hcloud-warden attached the balancer to it. */
+  readonly network?: number;
+  /** A backup of the labels whose content is stored nowhere else, such as guests' ports and who set the protection. */
+  readonly labels?: StringMap;
+  /** The earlier value of each setting that hcloud-warden changed. */
+  readonly original: {
+    readonly algorithm?: string;
+    readonly type?: string;
+    readonly publicInterface?: boolean;
+    readonly ipv4Rdns?: string | null;
+    readonly ipv6Rdns?: string | null;
+  };
+}
+
+/**
+ * The records by balancer ID. A record that is damaged or from a later release is `unreadable`, and its balancer
+ * is left alone.
+ */
+export type Adoptions = ReadonlyMap<number, AdoptionRecord | 'unreadable'>;
+
+export function emptyRecord(serviceUid: string): AdoptionRecord {
+  return { version: 1, serviceUid, listeners: [], targets: [], replaced: [], original: {} };
+}
+
+export function parseAdoptions(data: StringMap | undefined): Adoptions {
+  return new Map(Object.entries(data ?? {}).map(([balancerId, text]) => [Number(balancerId), parseRecord(text)]));
+}
+
+function isAdoptionRecord(value: unknown): value is AdoptionRecord {
+  const { version, serviceUid, listeners, targets, replaced, original }: Partial<AdoptionRecord> = Object(value);
+  return (
+    version === 1 &&
+    typeof serviceUid === 'string' &&
+    Array.isArray(listeners) &&
+    listeners.every(Number.isInteger) &&
+    Array.isArray(targets) &&
+    targets.every((key) => typeof key === 'string') &&
+    Array.isArray(replaced) &&
+    replaced.every((listener) => Number.isInteger(listener?.listen_port)) &&
+    typeof original === 'object' &&
+    original !== null
+  );
+}
+
+function parseRecord(text: string): AdoptionRecord | 'unreadable' {
+  const record = parseObject(text);
+  return isAdoptionRecord(record) ? record : 'unreadable';
+}
+
+export function configMapPath(namespace: string, name: string): string {
+  return `/api/v1/namespaces/${namespace}/configmaps/${name}`;
+}
+
+export function adoptionsPath(namespace: string): string {
+  return configMapPath(namespace, ADOPTIONS_CONFIG_MAP);
+}
+
+export function recordsPath(namespace: string): string {
+  return configMapPath(namespace, BALANCERS_CONFIG_MAP);
 }

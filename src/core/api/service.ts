@@ -165,3 +165,7 @@ export function selects({ spec: { selector = {} } }: Service, labels: StringMap 
   const wanted = Object.entries(selector);
   return wanted.length > 0 && wanted.every(([key, value]) => labels[key] === value);
 }
+
+export function servicePath({ metadata }: Service): string {
+  return `/api/v1/namespaces/${metadata.namespace}/services/${metadata.name}`;
+}

@@ -4,6 +4,7 @@
  */
 
 import { normaliseAddress } from '../address.ts';
+import { orUndefined, parseObject } from '../json.ts';
 import type { HealthCheck } from './hetzner.ts';
 
 export type Trial = CheckChange | Conversion | Move;
@@ -56,12 +57,9 @@ export function formatRollbackRecord(balancerId: number, changes: readonly Trial
 /** A record that is malformed or is about another balancer counts as empty. */
 export function parseRollbackRecord(text: string | undefined, balancerId: number): Trial[] {
   if (text === undefined) return [];
-  try {
-    const record = JSON.parse(text);
-    return record.version === VERSION && record.balancerId === balancerId ? record.changes.filter(isChange) : [];
-  } catch {
-    return [];
-  }
+  const record = parseObject(text);
+  if (record.version !== VERSION || record.balancerId !== balancerId) return [];
+  return orUndefined(() => (record.changes as Trial[]).filter(isChange)) ?? [];
 }
 
 function isChange(change: Trial): boolean {

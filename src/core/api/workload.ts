@@ -100,15 +100,3 @@ export function containersOf(workload: Workload): readonly Container[] {
 export function workloadName({ metadata }: Workload): string {
   return `${metadata.namespace}/${metadata.name}`;
 }
-
-export function matchesPod(selector: LabelSelector | undefined, { metadata: { labels = {} } = {} }: Pod): boolean {
-  const { matchLabels = {}, matchExpressions = [] } = selector ?? {};
-  return (
-    selector !== undefined &&
-    Object.entries(matchLabels).every(([key, value]) => labels[key] === value) &&
-    matchExpressions.every(({ key, operator, values }) => {
-      const isThere = Object.hasOwn(labels, key) && (values?.includes(labels[key] ?? '') ?? true);
-      return isThere === (operator === 'In' || operator === 'Exists');
-    })
-  );
-}

@@ -1,6 +1,5 @@
 import { isPrivateAddress } from '../address.ts';
-import { isControlPlane } from '../annotations/control-plane.ts';
-import type { ParsedAnnotations } from '../annotations/parse.ts';
+import { isControlPlane, type ParsedAnnotations } from '../annotations/parse.ts';
 import { API_DEFAULTS, keyOf, type Values } from '../annotations/table.ts';
 import { namesNodes } from '../api/endpoints.ts';
 import type { Balancer, BalancerType, Catalogue } from '../api/hetzner.ts';

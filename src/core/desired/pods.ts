@@ -1,8 +1,7 @@
 /** How the places of a balancer's pods bear on its targets. */
 
-import { isControlPlane } from '../annotations/control-plane.ts';
 import { nodeHealthPortOf } from '../annotations/health-check.ts';
-import { annotationText } from '../annotations/parse.ts';
+import { annotationText, isControlPlane } from '../annotations/parse.ts';
 import type { Endpoints } from '../api/endpoints.ts';
 import { namesNodes } from '../api/endpoints.ts';
 import { PRODUCT } from '../api/names.ts';

@@ -12,12 +12,12 @@ import {
   keyOf,
   nameOf,
 } from '../annotations/table.ts';
-import { BUILT_IN_CATALOGUE } from '../api/catalogue.ts';
+import { BUILT_IN_CATALOGUE } from '../api/hetzner.ts';
 import { labelsOf } from '../api/labels.ts';
 import { LAST_APPLIED_ANNOTATION } from '../api/names.ts';
 import type { Policy } from '../api/policy.ts';
-import { parseObject } from '../api/records.ts';
 import { type AnnotationChanges, hasIngress, type Service, withAnnotations } from '../api/service.ts';
+import { parseObject } from '../json.ts';
 import { resolveOwnership } from '../ownership/resolve.ts';
 import { isManagedOffline } from '../ownership/scope.ts';
 import { wantedName } from '../snapshot/owner-index.ts';

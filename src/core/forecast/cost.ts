@@ -1,6 +1,7 @@
 /** What the steps that buy, resize or delete a balancer do to the monthly bill. */
 
-import type { Balancer, NewBalancer } from '../api/hetzner.ts';
+import type { Balancer } from '../api/hetzner.ts';
+import type { NewBalancer } from '../api/hetzner-writes.ts';
 import { describePrice, monthlyPrice, type Price, sumOf } from '../api/prices.ts';
 import type { Step } from '../plan/steps/step.ts';
 import type { CloudState } from '../snapshot/snapshot.ts';

@@ -2,6 +2,7 @@
 // in HCCM's order, and test/e2e/hccm.test.ts compares them with what the real HCCM does.
 
 import { isPrivateAddress } from '../address.ts';
+import { isSameListener } from '../annotations/listener.ts';
 import { parseAnnotations } from '../annotations/parse.ts';
 import { keyOf, type Values } from '../annotations/table.ts';
 import type { Balancer, Catalogue, Certificate, NodeTarget } from '../api/hetzner.ts';
@@ -18,8 +19,7 @@ import { exclusionOf } from '../nodes/node-index.ts';
 import { servedOn } from '../ownership/certificates.ts';
 import { PlanBuilder } from '../plan/builder/builder.ts';
 import { NO_HISTORY } from '../plan/builder/observe.ts';
-import { type ExplainedChange, explainStep } from '../plan/steps/explain.ts';
-import { isSameListener } from '../plan/steps/listeners.ts';
+import { type ExplainedChange, explainStep } from '../plan/steps/table.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import { findType } from '../snapshot/snapshot.ts';
 import { listSome, quote } from '../text.ts';
@@ -43,6 +43,9 @@ interface ForecastInput {
   readonly catalogue: Catalogue | undefined;
 }
 
+/** What HCCM reads when it syncs one Service. */
+type Sync = ForecastInput & { readonly service: Service; readonly values: Values };
+
 /** The fields are public, since `plan --format json` prints them. */
 export interface HccmForecast {
   readonly service: string;
@@ -61,10 +64,9 @@ export function forecastHccm(service: Service, input: ForecastInput): HccmForeca
   const balancer = balancerFoundFor(service, input.balancers);
   if (!balancer) return { service: serviceKey(service), balancer, changes: [creation(service)] };
   const builder = new PlanBuilder(balancer, NO_HISTORY);
-  const values = { ...input.hccm.defaults, ...parseAnnotations(service).values };
-  forecastSettings(builder, values, input);
-  const failure =
-    forecastListeners(builder, service, values, input) ?? forecastTargets(builder, service, values, input);
+  const sync = { ...input, service, values: { ...input.hccm.defaults, ...parseAnnotations(service).values } };
+  forecastSettings(builder, sync);
+  const failure = forecastListeners(builder, sync) ?? forecastTargets(builder, sync);
   const changes = [
     ...builder.steps.map((step) => explainStep(step, service)),
     ...(failure ? [consequence(`HCCM fails to sync this Service, and keeps retrying: ${failure}.`)] : []),
@@ -136,7 +138,7 @@ function fromSecrets({ balancer }: PlanBuilder, before: Balancer, { certificates
   return [consequence(text, { interruptsTraffic: isDropped })];
 }
 
-function forecastSettings(builder: PlanBuilder, values: Values, { hccm, catalogue }: ForecastInput): void {
+function forecastSettings(builder: PlanBuilder, { values, hccm, catalogue }: Sync): void {
   const { labels, algorithm, load_balancer_type, public_net } = builder.balancer;
   builder.relabel(labels, values.name);
   const wantedAlgorithm = values['algorithm-type'] ?? algorithm.type;
@@ -165,12 +167,7 @@ function forecastNetwork(builder: PlanBuilder, values: Values, networkId: number
 }
 
 /** Returns why HCCM fails, if it does. It then stops, and leaves the later listeners and the targets as they are. */
-function forecastListeners(
-  builder: PlanBuilder,
-  service: Service,
-  values: Values,
-  { certificates }: ForecastInput,
-): string | undefined {
+function forecastListeners(builder: PlanBuilder, { service, values, certificates }: Sync): string | undefined {
   const ports = tcpPorts(service);
   const live = builder.balancer.services;
   for (const port of ports) {
@@ -189,12 +186,7 @@ function forecastListeners(
 }
 
 /** Returns why HCCM fails, if it does. It leaves label selectors alone. */
-function forecastTargets(
-  builder: PlanBuilder,
-  service: Service,
-  values: Values,
-  { hccm, nodes }: ForecastInput,
-): string | undefined {
+function forecastTargets(builder: PlanBuilder, { service, values, hccm, nodes }: Sync): string | undefined {
   const usesPrivate = values['use-private-ip'] ?? false;
   if (usesPrivate && hccm.networkId === null) {
     return `it has no network, and ${keyOf('use-private-ip')} asks for private targets. Set HCLOUD_NETWORK on HCCM`;

@@ -3,8 +3,8 @@
  * status can be trusted yet. The condition, the choice of targets, their removal and every trial read it.
  */
 
-import { isControlPlane } from '../annotations/control-plane.ts';
 import { detectionSeconds, whatIsChecked } from '../annotations/health-check.ts';
+import { isControlPlane } from '../annotations/parse.ts';
 import { namesNodes } from '../api/endpoints.ts';
 import { type Balancer, type HealthCheck, type Listener, listenerOn, type TargetHealth } from '../api/hetzner.ts';
 import { guestPortsOf } from '../api/labels.ts';

@@ -6,8 +6,7 @@ import { type ClusterNode, hasHetznerId, isLeaving, isOptedOut, namesServer } fr
 import { parseProviderId, type RobotIdForm } from '../api/provider-id.ts';
 import { targetKey } from '../api/targets.ts';
 import { keepLast, RecentResults } from '../keep-last.ts';
-import { identifyNodes } from './assign.ts';
-import type { Identity } from './identify.ts';
+import { type Identity, identifyNodes } from './identify.ts';
 import { type LeftOut, type LeftOutReason, leaveOut, type MutableLeftOut } from './left-out.ts';
 import { indexServers, type ServerIndex } from './servers.ts';
 import { type Connectivity, keysOf, locationOf, targetFor } from './target.ts';

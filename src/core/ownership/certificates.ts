@@ -1,7 +1,6 @@
 /** Which certificates of the Hetzner project are this cluster's, and which Service answers for each. */
 
-import { parseAnnotations } from '../annotations/parse.ts';
-import { tlsSecretNames } from '../annotations/tls-secrets.ts';
+import { parseAnnotations, tlsSecretNames } from '../annotations/parse.ts';
 import type { Balancer, Certificate } from '../api/hetzner.ts';
 import { LABEL, labelsOf, type WardenLabels } from '../api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../api/service.ts';

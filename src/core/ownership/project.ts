@@ -1,7 +1,7 @@
 import { labelsOf } from '../api/labels.ts';
 import { parseProviderId } from '../api/provider-id.ts';
 import { hasIngress, type Service } from '../api/service.ts';
-import { provesProject } from '../nodes/assign.ts';
+import { provesProject } from '../nodes/identify.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 
 /**

@@ -1,7 +1,7 @@
 import { keyOf } from '../annotations/table.ts';
-import { type AdoptionRecord, emptyRecord } from '../api/adoption-record.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { type GuestPort, guestPortsOf, labelsOf, type Origin } from '../api/labels.ts';
+import { type AdoptionRecord, emptyRecord } from '../api/records.ts';
 import type { Service } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { forwardedPorts } from './lookup.ts';

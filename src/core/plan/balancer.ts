@@ -11,8 +11,7 @@ import { planListeners, planTrialChecks } from './listeners.ts';
 import { canTurnPrivate, disablePublicInterface, enablePublicInterface, planNetwork } from './network.ts';
 import { changeAlgorithm, changeProtection, changeReverseDns, changeType } from './settings.ts';
 import { planTargets } from './targets/select.ts';
-import { judgeTrials, trialOf } from './trials/judge.ts';
-import { reportRollbacks, startTrials } from './trials/start.ts';
+import { judgeTrials, reportRollbacks, startTrials, trialOf } from './trials/trials.ts';
 import { planUserLabels } from './user-labels.ts';
 
 /**

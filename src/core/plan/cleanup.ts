@@ -1,7 +1,7 @@
-import type { AdoptionRecord } from '../api/adoption-record.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { changeLabels, type GuestPort, guestPortsOf, labelsOf, withGuestPorts } from '../api/labels.ts';
 import { FINALIZER } from '../api/names.ts';
+import type { AdoptionRecord } from '../api/records.ts';
 import { hasFinalizer, hasWardenClass } from '../api/service.ts';
 import { bareTarget, directTargets, isPrivateTarget, targetKey } from '../api/targets.ts';
 import { withoutUserLabels } from '../api/user-labels.ts';

@@ -1,5 +1,5 @@
-import { isLocation } from '../api/catalogue.ts';
-import type { Balancer, Location, NewBalancer } from '../api/hetzner.ts';
+import { type Balancer, isLocation, type Location } from '../api/hetzner.ts';
+import type { NewBalancer } from '../api/hetzner-writes.ts';
 import { desiredBalancer } from '../desired/balancer.ts';
 import type { HolderRights } from '../ownership/rights.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';

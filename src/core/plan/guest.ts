@@ -4,8 +4,7 @@ import type { ParsedService } from '../snapshot/parsed-service.ts';
 import type { PlanBuilder } from './builder/builder.ts';
 import { cleanUpCertificates } from './certificates/choose.ts';
 import { planListeners, removeListeners } from './listeners.ts';
-import { judgeTrials } from './trials/judge.ts';
-import { startTrials } from './trials/start.ts';
+import { judgeTrials, startTrials } from './trials/trials.ts';
 
 /**
  * Plans a guest's listeners, which are all that a guest may change on a shared balancer. Each port is labelled as the

@@ -1,5 +1,6 @@
 import { isInRange } from '../address.ts';
-import { apiPorts, isControlPlane, targetOf } from '../annotations/control-plane.ts';
+import { apiPorts, targetOf } from '../annotations/control-plane.ts';
+import { isControlPlane } from '../annotations/parse.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { changeLabels, digest, guestPortsOf, INHERITED_PRIVATE, labelsOf, withGuestPorts } from '../api/labels.ts';
 import type { StringMap } from '../api/service.ts';

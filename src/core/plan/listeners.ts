@@ -1,13 +1,12 @@
-import { desiredListener, REDIRECT_PORT } from '../annotations/listener.ts';
+import { desiredListener, isSameListener, REDIRECT_PORT } from '../annotations/listener.ts';
 import type { Listener } from '../api/hetzner.ts';
 import { listenerOn } from '../api/hetzner.ts';
 import { tcpPorts } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import type { PlanBuilder } from './builder/builder.ts';
 import { cleanUpCertificates, planCertificates } from './certificates/choose.ts';
-import { isSameListener } from './steps/listeners.ts';
 import { withUnforwardedCheck } from './targets/same-node.ts';
-import { trialOf } from './trials/judge.ts';
+import { trialOf } from './trials/trials.ts';
 
 interface ListenerRights {
   /** Whether the Service may remove the listener on this port. */

@@ -1,5 +1,5 @@
 import { isInRange } from '../address.ts';
-import { isControlPlane } from '../annotations/control-plane.ts';
+import { isControlPlane } from '../annotations/parse.ts';
 import { keyOf } from '../annotations/table.ts';
 import type { Problem } from '../api/findings.ts';
 import type { Balancer, Network } from '../api/hetzner.ts';
@@ -10,7 +10,7 @@ import type { Snapshot } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
 import { asProblem, PLANNED_BALANCER_ID, type PlanBuilder } from './builder/builder.ts';
 import type { StepOf } from './steps/step.ts';
-import { trialOf } from './trials/judge.ts';
+import { trialOf } from './trials/trials.ts';
 
 type AttachStep = StepOf<'attach-network'>;
 

@@ -1,4 +1,4 @@
-import { isControlPlane } from '../annotations/control-plane.ts';
+import { isControlPlane } from '../annotations/parse.ts';
 import { keyOf } from '../annotations/table.ts';
 import { clusterFinding } from '../api/codes.ts';
 import { type Finding, isError } from '../api/findings.ts';

@@ -1,9 +1,8 @@
 import { type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
 import { type Finding, isError } from '../api/findings.ts';
 import { labelsOf } from '../api/labels.ts';
-import type { Policy } from '../api/policy.ts';
+import { limitsFor, type Policy } from '../api/policy.ts';
 import type { AnnotationChanges, Service, StringMap } from '../api/service.ts';
-import { limitsFor } from '../api/tenant-policy.ts';
 import { completedForHccm, defaultsInCluster, defaultsOffline } from '../desired/defaults.ts';
 import { hccmDefaultsFor, hccmDefaultsOffline } from '../desired/under-hccm.ts';
 import { defaultsOfUpdate } from '../desired/update-defaults.ts';

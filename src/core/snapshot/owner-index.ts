@@ -1,11 +1,10 @@
 import { keyOf } from '../annotations/table.ts';
-import type { AdoptionRecord, Adoptions } from '../api/adoption-record.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { changeLabels, digest, guestPortsOf, labelsOf, serviceUidsOn } from '../api/labels.ts';
 import { CLOUD_PROVIDER_FINALIZER } from '../api/names.ts';
-import { type BalancerRecord, NO_RECORDS, type Records } from '../api/records.ts';
+import type { LimitsLookup } from '../api/policy.ts';
+import { type AdoptionRecord, type Adoptions, type BalancerRecord, NO_RECORDS, type Records } from '../api/records.ts';
 import { hasFinalizer, isInScope, type Service, serviceKey } from '../api/service.ts';
-import type { LimitsLookup } from '../api/tenant-policy.ts';
 import { groupBy } from '../group-by.ts';
 import { contradicts, hasLostLabels, withRecordedLabels } from './recorded-labels.ts';
 

@@ -1,13 +1,11 @@
-import type { Adoptions } from '../api/adoption-record.ts';
 import type { Endpoints } from '../api/endpoints.ts';
 import type { Balancer, BalancerType, Catalogue, Certificate, Network } from '../api/hetzner.ts';
 import type { ClusterNode } from '../api/node.ts';
-import type { Policy } from '../api/policy.ts';
+import { type LimitsLookup, limitsFor, type NamespaceLabels, type Policy } from '../api/policy.ts';
 import type { Pricing } from '../api/prices.ts';
 import type { RobotIdForm } from '../api/provider-id.ts';
-import { NO_RECORDS, type Records } from '../api/records.ts';
+import { type Adoptions, NO_RECORDS, type Records } from '../api/records.ts';
 import type { Service } from '../api/service.ts';
-import { type LimitsLookup, limitsFor, type NamespaceLabels } from '../api/tenant-policy.ts';
 import type { TlsSecretLookup } from '../api/tls-secret.ts';
 import { keepLast } from '../keep-last.ts';
 import { NodeIndex } from '../nodes/node-index.ts';

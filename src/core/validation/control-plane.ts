@@ -1,23 +1,18 @@
-import {
-  apiPorts,
-  controlPlaneNamespaces,
-  isControlPlane,
-  keepsApiListener,
-  targetOf,
-} from '../annotations/control-plane.ts';
-import { annotationText, type ParsedAnnotations } from '../annotations/parse.ts';
+import { apiPorts, controlPlaneNamespaces, targetOf } from '../annotations/control-plane.ts';
+import { annotationText, isControlPlane } from '../annotations/parse.ts';
 import { keyOf, portKeyOf } from '../annotations/table.ts';
 import { clusterFinding, finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { labelsOf } from '../api/labels.ts';
 import { LOAD_BALANCER_CLASS } from '../api/names.ts';
-import { hasWardenClass, type Service } from '../api/service.ts';
+import { hasWardenClass, type Service, type ServicePort, tcpPorts } from '../api/service.ts';
 import { desiredBalancer } from '../desired/balancer.ts';
 import { exclusionOf } from '../nodes/node-index.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, quote } from '../text.ts';
 import { type RuleContext, type RuleInput, sourceKey, yamlLine } from './input.ts';
+import type { Version } from './removed-keys.ts';
 
 /** Checks that a Service with `targets: control-plane` may have it, and that its ports can carry the Kubernetes API. */
 export function checkControlPlane(input: RuleInput): Finding[] {
@@ -33,17 +28,12 @@ export function checkLiveApiListener(input: ParsedService, balancer: Balancer | 
 }
 
 /** Denies an update that would take away the API listener of the old Service. */
-export function checkApiListenerUpdate(
-  before: Service,
-  old: ParsedAnnotations,
-  after: Service,
-  now: ParsedAnnotations,
-  { policy }: RuleContext,
-): Finding[] {
+export function checkApiListenerUpdate(old: Version, now: Version, { policy }: RuleContext): Finding[] {
+  const { service: before } = old;
   const wasAllowed = hasWardenClass(before) && controlPlaneNamespaces(policy).includes(before.metadata.namespace);
-  if (!isControlPlane(old) || !wasAllowed) return [];
-  if (!isControlPlane(now)) {
-    if (now.invalid.has(keyOf('targets'))) return [];
+  if (!isControlPlane(old.parsed) || !wasAllowed) return [];
+  if (!isControlPlane(now.parsed)) {
+    if (now.parsed.invalid.has(keyOf('targets'))) return [];
     const message =
       'Without "control-plane" the balancer would stop forwarding to the API servers, and lock their clients out.';
     const remedy = `Keep ${yamlLine(keyOf('targets'), 'control-plane')}. To retire the balancer, delete the Service.`;
@@ -51,7 +41,7 @@ export function checkApiListenerUpdate(
   }
   const api = apiPorts(before);
   const [first] = api;
-  if (!first || keepsApiListener(api, after)) return [];
+  if (!first || keepsApiListener(api, now.service)) return [];
   const message = `No port would be left with the API's port ${first.port} or its targetPort ${targetOf(first)}, so its clients would be locked out.`;
   const remedy = 'Add the new port beside the old one, move the clients, then remove the old one.';
   return [finding('control-plane-lockout', 'spec.ports', message, remedy)];
@@ -172,4 +162,16 @@ function checkNodes({ parsed, snapshot }: ParsedService, balancer: Balancer | un
       ];
   const message = `No control-plane Node ${cause}, so the API would be out of reach through this balancer.`;
   return [clusterFinding('control-plane-no-target', key, message, remedy)];
+}
+
+/**
+ * Whether `service` keeps the API reachable, given the API ports that it had `before`. An update may change the listen
+ * port or the target port, but not both at once.
+ */
+export function keepsApiListener(before: readonly ServicePort[], service: Service): boolean {
+  const listeners = new Set(before.map(({ port }) => port));
+  const targets = new Set(before.map(targetOf));
+  return (
+    before.length === 0 || tcpPorts(service).some((port) => listeners.has(port.port) || targets.has(targetOf(port)))
+  );
 }

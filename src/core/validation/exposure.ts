@@ -1,21 +1,24 @@
-/** The rules that keep a Service which asks to be closed off a public balancer. */
+/** The rules that keep a Service which asks to be closed off a public balancer, ours or another controller's. */
 
 import { isPrivateAddress } from '../address.ts';
-import { keysAsking } from '../annotations/other-clouds.ts';
 import { annotationText } from '../annotations/parse.ts';
 import { keyOf, type Values } from '../annotations/table.ts';
-import { finding } from '../api/codes.ts';
+import { keysAsking } from '../annotations/unknown-keys.ts';
+import { clusterFinding, finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
+import { HETZNER_PREFIX } from '../api/names.ts';
 import type { Policy } from '../api/policy.ts';
-import { type Service, serviceKey } from '../api/service.ts';
+import { hasWardenClass, type Service, serviceKey } from '../api/service.ts';
 import { desiredBalancer } from '../desired/balancer.ts';
+import { describeOther, type OtherController, remedyBeside } from '../snapshot/other-controllers.ts';
 import { type ParsedService, parseService } from '../snapshot/parsed-service.ts';
 import { listSome } from '../text.ts';
 import { type RuleInput, yamlLine } from './input.ts';
 
 const OPEN_TO_ALL = 'open-to-all';
 const PRIVATE_KEY = keyOf('disable-public-network');
+const CLASS = 'spec.loadBalancerClass';
 const EVERY_SOURCE = '0.0.0.0/0';
 
 /** A field or key with which a Service limits who can connect. `cause` says why that has no effect. */
@@ -61,7 +64,7 @@ export function checkOpening({ parsed, snapshot }: ParsedService, balancer: Bala
 }
 
 /** The rule itself reads `hcloud-warden/accept`, so that the reconciler and admission agree on what is accepted. */
-export function openToAll(
+function openToAll(
   service: Service,
   values: Values,
   { tenantPolicy }: Policy,
@@ -99,4 +102,24 @@ function sourceRangesOf(service: Service): Restriction[] {
     ? 'spec.loadBalancerSourceRanges'
     : keysAsking(service, 'source-ranges').find((each) => restricts(service.metadata.annotations?.[each]?.split(',')));
   return key ? [{ key, cause: 'Hetzner balancers do not filter by source' }] : [];
+}
+
+/** These are the only findings of a Service that `other` takes. One that does not ask for a Hetzner balancer has none. */
+export function checkLeftToOther({ service, parsed, snapshot }: ParsedService, other: OtherController): Finding[] {
+  const isAsked = (key: string): boolean => key.startsWith(HETZNER_PREFIX) && !parsed.defaulted.has(key);
+  if (!Object.keys(service.metadata.annotations ?? {}).some(isAsked)) return [];
+  const cause = `${describeOther(other)} and ignores Hetzner's annotations`;
+  const key = parsed.values['disable-public-network']
+    ? keyOf('disable-public-network')
+    : keysAsking(service, 'internal')[0];
+  const errors = openToAll(service, parsed.values, snapshot.policy, remedyBeside(other), key ? [{ key, cause }] : []);
+  return errors.length > 0 ? errors : [clusterFinding('left-to-other', CLASS, `${cause}.`, remedyBeside(other))];
+}
+
+/** A managed Service meets a controller that takes every Service with no class, if it was there first. */
+export function checkSecondController({ service, snapshot }: ParsedService): Finding[] {
+  const { otherController: other, policy } = snapshot;
+  if (!other || policy.manage !== 'auto' || hasWardenClass(service)) return [];
+  const message = `${describeOther(other)}, so this one may get a second balancer or the wrong addresses.`;
+  return [clusterFinding('two-controllers', CLASS, message, remedyBeside(other))];
 }

@@ -1,14 +1,17 @@
+/** The rules for HTTPS listeners: their redirects and their certificates. */
+
 import { certificateRequest, type ManagedRequest, REDIRECT_PORT, redirects } from '../annotations/listener.ts';
+import { tlsSecretNames } from '../annotations/parse.ts';
 import { keyOf, parsePortKey, portKeyOf } from '../annotations/table.ts';
-import { finding } from '../api/codes.ts';
+import { clusterFinding, finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
-import { isFromSecret } from '../api/tls-secret.ts';
+import { explainForbidden, isFromSecret } from '../api/tls-secret.ts';
+import { groupBy } from '../group-by.ts';
+import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { listSome, quote } from '../text.ts';
 import { hasInvalidValue, type RuleInput, siblingKey, sourceKey, yamlLine } from './input.ts';
+import { overLimit } from './listeners.ts';
 import { portsByKey } from './no-effect.ts';
-import { overLimit } from './ports.ts';
-
-/** The rules for HTTPS listeners: their redirects and their certificates. */
 
 const REDIRECT = 'http-redirect-http';
 const DOMAINS = 'http-managed-certificate-domains';
@@ -128,14 +131,21 @@ function unknownCertificates({ context }: RuleInput, uploaded: ReadonlyMap<strin
   const certificates = context.certificates.filter((certificate) => context.leftToHccm || !isFromSecret(certificate));
   const names = certificates.map(({ name }) => name);
   const known = new Set([...names, ...certificates.map(({ id }) => String(id))]);
-  const missing = new Map<string, string[]>();
-  for (const [reference, key] of uploaded) {
-    if (!known.has(reference)) missing.set(key, [...(missing.get(key) ?? []), quote(reference)]);
-  }
+  const missing = [...uploaded].filter(([reference]) => !known.has(reference));
   // The remedy lists no names, because not everyone who can create a Service should see other teams' certificates.
   const remedy = 'Upload it first, or write a name from: hcloud certificate list';
-  return [...missing].map(([key, references]) => {
+  return [...groupBy(missing, ([, key]) => key)].map(([key, group]) => {
+    const references = group.map(([reference]) => quote(reference));
     const message = `The Hetzner project has no certificate ${listSome(references, 3)}, so the listener could not be created.`;
     return finding('unknown-certificate', key, message, remedy);
   });
+}
+
+/** This is only a warning, because the Role may be applied after the Service, and the listener then follows by itself. */
+export function checkSecretAccess({ service, parsed, snapshot }: ParsedService): Finding[] {
+  const { namespace } = service.metadata;
+  const secrets = tlsSecretNames(service, parsed).map((name) => snapshot.tlsSecretOf(namespace, name));
+  if (!secrets.some((secret) => secret?.kind === 'forbidden')) return [];
+  const { message, remedy } = explainForbidden(namespace);
+  return [clusterFinding('tls-secret-forbidden', keyOf('tls-secret'), message, remedy)];
 }

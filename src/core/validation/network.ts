@@ -1,15 +1,14 @@
+/** The rules for the public interface, the private network and the addresses that the Service publishes. */
+
 import { isInRange } from '../address.ts';
 import { keyOf, PRIMARY_IPS } from '../annotations/table.ts';
 import { BOOLEAN } from '../annotations/value-types.ts';
-import { findLocation } from '../api/catalogue.ts';
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
-import type { Network } from '../api/hetzner.ts';
+import { findLocation, type Network } from '../api/hetzner.ts';
 import { desiredBalancer } from '../desired/balancer.ts';
 import { listSome, quote } from '../text.ts';
 import { type RuleInput, yamlLine } from './input.ts';
-
-/** The rules for the public interface, the private network and the addresses that the Service publishes. */
 
 export function checkPublicNetwork({ values, parsed, context }: RuleInput): Finding[] {
   if (!values['disable-public-network'] || context.guest) return [];

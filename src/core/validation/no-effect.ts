@@ -1,5 +1,8 @@
-import { apiPorts, isControlPlane } from '../annotations/control-plane.ts';
+/** Warnings about valid annotations and fields, also those of other clouds, that would not do what they say. */
+
+import { apiPorts } from '../annotations/control-plane.ts';
 import { checkProtocol, checkTiming, hasGracefulCheck } from '../annotations/health-check.ts';
+import { isControlPlane } from '../annotations/parse.ts';
 import {
   ANNOTATION_NAMES,
   ANNOTATIONS,
@@ -10,12 +13,13 @@ import {
   parsePortKey,
   type Values,
 } from '../annotations/table.ts';
+import { keysAsking } from '../annotations/unknown-keys.ts';
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import { DEFAULTED_ANNOTATION, LOAD_BALANCER_CLASS, WARDEN_PREFIX } from '../api/names.ts';
+import { groupBy } from '../group-by.ts';
+import { quote } from '../text.ts';
 import { hasInvalidValue, type RuleInput, siblingKey, sourceKey, yamlLine } from './input.ts';
-
-/** Warnings about annotations that are valid, but would be ignored or would not do what they say. */
 
 /** Why an annotation has no effect on a port. */
 interface Blocker {
@@ -33,15 +37,9 @@ const READ_ON_ANY_SERVICE = [DEFAULTED_ANNOTATION, keyOf('accept')];
 
 /** Returns each key that sets `name`, with the ports that the key applies to. False and empty values do not count. */
 export function portsByKey(input: RuleInput, name: AnnotationName): Map<string, [number, ...number[]]> {
-  const byKey = new Map<string, [number, ...number[]]>();
-  for (const { port } of input.ports) {
-    if (!(input.parsed.overrides.get(port)?.[name] ?? input.values[name])) continue;
-    const key = sourceKey(input, port, name);
-    const affectedPorts = byKey.get(key);
-    if (affectedPorts) affectedPorts.push(port);
-    else byKey.set(key, [port]);
-  }
-  return byKey;
+  const isSet = (port: number): boolean => Boolean(input.parsed.overrides.get(port)?.[name] ?? input.values[name]);
+  const ports = input.ports.map(({ port }) => port).filter(isSet);
+  return groupBy(ports, (port) => sourceKey(input, port, name));
 }
 
 /**
@@ -64,7 +62,7 @@ export function checkEffects(input: RuleInput): Finding[] {
       if (!blocker || !rest.every(blockerOn)) continue;
       const [fix, value] = blocker.fix;
       const remedy = `Remove it, or write ${yamlLine(siblingKey(key, first, fix), value)}`;
-      findings.push(finding('no-effect', key, `This is ignored, because ${blocker.reason}.`, remedy));
+      findings.push(ignored(key, `This is ignored, because ${blocker.reason}.`, remedy));
     }
   }
   return findings;
@@ -96,10 +94,10 @@ export function checkWardenKeys({ service, parsed, context }: RuleInput): Findin
   if (context.managed !== false || isControlPlane(parsed)) return [];
   const isIgnored = (key: string): boolean =>
     key.startsWith(WARDEN_PREFIX) && !READ_ON_ANY_SERVICE.includes(key) && Boolean(nameOf(key) ?? parsePortKey(key));
-  const ignored = Object.keys(service.metadata.annotations ?? {}).filter(isIgnored);
+  const keys = Object.keys(service.metadata.annotations ?? {}).filter(isIgnored);
   const message = 'This is ignored, because another controller runs this balancer.';
   const remedy = `Create the Service with spec.loadBalancerClass: ${LOAD_BALANCER_CLASS}, or replace HCCM with --manage all.`;
-  return ignored.slice(0, MAX_IGNORED_KEYS).map((key) => finding('no-effect', key, message, remedy));
+  return keys.slice(0, MAX_IGNORED_KEYS).map((key) => ignored(key, message, remedy));
 }
 
 export function checkEndpointTargets({ service, values, context }: RuleInput): Finding[] {
@@ -126,4 +124,44 @@ function blockerFor(precondition: Precondition, values: Values, isApi: boolean):
   const kind = values['certificate-type'] ?? 'uploaded';
   if (precondition === 'https' || precondition === kind) return undefined;
   return { reason: `the certificate type is ${kind}`, fix: ['certificate-type', precondition] };
+}
+
+export function checkIgnoredFields(input: RuleInput): Finding[] {
+  const { loadBalancerIP, sessionAffinity } = input.service.spec;
+  const findings: Finding[] = [];
+  if (loadBalancerIP) {
+    const remedy = `To choose the address, give a Primary IP's ID in ${keyOf('public-net-ipv4')}.`;
+    findings.push(ignored('spec.loadBalancerIP', `${quote(loadBalancerIP)} is ignored on Hetzner.`, remedy));
+  }
+  // A cookie keeps a client on one Node, and ClientIP then keeps that Node's traffic on one pod.
+  if (sessionAffinity === 'ClientIP' && !anyPort(input, (values) => values['http-sticky-sessions'] === true)) {
+    const message = "Nodes see the balancer's address and not the client's, so ClientIP keeps no client on one pod.";
+    const remedy = `Remove it, or add protocol "http" and ${yamlLine(keyOf('http-sticky-sessions'), 'true')}`;
+    findings.push(ignored('spec.sessionAffinity', message, remedy));
+  }
+  return findings;
+}
+
+/** A manifest for several clouds repeats one request in several spellings, and one warning for it is enough. */
+export function checkForeignAnnotations(input: RuleInput): Finding[] {
+  const findings: Finding[] = [];
+  const [proxyKey] = keysAsking(input.service, 'proxy-protocol');
+  if (proxyKey && !anyPort(input, (values) => values['uses-proxyprotocol'] !== undefined)) {
+    const remedy = `If they expect one, add ${yamlLine(keyOf('uses-proxyprotocol'), 'true')}`;
+    findings.push(ignored(proxyKey, "This is another cloud's key, so the pods get no PROXY header.", remedy));
+  }
+  const [tlsKey] = keysAsking(input.service, 'certificate');
+  if (tlsKey && !anyPort(input, (values) => values.protocol !== undefined)) {
+    const remedy = `To end TLS there, add a certificate and ${yamlLine(keyOf('protocol'), 'https')}`;
+    findings.push(ignored(tlsKey, "This is another cloud's key, so the balancer does not end TLS.", remedy));
+  }
+  return findings;
+}
+
+function anyPort({ ports, parsed }: RuleInput, matches: (values: Values) => boolean): boolean {
+  return ports.some(({ port }) => matches(parsed.forPort(port)));
+}
+
+function ignored(key: string, message: string, remedy: string): Finding {
+  return finding('no-effect', key, message, remedy);
 }

@@ -1,11 +1,10 @@
 /** What the limits of the policy are applied to: what a Service asks for, beside what it already has at Hetzner. */
 
 import { type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
-import { BUILT_IN_CATALOGUE } from '../api/catalogue.ts';
-import type { Balancer, Catalogue, Certificate } from '../api/hetzner.ts';
+import { type Balancer, BUILT_IN_CATALOGUE, type Catalogue, type Certificate } from '../api/hetzner.ts';
 import { labelsOf, portsOfGuest } from '../api/labels.ts';
+import type { NamespaceLimits } from '../api/policy.ts';
 import type { Service } from '../api/service.ts';
-import type { NamespaceLimits } from '../api/tenant-policy.ts';
 import { desiredBalancer, isPrivateOnly } from '../desired/balancer.ts';
 import { managedCertificatesOf } from '../ownership/certificates.ts';
 import type { GuestOwnership, HolderOwnership } from '../ownership/resolve.ts';

@@ -12,10 +12,9 @@ import {
   type Values,
 } from '../annotations/table.ts';
 import { BOOLEAN } from '../annotations/value-types.ts';
-import { isLocation } from '../api/catalogue.ts';
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
-import type { Balancer, Listener } from '../api/hetzner.ts';
+import { type Balancer, isLocation, type Listener } from '../api/hetzner.ts';
 import { guestPortsOf } from '../api/labels.ts';
 import { HETZNER_PREFIX } from '../api/names.ts';
 import { type AnnotationChanges, type Service, tcpPorts } from '../api/service.ts';

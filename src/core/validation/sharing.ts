@@ -1,13 +1,16 @@
+/** The rules for a balancer that has listeners of several Services, or listeners that no Service made. */
+
 import { isDeepStrictEqual } from 'node:util';
-import { occupiedPorts } from '../annotations/listener.ts';
+import { certificateRequest, occupiedPorts } from '../annotations/listener.ts';
 import { type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
 import { ANNOTATIONS, API_DEFAULTS, keyOf, namesInGroup } from '../annotations/table.ts';
 import { clusterFinding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
-import type { Balancer } from '../api/hetzner.ts';
-import { type GuestPort, guestPortsOf, labelsOf, portsOfGuest } from '../api/labels.ts';
+import type { Balancer, BalancerType, Listener } from '../api/hetzner.ts';
+import { guestPortsOf, labelsOf, portsOfGuest } from '../api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { desiredBalancer } from '../desired/balancer.ts';
+import { findReferenced, isSameSet, setOf } from '../ownership/certificates.ts';
 import { adoptionNeedsConsent, interfaceNeedsConsent, listenerInUse, waitsForHolder } from '../ownership/conflicts.ts';
 import {
   byAge,
@@ -18,12 +21,9 @@ import {
 } from '../ownership/resolve.ts';
 import { holderRightsOf } from '../ownership/rights.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
-import { findType } from '../snapshot/snapshot.ts';
+import { findType, type Snapshot } from '../snapshot/snapshot.ts';
 import { listSome, quote } from '../text.ts';
 import { checkGuestExposure, checkOpening } from './exposure.ts';
-import { checkSharedCertificates } from './shared-certificates.ts';
-
-/** The rules for a balancer that has listeners of several Services, or listeners that no Service made. */
 
 /**
  * The Service that uses each port, apart from the ports of the Service under review. The value is undefined for a
@@ -37,14 +37,10 @@ export function checkGuest(input: ParsedService, ownership: GuestOwnership): Fin
   const own = new Set(balancer && portsOfGuest(balancer, uid));
   if (balancer && !holder && own.size === 0) return [waitsForHolder(balancer, service)];
   // The holder removes the listeners of a guest that is gone, such as this one before it was restored.
-  const isVacated = ({ serviceUid }: GuestPort): boolean => !snapshot.owners.serviceWithUid(serviceUid);
-  const vacated = new Set(
-    balancer &&
-      guestPortsOf(balancer)
-        .filter(isVacated)
-        .map(({ port }) => port),
-  );
-  const occupants = liveOccupants(input, balancer, (port) => own.has(port) || vacated.has(port));
+  const guestPorts = balancer ? guestPortsOf(balancer) : [];
+  const isVacated = (port: number): boolean =>
+    guestPorts.some((each) => each.port === port && !snapshot.owners.serviceWithUid(each.serviceUid));
+  const occupants = liveOccupants(input, balancer, (port) => own.has(port) || isVacated(port));
   const sameName = snapshot.owners.activeServicesNaming(input.parsed.values.name);
   const isNewToName = !sameName.some(({ metadata }) => metadata.uid === uid);
   // A guest that was admitted earlier keeps its ports, even if the reconciler has not added its listeners yet.
@@ -195,5 +191,66 @@ function checkGuestSettings(
     const message = `${value} would be ignored: on a shared balancer this setting belongs to the Service that owns it${holder ? `, ${serviceKey(holder)}` : ''}.`;
     const remedy = 'Remove the key, or write the value that the other Service has.';
     return clusterFinding('guest-setting-differs', key, message, remedy);
+  });
+}
+
+/**
+ * Checks that the type has room for the Service's certificates beside those of the `others`, which are the balancer's
+ * other Services. `listeners` are the live ones that are not the Service's own.
+ */
+function checkSharedCertificates(
+  input: ParsedService,
+  others: readonly Service[],
+  listeners: readonly Listener[],
+  type: BalancerType,
+  isShrinking: boolean,
+): Finding[] {
+  const { service, parsed, snapshot } = input;
+  const wanted = certificatesAskedFor(service, snapshot);
+  if (wanted.length === 0 && !isShrinking) return [];
+  // Of a Service that has listeners only what they serve counts, so that it cannot make another one invalid by asking.
+  const isListening = (other: Service): boolean =>
+    tcpPorts(other).some(({ port }) => listeners.some(({ listen_port }) => listen_port === port));
+  const asked = others.map((other) => ({ other, certificates: certificatesAskedFor(other, snapshot) }));
+  const taken = new Set([
+    ...listeners.flatMap(({ http }) => http?.certificates ?? []),
+    ...asked.flatMap(({ other, certificates }) => (isListening(other) ? [] : certificates)),
+  ]);
+  const shared = new Set([...taken, ...asked.flatMap(({ certificates }) => certificates)]);
+  const total = taken.size + new Set(wanted.filter((certificate) => !shared.has(certificate))).size;
+  if (total <= type.max_assigned_certificates || (total === taken.size && !isShrinking)) return [];
+  const message = `With those of its other listeners, the balancer would have ${total} certificates, and ${type.name} allows ${type.max_assigned_certificates}.`;
+  const remedy = `Use fewer certificates, or set a larger ${keyOf('type')} on the Service that owns it.`;
+  const name = isShrinking ? 'type' : parsed.values['tls-secret'] ? 'tls-secret' : 'http-certificates';
+  return [clusterFinding('shared-balancer-full', keyOf(name), message, remedy)];
+}
+
+/**
+ * Each certificate's ID, or else a text that is the same for the same certificate. Admission reads no Secret, so there
+ * two Secrets count as two certificates.
+ */
+function certificatesAskedFor(
+  service: Service,
+  { cloud: { certificates = [] }, tlsSecretOf }: Snapshot,
+): (number | string)[] {
+  const { namespace } = service.metadata;
+  const parsed = parseAnnotations(service);
+  const ofSecret = (name: string): number | string | [] => {
+    const secret = tlsSecretOf(namespace, name);
+    if (secret?.kind !== 'valid') return secret ? [] : `secret ${namespace}/${name}`;
+    return certificates.find(({ fingerprint }) => fingerprint === secret.fingerprint)?.id ?? secret.fingerprint;
+  };
+  return tcpPorts(service).flatMap((port) => {
+    const request = certificateRequest(service, parsed, port);
+    if (!request) return [];
+    if (request.kind === 'uploaded')
+      return [
+        ...request.references.map((each) => findReferenced(certificates, each)?.id ?? each),
+        ...request.secrets.flatMap(ofSecret),
+      ];
+    const issued = certificates.find(
+      ({ type, domain_names }) => type === 'managed' && isSameSet(domain_names, request.domains),
+    );
+    return issued?.id ?? setOf(request.domains);
   });
 }

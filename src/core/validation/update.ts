@@ -1,18 +1,16 @@
 import { isInRange } from '../address.ts';
-import { isControlPlane } from '../annotations/control-plane.ts';
-import { annotationText, type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
+import { annotationText, isControlPlane, type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
 import { keyOf, PRIMARY_IPS, primaryIpOf, type Values } from '../annotations/table.ts';
-import { BUILT_IN_CATALOGUE, findLocation } from '../api/catalogue.ts';
 import { finding } from '../api/codes.ts';
 import { type Finding, isError } from '../api/findings.ts';
-import { hasIngress, type Service, tcpPorts } from '../api/service.ts';
+import { BUILT_IN_CATALOGUE, findLocation } from '../api/hetzner.ts';
+import { hasIngress, hasLocalPolicy, type Service, tcpPorts } from '../api/service.ts';
 import { distinctTargets, isPrivateTarget } from '../api/targets.ts';
 import { quote } from '../text.ts';
+import { cannotMove } from './balancer.ts';
 import { checkApiListenerUpdate } from './control-plane.ts';
-import { checkLossyChange } from './graceful.ts';
 import { checkHccmUpdate } from './hccm.ts';
-import { parseInContext, type RuleContext, yamlLine } from './input.ts';
-import { cannotMove } from './location.ts';
+import { parseInContext, type RuleContext, sourceKey, yamlLine } from './input.ts';
 import { checkRemovedKeys, type Version } from './removed-keys.ts';
 
 /** The rules that compare a Service with its previous version. */
@@ -23,7 +21,7 @@ export function checkUpdate(
   now: ParsedAnnotations = parseAnnotations(after),
 ): Finding[] {
   const old = parseAnnotations(before);
-  const findings = checkApiListenerUpdate(before, old, after, now, context);
+  const findings = checkApiListenerUpdate({ service: before, parsed: old }, { service: after, parsed: now }, context);
   const hasAddress = hasIngress(before);
   // When the balancers are known, `checkService` compares the location with the real one instead.
   if (hasAddress && !context.balancer && !context.balancers)
@@ -153,4 +151,27 @@ function checkAddresses(old: Values, now: Values, { balancer, managed }: RuleCon
 function wasHiddenById(code: string, before: Service): boolean {
   if (annotationText(before, 'id') === undefined) return false;
   return code === 'missing-name' || (code === 'missing-location' && !annotationText(before, 'network-zone'));
+}
+
+/** Kubernetes or the pods make these changes at another moment than the balancer can. */
+function checkLossyChange(old: Version, now: Version): Finding[] {
+  const remedy = 'Do it at a quiet time, or move the traffic to a second Service.';
+  const findings: Finding[] = [];
+  if (hasLocalPolicy(now.service) && !hasLocalPolicy(old.service)) {
+    const message = 'Nodes with no pod drop requests at once, until the health check has noticed.';
+    findings.push(finding('change-drops-requests', 'spec.externalTrafficPolicy', message, remedy));
+  }
+  const oldPorts = new Set(tcpPorts(old.service).map(({ port }) => port));
+  const name = 'uses-proxyprotocol';
+  const [before, after] = [old.parsed, now.parsed];
+  const gaining = tcpPorts(now.service).find(
+    ({ port }) => oldPorts.has(port) && after.forPort(port)[name] && !before.forPort(port)[name],
+  );
+  // The removal of a port's "false" has a warning of its own.
+  if (gaining && (after.overrides.get(gaining.port)?.[name] || !before.values[name])) {
+    const message = 'Pods that do not expect the PROXY header fail every request.';
+    const fix = 'First roll out pods that take requests with and without it, then turn this on.';
+    findings.push(finding('change-drops-requests', sourceKey(now, gaining.port, name), message, fix));
+  }
+  return findings;
 }

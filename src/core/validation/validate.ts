@@ -1,7 +1,6 @@
-import { isControlPlane } from '../annotations/control-plane.ts';
-import { checkAnnotationSize, type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
-import { BUILT_IN_CATALOGUE } from '../api/catalogue.ts';
+import { checkAnnotationSize, isControlPlane, type ParsedAnnotations, parseAnnotations } from '../annotations/parse.ts';
 import { type Finding, isError } from '../api/findings.ts';
+import { BUILT_IN_CATALOGUE } from '../api/hetzner.ts';
 import { type Service, tcpPorts } from '../api/service.ts';
 import { desiredBalancer } from '../desired/balancer.ts';
 import { hccmDefaultsFor } from '../desired/under-hccm.ts';
@@ -11,26 +10,33 @@ import { otherControllerOf, type Scope, scopeOf } from '../ownership/scope.ts';
 import { type ParsedService, parseService } from '../snapshot/parsed-service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { checkAcceptedCodes } from './accept.ts';
+import {
+  checkLocationOrZone,
+  checkName,
+  checkReadOnly,
+  checkRename,
+  checkType,
+  checkZoneHasNodes,
+} from './balancer.ts';
 import { checkControlPlane, checkLiveApiListener } from './control-plane.ts';
-import { checkExposure } from './exposure.ts';
+import { checkExposure, checkLeftToOther, checkSecondController } from './exposure.ts';
 import { checkGraceful } from './graceful.ts';
-import { checkHccmLocation } from './hccm.ts';
-import { checkHccmCanBuild, checkHccmCertificate } from './hccm-build.ts';
-import { checkCertificates, checkRedirects } from './https.ts';
-import { checkForeignAnnotations, checkIgnoredFields } from './ignored.ts';
+import { checkHccmCanBuild, checkHccmCertificate, checkHccmLocation } from './hccm.ts';
+import { checkCertificates, checkRedirects, checkSecretAccess } from './https.ts';
 import { parseInContext, type RuleContext, type RuleInput, ruleContext } from './input.ts';
-import { checkHealthCheckPorts, checkProtocols } from './listeners.ts';
-import { checkLocationOrZone, checkType, checkZoneHasNodes } from './location.ts';
-import { checkName, checkReadOnly, checkRename } from './name.ts';
+import { checkHealthCheckPorts, checkPorts, checkProtocols } from './listeners.ts';
 import { checkPrivateNetwork, checkPublicNetwork, checkPublishedAddress } from './network.ts';
-import { checkEffects, checkEndpointTargets, checkTimeouts, checkWardenKeys } from './no-effect.ts';
-import { checkLeftToOther, checkSecondController } from './other-controllers.ts';
-import { judgeInCluster } from './policy.ts';
-import type { Excess } from './policy-excess.ts';
-import { checkPorts } from './ports.ts';
+import {
+  checkEffects,
+  checkEndpointTargets,
+  checkForeignAnnotations,
+  checkIgnoredFields,
+  checkTimeouts,
+  checkWardenKeys,
+} from './no-effect.ts';
+import { type Excess, judgeInCluster } from './policy.ts';
 import { checkGuest, checkHolder } from './sharing.ts';
 import { checkSuccessor } from './successor.ts';
-import { checkSecretAccess } from './tls-secrets.ts';
 
 /** What the rules found for a Service in its cluster, and what they read. Admission and the reconciler share it. */
 export interface ValidationResult {

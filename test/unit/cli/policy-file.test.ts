@@ -7,7 +7,7 @@ import { CHART, PRODUCT, PROJECT_ROOT } from '../../../dev/sandbox/product.ts';
 import { temporaryFolder } from '../../../dev/sandbox/reaper.ts';
 import { tenantPolicyIn } from '../../../src/cli/config/policy-file.ts';
 import { ADMISSION_CODES, CLUSTER_CODES } from '../../../src/core/api/codes.ts';
-import { DENIABLE_CODES, limitsFor } from '../../../src/core/api/tenant-policy.ts';
+import { DENIABLE_CODES, limitsFor } from '../../../src/core/api/policy.ts';
 import { lint, manifest } from '../commands/lint/command.ts';
 import { KEY, review, service } from '../webhook/client.ts';
 import { LOOPBACK, startStandalone } from './standalone.ts';

@@ -5,7 +5,7 @@ import { applySteps } from '../../../src/controller/apply.ts';
 import { ServiceChanged } from '../../../src/controller/kube-writer.ts';
 import { balancerAction } from '../../../src/core/api/hetzner-writes.ts';
 import { definitionOf, isKubernetesStep, STEPS } from '../../../src/core/plan/steps/table.ts';
-import { PRIORITY } from '../../../src/hetzner/priority.ts';
+import { PRIORITY } from '../../../src/hetzner/rate-limit.ts';
 import { CloudCache } from '../../../src/state/cloud-cache.ts';
 import { LB11, LB21, listener, service, target } from '../core/plan/snapshot.ts';
 import { cloudClient, hetzner, useSimulator } from '../hetzner/clients.ts';

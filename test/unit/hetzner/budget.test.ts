@@ -1,7 +1,7 @@
 import { beforeEach, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { balancerAction } from '../../../src/core/api/hetzner-writes.ts';
 import { isUnanswered } from '../../../src/hetzner/errors.ts';
-import { PRIORITY, RequestGroup } from '../../../src/hetzner/priority.ts';
+import { PRIORITY, RequestGroup } from '../../../src/hetzner/rate-limit.ts';
 import { CloudCache } from '../../../src/state/cloud-cache.ts';
 import { recordingLog } from '../kube/recording-log.ts';
 import { addServers, cloudClient, hetzner, requestsTo, useSimulator } from './clients.ts';

@@ -3,7 +3,7 @@ import { inspect } from 'node:util';
 import { describe, expect, test } from 'vitest';
 import { paddedTo, pemOf, piecesOfKeyIn, rsaKey, tlsPair, tlsSecret } from '../../../dev/sandbox/tls-secrets.ts';
 import { withoutPrivateKey } from '../../../src/hetzner/errors.ts';
-import { checkSecret, tlsSecretNamed } from '../../../src/state/tls-secret-data.ts';
+import { checkSecret, tlsSecretNamed } from '../../../src/state/tls-secrets.ts';
 
 const pair = tlsPair('shop.example.com');
 const issuer = tlsPair('issuer.example.com').cert;

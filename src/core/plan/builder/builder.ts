@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
-import { isControlPlane } from '../../annotations/control-plane.ts';
+import { isControlPlane } from '../../annotations/parse.ts';
 import type { Problem } from '../../api/findings.ts';
 import type { Balancer } from '../../api/hetzner.ts';
 import type { ConditionReason } from '../../api/reasons.ts';
@@ -7,7 +7,7 @@ import type { StringMap } from '../../api/service.ts';
 import { type ServicePort, tcpPorts } from '../../api/service.ts';
 import type { Trial } from '../../api/trials.ts';
 import { hasReadyPod, type PortStatus, resultOf } from '../../health/assess.ts';
-import { listenPortOf } from '../steps/listeners.ts';
+import { listenPortOf } from '../steps/hetzner.ts';
 import type { Step } from '../steps/step.ts';
 import { definitionOf, describeStep, rejectionKey } from '../steps/table.ts';
 import type { Observed, ServiceHistory } from './observe.ts';

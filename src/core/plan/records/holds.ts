@@ -1,7 +1,7 @@
 /** The cases in which a Service's plan is held back, because its writes could go to the wrong place. */
 
 import { isDeepStrictEqual } from 'node:util';
-import { isControlPlane } from '../../annotations/control-plane.ts';
+import { isControlPlane } from '../../annotations/parse.ts';
 import type { Problem } from '../../api/findings.ts';
 import { FINALIZER } from '../../api/names.ts';
 import { removeRecordCommand } from '../../api/records.ts';

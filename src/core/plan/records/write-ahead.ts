@@ -17,8 +17,7 @@ import { notReady, withoutSteps, withShortfall } from '../status/ready.ts';
 import type { Step, StepOf } from '../steps/step.ts';
 import { rejectionKey } from '../steps/table.ts';
 import { distributionSteps } from '../targets/same-node.ts';
-import { adoptionSteps } from './adoption.ts';
-import { currentRecording, endAdoption, finalRecording } from './balancer.ts';
+import { adoptionSteps, currentRecording, endAdoption, finalRecording } from './balancer.ts';
 
 export function withRecords(observed: Observed, draft: Draft): Plan {
   const { taken, rights: _, endedAdoptions = [], ...plan } = draft;

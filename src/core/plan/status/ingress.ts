@@ -1,6 +1,6 @@
 /** Works out `status.loadBalancer.ingress`: the addresses, how pods reach them, and the ports that get no traffic. */
 
-import { isControlPlane } from '../../annotations/control-plane.ts';
+import { isControlPlane } from '../../annotations/parse.ts';
 import { keyOf } from '../../annotations/table.ts';
 import type { Balancer } from '../../api/hetzner.ts';
 import { WARDEN_PREFIX } from '../../api/names.ts';

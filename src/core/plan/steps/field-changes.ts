@@ -1,5 +1,5 @@
+import type { Naming } from '../../api/hetzner-writes.ts';
 import type { Service } from '../../api/service.ts';
-import type { Naming } from './step.ts';
 
 /** A field that a write changes, as `plan` prints it. `before` or `after` is missing when the field is added or removed. */
 export interface FieldChange {

@@ -1,29 +1,18 @@
 import type { Balancer } from '../../api/hetzner.ts';
-import { BALANCER_STEPS } from './balancer.ts';
-import { CERTIFICATE_STEPS } from './certificates.ts';
-import type { StepDefinition, StepDefinitions } from './definition.ts';
-import { DEFAULTS } from './definition.ts';
+import type { Service } from '../../api/service.ts';
+import { listSome, quote } from '../../text.ts';
+import type { FieldChange } from './field-changes.ts';
+import { HETZNER_STEPS } from './hetzner.ts';
 import { KUBERNETES_STEPS } from './kubernetes.ts';
-import { LISTENER_STEPS } from './listeners.ts';
-import { RECORD_STEPS } from './records.ts';
-import { NETWORK_STEPS, SETTING_STEPS } from './settings.ts';
-import type { Step } from './step.ts';
-import { TARGET_STEPS } from './targets.ts';
+import { DEFAULTS, type Step, type StepDefinition, type StepDefinitions } from './step.ts';
 
 /** The table of steps: the one place that says what each kind of step sends, changes, records and costs. */
-export const STEPS: StepDefinitions<Step['kind']> = {
-  ...KUBERNETES_STEPS,
-  ...RECORD_STEPS,
-  ...BALANCER_STEPS,
-  ...SETTING_STEPS,
-  ...NETWORK_STEPS,
-  ...LISTENER_STEPS,
-  ...TARGET_STEPS,
-  ...CERTIFICATE_STEPS,
-};
+export const STEPS: StepDefinitions<Step['kind']> = { ...KUBERNETES_STEPS, ...HETZNER_STEPS };
 
 /** Hetzner's answer to each step that it recently rejected, by `rejectionKey`. The planner leaves those steps out. */
 export type RejectedSteps = ReadonlyMap<string, string>;
+
+const MAX_FIELDS = 12;
 
 /** The rejection key of every target conversion: when one conversion fails, the others would fail in the same way. */
 export const CONVERSIONS = 'convert-target';
@@ -51,4 +40,39 @@ export function rejectionKey(step: Step): string {
 
 export function balancerAfter(balancer: Balancer, steps: readonly Step[]): Balancer {
   return steps.reduce((sofar, step) => definitionOf(step).after(step, sofar), balancer);
+}
+
+/** A change as `plan` and `release` show it. The fields are public, since `plan --format json` prints them. */
+export interface ExplainedChange {
+  readonly kind: string;
+  readonly summary: string;
+  readonly changes: readonly FieldChange[];
+  readonly costsMoney: boolean;
+  readonly interruptsTraffic: boolean;
+}
+
+/** `nodes` are the names of the Nodes that the step's plan makes targets. */
+export function explainStep(step: Step, service: Service, nodes: readonly string[] = []): ExplainedChange {
+  const definition = definitionOf(step);
+  return {
+    kind: step.kind,
+    summary: definition.describe(step),
+    changes: definition.changes(step, service, nodes),
+    costsMoney: definition.costsMoney(step),
+    interruptsTraffic: definition.interruptsTraffic(step),
+  };
+}
+
+/** Describes a step for an Event or the log, with each field that it changes and that field's two values. */
+export function describeWithChanges(step: Step, service: Service): string {
+  const { summary, changes } = explainStep(step, service);
+  // A new balancer has no earlier values.
+  if (changes.length === 0 || step.kind === 'create-balancer') return summary;
+  const fields = changes.map(({ field, before, after }) => `${field} from ${valueText(before)} to ${valueText(after)}`);
+  return `${summary} (${listSome(fields, MAX_FIELDS)})`;
+}
+
+function valueText(value: unknown): string {
+  if (Array.isArray(value)) return `[${listSome(value.map(valueText), MAX_FIELDS)}]`;
+  return typeof value === 'string' ? quote(value) : String(value ?? 'unset');
 }

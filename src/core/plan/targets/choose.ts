@@ -3,7 +3,7 @@
 import { digest } from '../../api/labels.ts';
 import { groupBy } from '../../group-by.ts';
 import type { TargetCandidate } from '../../nodes/node-index.ts';
-import { TURN_SECONDS } from '../trials/judge.ts';
+import { TURN_SECONDS } from '../trials/trials.ts';
 import type { Placement } from './placement.ts';
 import type { Traffic } from './traffic.ts';
 

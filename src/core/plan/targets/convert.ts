@@ -10,8 +10,7 @@ import { listSome } from '../../text.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
 import type { StepOf } from '../steps/step.ts';
 import { CONVERSIONS } from '../steps/table.ts';
-import { trialOf } from '../trials/judge.ts';
-import { hasOpenTrial } from '../trials/start.ts';
+import { hasOpenTrial, trialOf } from '../trials/trials.ts';
 import type { Traffic } from './traffic.ts';
 
 type ConvertStep = StepOf<'convert-target'>;

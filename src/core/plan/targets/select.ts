@@ -14,7 +14,7 @@ import { connectivityOf } from '../../nodes/target.ts';
 import type { HolderRights } from '../../ownership/rights.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
 import type { TargetReport } from '../builder/types.ts';
-import { trialOf } from '../trials/judge.ts';
+import { trialOf } from '../trials/trials.ts';
 import { chooseTargets } from './choose.ts';
 import { continueConversion, dueConversions, startConversion } from './convert.ts';
 import { type Placement, placementOf } from './placement.ts';

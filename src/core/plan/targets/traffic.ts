@@ -1,8 +1,7 @@
 import { isLeaving } from '../../api/node.ts';
 import { hasReadyPod, type PortStatus, resultOf, type TargetStatus } from '../../health/assess.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
-import { TURN_SECONDS, trialOf } from '../trials/judge.ts';
-import { updateOf } from '../trials/start.ts';
+import { TURN_SECONDS, trialOf, updateOf } from '../trials/trials.ts';
 
 /** Which targets carry the traffic of a balancer's holder and guests. Targets are named by their keys. */
 export class Traffic {

@@ -1,7 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { foldEffects } from '../../../../src/commands/doctor/causes.ts';
-import { objectOf } from '../../../../src/commands/doctor/codes.ts';
 import { checkCondition } from '../../../../src/commands/doctor/condition.ts';
+import { foldEffects, objectOf } from '../../../../src/commands/doctor/findings.ts';
 import { observe } from '../../../../src/core/plan/builder/observe.ts';
 import { planService } from '../../../../src/core/plan/plan.ts';
 import { parseService } from '../../../../src/core/snapshot/parsed-service.ts';

@@ -1,7 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { foldEffects, nodeCause } from '../../../../src/commands/doctor/causes.ts';
-import { groupProblems, problem } from '../../../../src/commands/doctor/codes.ts';
-import { checkDeletions } from '../../../../src/commands/doctor/deletion.ts';
+import { checkDeletions } from '../../../../src/commands/doctor/controller.ts';
+import { foldEffects, groupProblems, nodeCause, problem } from '../../../../src/commands/doctor/findings.ts';
 import { checkFirewalls, publicNodesOf } from '../../../../src/commands/doctor/firewalls.ts';
 import { checkLostBalancer } from '../../../../src/commands/doctor/lost-balancer.ts';
 import { checkTargets, nodeTargetStates } from '../../../../src/commands/doctor/targets.ts';

@@ -1,7 +1,8 @@
 import { expect, test } from 'vitest';
-import { apiPorts, keepsApiListener } from '../../../../src/core/annotations/control-plane.ts';
+import { apiPorts } from '../../../../src/core/annotations/control-plane.ts';
 import { certificateRequest, desiredListener, occupiedPorts } from '../../../../src/core/annotations/listener.ts';
 import { parseAnnotations } from '../../../../src/core/annotations/parse.ts';
+import { keepsApiListener } from '../../../../src/core/validation/control-plane.ts';
 import { controlPlaneWith, serviceWith } from './services.ts';
 
 const listenersOf = (service) =>

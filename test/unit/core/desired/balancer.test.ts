@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import { nodeTargetStates } from '../../../../src/commands/doctor/targets.ts';
-import { emptyRecord } from '../../../../src/core/api/adoption-record.ts';
 import { digest, withGuestPorts } from '../../../../src/core/api/labels.ts';
+import { emptyRecord } from '../../../../src/core/api/records.ts';
 import { observe } from '../../../../src/core/plan/builder/observe.ts';
 import { planService } from '../../../../src/core/plan/plan.ts';
 import { clusterValidator } from '../../../../src/core/review/review.ts';

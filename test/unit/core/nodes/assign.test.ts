@@ -1,6 +1,6 @@
 import fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { identifyNodes } from '../../../../src/core/nodes/assign.ts';
+import { identifyNodes } from '../../../../src/core/nodes/identify.ts';
 import { NodeIndex } from '../../../../src/core/nodes/node-index.ts';
 import { indexServers } from '../../../../src/core/nodes/servers.ts';
 import { findHccm, robotIdFormOf } from '../../../../src/core/snapshot/hccm.ts';

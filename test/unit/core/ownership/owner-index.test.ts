@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { emptyRecord } from '../../../../src/core/api/adoption-record.ts';
+import { emptyRecord } from '../../../../src/core/api/records.ts';
 import { OwnerIndex } from '../../../../src/core/snapshot/owner-index.ts';
 import { balancer, DELETED, heldBy, IGNORED, service } from '../plan/snapshot.ts';
 

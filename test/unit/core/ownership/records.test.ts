@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { parseRecords } from '../../../../src/core/api/records.ts';
-import { recordChange } from '../../../../src/core/plan/steps/records.ts';
+import { recordChange } from '../../../../src/core/plan/steps/kubernetes.ts';
 import { ownersListener, running, Scenario } from '../plan/scenario.ts';
 import { balancer, DELETED, heldBy, node, service } from '../plan/snapshot.ts';
 import { ADOPTED, deleteInConsole, RETAIN, shared, standing } from './accident-rig.ts';

@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { describeWithChanges } from '../../../../src/core/plan/steps/explain.ts';
+import { describeWithChanges } from '../../../../src/core/plan/steps/table.ts';
 
 const listener = (changes = {}, check = {}) => ({
   protocol: 'tcp',

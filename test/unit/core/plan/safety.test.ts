@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { emptyRecord, parseAdoptions } from '../../../../src/core/api/adoption-record.ts';
 import { digest } from '../../../../src/core/api/labels.ts';
+import { emptyRecord, parseAdoptions } from '../../../../src/core/api/records.ts';
 import { withAnnotations } from '../../../../src/core/api/service.ts';
 import { observe } from '../../../../src/core/plan/builder/observe.ts';
 import { planService } from '../../../../src/core/plan/plan.ts';

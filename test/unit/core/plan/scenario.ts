@@ -5,7 +5,7 @@ import { withAnnotations } from '../../../../src/core/api/service.ts';
 import { NO_HISTORY, observe } from '../../../../src/core/plan/builder/observe.ts';
 import { planService } from '../../../../src/core/plan/plan.ts';
 import { planUnattendedRecords } from '../../../../src/core/plan/records/balancer.ts';
-import { recordChange } from '../../../../src/core/plan/steps/records.ts';
+import { recordChange } from '../../../../src/core/plan/steps/kubernetes.ts';
 import { rejectionKey } from '../../../../src/core/plan/steps/table.ts';
 import { clusterValidator, validateChange } from '../../../../src/core/review/review.ts';
 import { Project, targetName } from './project.ts';

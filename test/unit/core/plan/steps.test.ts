@@ -31,7 +31,7 @@ test('a new kind of step does not compile until it has a row in the table', asyn
 
 test('a row of the table does not compile until it has a request', async () => {
   const row = "'new-kind': { ...KUBERNETES_STEPS['take-service'], requests: () => [] },";
-  const { code, stdout } = await typecheckWith([NEW_KIND, ['steps/table.ts', '...KUBERNETES_STEPS,', `$& ${row}`]]);
+  const { code, stdout } = await typecheckWith([NEW_KIND, ['steps/table.ts', '...HETZNER_STEPS', `$&, ${row}`]]);
   expect(code).not.toBe(0);
   expect(stdout).toContain('Source has 0 element(s) but target requires 1');
 });

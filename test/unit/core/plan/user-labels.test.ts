@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { LABELS } from '../../../../src/core/annotations/labels.ts';
+import { LABELS } from '../../../../src/core/annotations/value-types.ts';
 import { namingChanges } from '../../../../src/core/plan/steps/field-changes.ts';
 import { running, terraformBalancer } from './scenario.ts';
 import { IGNORED, service } from './snapshot.ts';

@@ -1,7 +1,6 @@
 import { expect, test } from 'vitest';
 import { readPolicy } from '../../../../src/cli/config/policy.ts';
-import { withoutAcceptedProblems } from '../../../../src/commands/doctor/accept.ts';
-import { problem } from '../../../../src/commands/doctor/codes.ts';
+import { problem, withoutAcceptedProblems } from '../../../../src/commands/doctor/findings.ts';
 import { parseAnnotations } from '../../../../src/core/annotations/parse.ts';
 import { offlineValidator, validateChange } from '../../../../src/core/review/review.ts';
 import { withoutAccepted } from '../../../../src/core/validation/accept.ts';

@@ -1,4 +1,4 @@
-import { BUILT_IN_CATALOGUE } from '../../../../src/core/api/catalogue.ts';
+import { BUILT_IN_CATALOGUE } from '../../../../src/core/api/hetzner.ts';
 import { full } from '../annotations/services.ts';
 
 export function policyWith({ defaults = {}, ...rest } = {}) {

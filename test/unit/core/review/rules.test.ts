@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
-import { BUILT_IN_CATALOGUE as catalogue } from '../../../../src/core/api/catalogue.ts';
+import { BUILT_IN_CATALOGUE as catalogue } from '../../../../src/core/api/hetzner.ts';
 import { withAnnotations } from '../../../../src/core/api/service.ts';
 import { defaultsFor } from '../../../../src/core/desired/defaults.ts';
 import { checkService } from '../../../../src/core/validation/validate.ts';

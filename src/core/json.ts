@@ -10,3 +10,8 @@ export function orUndefined<T>(parse: () => T): T | undefined {
 export function isObject(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
+
+/** Text that is not JSON gives an object with no fields. */
+export function parseObject(text: string): Readonly<Record<string, unknown>> {
+  return Object(orUndefined(() => JSON.parse(text)));
+}
