@@ -248,7 +248,7 @@ describe('a private Service is not exposed', () => {
     scenario.create('next', { ...REPLACES, ...PRIVATE }, on(80));
     scenario.delete();
     const { steps } = scenario.reconcile('next', { rounds: 2 });
-    expect(steps.slice(-2)).toEqual(['change-public-interface', 'update-listener 80']);
+    expect(steps.slice(-2)).toEqual(['change-public-interface off', 'update-listener 80']);
     expect(scenario.balancer.public_net.enabled).toBe(false);
   });
 
