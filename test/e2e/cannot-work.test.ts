@@ -78,7 +78,10 @@ test('removing a key warns if that moves traffic, and if a default undoes it', a
   const restored = await k.annotate('edited', { 'disable-private-ingress': null });
   expect(restored.warnings).toEqual([expect.stringMatching(/disable-private-ingress: .* put back .* write "false"/)]);
   const { warnings } = await k.annotate('edited', { 'use-private-ip': null });
-  expect(warnings).toEqual([expect.stringMatching(/use-private-ip: .* their private addresses/)]);
+  expect(warnings).toEqual([
+    expect.stringMatching(/use-private-ip: .* their private addresses/),
+    expect.stringContaining('[private-address-change]'),
+  ]);
 });
 
 test("beside HCCM, its defaults count for its Services and not for those of hcloud-warden's class", async () => {

@@ -130,5 +130,5 @@ test("a successor's health check that no target passes gives way to one that doe
   await startPods('default/second');
   await k.deleteService('first');
   await eventually(async () => expect(await k.progressOf('second')).toEqual(['Stalled ChangeRolledBack']));
-  expect(await k.answer('checked', 80)).toContain('default/second:80');
+  await eventually(async () => expect((await k.hetzner.request('checked', 80)).body).toContain('default/second:80'));
 });

@@ -69,15 +69,17 @@ async function healthWritesSince({ metadata, items }) {
       ),
     },
   ];
-  const latest = new Map(items.map((service) => [service.metadata.uid, withoutHealth(service)]));
+  const latest = new Map(items.map((service) => [service.metadata.uid, service]));
   return stdout
     .split('\n')
     .filter(Boolean)
     .flatMap((line) => {
       const { type, object } = JSON.parse(line);
       const { uid, namespace, name } = object.metadata;
-      const isHealthOnly = type === 'MODIFIED' && isDeepStrictEqual(latest.get(uid), withoutHealth(object));
-      latest.set(uid, withoutHealth(object));
+      const before = latest.get(uid);
+      const isStatusWrite = type === 'MODIFIED' && !isDeepStrictEqual(before.status, object.status);
+      const isHealthOnly = isStatusWrite && isDeepStrictEqual(withoutHealth(before), withoutHealth(object));
+      latest.set(uid, object);
       return isHealthOnly ? `PATCH /api/v1/namespaces/${namespace}/services/${name}/status` : [];
     });
 }

@@ -1,6 +1,7 @@
 // A balancer that passes back and forth between two Services, while leaders crash and Hetzner fails.
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
+import { hetznerAnnotations } from '../../dev/sandbox/objects.ts';
 import { inSmallWorld, secondsUntil } from './small-world.ts';
 import { every, sleep } from './world/clock.ts';
 
@@ -80,4 +81,32 @@ test.each(scripts.map((rounds) => [rounds]))(
     },
     { nodes: 4 },
   ),
+);
+
+const PRIVATE = { 'disable-public-network': 'true', 'use-private-ip': 'true' };
+const turnsPrivate = ({ k }) =>
+  k.accepted('PATCH', '/api/v1/namespaces/default/services/web', {
+    metadata: { annotations: hetznerAnnotations(PRIVATE) },
+    spec: { ports: [80, 443].map((port) => ({ name: `p${port}`, port, ...(port === 80 && { nodePort: 30_099 }) })) },
+  });
+async function isReplacedByPrivate({ k, expose }) {
+  await expose('next', { name: 'web', 'hcloud-warden/replaces': 'web', ...PRIVATE }, { ports: [80, 443] });
+  await k.accepted('DELETE', '/api/v1/namespaces/default/services/web');
+}
+
+test.each([
+  ['turns private with a new NodePort', turnsPrivate],
+  ['has a private successor', isReplacedByPrivate],
+])(
+  'a Service with public targets that %s serves again, though the old NodePort is dead, and is never public',
+  inSmallWorld(async (world, _, change) => {
+    await world.expose('web', { 'use-private-ip': 'false' }, { ports: [80, 443] });
+    const listener = () => world.hetzner.balancer('web').services.find(({ listen_port }) => listen_port === 80);
+    const old = listener().destination_port;
+    await change(world);
+    world.passes = ({ health_check }) => health_check.port !== old;
+    const seconds = await secondsUntil(() => listener().destination_port !== old);
+    expect(world.hetzner.balancer('web').public_net.enabled).toBe(false);
+    expect(seconds + (await secondsUntil(() => world.serving().length === 3))).toBeLessThan(90);
+  }),
 );

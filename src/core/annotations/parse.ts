@@ -76,7 +76,9 @@ export function parseAnnotations(service: Service): ParsedAnnotations {
     overrides: overrides as ReadonlyMap<number, Values>,
     forPort: (port) => (overrides.has(port) ? ({ ...serviceWide, ...overrides.get(port) } as Values) : values),
     invalid,
-    defaulted: new Set(values.defaulted?.split(',', ANNOTATION_NAMES.length * 2).filter(nameOf)),
+    defaulted: new Set(
+      values.defaulted?.split(',', ANNOTATION_NAMES.length * 2).filter((key) => nameOf(key) ?? parsePortKey(key)),
+    ),
     findings,
   };
 }

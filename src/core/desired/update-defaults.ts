@@ -11,12 +11,13 @@ import {
   API_DEFAULTS,
   keyOf,
   nameOf,
+  parsePortKey,
 } from '../annotations/table.ts';
 import { BUILT_IN_CATALOGUE } from '../api/hetzner.ts';
 import { labelsOf } from '../api/labels.ts';
 import { LAST_APPLIED_ANNOTATION } from '../api/names.ts';
 import type { Policy } from '../api/policy.ts';
-import { type AnnotationChanges, hasIngress, type Service, withAnnotations } from '../api/service.ts';
+import { type AnnotationChanges, hasIngress, type Service, tcpPorts, withAnnotations } from '../api/service.ts';
 import { parseObject } from '../json.ts';
 import { resolveOwnership } from '../ownership/resolve.ts';
 import { isManagedOffline } from '../ownership/scope.ts';
@@ -92,12 +93,26 @@ export function defaultsOfUpdate(
       (key) => remembered[key] !== (annotationText(result, key) ?? '') || (remembered[key] && !defaults.includes(key)),
     )
     .map((key) => [key, remembered[key]]);
+  const ofPorts = portDefaults(before, after);
   const wanted = withAnnotations(result, {
-    [keyOf('defaulted')]: formatKeyList(defaults.map(keyOf)) || null,
+    [keyOf('defaulted')]: formatKeyList([...defaults.map(keyOf), ...Object.keys(ofPorts)]) || null,
     [keyOf('overridden')]: displaced.length > 0 ? JSON.stringify(Object.fromEntries(displaced)) : null,
   });
   const changed = ANNOTATION_NAMES.filter((key) => annotationText(wanted, key) !== annotationText(after, key));
-  return Object.fromEntries(changed.map((key) => [keyOf(key), annotationText(wanted, key) ?? null]));
+  return {
+    ...Object.fromEntries(Object.entries(ofPorts).filter(([key]) => after.metadata.annotations?.[key] === undefined)),
+    ...Object.fromEntries(changed.map((key) => [keyOf(key), annotationText(wanted, key) ?? null])),
+  };
+}
+
+/** The defaults that a hand-over gave single ports, as far as the update keeps the port and states no other value. */
+function portDefaults(before: Service, after: Service): Record<string, string> {
+  const entries = Object.entries(before.metadata.annotations ?? {}).filter(([key, text]) => {
+    const hasPort = tcpPorts(after).some(({ port }) => port === parsePortKey(key)?.port);
+    const isStated = (after.metadata.annotations?.[key] ?? text) !== text || isClaimed(after, key);
+    return hasPort && parseAnnotations(before).defaulted.has(key) && !isStated;
+  });
+  return Object.fromEntries(entries);
 }
 
 /** The defaults that keep a private Service private. A guest's key decides nothing, until it names another balancer. */

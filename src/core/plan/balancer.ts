@@ -25,7 +25,8 @@ export function planBalancer(builder: PlanBuilder, rights: HolderRights): Target
   const desired = desiredBalancer(parsed, builder.balancer, snapshot.cloud.catalogue, rights);
   const type = desired.type ?? builder.balancer.load_balancer_type;
   const isSmaller = type.max_targets < builder.balancer.load_balancer_type.max_targets;
-  judgeTrials(builder, { input: rights, privateTargets: desired.privateTargets });
+  const closes = !desired.publicInterface && builder.live.public_net.enabled;
+  judgeTrials(builder, { input: rights, privateTargets: desired.privateTargets, closes });
   if (!planNameAndLabels(builder, rights, desired)) return undefined;
   planUserLabels(builder, rights);
 

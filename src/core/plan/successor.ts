@@ -30,6 +30,7 @@ import type { Observed } from './builder/observe.ts';
 import type { DesiredStatus, Draft } from './builder/types.ts';
 import { updateStep } from './certificates/uploaded.ts';
 import { ownerLabels } from './labels.ts';
+import { planListeners } from './listeners.ts';
 import { notReady, withoutSteps } from './status/ready.ts';
 import type { Step } from './steps/step.ts';
 
@@ -56,14 +57,20 @@ export function planMove(observed: Observed, planOf: (successor: Service) => Dra
   const builder = new PlanBuilder(held, observed);
   const origin = held === hccm ? 'created' : heldOrigin(held, snapshot);
   const ownership = { role: 'holder', balancer: held, origin, acquisition: 'held' } as const;
-  const rights = holderRightsOf(parseService(service, snapshot), ownership);
-  const name = quote(held.name, 128);
+  const rightsOf = (each: Service): HolderRights => holderRightsOf(parseService(each, snapshot), ownership);
+  const rights = rightsOf(service);
   // From this label on, the balancer is not deleted with the holder, even if the successor goes.
   const predecessor = predecessorLabel(service, held.name);
   if (!successor) {
+    // A successor that goes before it has updated every listener gives the balancer back.
+    const isServed = (each: Service): boolean => portsLeftBy(held, each).length > 0;
+    const served = owners.partnersOf(service).filter(isServed);
+    const old = served.find((each) => owners.balancerLeftBy(each) === held && hasFinalizer(each, FINALIZER));
+    if (old) return pass(builder, rights, rightsOf(old), predecessorLabel(old, held.name));
     const serves = forwardedPorts(held, service).length > 0 && snapshot.endpointsOf(service)?.ready.size;
     if (!serves || !isMoveCancelled(held, rights)) return undefined;
-    const message = `The balancer ${name} has lost its successor, and goes on serving this Service while that has ready pods.`;
+    if (served.length > 0) planListeners(builder, rights, { ...rights, replaced: rights.record?.replaced ?? [] });
+    const message = `The balancer ${quote(held.name, 128)} has lost its successor, and goes on serving this Service while that has ready pods.`;
     const remedy = `Create the successor again, or see ${MOVING_GUIDE} for the way back.`;
     return stay(builder, rights, predecessor, 'MoveCancelled', { message, remedy });
   }
@@ -72,15 +79,22 @@ export function planMove(observed: Observed, planOf: (successor: Service) => Dra
     next?.inherited && hasFinalizer(successor, FINALIZER)
       ? prepareMove(builder, rights, next)
       : 'that Service can take it. Its condition LoadBalancerReady says more';
-  const passes = `The balancer ${name} passes to the Service ${serviceKey(successor)}`;
-  if (obstacle || !next)
-    return stay(builder, rights, predecessor, 'MovingLoadBalancer', `${passes}, and serves this one until ${obstacle}`);
-  // The certificates go first, so that the holder's cleanup finds none of them.
+  if (next && !obstacle) return pass(builder, rights, next, predecessor);
+  const message = `${passesTo(successor, held)}, and serves this one until ${obstacle}`;
+  return stay(builder, rights, predecessor, 'MovingLoadBalancer', message);
+}
+
+/** Labels the balancer for the next holder. The certificates go first, so that this one's cleanup finds none of them. */
+function pass(builder: PlanBuilder, holder: HolderRights, next: HolderRights, predecessor: string): Draft {
+  const { live: balancer, steps, problems } = builder;
   const owner = { ...ownerLabelsOf(next), hccm: undefined };
-  const steps = managedCertificatesOf(rights).map((each) => updateStep(each, changeLabels(each.labels, owner)));
-  if (steps.every((step) => builder.add(step)))
+  if (managedCertificatesOf(holder).every((each) => builder.add(updateStep(each, changeLabels(each.labels, owner)))))
     builder.relabel(changeLabels(ownerLabels(builder.balancer, next), { predecessor }));
-  return { balancer: held, steps: builder.steps, outcome: waiting('MovingLoadBalancer', passes, ...builder.problems) };
+  return { balancer, steps, outcome: waiting('MovingLoadBalancer', passesTo(next.service, balancer), ...problems) };
+}
+
+function passesTo(service: Service, { name }: Balancer): string {
+  return `The balancer ${quote(name, 128)} passes to the Service ${serviceKey(service)}`;
 }
 
 /** A Service that names the holder and has no balancer counts even under another `name`, which it has yet to correct. */
@@ -114,7 +128,10 @@ function stay(
  */
 export function isMoveCancelled(held: Balancer, { service, snapshot }: ParsedService): boolean {
   const deletedAt = ({ metadata }: Service): number => Date.parse(metadata.deletionTimestamp ?? '') / 1000;
-  const wentLater = (each: Service): boolean => deletedAt(each) - deletedAt(service) > DELETED_TOGETHER_SECONDS;
+  const wentLater = (each: Service): boolean =>
+    deletedAt(each) - deletedAt(service) > DELETED_TOGETHER_SECONDS &&
+    mayReplace(each, service, snapshot) &&
+    !snapshot.owners.bindingOf(each).held;
   return (
     labelsOf(held).predecessor === predecessorLabel(service, held.name) ||
     snapshot.owners.partnersOf(service).some(wentLater)

@@ -45,8 +45,8 @@ export class OwnerIndex {
   private readonly activeByNamespace: ReadonlyMap<string, readonly Service[]>;
   private readonly successorsByKey: ReadonlyMap<string | undefined, readonly Service[]>;
   private servicesByKey: ReadonlyMap<string, readonly Service[]> | undefined;
-  private servicesByLabel: ReadonlyMap<string, readonly Service[]> | undefined;
-  private readonly balancersByPredecessor = new Map<string, Balancer>();
+  private servicesByDigest: ReadonlyMap<string, readonly Service[]> | undefined;
+  private readonly balancersByPredecessor: ReadonlyMap<string | undefined, readonly Balancer[]>;
   private readonly limitedHolderUids: ReadonlySet<string | undefined>;
   private readonly ignoredByAddress = new Map<string, Service>();
   private readonly balancersByName = new Map<string, Balancer>();
@@ -89,6 +89,8 @@ export class OwnerIndex {
     for (const balancer of balancers) this.addBalancer(balancer);
     for (const [id, record] of records.balancers) this.addRecord(id, record);
     this.balancers = [...this.balancersById.values()];
+    const left = this.balancers.filter((each) => predecessorDigest(each) && !this.isOtherClusters(each));
+    this.balancersByPredecessor = groupBy(left, predecessorDigest);
     this.hasRecordedBalancer = this.balancers.some(({ id }) => records.balancers.has(id));
   }
 
@@ -236,24 +238,24 @@ export class OwnerIndex {
     return [...uids].flatMap((uid) => this.serviceWithUid(uid) ?? []);
   }
 
-  /** The balancer that an earlier Service of this name left to a successor, if this one asks for the name that it had then. */
+  /** The balancer that a Service of this name left to a successor, unless this one asks for a name that it never had. */
   balancerLeftBy(service: Service): Balancer | undefined {
-    return this.balancersByPredecessor.size > 0
-      ? this.balancersByPredecessor.get(predecessorLabel(service))
-      : undefined;
+    if (this.balancersByPredecessor.size === 0) return undefined;
+    const isMeant = (left: Balancer): boolean =>
+      [undefined, left.name].includes(wantedName(service)) || labelsOf(left).predecessor === predecessorLabel(service);
+    return this.balancersByPredecessor.get(keyDigest(service))?.find(isMeant);
   }
 
   /** The Services that this one replaces or is replaced by, as an annotation or a balancer's label says. */
   partnersOf(service: Service): readonly Service[] {
-    const [key, left] = [replacedKeyOf(service), this.balancerLeftBy(service)];
-    const { predecessor } = labelsOf(this.bindingOf(service).held);
+    const [key, left, { held }] = [replacedKeyOf(service), this.balancerLeftBy(service), this.bindingOf(service)];
+    const predecessor = predecessorDigest(held);
     if (key) this.servicesByKey ??= groupBy([...this.servicesByUid.values()], serviceKey);
-    if (predecessor)
-      this.servicesByLabel ??= groupBy([...this.servicesByUid.values()], (each) => predecessorLabel(each));
+    if (predecessor) this.servicesByDigest ??= groupBy([...this.servicesByUid.values()], keyDigest);
     return [
       ...(this.servicesByKey?.get(key ?? '') ?? []),
       ...(this.successorsByKey.get(serviceKey(service)) ?? []),
-      ...(this.servicesByLabel?.get(predecessor ?? '') ?? []),
+      ...(this.servicesByDigest?.get(predecessor ?? '') ?? []).filter((each) => this.balancerLeftBy(each) === held),
       this.serviceWithUid(left && this.holderUidOf(left)) ?? service,
     ].filter(({ metadata }) => metadata.uid !== service.metadata.uid);
   }
@@ -324,8 +326,7 @@ export class OwnerIndex {
       return;
     }
     const holderUid = this.holderUidOf(balancer);
-    const { hccm: hccmUid, predecessor } = labelsOf(balancer);
-    if (predecessor) this.balancersByPredecessor.set(predecessor, balancer);
+    const hccmUid = labelsOf(balancer).hccm;
     // Balancers are listed oldest first, and the first one labelled for a Service wins. A newer balancer with a copy of
     // the labels therefore cannot displace the balancer that has the traffic.
     if (holderUid && !this.bindings.get(holderUid)?.held) this.bind(holderUid, { held: balancer });
@@ -355,5 +356,8 @@ export function replacedKeyOf(service: Service): string | undefined {
 
 /** The digests of the Service's `namespace/name` and of its balancer's name. */
 export function predecessorLabel(service: Service, balancerName: string = wantedName(service) ?? ''): string {
-  return `${digest(serviceKey(service))}.${digest(balancerName)}`;
+  return `${keyDigest(service)}.${digest(balancerName)}`;
 }
+
+const keyDigest = (service: Service): string => digest(serviceKey(service));
+const predecessorDigest = (balancer?: Balancer): string | undefined => labelsOf(balancer).predecessor?.split('.')[0];

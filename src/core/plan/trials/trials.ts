@@ -13,7 +13,7 @@ import { hasLocalPolicy, type Service, tcpPorts } from '../../api/service.ts';
 import { distinctTargets, healthyPorts, isPrivateTarget, targetKey } from '../../api/targets.ts';
 import { type CheckChange, type Conversion, type Move, parseRollbackRecord, type Trial } from '../../api/trials.ts';
 import { hasReadyPod, resultOf, type TargetStatus, trustedAfterSeconds } from '../../health/assess.ts';
-import { portsOfPredecessor } from '../../ownership/lookup.ts';
+import { forwardedPorts, portsOfPredecessor } from '../../ownership/lookup.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { plural } from '../../text.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
@@ -25,7 +25,8 @@ export const TURN_SECONDS = 60;
 const MOVE_SECONDS_PER_TARGET = 10;
 
 /** What the Service asks for. An invalid Service asks for nothing new, so its trials go on as they were recorded. */
-type Asked = { readonly input: ParsedService; readonly privateTargets?: boolean } | 'as recorded';
+type Asked =
+  { readonly input: ParsedService; readonly privateTargets?: boolean; readonly closes?: boolean } | 'as recorded';
 
 /** Sets `builder.trials`. The network, the listeners and the targets are then planned with the setting that is due. */
 export function judgeTrials(builder: PlanBuilder, asked: Asked): void {
@@ -53,10 +54,15 @@ export function trialOf<Kind extends Trial['kind']>(
 /** A further edit is tried against the same `before`, since that is known to work. */
 function asAskedFor(
   trial: Trial,
-  { input, privateTargets }: Exclude<Asked, string>,
+  { input, privateTargets, closes }: Exclude<Asked, string>,
   live: Balancer,
 ): Trial | undefined {
-  if (trial.kind === 'conversion') return trial.toPrivate === privateTargets ? trial : undefined;
+  if (trial.kind === 'conversion') {
+    // A listener gets a private Service's NodePort only once the balancer is closed. If the old one is dead, no route passes.
+    const alive = [...forwardedPorts(live, input.service), ...distinctTargets(live).flatMap(healthyPorts)];
+    const isVoid = closes && trial.ports.some((port) => !alive.includes(port));
+    return trial.toPrivate === privateTargets && !isVoid ? trial : undefined;
+  }
   if (trial.kind === 'move') {
     const after = wantedAddress(input);
     if (privateTargets === undefined) return undefined;

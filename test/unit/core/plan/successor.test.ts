@@ -9,6 +9,7 @@ const REPLACES = { 'hcloud-warden/replaces': 'shop/web' };
 const SHARE_WITH = 'hcloud-warden/share-with';
 const HCCM = 'hcloud-ccm/service-uid';
 const MANAGED = { protocol: 'https', 'certificate-type': 'managed', 'http-managed-certificate-domains': 'a.example' };
+const PROTOCOL_443 = 'hcloud-warden/port.443.protocol';
 const running = (annotations = {}, options = {}) => runningWith(annotations, { endpoints: [], ...options });
 const on = (port, more = {}) => ({ ports: [{ port, nodePort: 31_000 + port }], ...createdAt(2), ...more });
 const destinations = ({ balancer }) => balancer.services.map(({ destination_port }) => destination_port);
@@ -109,20 +110,29 @@ describe('a successor', () => {
   });
 
   test.each([
-    ['the same pods', 'web', true],
-    ['other pods', 'next', false],
-  ])("with %s gets, or goes without, the PROXY header that HCCM's settings gave the holder", (_, app, isSent) => {
-    const finalizers = ['service.kubernetes.io/load-balancer-cleanup'];
-    const scenario = new Scenario(
-      [service('web', {}, { finalizers, spec: { selector: { app: 'web' } } })],
-      [balancer({ labels: { [HCCM]: 'web' }, services: [{ ...listener(80), proxyprotocol: true }] })],
-      { manage: 'all', endpoints: [] },
-    );
-    scenario.reconcile();
-    scenario.create('next', REPLACES, on(80, { spec: { selector: { app } } }));
-    move(scenario);
-    expect(scenario.balancer.services).toMatchObject([{ destination_port: 31_080, proxyprotocol: isSent }]);
-  });
+    ['the same pods', 'web', [80], true],
+    ['the same pods, on one of two ports', 'web', [80, 443], true],
+    ['other pods', 'next', [80], false],
+  ])(
+    "with %s gets, or goes without, the PROXY header that HCCM's settings gave the holder",
+    (_, app, ports, isSent) => {
+      const finalizers = ['service.kubernetes.io/load-balancer-cleanup'];
+      const scenario = new Scenario(
+        [service('web', {}, { finalizers, ports, spec: { selector: { app: 'web' } } })],
+        [
+          balancer({
+            labels: { [HCCM]: 'web' },
+            services: ports.map((port) => ({ ...listener(port), proxyprotocol: port === 80 })),
+          }),
+        ],
+        { manage: 'all', endpoints: [] },
+      );
+      scenario.reconcile();
+      scenario.create('next', REPLACES, on(80, { spec: { selector: { app } } }));
+      move(scenario);
+      expect(scenario.balancer.services).toMatchObject([{ destination_port: 31_080, proxyprotocol: isSent }]);
+    },
+  );
 
   test('that is a guest is cleaned up as one, and one that lacks targets holds no deploy up', () => {
     const scenario = running({ [SHARE_WITH]: 'shop', 'hcloud-warden/targets': 'endpoints' });
@@ -223,6 +233,31 @@ describe('a move whose successor goes', () => {
     expect(scenario.reconcile('next').steps).toEqual(['update-listener 80']);
   });
 
+  test('gives the balancer back if it has yet to update a listener', () => {
+    const endpoints = { web: ['n1'], next: ['n1'] };
+    const scenario = running({}, { endpoints, fields: { ports: [80, 443] } });
+    const https = Object.entries(MANAGED).map(([key, text]) => [key === 'protocol' ? PROTOCOL_443 : key, text]);
+    const ports = [80, 443].map((port) => ({ port, nodePort: 31_000 + port }));
+    scenario.create('next', { ...REPLACES, ...Object.fromEntries(https) }, on(80, { ports }));
+    scenario.delete();
+    scenario.reconcile('next', { rounds: 3 });
+    expect(destinations(scenario)).toEqual([31_080, 30_443]);
+    expect(scenario.delete('next').reason).toBe('MovingLoadBalancer');
+    expect(scenario.reconcile('web', { rounds: 2 }).reason).toBe('MoveCancelled');
+    expect([scenario.reconcile('next').kind, destinations(scenario)]).toEqual(['finalize', [30_080, 30_443]]);
+    scenario.options.endpoints = { web: [] };
+    expect(scenario.reconcile('web').kind).toBe('finalize');
+    expect([scenario.project.balancers.length, scenario.project.certificates]).toEqual([1, []]);
+  });
+
+  test('is not one that a Service without consent can feign', () => {
+    const scenario = running({}, { endpoints: { web: ['n1'] } });
+    scenario.create('other', { name: 'other' }, on(80, { namespace: 'edge' }));
+    scenario.edit('web', {}, { deletionTimestamp: '2026-02-01T00:00:00Z' });
+    scenario.edit('other', REPLACES, { deletionTimestamp: '2026-02-01T00:05:00Z' });
+    expect(scenario.reconcile('web').steps).toEqual(['delete-balancer']);
+  });
+
   test.each([
     ['has labelled the balancer', (scenario) => scenario.delete(), '00:00:01'],
     ['could not reach Hetzner', () => {}, '00:05:00'],
@@ -293,6 +328,22 @@ describe('the address survives', () => {
     scenario.reconcile('web');
     expect(scenario.reconcile('next').kind).toBe('finalize');
     expect(scenario.project.balancers).toMatchObject([{ id, name: 'web', labels: heldBy('again') }]);
+  });
+
+  test("a rollback to a Service that had HCCM's name, once the annotation is removed", () => {
+    const unnamed = { annotations: {} };
+    const scenario = new Scenario(
+      [service('web', {}, { ...unnamed, finalizers: ['service.kubernetes.io/load-balancer-cleanup'] })],
+      [balancer({ name: 'a1234', labels: { [HCCM]: 'web' } })],
+      { manage: 'all', endpoints: [], nameTemplate: 'k8s-{name}', defaults: { location: 'fsn1' } },
+    );
+    scenario.reconcile();
+    scenario.create('next', REPLACES, on(80, unnamed));
+    move(scenario);
+    scenario.update({ 'hcloud-warden/replaces': undefined }, {}, 'next');
+    expect(scenario.create('web', {}, { ...unnamed, uid: 'again' }).reason).toBe('WaitingToReplace');
+    scenario.delete('next');
+    expect(scenario.project.balancers).toMatchObject([{ name: 'a1234', labels: heldBy('again') }]);
   });
 
   test("a new name for the holder's balancer, while the successor has the old one", () => {

@@ -8,7 +8,7 @@ import { withAnnotations } from '../../../../src/core/api/service.ts';
 import { clusterValidator, validateChange } from '../../../../src/core/review/review.ts';
 import { checkRestoredDefaults } from '../../../../src/core/validation/removed-keys.ts';
 import { Scenario } from '../plan/scenario.ts';
-import { service, UNTAKEN } from '../plan/snapshot.ts';
+import { balancer, listener, service, UNTAKEN } from '../plan/snapshot.ts';
 
 const FLAG = ['true', 'false'];
 const CHOICES = {
@@ -118,3 +118,20 @@ test.each(['apply', 'replace'])(
     fc.assert(property, { seed: 22, numRuns: Number(process.env.RUNS ?? 150) });
   },
 );
+
+test.each(['apply', 'replace'])("the PROXY header that HCCM's balancer had on one port outlasts %s", (method) => {
+  const manifest = { name: 'web', location: 'fsn1' };
+  const listeners = [{ ...listener(80), proxyprotocol: true }, listener(443)];
+  const scenario = new Scenario(
+    [service('web', manifest, { ports: [80, 443], finalizers: ['service.kubernetes.io/load-balancer-cleanup'] })],
+    [balancer({ labels: { 'hcloud-ccm/service-uid': 'web' }, services: listeners })],
+    { manage: 'all' },
+  );
+  scenario.reconcile('web', { rounds: 4 });
+  deploy(scenario, { ...manifest, type: 'lb21' }, manifest, method);
+  deploy(scenario, manifest, { ...manifest, type: 'lb21' }, 'replace');
+  expect(scenario.balancer).toMatchObject({
+    load_balancer_type: { name: 'lb21' },
+    services: [{ proxyprotocol: true }, { proxyprotocol: false }],
+  });
+});
