@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
 import type { Balancer, NodeTarget } from '../core/api/hetzner.ts';
-import { UNKNOWN_ID } from '../core/api/hetzner-writes.ts';
+import { UNKNOWN_ID, uploadCertificate } from '../core/api/hetzner-writes.ts';
 import type { Service } from '../core/api/service.ts';
 import { targetKey } from '../core/api/targets.ts';
 import type { Plan } from '../core/plan/builder/types.ts';
@@ -14,8 +14,7 @@ import type { CloudWriter } from '../hetzner/writer.ts';
 import { hasStatus, KubeError } from '../kube/error.ts';
 import type { CloudCache } from '../state/cloud-cache.ts';
 import type { TlsSecretCache } from '../state/tls-secrets.ts';
-import { sendUpload } from './certificates.ts';
-import type { KubeWriter } from './kube-writer.ts';
+import { type KubeWriter, ServiceChanged } from './kube-writer.ts';
 import type { ApplyResult, Rejection } from './service-state.ts';
 
 export interface ApplyContext {
@@ -107,7 +106,7 @@ class StepSender {
         this.balancer = await this.#context.cloud.createBalancer(step.balancer);
         return;
       case 'upload-certificate':
-        return sendUpload(step, this.#service, this.#context);
+        return this.#upload(step);
       case 'change-rdns':
         await this.#ensurePublicAddress(step);
         return this.#send(step);
@@ -153,6 +152,14 @@ class StepSender {
       }
       throw error;
     }
+  }
+
+  /** This is the only place where a private key leaves the cache of Secrets. */
+  async #upload({ secret, chainDigest, certificate }: StepOf<'upload-certificate'>): Promise<void> {
+    const keyPair = this.#context.tlsSecrets.keyPairOf(this.#service.metadata.namespace, secret, chainDigest);
+    // The Secret has changed since the plan was made, so the Service is planned again.
+    if (!keyPair) throw new ServiceChanged();
+    await this.#context.cloud.send(uploadCertificate(certificate, keyPair));
   }
 
   /** Hetzner's reply to a creation may come before the balancer has its addresses, so they may have to be read. */

@@ -1,16 +1,12 @@
 /** What the controller does about certificates beside planning them: it reads their inputs, and counts their risks. */
 
 import { parseAnnotations, tlsSecretNames } from '../core/annotations/parse.ts';
-import { uploadCertificate } from '../core/api/hetzner-writes.ts';
 import { type Service, serviceKey, tcpPorts } from '../core/api/service.ts';
 import { certificatesServing, managedCertificatesOf } from '../core/ownership/certificates.ts';
 import { scopeOf } from '../core/ownership/scope.ts';
 import { riskOf } from '../core/plan/certificates/expiry.ts';
-import type { StepOf } from '../core/plan/steps/step.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
-import type { CloudWriter } from '../hetzner/writer.ts';
 import type { TlsSecretCache } from '../state/tls-secrets.ts';
-import { ServiceChanged } from './kube-writer.ts';
 
 /** One certificate on the listeners of a managed Service, for the metrics. */
 export interface ServedCertificate {
@@ -24,18 +20,6 @@ export async function followTlsSecrets(service: Service, snapshot: Snapshot, cac
   const isManaged = scopeOf(service, snapshot).kind === 'managed' && !service.metadata.deletionTimestamp;
   const names = isManaged ? tlsSecretNames(service, parseAnnotations(service)) : [];
   await cache.follow(serviceKey(service), service.metadata.namespace, names);
-}
-
-/** This is the only place where a private key leaves the cache of Secrets. */
-export async function sendUpload(
-  { secret, chainDigest, certificate }: StepOf<'upload-certificate'>,
-  service: Service,
-  { cloud, tlsSecrets }: { readonly cloud: CloudWriter; readonly tlsSecrets: TlsSecretCache },
-): Promise<void> {
-  const keyPair = tlsSecrets.keyPairOf(service.metadata.namespace, secret, chainDigest);
-  // The Secret has changed since the plan was made, so the Service is planned again.
-  if (!keyPair) throw new ServiceChanged();
-  await cloud.send(uploadCertificate(certificate, keyPair));
 }
 
 /** Whether the Service's plan depends on Hetzner's list of certificates. */

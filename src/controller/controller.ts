@@ -1,15 +1,21 @@
-import type { Logger } from 'pino';
+import { isDeepStrictEqual } from 'node:util';
 import { keyOf } from '../core/annotations/table.ts';
+import { FINALIZER } from '../core/api/names.ts';
 import type { ClusterNode } from '../core/api/node.ts';
-import type { Policy } from '../core/api/policy.ts';
-import { hasLocalPolicy, healthyCondition, readyCondition, type Service, serviceKey } from '../core/api/service.ts';
+import {
+  hasFinalizer,
+  hasLocalPolicy,
+  healthyCondition,
+  readyCondition,
+  type Service,
+  serviceKey,
+} from '../core/api/service.ts';
 import { needsReconcile } from '../core/plan/plan.ts';
 import { competesWithHccm, hccmStateOf } from '../core/snapshot/hccm.ts';
 import { replacedKeyOf } from '../core/snapshot/owner-index.ts';
 import type { EndpointState } from '../core/snapshot/snapshot.ts';
 import type { CloudClient } from '../hetzner/client.ts';
 import { BUDGET_SHARES, PRIORITY, type Priority } from '../hetzner/rate-limit.ts';
-import type { KubeClient } from '../kube/client.ts';
 import { EventRecorder } from '../kube/events.ts';
 import type { Leadership } from '../kube/leader-election.ts';
 import { pause } from '../runtime/abort.ts';
@@ -17,33 +23,27 @@ import { Retries } from '../runtime/backoff.ts';
 import type { ControllerTimings } from '../runtime/timings.ts';
 import { WorkQueue } from '../runtime/work-queue.ts';
 import { type CloudCache, cachedCloud } from '../state/cloud-cache.ts';
-import type { ClusterCache } from '../state/cluster-cache.ts';
+import type { ClusterParts } from '../state/cluster-cache.ts';
 import { BalancerLocks } from './balancer-locks.ts';
 import { type ServedCertificate, servedCertificates } from './certificates.ts';
 import { EndpointWatcher } from './endpoints.ts';
 import { HccmWatch, servicesOfHccm } from './hccm-watch.ts';
 import type { TargetCount } from './health.ts';
 import { KubeWriter } from './kube-writer.ts';
-import { isUrgentChange, priorityOf, type Trigger, triggerOf } from './priority.ts';
 import { ProviderIdReconciler } from './provider-ids.ts';
-import type { ReconcileContext } from './reconcile.ts';
-import { Reconcile } from './reconcile.ts';
+import { Reconcile, type ReconcileContext } from './reconcile.ts';
 import { RecordKeeper } from './records.ts';
 import { CacheRefresher } from './refresh.ts';
 import { SecondWriterCheck } from './second-writer.ts';
 import { ServiceState } from './service-state.ts';
 import { StatusWriter } from './status.ts';
 
-interface ControllerOptions {
-  readonly client: KubeClient;
-  readonly clusterCache: ClusterCache;
+interface ControllerOptions extends ClusterParts {
   readonly cloud: CloudClient;
   readonly cloudCache: CloudCache;
-  readonly policy: Policy;
   readonly resyncMs: number;
   readonly timings: ControllerTimings;
   readonly leadership: Leadership;
-  readonly log: Logger;
   readonly onReconcile: (outcome: 'converged' | 'changed' | 'failed') => void;
 }
 
@@ -87,16 +87,8 @@ export class Controller {
     this.#options = options;
     this.#events = events;
     this.#hccmWatch = new HccmWatch(events);
-    this.#serviceQueue = new WorkQueue({
-      concurrency: CONCURRENCY,
-      signal,
-      work: (key, priority) => this.#reconcileService(key, priority),
-    });
-    this.#nodeQueue = new WorkQueue({
-      concurrency: 2,
-      signal,
-      work: (key, priority) => this.#followNodes(key, priority),
-    });
+    this.#serviceQueue = new WorkQueue({ concurrency: CONCURRENCY, signal, work: this.#reconcileService.bind(this) });
+    this.#nodeQueue = new WorkQueue({ concurrency: 2, signal, work: this.#followNodes.bind(this) });
     this.#nodeRetries = new Retries(timings.failure);
     this.#providerIds = new ProviderIdReconciler({ client, clusterCache, cloudCache, policy, events, log, signal });
     this.#context = {
@@ -218,11 +210,8 @@ export class Controller {
     if (!service || !needsReconcile(service, this.#context.snapshot())) return this.#forget(key);
     const state = this.#states.get(key) ?? new ServiceState(this.#options.timings);
     this.#states.set(key, state);
-    const {
-      outcome,
-      requeueAfterMs,
-      alsoEnqueue = [],
-    } = await new Reconcile(service, state, priority, this.#context).run();
+    const reconcile = new Reconcile(service, state, priority, this.#context);
+    const { outcome, requeueAfterMs, alsoEnqueue = [] } = await reconcile.run();
     if (outcome) this.#options.onReconcile(outcome);
     if (requeueAfterMs !== undefined)
       this.#enqueue(key, state.recheck ? 'change' : triggerOf(priority), requeueAfterMs);
@@ -343,4 +332,33 @@ export class Controller {
 
 function usePrivateIpOf(service: Service | undefined): string | undefined {
   return service?.metadata.annotations?.[keyOf('use-private-ip')];
+}
+
+/** Why a Service is reconciled: something has changed in the cluster, or it is only checked for drift. */
+type Trigger = 'change' | 'drift';
+
+/** Says how urgent a Service's reconcile is, in the queue and in the line for the request budget. */
+export function priorityOf(service: Service | undefined, trigger: Trigger): Priority {
+  if (!service || service.metadata.deletionTimestamp !== undefined) return PRIORITY.change;
+  if (healthyCondition(service)?.status === 'False') return PRIORITY.noHealthyTarget;
+  // A Service that is not ready is as much without a balancer as a new one.
+  return readyCondition(service)?.status === 'True' ? PRIORITY[trigger] : PRIORITY.newService;
+}
+
+/** The trigger of the work that follows from work of this priority. */
+function triggerOf(priority: Priority): Trigger {
+  return priority === PRIORITY.drift ? 'drift' : 'change';
+}
+
+/**
+ * Whether a field has changed that is reconciled at once: one that says what the user asks for, or the finalizer,
+ * without which a deletion would skip the cleanup.
+ */
+function isUrgentChange(before: Service | undefined, after: Service): boolean {
+  return !before || !isDeepStrictEqual(urgentFieldsOf(before), urgentFieldsOf(after));
+}
+
+function urgentFieldsOf(service: Service): unknown[] {
+  const { uid, deletionTimestamp, labels, annotations } = service.metadata;
+  return [uid, deletionTimestamp, labels, annotations, service.spec, hasFinalizer(service, FINALIZER)];
 }

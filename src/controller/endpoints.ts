@@ -23,10 +23,7 @@ export class EndpointWatcher {
   constructor(options: EndpointWatcherOptions) {
     this.#options = options;
     this.#informer = options.clusterCache.informer(ENDPOINT_SLICES, (before, after) => {
-      if (before?.serviceKey === after?.serviceKey) {
-        this.#replaceSlice(before, after);
-        return;
-      }
+      if (before?.serviceKey === after?.serviceKey) return this.#replaceSlice(before, after);
       this.#replaceSlice(before, undefined);
       this.#replaceSlice(undefined, after);
     });

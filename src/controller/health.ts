@@ -42,17 +42,15 @@ export function reportHealth(observed: Observed, plan: Plan | undefined, obstacl
   return { condition: condition.status === 'True' && isChanging ? AWAITING_VERDICT : condition, ports, counts };
 }
 
+type Waiting = Record<'changedAt' | 'disturbedAt', number> & { awaited: readonly RecheckedList[] };
+
 /**
  * The pause before the next read, or undefined if the next resync is soon enough. It grows with the time since the last
  * change. `listedAt` is the time of the list that the report is from.
  */
 export function recheckPauseMs(
   { ports, condition }: HealthReport,
-  {
-    changedAt,
-    disturbedAt,
-    awaited,
-  }: Record<'changedAt' | 'disturbedAt', number> & { awaited: readonly RecheckedList[] },
+  { changedAt, disturbedAt, awaited }: Waiting,
   listedAt: number,
   { secondMs, lagMs, shortestPollMs, longestPollMs }: RecheckTimings,
 ): number | undefined {

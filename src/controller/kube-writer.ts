@@ -1,6 +1,6 @@
 import { ADOPTIONS_CONFIG_MAP, BALANCERS_CONFIG_MAP, PRODUCT } from '../core/api/names.ts';
 import { configMapPath } from '../core/api/records.ts';
-import { managesWardenFields, type Service, type StringMap, serviceKey, servicePath } from '../core/api/service.ts';
+import { managesWardenFields, type Service, serviceKey, servicePath } from '../core/api/service.ts';
 import { type StatusDiff, statusPatch } from '../core/plan/status/diff.ts';
 import type { KubeWrite, RecordChanges } from '../core/plan/steps/step.ts';
 import type { KubeClient } from '../kube/client.ts';
@@ -10,12 +10,7 @@ import type { RawConfigMap } from '../state/resources.ts';
 
 const CONFIG_MAPS = { adoptions: ADOPTIONS_CONFIG_MAP, records: BALANCERS_CONFIG_MAP } as const;
 const STORES = ['adoptions', 'records'] as const;
-
-/** The next patch of a ConfigMap, which collects changes until the patch before it has ended. */
-interface NextPatch {
-  readonly changes: RecordChanges[];
-  readonly written: Promise<void>;
-}
+type Store = (typeof STORES)[number];
 
 /** Thrown when the Service has changed since it was planned. That is no failure: the Service is planned again. */
 export class ServiceChanged extends Error {}
@@ -28,8 +23,9 @@ export class KubeWriter {
   readonly #client: KubeClient;
   readonly #clusterCache: ClusterCache;
   readonly #namespace: string;
-  readonly #lastPatch: Partial<Record<keyof typeof CONFIG_MAPS, Promise<void>>> = {};
-  readonly #nextPatch: Partial<Record<keyof typeof CONFIG_MAPS, NextPatch>> = {};
+  readonly #lastPatch: Partial<Record<Store, Promise<void>>> = {};
+  /** The next patch of each ConfigMap, which collects changes until the patch before it has ended. */
+  readonly #nextPatch: Partial<Record<Store, { changes: RecordChanges[]; written: Promise<void> }>> = {};
 
   constructor(client: KubeClient, clusterCache: ClusterCache, namespace: string) {
     this.#client = client;
@@ -84,12 +80,8 @@ export class KubeWriter {
 
   /** Returns the Service as it is after the write. */
   writeStatus(service: Service, diff: StatusDiff): Promise<Service> {
-    return this.#patchService(
-      service,
-      'strategicPatch',
-      `${servicePath(service)}/status`,
-      statusPatch(diff, new Date()),
-    );
+    const path = `${servicePath(service)}/status`;
+    return this.#patchService(service, 'strategicPatch', path, statusPatch(diff, new Date()));
   }
 
   async writeFinalizers(service: Service, finalizers: readonly string[]): Promise<void> {
@@ -117,7 +109,7 @@ export class KubeWriter {
    * Sends one patch of a ConfigMap at a time, with every change that has waited for it. The API server starts a patch
    * again whenever another one wins, so many at once would keep it busy until they timed out.
    */
-  #changeConfigMap(store: keyof typeof CONFIG_MAPS, data: RecordChanges): Promise<void> {
+  #changeConfigMap(store: Store, data: RecordChanges): Promise<void> {
     let next = this.#nextPatch[store];
     if (!next) {
       const changes: RecordChanges[] = [];
@@ -133,20 +125,17 @@ export class KubeWriter {
     return next.written;
   }
 
-  async #patchConfigMap(store: keyof typeof CONFIG_MAPS, data: RecordChanges): Promise<void> {
+  async #patchConfigMap(store: Store, data: RecordChanges): Promise<void> {
     const name = CONFIG_MAPS[store];
     const path = configMapPath(this.#namespace, name);
     const written = await this.#client.mergePatch<RawConfigMap>(path, { data }).catch(async (error: unknown) => {
       if (!hasStatus(error, 404)) throw error;
-      await this.#create(path, name, this.#clusterCache[store].data);
+      const metadata = { name, labels: { 'app.kubernetes.io/managed-by': PRODUCT } };
+      const remembered = this.#clusterCache[store].data;
+      // This is a server-side apply, because RBAC can limit that to one name and cannot do so for a POST.
+      await this.#client.apply(path, { apiVersion: 'v1', kind: 'ConfigMap', metadata, data: remembered });
       return this.#client.mergePatch<RawConfigMap>(path, { data });
     });
     this.#clusterCache[store].informer.accept(written);
-  }
-
-  /** Uses server-side apply, because RBAC can limit that to one name and cannot do so for a POST. */
-  #create(path: string, name: string, data: StringMap): Promise<unknown> {
-    const metadata = { name, labels: { 'app.kubernetes.io/managed-by': PRODUCT } };
-    return this.#client.apply(path, { apiVersion: 'v1', kind: 'ConfigMap', metadata, data });
   }
 }

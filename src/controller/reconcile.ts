@@ -121,7 +121,7 @@ export class Reconcile {
       if (round >= MOST_ROUNDS && state.triggers === triggers && !plan.recheck?.length)
         throw new Error(`The balancer still differs from the Service after ${MOST_ROUNDS} attempts to change it`);
       if (isLast) {
-        statusWriter.interrupted(observed, plan, applied);
+        statusWriter.announceWrites(observed, plan, applied);
         return { outcome: 'changed', requeueAfterMs: LOCKED_RETRY_MS };
       }
       const isNews = state.isEdited || !readyCondition(service);

@@ -15,8 +15,7 @@ import { warningsAbout } from '../core/health/causes.ts';
 import type { Observed } from '../core/plan/builder/observe.ts';
 import type { DesiredStatus, Finalization, Plan, PlanWarning } from '../core/plan/builder/types.ts';
 import { diffStatus, finalizerPatchOf, isFinalized } from '../core/plan/status/diff.ts';
-import { progressUntilReady, progressWith } from '../core/plan/status/progress.ts';
-import { notReady } from '../core/plan/status/ready.ts';
+import { notReady, progressUntilReady, progressWith } from '../core/plan/status/ready.ts';
 import type { Step } from '../core/plan/steps/step.ts';
 import { definitionOf, describeStep, describeWithChanges, isKubernetesStep } from '../core/plan/steps/table.ts';
 import type { Snapshot } from '../core/snapshot/snapshot.ts';
@@ -27,6 +26,8 @@ import type { KubeWriter } from './kube-writer.ts';
 
 /** As long as one of these steps has not been applied, a port of the Service has no listener or a wrong one. */
 const LISTENER_WRITES: readonly Step['kind'][] = ['create-balancer', 'add-listener', 'update-listener'];
+
+type Subject = Pick<Observed, 'service' | 'snapshot'>;
 
 const WRITES_PER_EVENT = 10;
 export const HEALTH_TOPIC = 'health';
@@ -81,7 +82,7 @@ export class StatusWriter {
       const message = create
         ? `About to ${describeStep(create)}${priceClause(create, undefined, cloud)}`
         : 'hcloud-warden manages this Service';
-      this.#recordOnce(service, 'EnsuringLoadBalancer', message);
+      this.#events.recordState(aboutService(service), 'EnsuringLoadBalancer', message);
     }
   }
 
@@ -97,15 +98,27 @@ export class StatusWriter {
       for (const warning of plan.balancer ? warningsAbout(plan.balancer) : []) {
         this.#events.recordState(aboutService(service), warning.reason, describeProblems([warning]), warning.reason);
       }
-      return this.#writeStatus(service, outcome, healthy, describeWrites(service, applied, plan, snapshot));
-    }
-    if (outcome.kind === 'finalize') await this.#finalize(service, outcome, applied);
+      const diff = diffStatus(service, { ...outcome, conditions: [...outcome.conditions, healthy] });
+      if (diff) await this.#kube.writeStatus(service, diff);
+      this.announceWrites({ service, snapshot }, plan, applied);
+      this.#announceReadiness(service, outcome);
+      this.#announceHealth(service, healthy);
+    } else if (outcome.kind === 'finalize') await this.#finalize(service, outcome, applied);
     else if (outcome.notice) this.#warn(service, 'LoadBalancerSkipped', outcome.notice);
   }
 
-  /** Called when a reconcile ends with steps left for the next. */
-  interrupted({ service, snapshot }: Observed, plan: Plan, applied: readonly Step[]): void {
-    this.#announceWrites(service, describeWrites(service, applied, plan, snapshot));
+  /**
+   * Records the writes of a reconcile, however it ends. Of those that first set a balancer up, only a resize gets an
+   * Event, for its price. Each later one does, however many there are.
+   */
+  announceWrites({ service, snapshot }: Subject, plan: Plan | undefined, applied: readonly Step[]): void {
+    const isSetUp = isReady(service) || hasIngress(service);
+    const writes = applied
+      .filter((step) => (isSetUp ? !isKubernetesStep(step) : step.kind === 'change-type'))
+      .map((step) => `${describeWithChanges(step, service)}${priceClause(step, plan?.balancer, snapshot.cloud)}`);
+    for (let at = 0; at < writes.length; at += WRITES_PER_EVENT) {
+      this.#record(service, 'UpdatedLoadBalancer', `Done: ${writes.slice(at, at + WRITES_PER_EVENT).join(', ')}`);
+    }
   }
 
   warnOnce({ reason, message, services }: PlanWarning): void {
@@ -114,7 +127,7 @@ export class StatusWriter {
 
   /** `plan` is the last plan of the reconcile, if it got as far as making one. */
   async failed(
-    { service, snapshot }: Pick<Observed, 'service' | 'snapshot'>,
+    { service, snapshot }: Subject,
     error: unknown,
     plan: Plan | undefined,
     healthy: DesiredCondition,
@@ -122,7 +135,7 @@ export class StatusWriter {
   ): Promise<void> {
     const message = `${errorMessage(error).replace(/\.$/, '')}. hcloud-warden keeps trying.`;
     const hetznerError = error instanceof HetznerError ? error : undefined;
-    this.#announceWrites(service, describeWrites(service, applied, plan, snapshot));
+    this.announceWrites({ service, snapshot }, plan, applied);
     this.#warn(service, 'SyncLoadBalancerFailed', message, hetznerError?.correlationId);
     // A balancer that was working goes on working while Hetzner's API is down, so its Service stays ready.
     const isDown = hetznerError && (!isReady(service) || (plan && showsOutage(plan, applied)));
@@ -137,40 +150,18 @@ export class StatusWriter {
     this.#announceHealth(service, healthy);
   }
 
-  async #writeStatus(
-    service: Service,
-    desired: DesiredStatus,
-    healthy: DesiredCondition,
-    writes: readonly string[],
-  ): Promise<void> {
-    const diff = diffStatus(service, { ...desired, conditions: [...desired.conditions, healthy] });
-    if (diff) await this.#kube.writeStatus(service, diff);
-    this.#announceReadiness(service, desired, writes);
-    this.#announceHealth(service, healthy);
-  }
-
   /** `service` is the Service before its status was written. */
-  #announceReadiness(service: Service, desired: DesiredStatus, writes: readonly string[]): void {
+  #announceReadiness(service: Service, desired: DesiredStatus): void {
     const diff = diffStatus(service, desired);
     const isNews = diff?.ingress || diff?.set.some(({ type }) => type === READY_CONDITION);
-    const {
-      conditions: [{ status, message }],
-      degraded,
-    } = desired;
-    const wasReady = isReady(service);
-    this.#announceWrites(service, writes);
+    const { conditions, degraded } = desired;
+    const [{ status, message }] = conditions;
     if (status === 'False') {
       if (degraded) this.#warn(service, 'SyncLoadBalancerFailed', message);
       else if (isNews) this.#record(service, 'EnsuringLoadBalancer', message);
     } else if (isNews) {
-      if (!(wasReady && degraded)) this.#record(service, 'EnsuredLoadBalancer', message);
+      if (!(isReady(service) && degraded)) this.#record(service, 'EnsuredLoadBalancer', message);
       if (degraded) this.#warn(service, 'LoadBalancerDegraded', message);
-    }
-  }
-
-  #announceWrites(service: Service, writes: readonly string[]): void {
-    for (let at = 0; at < writes.length; at += WRITES_PER_EVENT) {
-      this.#record(service, 'UpdatedLoadBalancer', `Done: ${writes.slice(at, at + WRITES_PER_EVENT).join(', ')}`);
     }
   }
 
@@ -202,31 +193,10 @@ export class StatusWriter {
     this.#events.record(aboutService(service), reason, message);
   }
 
-  /** Records the Event unless it repeats the Service's latest one. Returns whether it was recorded. */
-  #recordOnce(service: Service, reason: EventReason, message: string): boolean {
-    return this.#events.recordState(aboutService(service), reason, message);
-  }
-
   #warn(service: Service, reason: EventReason, message: string, correlationId?: string): void {
-    if (!this.#recordOnce(service, reason, message)) return;
+    if (!this.#events.recordState(aboutService(service), reason, message)) return;
     this.#log.warn({ service: serviceKey(service), correlationId }, message);
   }
-}
-
-/**
- * The writes that get an Event. Of those that first set a balancer up, only a resize does, for its price. Each later
- * one does, however many there are.
- */
-function describeWrites(
-  service: Service,
-  applied: readonly Step[],
-  plan: Plan | undefined,
-  { cloud }: Snapshot,
-): string[] {
-  const isSetUp = isReady(service) || hasIngress(service);
-  return applied
-    .filter((step) => (isSetUp ? !isKubernetesStep(step) : step.kind === 'change-type'))
-    .map((step) => `${describeWithChanges(step, service)}${priceClause(step, plan?.balancer, cloud)}`);
 }
 
 /** Whether the step changes what the Service asks for. Targets only follow the Nodes and the pods. */

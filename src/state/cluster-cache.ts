@@ -12,6 +12,7 @@ import {
   type Snapshot,
   type SnapshotBuilder,
   snapshotBuilder,
+  UNKNOWN_ENDPOINTS,
 } from '../core/snapshot/snapshot.ts';
 import type { KubeClient } from '../kube/client.ts';
 import { Informer, type InformerOptions, type Resource } from '../kube/informer.ts';
@@ -55,8 +56,6 @@ type InformersOf<Inputs> = {
     ? readonly [Informer<Raw, Item>, ...Informer<Raw, Item>[]]
     : never;
 };
-
-const UNKNOWN_ENDPOINTS: EndpointState = { endpointsOf: () => undefined, endpointNodes: () => undefined };
 
 /**
  * Watches every input that resources.ts lists. Each replica keeps one cache for admission, and the leader's controller

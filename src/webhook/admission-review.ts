@@ -101,17 +101,10 @@ interface RawObject {
 }
 
 /** The `request` of a well-formed AdmissionReview, before the fields of its objects are checked. */
-interface RawRequest {
+interface RawRequest extends Partial<Omit<AdmissionRequest<RawObject>, 'operation'>> {
   readonly uid: string;
   readonly operation: AdmissionRequest<unknown>['operation'] | 'DELETE' | 'CONNECT';
   readonly kind?: { readonly group?: string; readonly kind?: string };
-  readonly namespace?: string;
-  readonly name?: string;
-  readonly dryRun?: boolean;
-  readonly subResource?: string;
-  readonly userInfo?: { readonly username?: string };
-  readonly object?: RawObject;
-  readonly oldObject?: RawObject;
 }
 
 export const API_VERSION = 'admission.k8s.io/v1';

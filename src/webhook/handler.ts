@@ -17,7 +17,7 @@ export type Handler<T> = (request: AdmissionRequest<T>) => AdmissionResponse | P
 /**
  * The `verdict` label of the review metric. A `refused` request got an HTTP error, and `error` means the handler threw.
  */
-export type ReviewOutcome = 'allowed' | 'denied' | 'refused' | 'error';
+type ReviewOutcome = 'allowed' | 'denied' | 'refused' | 'error';
 
 export interface AdmissionReply {
   readonly status: number;
@@ -39,18 +39,6 @@ interface AdmissionHandlerOptions<T> {
 
 /** Serves one webhook: parses the body, runs the handler, and encodes its response or its failure. */
 export function admissionHandler<T>({ kind, handler, failsOpen, budget, log }: AdmissionHandlerOptions<T>): Answerer {
-  function answer(body: Buffer): ReturnType<Answerer> {
-    try {
-      budget.check(body);
-      const review = parseReview(body);
-      const request = requestFor<T>(review, kind);
-      return request ? runHandler(request, body) : allowUnchanged(review.uid, 'allowed');
-    } catch (error) {
-      if (error instanceof HttpError) return errorReply(error);
-      throw error;
-    }
-  }
-
   function runHandler(request: AdmissionRequest<T>, body: Buffer): ReturnType<Answerer> {
     try {
       const response = handler(request);
@@ -97,7 +85,17 @@ export function admissionHandler<T>({ kind, handler, failsOpen, budget, log }: A
     };
   }
 
-  return answer;
+  return (body) => {
+    try {
+      budget.check(body);
+      const review = parseReview(body);
+      const request = requestFor<T>(review, kind);
+      return request ? runHandler(request, body) : allowUnchanged(review.uid, 'allowed');
+    } catch (error) {
+      if (error instanceof HttpError) return errorReply(error);
+      throw error;
+    }
+  };
 }
 
 export function errorReply(httpError: HttpError): AdmissionReply {

@@ -3,7 +3,6 @@ import { createServer, type Server } from 'node:https';
 import type { Socket } from 'node:net';
 import Fastify, { type FastifyError, type FastifyInstance, type FastifyReply } from 'fastify';
 import type { Logger } from 'pino';
-import type { Finding } from '../core/api/findings.ts';
 import type { RawNode } from '../core/api/node.ts';
 import type { Service } from '../core/api/service.ts';
 import type { Pod } from '../core/api/workload.ts';
@@ -11,14 +10,7 @@ import type { Timings } from '../runtime/timings.ts';
 import { HttpError, malformed, NODE, POD, SERVICE } from './admission-review.ts';
 import { BodyReader, HeapBudget } from './body-limits.ts';
 import { Connections } from './connections.ts';
-import {
-  type AdmissionReply,
-  type Answerer,
-  admissionHandler,
-  errorReply,
-  type Handler,
-  type ReviewOutcome,
-} from './handler.ts';
+import { type AdmissionReply, type Answerer, admissionHandler, errorReply, type Handler } from './handler.ts';
 
 /**
  * The API server keeps an idle connection for 90 s. If this server closed the connection first, a request sent at that
@@ -29,10 +21,8 @@ const DRAIN_MS = 5000;
 
 type WebhookName = 'validate-services' | 'mutate-services' | 'mutate-nodes' | 'mutate-pods';
 
-export interface ReviewReport {
+export interface ReviewReport extends Pick<AdmissionReply, 'verdict' | 'findings'> {
   readonly webhook: WebhookName;
-  readonly verdict: ReviewOutcome;
-  readonly findings: readonly Finding[] | undefined;
   /** The time from the last byte of the request's body to the answer. */
   readonly seconds: number;
 }

@@ -73,7 +73,6 @@ export function serviceHandlers({
     clusterCache?.synced && scopeOf(service, clusterCache.snapshot(NO_CLOUD)).kind === 'managed' ? [NO_TOKEN] : [];
 
   const validate: Handler<Service> = (request) => {
-    if (!isReviewed(request.object)) return ALLOWED;
     const asking = clusterCache?.secretAccess.isForbidden(request.object);
     if (!asking) return validateWith(UNKNOWN_SECRETS, request);
     return asking.then((isForbidden) => validateWith(isForbidden ? FORBIDDEN_SECRETS : UNKNOWN_SECRETS, request));
@@ -104,7 +103,6 @@ export function serviceHandlers({
 
   const mutate: Handler<Service> = (request) => {
     const { object: service, oldObject } = request;
-    if (!isReviewed(service)) return ALLOWED;
     const before = oldObject && isInScope(oldObject) ? oldObject : undefined;
     const validator = validatorFor(refresher && (before || hasToken()) ? refresher.cached : NO_CLOUD);
     const initial = before ? {} : validator.defaults(service);
@@ -131,15 +129,16 @@ export function serviceHandlers({
     return lookup ? lookup.then(respond) : respond(refresher.cached);
   };
 
-  const withinLimit =
+  const ifReviewable =
     (handler: Handler<Service>): Handler<Service> =>
     (request) => {
-      const oversize = isReviewed(request.object) && checkAnnotationSize(request.object);
+      if (!isReviewed(request.object)) return ALLOWED;
+      const oversize = checkAnnotationSize(request.object);
       if (!oversize) return handler(request);
       return { ...responseFor([oversize], policy.enforcement, request.object), findings: [oversize] };
     };
 
-  return { validate: withinLimit(validate), mutate: withinLimit(mutate) };
+  return { validate: ifReviewable(validate), mutate: ifReviewable(mutate) };
 }
 
 /** Allows the request with a patch of the annotations, and restores the finalizer if the update dropped it. */

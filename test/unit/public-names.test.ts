@@ -15,18 +15,14 @@ import {
   ADOPTIONS_CONFIG_MAP,
   BALANCERS_CONFIG_MAP,
   FINALIZER,
+  HEALTHY_CONDITION,
   IGNORE_LABEL,
   LOAD_BALANCER_CLASS,
+  READY_CONDITION,
   REPLACED_ID_ANNOTATION,
   TLS_SECRET,
 } from '../../src/core/api/names.ts';
-import {
-  CONDITION_REASONS,
-  CONDITION_TYPES,
-  EVENT_REASONS,
-  HEALTH_REASONS,
-  PROGRESS_REASONS,
-} from '../../src/core/api/reasons.ts';
+import { CONDITION_REASONS, EVENT_REASONS, HEALTH_REASONS, PROGRESS_REASONS } from '../../src/core/api/reasons.ts';
 import { isReservedLabel, withUserLabels } from '../../src/core/api/user-labels.ts';
 import { STEPS } from '../../src/core/plan/steps/table.ts';
 import { LOOPBACK, startStandalone } from './cli/standalone.ts';
@@ -58,7 +54,11 @@ const TODAY = {
   leases: leasesGranted,
   chartValues: () => valuesIn(JSON.parse(readFileSync(join(CHART, 'values.schema.json'), 'utf8'))),
   findingCodes: () => Object.keys({ ...ADMISSION_CODES, ...CLUSTER_CODES, ...LINT_CODES, ...DOCTOR_CODES }),
-  conditionTypes: () => CONDITION_TYPES,
+  conditionTypes: () => [
+    READY_CONDITION,
+    HEALTHY_CONDITION,
+    ...new Set(Object.values(PROGRESS_REASONS).map(({ type }) => type)),
+  ],
   conditionReasons: () => Object.keys({ ...CONDITION_REASONS, ...HEALTH_REASONS, ...PROGRESS_REASONS }),
   eventReasons: () => Object.keys(EVENT_REASONS),
   stepKinds: () => Object.keys(STEPS),

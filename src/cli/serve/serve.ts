@@ -7,7 +7,6 @@ import type { TenantPolicy } from '../../core/api/policy.ts';
 import { errorMessage, quote } from '../../core/text.ts';
 import { every } from '../../runtime/abort.ts';
 import { createLog, LogOnce } from '../../runtime/log.ts';
-import type { Timings } from '../../runtime/timings.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
 import { fileCertificate, generatedCertificate } from '../../tls/files.ts';
 import { ManagedCertificate } from '../../tls/managed.ts';
@@ -55,7 +54,7 @@ export async function serve(flags: Flags, env: Env): Promise<void> {
   void policyFile?.run(timings.lifecycle.policyPollMs, stop, log, (policy) =>
     cluster?.clusterCache.setTenantPolicy(policy),
   );
-  await runUntil(stop, stopped, replica, timings);
+  await runUntil(stop, stopped, replica);
   log.info('Stopped');
 }
 
@@ -111,20 +110,15 @@ async function start(context: ServeContext, policyFile: PolicyFile | undefined) 
   const pair = certificate.current();
   if (pair) onChange(pair);
   const port = await listen(webhook.https, settings.host, settings.port, '--port');
-  return { webhook, port, certificate, cluster };
+  return { webhook, port, certificate, cluster, timings };
 }
 
 /**
  * Runs the background loops until the signal aborts, and then drains the webhook server. If a loop fails, this rejects
  * and the process ends, because a replica that kept running without the loop would fail silently.
  */
-async function runUntil(
-  stop: AbortSignal,
-  stopped: Promise<unknown>,
-  replica: Replica,
-  timings: Timings,
-): Promise<void> {
-  const { webhook, certificate, cluster } = replica;
+async function runUntil(stop: AbortSignal, stopped: Promise<unknown>, replica: Replica): Promise<void> {
+  const { webhook, certificate, cluster, timings } = replica;
   const { graceMs, releaseMs } = timings.lifecycle;
   const loops = Promise.all([certificate.run(stop), cluster?.run(stop)]);
   await Promise.race([stopped, loops]);

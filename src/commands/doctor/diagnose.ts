@@ -4,12 +4,17 @@ import { type ClusterRead, headerOf, type ReportHeader } from '../../state/read-
 import { checkDeletions, checkFinalizers, checkSpread, withLeader } from './controller.ts';
 import { type DoctorFinding, foldEffects, groupProblems, withoutAcceptedProblems } from './findings.ts';
 import { readPublicNodes } from './firewalls.ts';
-import { checkGoneClusters } from './gone-clusters.ts';
 import { checkCertificates } from './health.ts';
 import { adviseInstall, type InstallAdvice } from './install.ts';
 import { examineNodes, type NodeReport } from './nodes.ts';
 import { checkHccm, findOtherControllers, otherControllerProblem } from './other-controllers.ts';
-import { checkProject, findUnclaimed, type UnclaimedBalancer, unclaimedProblems } from './project.ts';
+import {
+  checkGoneClusters,
+  checkProject,
+  findUnclaimed,
+  type UnclaimedBalancer,
+  unclaimedProblems,
+} from './project.ts';
 import { checkGraceful, checkRollouts } from './rollouts.ts';
 import { examineServices, type ServiceReport } from './services.ts';
 import { examineWebhooks, type WebhookReport } from './webhooks.ts';

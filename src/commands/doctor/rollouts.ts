@@ -11,7 +11,7 @@ import { drainRisk } from '../../core/health/causes.ts';
 import { isAlreadyManaged, scopeOf } from '../../core/ownership/scope.ts';
 import { parseService } from '../../core/snapshot/parsed-service.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
-import { QUICK_SECONDS } from '../../core/validation/graceful.ts';
+import { QUICK_SECONDS } from '../../core/validation/listeners.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
 import { type DoctorFinding, kubectl, problem } from './findings.ts';
 

@@ -1,12 +1,26 @@
 import { keyOf } from '../../core/annotations/table.ts';
-import { type Finding, isError } from '../../core/api/findings.ts';
+import { type Finding, isError, type Problem, sentence } from '../../core/api/findings.ts';
 import type { Balancer } from '../../core/api/hetzner.ts';
-import { readyCondition, type Service, serviceKey, withAnnotations } from '../../core/api/service.ts';
+import { CLOUD_PROVIDER_FINALIZER, FINALIZER } from '../../core/api/names.ts';
+import type { ConditionReason } from '../../core/api/reasons.ts';
+import {
+  addressesOf,
+  hasFinalizer,
+  hasIngress,
+  hasWardenClass,
+  hasWardenConditions,
+  readyCondition,
+  type Service,
+  serviceKey,
+  withAnnotations,
+} from '../../core/api/service.ts';
 import { takeoverDefaults } from '../../core/desired/takeover-defaults.ts';
 import { isIntended } from '../../core/nodes/left-out.ts';
 import { needsConsent } from '../../core/ownership/lookup.ts';
 import { isAlreadyManaged, otherControllerOf, type Scope } from '../../core/ownership/scope.ts';
+import { asProblem } from '../../core/plan/builder/builder.ts';
 import { observe } from '../../core/plan/builder/observe.ts';
+import type { DesiredStatus, Plan } from '../../core/plan/builder/types.ts';
 import { planService } from '../../core/plan/plan.ts';
 import { planWarnings } from '../../core/review/plan-warnings.ts';
 import { validateOffline } from '../../core/review/review.ts';
@@ -16,12 +30,10 @@ import { withDenials } from '../../core/validation/policy.ts';
 import { isUnconfirmed, withoutLists } from '../../core/validation/unknown-lists.ts';
 import { type ValidationResult, validateInCluster } from '../../core/validation/validate.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { checkCondition } from './condition.ts';
 import { type ControllerRead, checkController, type ServiceContext, type ServiceController } from './controller.ts';
-import { causedBy, type DoctorFinding, nodeCause, objectOf } from './findings.ts';
+import { asEffect, causedBy, type DoctorFinding, type Fix, kubectl, nodeCause, objectOf, problem } from './findings.ts';
 import { checkFirewalls, type PublicNode } from './firewalls.ts';
 import { checkHealth, type UnhealthyTarget } from './health.ts';
-import { checkLostBalancer } from './lost-balancer.ts';
 import { checkSelector, checkTargets, type NodeTargetState, nodeTargetStates } from './targets.ts';
 
 export interface ServiceReport {
@@ -180,4 +192,131 @@ function controllerOf(scope: Scope, { readErrors, hasLeader, snapshot }: Control
   if (scope.kind === 'skipped') return 'other';
   if (scope.kind === 'left-to-hccm') return snapshot.hccm === 'on' ? 'hccm' : 'nobody';
   return hasLeader ? 'hcloud-warden' : 'nobody';
+}
+
+const EXPIRY_CODES = ['certificate-expired', 'certificate-expiring', 'certificate-renewal-failed'];
+const RETRIED = 'hcloud-warden retries by itself.';
+
+/** The fixes that the plan's problems do not have, and the problems of doctor that have the same cause. */
+// biome-ignore format: one reason to a row
+const REASONS: Readonly<Partial<Record<ConditionReason, { readonly remedy?: string; readonly causes?: readonly string[] }>>> = {
+  WaitingForHolder: { remedy: "Fix that Service's problem. This one then gets its listeners." },
+  MovingLoadBalancer: { remedy: 'Give the successor a ready pod, and mend its errors.' },
+  NoTargets: { remedy: 'Add a Node that the balancer can reach, or make one of those eligible.' },
+  CertificatePending: { remedy: "Wait a few minutes. Hetzner issues it only if the domains use Hetzner's name servers." },
+  CertificatesUnread: { remedy: `Check that hcloud-warden's pods can reach Hetzner's API. ${RETRIED}` },
+  CertificateExpired: { causes: ['certificate-expired'] },
+  TlsSecretForbidden: { causes: ['tls-secret-forbidden'] },
+  NetworkNotFound: { causes: ['network-not-found'] },
+  NotInCatalogue: { remedy: 'Choose from "hcloud location list" and "hcloud load-balancer-type list".' },
+  CheckingForSecondWriter: { remedy: 'Wait two minutes. If this is a copy of another cluster, give it another --cluster-name.' },
+  WrongProject: { causes: ['wrong-project'] },
+  HetznerRefused: { remedy: `If that is a limit, ask for a higher one in the Hetzner Console or delete what is unused. Otherwise change the annotation that asks for it. ${RETRIED}` },
+  HetznerUnavailable: { remedy: `Check Hetzner's status page, and that hcloud-warden's pods can reach Hetzner's API. ${RETRIED}` },
+  TokenRejected: { remedy: "Put a valid Read & Write token in hcloud-warden's Secret. It needs no restart.", causes: ['token-rejected', 'token-missing'] },
+};
+
+const ASK_FOR_LESS = `Remove that obstacle, or change the Service so that it asks for less. ${RETRIED}`;
+
+/**
+ * The problems that only the Service's LoadBalancerReady condition, or its plan, shows. The condition is preferred,
+ * because only the controller knows which writes Hetzner rejected.
+ */
+export function checkCondition(context: ServiceContext, plan: Plan | undefined): DoctorFinding[] {
+  const { service } = context.input;
+  const condition = readyCondition(service);
+  const planned = plan?.outcome.kind === 'status' ? plan.outcome : undefined;
+  if (condition?.status !== 'False')
+    return planned?.degraded && plan?.balancer ? checkDegraded(context, planned, plan) : [];
+  if (condition.reason === 'WaitingToReplace') return [];
+  const { remedy, causes = [] } = REASONS[condition.reason as ConditionReason] ?? {};
+  const isAsPlanned = planned?.conditions[0].reason === condition.reason && planned.problems.length > 0;
+  const found = merged(isAsPlanned ? planned.problems : [asProblem(condition.message)]);
+  const notReady = problem('not-ready', objectOf(service), {
+    message: found.message,
+    remedy:
+      [found.remedy, remedy].filter(Boolean).join(' ') || (isAsPlanned ? ASK_FOR_LESS : 'Do as the message says.'),
+    commands: [kubectl('describe', 'service', service)],
+    causes: [{ codes: [...causes, 'balancer-deleted'] }],
+  });
+  // The Services that hit one limit share a finding, and each is listed with Hetzner's answer.
+  if (condition.reason !== 'HetznerRefused') return [notReady];
+  return [{ ...notReady, message: 'Hetzner refuses a change.', effects: [asEffect(notReady)] }];
+}
+
+function checkDegraded(
+  { input, owner }: ServiceContext,
+  { problems }: DesiredStatus,
+  { targets }: Plan,
+): DoctorFinding[] {
+  if (owner !== 'hcloud-warden') return [];
+  const missed = [...(targets?.leftOut.values() ?? [])].filter(({ reason }) => !isIntended(reason));
+  // An unusable Secret comes first. It is the cause of an expiry, and not its effect.
+  const codes = problems[0]?.reason === 'CertificateAtRisk' ? EXPIRY_CODES : ['tls-secret-forbidden'];
+  const { message, remedy } = merged(problems);
+  // Nodes that are missing are a problem of their own, whatever is wrong with a certificate.
+  const cause = missed.length > 0 ? nodeCause(missed.flatMap(({ nodes }) => nodes)) : { codes };
+  return [problem('degraded', objectOf(input.service), { message, remedy: remedy || ASK_FOR_LESS, causes: [cause] })];
+}
+
+function merged(problems: readonly Problem[]): Problem {
+  const remedies = new Set(problems.flatMap(({ remedy }) => remedy || []));
+  return { message: problems.map(({ message }) => sentence(message)).join(' '), remedy: [...remedies].join(' ') };
+}
+
+/** Finds a Service that has had a balancer which the project no longer has. `obstacles` are its errors' codes. */
+export function checkLostBalancer(
+  context: ServiceContext,
+  clusterRead: ClusterRead,
+  obstacles: readonly string[] = [],
+): DoctorFinding[] {
+  const { service, snapshot } = context.input;
+  const { owners, cloud } = snapshot;
+  if (!cloud.balancers || context.owner === 'unknown') return [];
+  const record = context.balancer ? undefined : owners.bindingOf(service).missing?.record;
+  const wasAdopted = !context.balancer && owners.missesAdoptedBalancer(service);
+  if (!record && !wasAdopted && !publishesLostAddress(context)) return [];
+  const [address = 'its address'] = record?.addresses ?? addressesOf(service);
+  const fix = fixFor(context, wasAdopted, clusterRead);
+  const first = `First fix this Service's other errors (${[...new Set(obstacles)].join(', ')}).`;
+  const message = `The balancer has been deleted at Hetzner, so nothing answers at ${address}.`;
+  const remedy = obstacles.length > 0 ? `${first} ${fix.remedy}` : fix.remedy;
+  const causes = [{ codes: ['wrong-project'] }];
+  return [problem('balancer-deleted', service, { ...fix, message, remedy, causes })];
+}
+
+/** This needs no record of the balancer, and so also works for HCCM's Services and before the install. */
+function publishesLostAddress({ input: { service, snapshot }, balancer, owner }: ServiceContext): boolean {
+  if (!hasIngress(service)) return false;
+  const isWardens = hasFinalizer(service, FINALIZER) || hasWardenClass(service) || hasWardenConditions(service);
+  if (!isWardens && owner !== 'hccm' && !hasFinalizer(service, CLOUD_PROVIDER_FINALIZER)) return false;
+  const addresses = addressesOf(service);
+  // The status may hold a host name in place of the addresses. An address beside HCCM's balancer is MetalLB's.
+  if (addresses.length === 0 || (!isWardens && snapshot.owners.bindingOf(service).hccm)) return !balancer;
+  const known = new Set([
+    ...(snapshot.cloud.balancers ?? []).flatMap(({ public_net, private_net }) =>
+      [public_net.ipv4, public_net.ipv6, ...private_net].map(({ ip }) => ip),
+    ),
+    // ServiceLB has HCCM's finalizer, and publishes the addresses of the Nodes.
+    ...snapshot.nodeIndex.nodes.flatMap((node) => node.addresses),
+  ]);
+  return !addresses.some((address) => known.has(address));
+}
+
+function fixFor({ owner, isManaged }: ServiceContext, wasAdopted: boolean, { hccm }: ClusterRead): Fix {
+  const dns = 'Then point DNS at the new address.';
+  if (wasAdopted) {
+    return { remedy: `It was made outside the cluster. Create it there again, under the same name. ${dns}` };
+  }
+  if (owner === 'hccm' && hccm) {
+    return {
+      remedy: `HCCM creates another only when the Service changes or HCCM restarts, so restart it. ${dns}`,
+      commands: [kubectl('rollout restart', hccm.resource, hccm.raw)],
+    };
+  }
+  if (owner === 'hcloud-warden') return { remedy: `hcloud-warden creates another at its next resync. ${dns}` };
+  return {
+    remedy: `A running hcloud-warden creates another${isManaged ? '' : ' under --manage all'}. ${dns} To preview that:`,
+    commands: [`hcloud-warden plan${isManaged ? '' : ' --manage all'}`],
+  };
 }

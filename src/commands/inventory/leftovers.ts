@@ -15,8 +15,7 @@ import {
   lastClusterOf,
 } from '../../core/ownership/creator.ts';
 import { useOf } from '../../core/ownership/use.ts';
-import { wantedName } from '../../core/snapshot/owner-index.ts';
-import { contradicts } from '../../core/snapshot/recorded-labels.ts';
+import { contradicts, wantedName } from '../../core/snapshot/owner-index.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { listSome, plural, quote } from '../../core/text.ts';
 import { originIn } from './list.ts';
@@ -150,9 +149,9 @@ function whyNotSurelyOurs(balancer: Balancer, { owners, nodeIndex }: Snapshot): 
 function whyTooNew({ created = '' }: CloudResource, { now = 0 }: Snapshot, rules: PruneRules): string | undefined {
   const ageSeconds = (now - Date.parse(created)) / 1000;
   if (Number.isNaN(ageSeconds)) return 'Hetzner does not say when it was created.';
-  return Math.max(0, ageSeconds) < rules.minAgeSeconds
-    ? `It was created only ${describeAge(ageSeconds)} ago. To delete it now, pass a shorter --min-age.`
-    : undefined;
+  const age = ageSeconds < 60 ? 'a moment' : plural(Math.floor(ageSeconds / 60), 'minute');
+  const reason = `It was created only ${age} ago. To delete it now, pass a shorter --min-age.`;
+  return Math.max(0, ageSeconds) < rules.minAgeSeconds ? reason : undefined;
 }
 
 /** This also spares the original's balancer from a copy of the cluster, which has the same name, records and Nodes. */
@@ -170,10 +169,6 @@ function whyNamed(certificate: Certificate, services: readonly Service[]): strin
     });
   });
   return user && `The Service ${serviceKey(user)} names it.`;
-}
-
-function describeAge(seconds: number): string {
-  return seconds < 60 ? 'a moment' : plural(Math.floor(seconds / 60), 'minute');
 }
 
 function byHand({ id }: Balancer): string {

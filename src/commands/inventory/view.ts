@@ -35,15 +35,9 @@ export function resourcesIn({ balancers = [], certificates = [] }: CloudState): 
 
 /** The view with newer Services and newer lists from Hetzner. An ignored Service then counts like any other. */
 export function updatedView(view: ProjectView, services: readonly Service[], lists: CloudState): ProjectView {
-  const { owners: old, policy } = view.snapshot;
+  const { adoptions, records } = view.snapshot.owners;
+  const { clusterName } = view.snapshot.policy;
   const cloud = { ...view.snapshot.cloud, ...lists };
-  const owners = new OwnerIndex(
-    services,
-    cloud.balancers ?? [],
-    old.adoptions,
-    new Set(),
-    old.records,
-    policy.clusterName,
-  );
+  const owners = new OwnerIndex(services, cloud.balancers ?? [], adoptions, new Set(), records, clusterName);
   return { ...view, services, snapshot: { ...view.snapshot, cloud, owners, now: Date.now() } };
 }

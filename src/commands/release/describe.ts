@@ -4,14 +4,13 @@ import { annotationText, parseAnnotations, tlsSecretNames } from '../../core/ann
 import { keyOf } from '../../core/annotations/table.ts';
 import { labelsOf, serviceUidsOn } from '../../core/api/labels.ts';
 import { ADOPTIONS_CONFIG_MAP, FINALIZER, LOAD_BALANCER_CLASS } from '../../core/api/names.ts';
-import { hasFinalizer, type Service, serviceKey, wardenConditions } from '../../core/api/service.ts';
+import { hasFinalizer, hasWardenClass, type Service, serviceKey, wardenConditions } from '../../core/api/service.ts';
 import { hasOwnDistribution } from '../../core/desired/pods.ts';
 import { isForHccm } from '../../core/forecast/hccm.ts';
 import { type CloudResource, describeResource, isCertificate } from '../../core/ownership/creator.ts';
 import { wantedName } from '../../core/snapshot/owner-index.ts';
 import { listSome, plural, quote, shellWord } from '../../core/text.ts';
-import { hasManagedCondition, type ManagedResources } from './managed-resources.ts';
-import type { ReleaseInput } from './records.ts';
+import { hasManagedCondition, type ManagedResources, type ReleaseInput } from './managed-resources.ts';
 
 /** Lists what will be removed, in the order of removal. */
 export function listRemovals({ labelled, adoptions, services }: ManagedResources): string[] {
@@ -43,12 +42,9 @@ export function listWarnings(input: ReleaseInput, resources: ManagedResources): 
     );
   }
   if (resources.otherClusters.length > 0) {
-    const names = listSome(
-      resources.otherClusters.map((name) => quote(name)),
-      5,
-    );
+    const names = resources.otherClusters.map((name) => quote(name));
     warnings.push(
-      `What is labelled for another cluster (${names}) is left alone. If that is this cluster, give it as --cluster-name.`,
+      `What is labelled for another cluster (${listSome(names, 5)}) is left alone. If that is this cluster, give it as --cluster-name.`,
     );
   }
   return warnings;
@@ -108,5 +104,16 @@ function hccmImportWarnings(service: Service, input: ReleaseInput, resources: Ma
       "Hetzner's controller (HCCM) would take it over, remove the listeners and targets that it does not expect, and " +
       'delete it with the Service. Before HCCM runs balancers here, remove that Service, or recreate it with ' +
       `"loadBalancerClass: ${LOAD_BALANCER_CLASS}", which HCCM ignores.`,
+  ];
+}
+
+export function classWarnings(released: readonly Service[]): string[] {
+  const classed = released.filter((service) => hasWardenClass(service) && !service.metadata.deletionTimestamp);
+  if (classed.length === 0) return [];
+  return [
+    `Nothing will run the balancers of ${listSome(classed.map(serviceKey), 20)}. HCCM ignores a Service with ` +
+      `"loadBalancerClass: ${LOAD_BALANCER_CLASS}", and Kubernetes does not let a class be removed. To give one to ` +
+      `HCCM, delete the Service after the release, and create it again with no class and the balancer's name in its ` +
+      'name annotation. The addresses stay, and traffic stops in between.',
   ];
 }

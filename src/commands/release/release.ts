@@ -1,19 +1,27 @@
 // `release` removes hcloud-warden's labels, records, finalizers and conditions, and leaves the balancers running.
+
 import { isDeepStrictEqual } from 'node:util';
 import { PRODUCT } from '../../core/api/names.ts';
 import type { Policy } from '../../core/api/policy.ts';
 import { adoptionsPath, parseAdoptions, parseRecords, recordsPath } from '../../core/api/records.ts';
+import type { Service } from '../../core/api/service.ts';
+import { forecastHccm, type HccmForecast, isForHccm } from '../../core/forecast/hccm.ts';
 import { errorMessage } from '../../core/text.ts';
 import type { CloudClient } from '../../hetzner/client.ts';
 import type { KubeClient } from '../../kube/client.ts';
 import { leaseHolder } from '../../kube/leader-election.ts';
 import type { ObjectMeta } from '../../kube/store.ts';
 import { policyInCluster } from '../../state/cluster-name.ts';
-import { type RawConfigMap, SERVICES } from '../../state/resources.ts';
-import { listRemovals, listWarnings, noRecordsWarning, stillRunningWarning } from './describe.ts';
-import { forecastRelease, type ReleaseForecast } from './forecast.ts';
-import { type ManagedResources, managedResourcesOf } from './managed-resources.ts';
-import { lastClusterName, type ReleaseInput } from './records.ts';
+import { findHccmWorkload, readHccmSettings } from '../../state/hccm-settings.ts';
+import { clusterInputs, type RawConfigMap, SERVICES } from '../../state/resources.ts';
+import { classWarnings, listRemovals, listWarnings, noRecordsWarning, stillRunningWarning } from './describe.ts';
+import {
+  lastClusterName,
+  type ManagedResources,
+  managedResourcesOf,
+  type ReleaseInput,
+  WITHOUT_TOKEN,
+} from './managed-resources.ts';
 import { remove } from './remove.ts';
 
 interface ReleaseOptions {
@@ -56,12 +64,13 @@ export async function releaseResources(options: ReleaseOptions): Promise<Release
       }
     }
     const writer = cloud?.writer({ signal: new AbortController().signal, assertMayWrite: () => undefined });
-    const failures = await remove(resources, { client, namespace: policy.namespace, cloud: writer });
+    const failures = await remove(resources, client, policy.namespace, writer);
     return { outcome: 'released', resources, failures };
   }
 }
 
-async function propose({ client, cloud, policy }: ReleaseOptions): Promise<ReleaseProposal> {
+async function propose(options: ReleaseOptions): Promise<ReleaseProposal> {
+  const { client, cloud, policy } = options;
   const { namespace } = policy;
   // This comes first, so that a leader that was just uninstalled has stopped writing before anything is read.
   const leader = await leaseHolder({ client, namespace, name: PRODUCT, untilRenewed: true });
@@ -81,7 +90,7 @@ async function propose({ client, cloud, policy }: ReleaseOptions): Promise<Relea
   const keepsRecords = home !== undefined && !home.metadata?.deletionTimestamp;
   const input = { clusterName, services, project, adoptions, records };
   const resources = { ...managedResourcesOf(input), ...(!keepsRecords && { records: {} }) };
-  const forecast = await forecastRelease(resources.services, input, { client, cloud, namespace });
+  const forecast = await forecastRelease(resources.services, input, options);
   const warnings = [
     ...listWarnings(input, resources),
     ...forecast.warnings,
@@ -96,6 +105,43 @@ async function readProject(cloud: CloudClient): Promise<ReleaseInput['project']>
     const [balancers, certificates] = await Promise.all([cloud.listBalancers(), cloud.listCertificates()]);
     return { balancers, certificates };
   } catch (error) {
-    throw new Error(`${errorMessage(error)}. To release the Services alone, run this with no Hetzner token.`);
+    throw new Error(`${errorMessage(error)}. ${WITHOUT_TOKEN}`);
+  }
+}
+
+interface ReleaseForecast {
+  readonly forecasts: readonly HccmForecast[];
+  readonly warnings: readonly string[];
+}
+
+/**
+ * What becomes of the balancers once their Services are let go. A forecast that cannot be made becomes a warning, because
+ * the release itself needs none of what it reads.
+ */
+async function forecastRelease(
+  released: readonly Service[],
+  { services, project }: ReleaseInput,
+  { client, cloud, policy: { namespace } }: ReleaseOptions,
+): Promise<ReleaseForecast> {
+  const warnings = classWarnings(released);
+  const forHccm = released.filter(isForHccm);
+  if (forHccm.length === 0) return { forecasts: [], warnings };
+  try {
+    if (!cloud || !project) throw new Error('there is no Hetzner token');
+    const nodeLists = clusterInputs(namespace).nodes.resources.map(({ path, transform }) =>
+      client.list(path, transform),
+    );
+    const [nodes, workload, catalogue] = await Promise.all([
+      Promise.all(nodeLists),
+      findHccmWorkload(client, namespace),
+      cloud.readCatalogue(),
+    ]);
+    const { settings, assumptions } = await readHccmSettings(client, workload, cloud);
+    const input = { ...project, hccm: settings, services, nodes: nodes.flat(), catalogue };
+    const forecasts = forHccm.map((service) => forecastHccm(service, input));
+    return { forecasts, warnings: [...warnings, ...assumptions] };
+  } catch (error) {
+    const unknown = `What HCCM will then do to the balancers is unknown: ${errorMessage(error)}.`;
+    return { forecasts: [], warnings: [...warnings, unknown] };
   }
 }

@@ -20,16 +20,12 @@ import type { KubeClient } from '../../kube/client.ts';
 import { hasStatus } from '../../kube/error.ts';
 import { hasManagedCondition, type ManagedResources } from './managed-resources.ts';
 
-interface ReleaseClients {
-  readonly client: KubeClient;
-  readonly namespace: string;
-  readonly cloud: CloudWriter | undefined;
-}
-
 /** Removes as much as it can. It continues after a failed write, and returns one line for each failure. */
 export async function remove(
   resources: ManagedResources,
-  { client, namespace, cloud }: ReleaseClients,
+  client: KubeClient,
+  namespace: string,
+  cloud: CloudWriter | undefined,
 ): Promise<string[]> {
   const failures: string[] = [];
   const tryWrite = (subject: string, work: Promise<unknown> | undefined): Promise<boolean> =>

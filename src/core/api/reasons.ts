@@ -1,7 +1,5 @@
 /** The reasons of the conditions and Events that hcloud-warden writes. They are public names: users filter on them. */
 
-import { HEALTHY_CONDITION, READY_CONDITION } from './names.ts';
-
 interface ConditionReasonInfo {
   readonly status: 'True' | 'False' | 'Unknown';
   /** One line for the reference page. */
@@ -14,9 +12,6 @@ interface EventReasonInfo {
   /** One line for the reference page. */
   readonly summary: string;
 }
-
-/** The types of the conditions that hcloud-warden writes, and removes when it stops managing a Service. */
-export const CONDITION_TYPES: readonly string[] = [READY_CONDITION, HEALTHY_CONDITION, 'Reconciling', 'Stalled'];
 
 /** The reasons of the `LoadBalancerReady` condition. */
 // biome-ignore format: one reason to a row

@@ -130,10 +130,7 @@ function originalType(
   const type = findType(catalogue, rights?.record?.original.type);
   if (!type || !balancer || !rights) return undefined;
   const { services } = balancer;
-  const ports = [
-    ...services.map(({ listen_port }) => listen_port),
-    ...tcpPorts(rights.service).map(({ port }) => port),
-  ];
+  const ports = [...services.map((each) => each.listen_port), ...tcpPorts(rights.service).map(({ port }) => port)];
   const hasRoom =
     new Set(ports).size <= type.max_services &&
     allTargets(balancer).length <= type.max_targets &&

@@ -28,7 +28,7 @@ import {
 import { directTargets, isPrivateTarget } from '../api/targets.ts';
 import { type HolderOwnership, resolveOwnership } from '../ownership/resolve.ts';
 import { isAlreadyManaged, isManagedOffline, scopeOf } from '../ownership/scope.ts';
-import type { HccmDefaults } from '../snapshot/hccm-defaults.ts';
+import type { HccmDefaults } from '../snapshot/hccm.ts';
 import { replacedKeyOf, wantedName } from '../snapshot/owner-index.ts';
 import type { CloudState, Snapshot } from '../snapshot/snapshot.ts';
 import { isPrivateOnly } from './balancer.ts';
@@ -67,11 +67,8 @@ export function defaultsInCluster(written: Service, snapshot: Snapshot): Record<
     !hasIngress(written) && !isAlreadyManaged(written, snapshot) && !snapshot.owners.bindingOf(written).hccm;
   const context = contextInCluster(written, snapshot, isNew);
   const carried = markDefaulted(written, context.isNewAndManaged ? listenerDefaultsOf(written, snapshot) : {});
-  const defaults = {
-    ...carried,
-    ...defaultsFor(withHccmKeys(withAnnotations(written, carried), context.hccm), context),
-  };
-  return completedForHccm(written, defaults, context.hccm, snapshot.policy);
+  const filled = defaultsFor(withHccmKeys(withAnnotations(written, carried), context.hccm), context);
+  return completedForHccm(written, { ...carried, ...filled }, context.hccm, snapshot.policy);
 }
 
 /** Finds the Service's balancer by the name that it has or would get. `isNew` allows the defaults of a new Service. */
@@ -239,12 +236,8 @@ function candidatesFor(service: Service, values: Values, context: DefaultsContex
     candidates['algorithm-type'] &&= balancer.algorithm.type;
     candidates['disable-public-network'] &&= String(!balancer.public_net.enabled);
   }
-  return {
-    ...candidates,
-    location: undefined,
-    'network-zone': undefined,
-    ...locationDefault(service, candidates, context),
-  };
+  const place = locationDefault(service, candidates, context);
+  return { ...candidates, location: undefined, 'network-zone': undefined, ...place };
 }
 
 function locationDefault(
@@ -264,7 +257,7 @@ function acceptDefaults(
   service: Service,
   values: Values,
   candidates: DefaultCandidates,
-  fits: DefaultFilter = () => true,
+  fits: DefaultFilter,
 ): Record<string, string> {
   const filled: Record<string, string> = {};
   let accepted = values;

@@ -52,39 +52,31 @@ export function refusalOf(
   { protocol, listen_port, health_check, http }: Listener,
 ): Refusal | undefined {
   const isManaged = values['certificate-type'] === 'managed';
-  const refusal = (name: AnnotationName, cause: string, remedy: string): Refusal => ({ name, cause, remedy });
   if (health_check.protocol === 'https') {
     const line = `Write ${keyOf('health-check-protocol')}:`;
     const remedy =
       protocol === 'tcp'
         ? `${line} "http" and ${keyOf('health-check-http-validate-certificate')}: "true"`
         : `${line} "tcp"`;
-    return refusal(
-      'health-check-protocol',
-      'it asks for the check protocol https, which Hetzner does not have',
-      remedy,
-    );
+    const cause = 'it asks for the check protocol https, which Hetzner does not have';
+    return { name: 'health-check-protocol', cause, remedy };
   }
-  if (protocol === 'https' && !isManaged && http?.certificates?.length === 0)
-    return refusal('protocol', 'it asks for https with no certificate', `Name one in ${keyOf('http-certificates')}`);
+  if (protocol === 'https' && !isManaged && http?.certificates?.length === 0) {
+    const cause = 'it asks for https with no certificate';
+    return { name: 'protocol', cause, remedy: `Name one in ${keyOf('http-certificates')}` };
+  }
   if (protocol === 'http' && (isManaged || values['http-certificates'])) {
     const remedy = `Remove the certificate keys, or change ${keyOf('protocol')}`;
-    return refusal(
-      isManaged ? 'certificate-type' : 'http-certificates',
-      'it sends a certificate for an http listener',
-      remedy,
-    );
+    const cause = 'it sends a certificate for an http listener';
+    return { name: isManaged ? 'certificate-type' : 'http-certificates', cause, remedy };
   }
   if (protocol !== 'tcp' && values['http-redirect-http'] && (protocol === 'http' || listen_port !== HTTPS_PORT)) {
     const cause = `only https on port ${HTTPS_PORT} can redirect port ${REDIRECT_PORT}`;
-    return refusal('http-redirect-http', cause, `Remove ${keyOf('http-redirect-http')}`);
+    return { name: 'http-redirect-http', cause, remedy: `Remove ${keyOf('http-redirect-http')}` };
   }
   if (health_check.timeout <= health_check.interval) return undefined;
-  return refusal(
-    'health-check-timeout',
-    "the check's timeout is longer than its interval",
-    `Write a shorter ${keyOf('health-check-timeout')}`,
-  );
+  const cause = "the check's timeout is longer than its interval";
+  return { name: 'health-check-timeout', cause, remedy: `Write a shorter ${keyOf('health-check-timeout')}` };
 }
 
 function hccmCheck(values: Values, nodePort: number, live: HealthCheck | undefined): HealthCheck {

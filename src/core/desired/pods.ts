@@ -2,8 +2,7 @@
 
 import { nodeHealthPortOf } from '../annotations/health-check.ts';
 import { annotationText, isControlPlane } from '../annotations/parse.ts';
-import type { Endpoints } from '../api/endpoints.ts';
-import { namesNodes } from '../api/endpoints.ts';
+import { type Endpoints, namesNodes } from '../api/endpoints.ts';
 import { PRODUCT } from '../api/names.ts';
 import { type ClusterNode, isLeaving } from '../api/node.ts';
 import { hasLocalPolicy, type Service, tcpPorts } from '../api/service.ts';

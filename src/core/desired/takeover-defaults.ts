@@ -1,8 +1,7 @@
 import { desiredListener } from '../annotations/listener.ts';
 import { parseAnnotations } from '../annotations/parse.ts';
 import { type AnnotationName, API_DEFAULTS, keyOf, portKeyOf } from '../annotations/table.ts';
-import type { Balancer, Listener } from '../api/hetzner.ts';
-import { listenerOn } from '../api/hetzner.ts';
+import { type Balancer, type Listener, listenerOn } from '../api/hetzner.ts';
 import type { Policy } from '../api/policy.ts';
 import { addressesOf, type Service, type StringMap, tcpPorts, withAnnotations } from '../api/service.ts';
 import { directTargets, isPrivateTarget } from '../api/targets.ts';
@@ -148,11 +147,7 @@ function statusAnnotations(service: Service, { public_net, private_net }: Balanc
 }
 
 /** Reads one setting on each port, from the live listener and from the listener that the annotations ask for. */
-function liveValues(
-  service: Service,
-  balancer: Balancer,
-  read: ListenerReader,
-): { port: number; live: string; wanted: string }[] {
+function liveValues(service: Service, balancer: Balancer, read: ListenerReader) {
   const parsed = parseAnnotations(service);
   return tcpPorts(service).flatMap((port) => {
     const listener = listenerOn(balancer, port.port);

@@ -6,7 +6,7 @@ import { type AnnotationName, API_DEFAULTS, keyOf } from '../annotations/table.t
 import type { Policy } from '../api/policy.ts';
 import { type Service, type StringMap, withAnnotations } from '../api/service.ts';
 import { isManagedOffline, scopeOf } from '../ownership/scope.ts';
-import { type HccmDefaults, UNSEEN_HCCM } from '../snapshot/hccm-defaults.ts';
+import { type HccmDefaults, UNSEEN_HCCM } from '../snapshot/hccm.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { hccmTargetSettings } from './balancer.ts';
 
@@ -37,12 +37,8 @@ export function hccmReachesPrivately(
   if (hccm !== UNSEEN_HCCM && !hccm.hasNetwork) return false;
   if (!network) return true;
   const { nodeFilter } = hccmTargetSettings(parseAnnotations(service));
-  const { reachable, candidates } = nodeIndex.select(nodeFilter, {
-    usePrivate: true,
-    networkId: network.id,
-    network,
-    zone: undefined,
-  });
+  const connectivity = { usePrivate: true, networkId: network.id, network, zone: undefined };
+  const { reachable, candidates } = nodeIndex.select(nodeFilter, connectivity);
   return reachable === candidates.length;
 }
 

@@ -2,16 +2,15 @@
 
 import type { Balancer } from '../api/hetzner.ts';
 import { digest, guestPortsOf, labelsOf, portsOfGuest } from '../api/labels.ts';
-import { hasIngress, type Service, tcpPorts } from '../api/service.ts';
+import { hasIngress, type Service, type ServicePort, tcpPorts } from '../api/service.ts';
 import { wantedName } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { scopeOf } from './scope.ts';
 
 /** The balancer that a Service gets back when it is managed again. A guest must still name it. */
 export function releasedBalancerFor(service: Service, snapshot: Snapshot): Balancer | undefined {
-  const balancer = snapshot.owners.bindingOf(service).released;
-  if (!balancer || snapshot.owners.bindingOf(service).shared || scopeOf(service, snapshot).kind !== 'managed')
-    return undefined;
+  const { released: balancer, shared } = snapshot.owners.bindingOf(service);
+  if (!balancer || shared || scopeOf(service, snapshot).kind !== 'managed') return undefined;
   const isHolder = labelsOf(balancer).serviceUid === service.metadata.uid;
   return isHolder || balancer.name === wantedName(service) || joinedUnderName(service, balancer) ? balancer : undefined;
 }
@@ -47,11 +46,9 @@ export function hccmBalancerServing(service: Service, { owners }: Snapshot): Bal
 
 /** The Service's ports on which the balancer listens and forwards to their NodePort. */
 export function forwardedPorts({ services }: Balancer, service: Service): number[] {
-  return tcpPorts(service).flatMap(({ port, nodePort }) =>
-    services.some(({ listen_port, destination_port }) => listen_port === port && destination_port === nodePort)
-      ? port
-      : [],
-  );
+  const isForwarded = ({ port, nodePort }: ServicePort): boolean =>
+    services.some(({ listen_port, destination_port }) => listen_port === port && destination_port === nodePort);
+  return tcpPorts(service).flatMap((each) => (isForwarded(each) ? each.port : []));
 }
 
 /** The ports that still forward to a Service which has left the balancer to its successor. A guest's are its own. */

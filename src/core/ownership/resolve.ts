@@ -1,20 +1,19 @@
 import { occupiedPorts, REDIRECT_PORT } from '../annotations/listener.ts';
-import { parseAnnotations } from '../annotations/parse.ts';
+import { annotationText, parseAnnotations } from '../annotations/parse.ts';
 import { ANNOTATIONS, keyOf, type Values } from '../annotations/table.ts';
 import type { Finding } from '../api/findings.ts';
 import type { Balancer } from '../api/hetzner.ts';
-import { LABEL, labelsOf, type Origin, originOf } from '../api/labels.ts';
+import { guestPortsOf, LABEL, labelsOf, type Origin, originOf } from '../api/labels.ts';
 import { type Service, serviceKey, tcpPorts } from '../api/service.ts';
 import { allTargets, targetKey } from '../api/targets.ts';
 import { nodesByKey } from '../nodes/node-index.ts';
 import { replacedKeyOf, wantedName } from '../snapshot/owner-index.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
-import { hasRoomToInherit } from './balancer-count.ts';
 import * as conflicts from './conflicts.ts';
 import { isReleased } from './creator.ts';
 import { balancerAskedFor, hccmBalancerServing, needsConsent, releasedBalancerFor } from './lookup.ts';
-import { isReturningGuest } from './returning-guest.ts';
 import { isAlreadyManaged, scopeOf } from './scope.ts';
+import { hasRoomToInherit } from './use.ts';
 
 /** How a Service becomes the holder of its balancer. */
 type Acquisition =
@@ -325,4 +324,21 @@ export function mayReplace({ metadata: { namespace } }: Service, holder: Service
 /** Whether a holder with these annotations accepts guests from the namespace. */
 export function sharesWith({ 'share-with': namespaces }: Values, namespace: string): boolean {
   return namespaces === '*' || namespaces?.includes(namespace) === true;
+}
+
+/**
+ * Whether the Service looks like a guest that is restored before the holder of `balancer`. Such a Service is admitted
+ * and waits. It gains nothing by looking so, because the holder's consent is checked once the holder is back.
+ */
+function isReturningGuest(service: Service, balancer: Balancer, { owners }: Snapshot): boolean {
+  const { namespace } = service.metadata;
+  const ports = tcpPorts(service).map(({ port }) => port);
+  const vacated = guestPortsOf(balancer).flatMap(({ port, serviceUid }) =>
+    owners.serviceWithUid(serviceUid) ? [] : port,
+  );
+  const hadItsPorts = ports.length > 0 && ports.every((port) => vacated.includes(port));
+  if (namespace === labelsOf(balancer).namespace)
+    return hadItsPorts && annotationText(service, 'share-with') === undefined;
+  const sharedWith = owners.records.balancers.get(balancer.id)?.shareWith?.split(',') ?? [];
+  return hadItsPorts || sharedWith.some((each) => each.trim() === '*' || each.trim() === namespace);
 }

@@ -2,7 +2,6 @@ import { keyOf } from '../annotations/table.ts';
 import type { Balancer } from '../api/hetzner.ts';
 import { type GuestPort, guestPortsOf, labelsOf, type Origin } from '../api/labels.ts';
 import { type AdoptionRecord, emptyRecord } from '../api/records.ts';
-import type { Service } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { forwardedPorts } from './lookup.ts';
 import { type HolderOwnership, sharesWith } from './resolve.ts';
@@ -30,9 +29,7 @@ export interface HolderRights extends ParsedService {
 
 export function holderRightsOf(input: ParsedService, { balancer, origin, acquisition }: HolderOwnership): HolderRights {
   const guestPorts = balancer ? guestPortsOf(balancer) : [];
-  const reservedPorts = new Set(
-    guestPorts.filter((guestPort) => isReservedForGuest(guestPort, input)).map(({ port }) => port),
-  );
+  const reservedPorts = new Set(guestPorts.filter((each) => isReservedForGuest(each, input)).map(({ port }) => port));
   // The other guest ports become the holder's, to keep or delete: the ports that the holder had as a guest before it
   // inherited the balancer, and the ports of guests that are gone or may no longer share it.
   const unreservedPorts = guestPorts.map(({ port }) => port).filter((port) => !reservedPorts.has(port));
@@ -75,15 +72,10 @@ function recordFor(
   { service, uid, snapshot }: ParsedService,
   unreservedPorts: readonly number[],
 ): AdoptionRecord {
-  const stored = snapshot.owners.recordOf(balancer) ?? {
-    ...emptyRecord(uid),
-    listeners: recognisedPorts(balancer, service),
-  };
+  const { origin, serviceUid } = labelsOf(balancer);
+  const isHeld = origin === 'adopted' && serviceUid === service.metadata.uid;
+  // If the record of a balancer that the Service holds is lost, its listeners are those that forward to its NodePorts.
+  const recognised = isHeld ? forwardedPorts(balancer, service) : [];
+  const stored = snapshot.owners.recordOf(balancer) ?? { ...emptyRecord(uid), listeners: recognised };
   return { ...stored, serviceUid: uid, listeners: [...new Set([...stored.listeners, ...unreservedPorts])] };
-}
-
-/** If the record of a balancer that the Service holds is lost, its listeners are those that forward to its NodePorts. */
-function recognisedPorts(balancer: Balancer, service: Service): number[] {
-  if (labelsOf(balancer).origin !== 'adopted' || labelsOf(balancer).serviceUid !== service.metadata.uid) return [];
-  return forwardedPorts(balancer, service);
 }

@@ -1,3 +1,5 @@
+import type { BalancerType } from '../api/hetzner.ts';
+import { changeLabels } from '../api/labels.ts';
 import { distinctTargets } from '../api/targets.ts';
 import { type DesiredBalancer, desiredBalancer, targetSettingsWhileInvalid } from '../desired/balancer.ts';
 import { portsOfPredecessor } from '../ownership/lookup.ts';
@@ -6,13 +8,11 @@ import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { quote } from '../text.ts';
 import type { PlanBuilder } from './builder/builder.ts';
 import type { TargetReport } from './builder/types.ts';
-import { ownerLabels, writeAheadLabels } from './labels.ts';
+import { planUserLabels, writeAheadLabels } from './labels.ts';
 import { planListeners, planTrialChecks } from './listeners.ts';
 import { canTurnPrivate, disablePublicInterface, enablePublicInterface, planNetwork } from './network.ts';
-import { changeAlgorithm, changeProtection, changeReverseDns, changeType } from './settings.ts';
 import { planTargets } from './targets/select.ts';
 import { judgeTrials, reportRollbacks, startTrials, trialOf } from './trials/trials.ts';
-import { planUserLabels } from './user-labels.ts';
 
 /**
  * Plans the steps that bring a holder's balancer to its desired state. The order keeps traffic flowing: a step that
@@ -42,11 +42,8 @@ export function planBalancer(builder: PlanBuilder, rights: HolderRights): Target
   const isStillPublic = !desired.publicInterface && builder.balancer.public_net.enabled;
   if (isStillPublic) builder.withheld.add('add-listener');
 
-  planListeners(builder, rights, {
-    ownsListener: rights.ownsListener,
-    replaced: record?.replaced ?? [],
-    isStillPublic,
-  });
+  const replaced = record?.replaced ?? [];
+  planListeners(builder, rights, { ownsListener: rights.ownsListener, replaced, isStillPublic });
   if (mayTurnPublic()) enablePublicInterface(builder);
   const limit = (isSmaller ? type : builder.balancer.load_balancer_type).max_targets;
   const targets = planTargets(builder, rights, desired, { limit, converts: true });
@@ -79,11 +76,6 @@ export function planTargetsOnly(builder: PlanBuilder, rights: HolderRights): Tar
   return planTargets(builder, rights, targetSettingsWhileInvalid(live, rights), { limit, converts: false });
 }
 
-/** Returns false if the labels need a change that Hetzner has rejected. */
-export function planOwnerLabels(builder: PlanBuilder, rights: HolderRights): boolean {
-  return builder.relabel(ownerLabels(builder.balancer, rights));
-}
-
 /** Returns false if Hetzner has rejected the labels, which every later step depends on. */
 function planNameAndLabels(builder: PlanBuilder, rights: HolderRights, desired: DesiredBalancer): boolean {
   const labels = writeAheadLabels(builder.balancer, rights, desired);
@@ -95,4 +87,39 @@ function planNameAndLabels(builder: PlanBuilder, rights: HolderRights, desired: 
     return true;
   }
   return builder.relabel(labels);
+}
+
+// Each function below adds the step for one balancer-wide setting, unless the balancer has that value already.
+
+export function changeType(builder: PlanBuilder, after: BalancerType): void {
+  const before = builder.balancer.load_balancer_type;
+  if (before.name !== after.name) builder.add({ kind: 'change-type', before, after });
+}
+
+export function changeAlgorithm(builder: PlanBuilder, after: string): void {
+  const before = builder.balancer.algorithm.type;
+  if (before !== after) builder.add({ kind: 'change-algorithm', before, after });
+}
+
+/**
+ * The `protected` label is removed only after the protection is off. Otherwise a failure in between would make the
+ * protection that hcloud-warden turned on look like someone else's.
+ */
+function changeProtection(builder: PlanBuilder, enabled: boolean): void {
+  if (builder.balancer.protection.delete !== enabled && !builder.add({ kind: 'change-protection', enabled })) return;
+  if (!enabled) builder.relabel(changeLabels(builder.balancer.labels, { protected: undefined }));
+}
+
+export function changeReverseDns(
+  builder: PlanBuilder,
+  wanted: Readonly<Record<'ipv4' | 'ipv6', string | null | undefined>>,
+): void {
+  if (!builder.balancer.public_net.enabled) return;
+  for (const family of ['ipv4', 'ipv6'] as const) {
+    const after = wanted[family];
+    const before = builder.balancer.public_net[family].dns_ptr;
+    if (after !== undefined && after?.toLowerCase() !== before?.toLowerCase()) {
+      builder.add({ kind: 'change-rdns', family, before, after });
+    }
+  }
 }

@@ -14,6 +14,7 @@ import { scopeOf } from '../ownership/scope.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { findType } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
+import { changeAlgorithm, changeReverseDns, changeType } from './balancer.ts';
 import { PlanBuilder } from './builder/builder.ts';
 import type { ServiceHistory } from './builder/observe.ts';
 import type { Draft, PlanProblem } from './builder/types.ts';
@@ -22,7 +23,6 @@ import { updateStep } from './certificates/uploaded.ts';
 import { labelGuestPorts, planGuestCleanup } from './guest.ts';
 import { removeListeners } from './listeners.ts';
 import { disablePublicInterface, enablePublicInterface } from './network.ts';
-import { changeAlgorithm, changeReverseDns, changeType } from './settings.ts';
 import type { Step } from './steps/step.ts';
 import { rejectionKey } from './steps/table.ts';
 import { isMoveCancelled } from './successor.ts';
@@ -169,11 +169,8 @@ function isDeletable(balancer: Balancer, rights: HolderRights): boolean {
 function isRetained(balancer: Balancer, rights: HolderRights): boolean {
   // The update that changes a Service's type may remove its `retain` annotation too.
   const wasRetained = labelsOf(balancer).serviceUid === rights.uid && labelsOf(balancer).isRetained === true;
-  return (
-    rights.origin === 'retained' ||
-    wantsRetained(rights) ||
-    (rights.service.spec.type !== 'LoadBalancer' && wasRetained)
-  );
+  const hasChangedType = rights.service.spec.type !== 'LoadBalancer';
+  return rights.origin === 'retained' || wantsRetained(rights) || (hasChangedType && wasRetained);
 }
 
 /**

@@ -5,9 +5,8 @@ import type { HolderRights } from '../ownership/rights.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import { PLANNED_BALANCER_ID, type PlanBuilder } from './builder/builder.ts';
 import { addsCertificate, lacksCertificateForGood } from './certificates/choose.ts';
-import { writeAheadLabels } from './labels.ts';
+import { withWantedLabels, writeAheadLabels } from './labels.ts';
 import type { Step } from './steps/step.ts';
-import { withWantedLabels } from './user-labels.ts';
 
 /**
  * Returns the balancer as it would be just after its creation, with no network, listeners or targets. The planner plans
@@ -92,8 +91,6 @@ function combinedCreation(minimal: NewBalancer, steps: readonly Step[]): [Step, 
     services: steps.filter((step) => step.kind === 'add-listener').map(({ listener }) => listener),
     targets: steps.filter((step) => step.kind === 'add-target').map(({ target }) => target),
   };
-  const rest = steps.filter(
-    ({ kind }) => kind !== 'attach-network' && kind !== 'add-listener' && kind !== 'add-target',
-  );
+  const rest = steps.filter(({ kind }) => !['attach-network', 'add-listener', 'add-target'].includes(kind));
   return [{ kind: 'create-balancer', balancer }, ...rest];
 }

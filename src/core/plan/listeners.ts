@@ -1,6 +1,5 @@
 import { desiredListener, isSameListener, REDIRECT_PORT } from '../annotations/listener.ts';
-import type { Listener } from '../api/hetzner.ts';
-import { listenerOn } from '../api/hetzner.ts';
+import { type Listener, listenerOn } from '../api/hetzner.ts';
 import { tcpPorts } from '../api/service.ts';
 import type { ParsedService } from '../snapshot/parsed-service.ts';
 import type { PlanBuilder } from './builder/builder.ts';

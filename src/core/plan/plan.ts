@@ -14,25 +14,24 @@ import { isAlreadyManaged, scopeOf } from '../ownership/scope.ts';
 import { type ParsedService, parseService } from '../snapshot/parsed-service.ts';
 import type { Snapshot } from '../snapshot/snapshot.ts';
 import { type ValidationResult, validateInCluster } from '../validation/validate.ts';
-import { planBalancer, planOwnerLabels, planTargetsOnly, planTrialsOnly } from './balancer.ts';
+import { planBalancer, planTargetsOnly, planTrialsOnly } from './balancer.ts';
 import { blockingReason, PlanBuilder } from './builder/builder.ts';
-import type { Observed } from './builder/observe.ts';
-import { observe } from './builder/observe.ts';
+import { type Observed, observe } from './builder/observe.ts';
 import type { DesiredStatus, Draft, Finalization, Plan, TargetReport } from './builder/types.ts';
 import { type CleanupPlan, planRelease, planTeardown } from './cleanup.ts';
 import { creationSteps, plannedBalancer } from './create.ts';
-import { planGuest, planGuestCleanup } from './guest.ts';
+import { mustWait, planGuest, planGuestCleanup, planUnheldTargets, waitingStatus } from './guest.ts';
+import { ownerLabels } from './labels.ts';
 import { isOnBalancer, planWithinPolicy, withoutRefusedRetention } from './policy.ts';
 import { withHolds } from './records/holds.ts';
 import { withoutRefusedRecords, withRecords } from './records/write-ahead.ts';
 import { diffStatus, isFinalized } from './status/diff.ts';
-import { withProgress } from './status/progress.ts';
-import { desiredStatusOf, notReady, withoutSteps, withShortfall } from './status/ready.ts';
+import { desiredStatusOf, notReady, withoutSteps, withProgress, withShortfall } from './status/ready.ts';
 import type { Step } from './steps/step.ts';
 import { planMove, planWaiting } from './successor.ts';
 import { planTrialTargets } from './targets/convert.ts';
-import { mustWait, planUnheldTargets, waitingStatus } from './without-holder.ts';
 
+type Role = HolderOwnership | GuestOwnership;
 type StatusDraft = Draft & { readonly outcome: DesiredStatus };
 
 const READ_ONLY_KEYS = new Set(namesInGroup('read-only').map(keyOf));
@@ -86,16 +85,14 @@ export function isSettled(service: Service, { steps, outcome }: Plan): boolean {
 export function planByOwnership(validation: ValidationResult, observed: Observed): Draft {
   const { input, ownership, findings } = validation;
   const { service, snapshot } = input;
-  const { owners } = snapshot;
-  const { shared } = owners.bindingOf(service);
+  const { shared, held, foreign } = snapshot.owners.bindingOf(service);
 
   if (shared && (ownership.role === 'conflict' || shared !== ownership.balancer)) {
     return planLeavingGuest(input, ownership, shared, observed);
   }
   if (ownership.role === 'conflict') {
     // A balancer that is labelled for this Service under another cluster's name still serves it, as after a rename.
-    const stillServes = owners.bindingOf(service).held ?? owners.bindingOf(service).foreign;
-    const hasLostBalancer = isAlreadyManaged(service, snapshot) && !stillServes;
+    const hasLostBalancer = isAlreadyManaged(service, snapshot) && !held && !foreign;
     return withoutSteps(notReady('BalancerHeld', [withKey(ownership.finding)], hasLostBalancer ? [] : undefined));
   }
   const errors = findings.filter(isError);
@@ -109,8 +106,7 @@ export function planByOwnership(validation: ValidationResult, observed: Observed
       : planNew(input, ownership, observed);
   const builder = new PlanBuilder(balancer, observed);
   for (const found of findings) for (const kind of stepsThatWorsen(found, balancer)) builder.withheld.add(kind);
-  const plan =
-    ownership.role === 'guest' ? planAsGuest(builder, input, ownership) : planExisting(builder, input, ownership);
+  const plan = planExisting(builder, input, ownership);
   return errors.length === 0 ? plan : { ...plan, outcome: withShortfall(plan.outcome, errors.map(withKey)) };
 }
 
@@ -147,9 +143,14 @@ function validateForPlan(service: Service, snapshot: Snapshot): ValidationResult
   return { ...validation, findings: validation.findings.filter(({ code }) => code !== 'guest-setting-differs') };
 }
 
-function planExisting(builder: PlanBuilder, input: ParsedService, ownership: HolderOwnership): StatusDraft {
-  const rights = holderRightsOf(input, ownership);
-  return { ...draftOf(input, builder, planBalancer(builder, rights)), rights };
+function planExisting(builder: PlanBuilder, input: ParsedService, ownership: Role): StatusDraft {
+  if (ownership.role === 'holder') {
+    const rights = holderRightsOf(input, ownership);
+    return { ...draftOf(input, builder, planBalancer(builder, rights)), rights };
+  }
+  planGuest(builder, input);
+  const rights = ownership.holder ? undefined : planUnheldTargets(builder, input);
+  return { ...draftOf(input, builder), rights };
 }
 
 function planNew(input: ParsedService, ownership: HolderOwnership, observed: Observed): Draft {
@@ -167,12 +168,6 @@ function planNew(input: ParsedService, ownership: HolderOwnership, observed: Obs
   return withoutSteps(notReady(blockingReason(blockers) ?? 'NotCreated', blockers, []));
 }
 
-function planAsGuest(builder: PlanBuilder, input: ParsedService, { holder }: GuestOwnership): StatusDraft {
-  planGuest(builder, input);
-  const rights = holder ? undefined : planUnheldTargets(builder, input);
-  return { ...draftOf(input, builder), rights };
-}
-
 /** Removes the listeners of a guest that has lost the holder's consent, or that now names another balancer. */
 function planLeavingGuest(input: ParsedService, ownership: Ownership, shared: Balancer, observed: Observed): Draft {
   const builder = new PlanBuilder(shared, observed);
@@ -186,26 +181,20 @@ function planLeavingGuest(input: ParsedService, ownership: Ownership, shared: Ba
  * The balancer of an invalid Service stays as it is, apart from its owner labels, its trials and its targets. The
  * targets still follow the Nodes, because they would otherwise go out of date as Nodes join and leave.
  */
-function planInvalid(
-  input: ParsedService,
-  ownership: HolderOwnership | GuestOwnership,
-  errors: readonly Finding[],
-  observed: Observed,
-): Draft {
+function planInvalid(input: ParsedService, ownership: Role, errors: readonly Finding[], observed: Observed): Draft {
   const { balancer } = ownership;
   const { snapshot } = input;
   const causes = errors.map(withKey);
   const { shared, missing } = snapshot.owners.bindingOf(input.service);
-  if (
-    !balancer ||
-    (ownership.role === 'guest' ? !shared : ['adopt', 'reclaim', 'replace'].includes(ownership.acquisition))
-  ) {
+  const isOutside =
+    ownership.role === 'guest' ? !shared : ['adopt', 'reclaim', 'replace'].includes(ownership.acquisition);
+  if (!balancer || isOutside) {
     // The addresses of a deleted balancer may go to someone else.
     return withoutSteps(notReady('InvalidService', causes, missing ? [] : undefined));
   }
   const builder = new PlanBuilder(balancer, observed);
   const rights = ownership.role === 'holder' ? holderRightsOf(input, ownership) : undefined;
-  const isLabelled = rights && planOwnerLabels(builder, rights);
+  const isLabelled = rights && builder.relabel(ownerLabels(builder.balancer, rights));
   planTrialsOnly(builder, input, rights);
   // With a Node filter that does not parse, only a trial may change the targets, and those are the ones that are there.
   const hasFilter = !errors.some(({ key }) => NODE_FILTER_KEYS.has(key));
@@ -243,17 +232,8 @@ function withFinalization(
 }
 
 function draftOf(input: ParsedService, builder: PlanBuilder, targets?: TargetReport): StatusDraft {
-  const { live, balancer, steps, postponed, problems, recheck, trials, isTrialUnderWay } = builder;
+  const { live, balancer, steps, postponed, problems, recheck, isTrialUnderWay } = builder;
   const outcome = desiredStatusOf(input, balancer, problems, targets);
-  const text = formatRollbackRecord(live.id, trials);
-  return {
-    balancer: live,
-    steps,
-    outcome,
-    targets,
-    postponed,
-    recheck: [...recheck],
-    trials: { text },
-    isTrialUnderWay,
-  };
+  const trials = { text: formatRollbackRecord(live.id, builder.trials) };
+  return { balancer: live, steps, outcome, targets, postponed, recheck: [...recheck], trials, isTrialUnderWay };
 }

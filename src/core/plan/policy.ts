@@ -67,8 +67,7 @@ export function withoutRefusedRetention(service: Service, snapshot: Snapshot): S
 /** Whether the Service has its listeners on the balancer already, so that refusing it would cut traffic. */
 export function isOnBalancer({ input: { service, snapshot }, ownership }: ValidationResult): boolean {
   if (ownership.role === 'holder') return ['held', 'hand-over', 'inherit'].includes(ownership.acquisition);
-  const { owners } = snapshot;
-  const shared = owners.bindingOf(service).shared ?? owners.bindingOf(service).released;
+  const { released, shared = released } = snapshot.owners.bindingOf(service);
   return shared !== undefined && shared.id === ownership.balancer?.id;
 }
 

@@ -28,13 +28,8 @@ const TAKE_FROM_HCCM_REMEDY = `Use loadBalancerClass: ${LOAD_BALANCER_CLASS}, or
 /** Warnings about what will happen to an admitted Service, as the reconciler would plan it. */
 export function planWarnings(validation: ValidationResult): Finding[] {
   const { input, scope, ownership, findings } = validation;
-  if (
-    ownership.role !== 'holder' ||
-    scope.kind === 'skipped' ||
-    scope.kind === 'out-of-scope' ||
-    findings.some(isError)
-  )
-    return [];
+  const isLeftAlone = scope.kind === 'skipped' || scope.kind === 'out-of-scope';
+  if (ownership.role !== 'holder' || isLeftAlone || findings.some(isError)) return [];
   const { balancers, catalogue } = input.snapshot.cloud;
   const managed = scope.kind === 'managed';
   const { nodeFilter } = managed
@@ -50,7 +45,7 @@ export function planWarnings(validation: ValidationResult): Finding[] {
   }
   if (!balancers || !catalogue) return filterWarnings;
   return [
-    ...(ownership.acquisition === 'adopt' ? checkAdoption(validation) : []),
+    ...(ownership.acquisition === 'adopt' ? checkAdoption(planOf(validation)) : []),
     ...(ownership.acquisition === 'create' ? checkTwin(input) : []),
     ...(filterWarnings.length > 0 ? filterWarnings : checkTargets(validation, ownership)),
   ];
@@ -71,14 +66,8 @@ export function checkNodePorts({ input: { parsed, snapshot }, context: { balance
   const nodes = unfilteredNodes(snapshot.nodeIndex);
   if (nodes.length === 0) return [];
   const message = `The balancer is private, but the NodePorts are open on the public addresses of ${listSome(nodes, 2)}.`;
-  return [
-    clusterFinding(
-      'node-port-open',
-      '',
-      message,
-      'Give the servers a Hetzner firewall: hcloud-warden doctor says how.',
-    ),
-  ];
+  const remedy = 'Give the servers a Hetzner firewall: hcloud-warden doctor says how.';
+  return [clusterFinding('node-port-open', '', message, remedy)];
 }
 
 /** The commands that take a balancer back need the twin's ID, and are too long for a warning. */
@@ -91,11 +80,6 @@ function checkTwin({ service, parsed, snapshot }: ParsedService): Finding[] {
     const remedy = `To take it back: hcloud-warden doctor. To delete it: hcloud-warden prune --gone-cluster ${shellWord(name)} --retained`;
     return clusterFinding('twin-of-gone-cluster', '', message, remedy);
   });
-}
-
-function checkAdoption(validation: ValidationResult): Finding[] {
-  const { steps, balancer } = planOf(validation);
-  return balancer ? [adoptionWarning(balancer, steps)] : [];
 }
 
 function planOf(validation: ValidationResult): Plan {
@@ -113,13 +97,15 @@ function checkTargets(validation: ValidationResult, ownership: HolderOwnership):
   if (!location || !nodeFilter || !desired.type) return [];
   const usePrivate = desired.privateTargets || !desired.publicInterface;
   const networkId = balancer?.private_net[0]?.network ?? cloud.network?.id;
-  const { reachable, uncertain } = nodeIndex.select(
-    nodeFilter,
-    connectivityOf(usePrivate, networkId, location, cloud.network),
-  );
+  const connectivity = connectivityOf(usePrivate, networkId, location, cloud.network);
+  const { reachable, uncertain } = nodeIndex.select(nodeFilter, connectivity);
   if (reachable === 0 && !uncertain.some(({ identity }) => identity.outcome === 'unknown'))
     return explainNoTargets(validation);
-  return reachable > desired.type.max_targets ? [tooManyTargetsWarning(reachable, desired.type.max_targets)] : [];
+  const room = desired.type.max_targets;
+  if (reachable <= room) return [];
+  const message = `${reachable} Nodes are eligible, and the type has room for ${room}. The rest get no traffic.`;
+  const remedy = 'Choose a larger type, or fewer Nodes with node-selector.';
+  return [clusterFinding('too-many-targets', keyOf('type'), message, remedy)];
 }
 
 function explainNoTargets(validation: ValidationResult): Finding[] {
@@ -127,12 +113,6 @@ function explainNoTargets(validation: ValidationResult): Finding[] {
   if (!targets || targets.nodes.length + targets.uncertain > 0) return [];
   const unreachable = [...targets.leftOut.values()].filter(({ reason }) => !isByAnnotation(reason));
   return [noTargetsWarning('no-reachable-targets', validation.input, unreachable)];
-}
-
-function tooManyTargetsWarning(eligible: number, room: number): Finding {
-  const message = `${eligible} Nodes are eligible, and the type has room for ${room}. The rest get no traffic.`;
-  const remedy = 'Choose a larger type, or fewer Nodes with node-selector.';
-  return clusterFinding('too-many-targets', keyOf('type'), message, remedy);
 }
 
 function noTargetsWarning(
@@ -161,7 +141,8 @@ function hccmImportWarning({ name }: Balancer): Finding {
   return clusterFinding('hccm-imports-balancer', keyOf('name'), message, TAKE_FROM_HCCM_REMEDY);
 }
 
-function adoptionWarning(balancer: Balancer, steps: readonly Step[]): Finding {
+function checkAdoption({ balancer, steps }: Plan): Finding[] {
+  if (!balancer) return [];
   const count = (kind: Step['kind']): number => steps.filter((step) => step.kind === kind).length;
   const settings = steps.filter(
     (step) =>
@@ -173,5 +154,5 @@ function adoptionWarning(balancer: Balancer, steps: readonly Step[]): Finding {
   const changes = [...additions, ...settings.map(describeStep)];
   const hasOtherListeners = balancer.services.length > count('update-listener') && count('add-target') > 0;
   const message = `Adopts the balancer ${quote(balancer.name, 32)} (${balancer.id}). Changes: ${listSome(changes, 4) || 'none'}.${hasOtherListeners ? ' Its other listeners gain those targets too.' : ''}`;
-  return clusterFinding('adopts-balancer', keyOf('name'), message, 'Deleting the Service undoes this.');
+  return [clusterFinding('adopts-balancer', keyOf('name'), message, 'Deleting the Service undoes this.')];
 }

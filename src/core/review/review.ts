@@ -37,14 +37,10 @@ interface Review {
 export function offlineValidator(policy: Policy, cloud: CloudState): Validator {
   return {
     defaults: (service) => defaultsOffline(service, policy, cloud),
-    defaultsOfUpdate: (before, after) =>
-      completedForHccm(
-        after,
-        defaultsOfUpdate(before, after, policy),
-        hccmDefaultsOffline(after, policy),
-        policy,
-        before,
-      ),
+    defaultsOfUpdate: (before, after) => {
+      const kept = defaultsOfUpdate(before, after, policy);
+      return completedForHccm(after, kept, hccmDefaultsOffline(after, policy), policy, before);
+    },
     review: (service) => {
       const context = offlineContext(service, policy, cloud);
       const limits = limitsFor(policy.tenantPolicy, service.metadata.namespace, undefined);

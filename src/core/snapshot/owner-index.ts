@@ -6,7 +6,6 @@ import type { LimitsLookup } from '../api/policy.ts';
 import { type AdoptionRecord, type Adoptions, type BalancerRecord, NO_RECORDS, type Records } from '../api/records.ts';
 import { hasFinalizer, isInScope, type Service, serviceKey } from '../api/service.ts';
 import { groupBy } from '../group-by.ts';
-import { contradicts, hasLostLabels, withRecordedLabels } from './recorded-labels.ts';
 
 /** A balancer that has a record and that Hetzner does not list. */
 interface MissingBalancer {
@@ -280,17 +279,20 @@ export class OwnerIndex {
 
   /** Supplies the labels that were removed at Hetzner: from the balancer's record, or else from its adoption record. */
   private withLostLabels(listed: Balancer): Balancer {
-    const { id } = listed;
-    const record = this.records.balancers.get(id);
-    const holder = this.serviceWithUid(labelsOf(record).serviceUid);
-    const inUse = {
-      hasHolder: holder !== undefined,
-      isHolderActive: holder !== undefined && this.isActive(holder),
-      hasAdoption: this.adoptions.has(id),
-    };
-    if (record && hasLostLabels(listed, record, inUse)) return withRecordedLabels(listed, record);
+    const record = this.records.balancers.get(listed.id);
+    if (record && this.hasLostLabels(listed, record)) return withRecordedLabels(listed, record);
     const lostLabels = labelsOf(listed).serviceUid === undefined && this.holderUidOf(listed) !== undefined;
     return lostLabels ? { ...listed, labels: { ...this.recordOf(listed)?.labels, ...listed.labels } } : listed;
+  }
+
+  /** Whether someone else has removed the balancer's labels. A release and a cleanup remove them too, on purpose. */
+  private hasLostLabels(listed: Balancer, record: BalancerRecord): boolean {
+    if (record.released || contradicts(listed, record)) return false;
+    const holder = this.serviceWithUid(labelsOf(record).serviceUid);
+    const { cluster, serviceUid } = labelsOf(listed);
+    // A cleanup takes only the holder's label from a balancer that is kept, and every label from an adopted one.
+    if (cluster !== undefined) return serviceUid === undefined && holder !== undefined && this.isActive(holder);
+    return labelsOf(record).origin !== 'adopted' || holder !== undefined || this.adoptions.has(listed.id);
   }
 
   private addRecord(id: number, record: BalancerRecord): void {
@@ -361,3 +363,16 @@ export function predecessorLabel(service: Service, balancerName: string = wanted
 
 const keyDigest = (service: Service): string => digest(serviceKey(service));
 const predecessorDigest = (balancer?: Balancer): string | undefined => labelsOf(balancer).predecessor?.split('.')[0];
+
+/** Whether the balancer's labels name a cluster or a Service other than those in the record. */
+export function contradicts(balancer: Balancer, record: BalancerRecord): boolean {
+  const [live, { cluster, serviceUid }] = [labelsOf(balancer), labelsOf(record)];
+  const differs = (value: string | undefined, recorded: string | undefined): boolean =>
+    (value ?? recorded) !== recorded;
+  return differs(live.cluster, cluster) || differs(live.serviceUid, serviceUid) || differs(live.hccm, serviceUid);
+}
+
+/** The balancer with the recorded labels that it lacks. */
+function withRecordedLabels(balancer: Balancer, record: BalancerRecord): Balancer {
+  return { ...balancer, labels: { ...record.labels, ...balancer.labels } };
+}

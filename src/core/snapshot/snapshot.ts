@@ -10,8 +10,7 @@ import type { TlsSecretLookup } from '../api/tls-secret.ts';
 import { keepLast } from '../keep-last.ts';
 import { NodeIndex } from '../nodes/node-index.ts';
 import type { ServerIndex } from '../nodes/servers.ts';
-import type { HccmState } from './hccm.ts';
-import type { HccmDefaults } from './hccm-defaults.ts';
+import type { HccmDefaults, HccmState } from './hccm.ts';
 import type { OtherController } from './other-controllers.ts';
 import { OwnerIndex } from './owner-index.ts';
 
@@ -116,6 +115,8 @@ export function findType(catalogue: Catalogue | undefined, nameOrId: string | un
   return catalogue?.types.find(({ name, id }) => name === nameOrId || `${id}` === nameOrId);
 }
 
+export const UNKNOWN_ENDPOINTS: EndpointState = { endpointsOf: () => undefined, endpointNodes: () => undefined };
+
 /** The base of a snapshot that is made without reading a cluster. */
 export const EMPTY_CLUSTER: ClusterState = {
   services: [],
@@ -124,6 +125,5 @@ export const EMPTY_CLUSTER: ClusterState = {
   hccm: 'off',
   adoptions: new Map(),
   records: NO_RECORDS,
-  endpointsOf: () => undefined,
-  endpointNodes: () => undefined,
+  ...UNKNOWN_ENDPOINTS,
 };

@@ -53,10 +53,8 @@ export function checkName({ service, context }: RuleInput): Finding[] {
   // A Service with an `id` has a finding already, whose remedy is to write `name`.
   if (annotationText(service, 'name') !== undefined || annotationText(service, 'id') !== undefined) return [];
   const { namespace, name } = service.metadata;
-  const suggestion = yamlLine(
-    keyOf('name'),
-    context.balancer?.name ?? [namespace, name].filter(Boolean).join('-').slice(0, 128),
-  );
+  const suggested = context.balancer?.name ?? [namespace, name].filter(Boolean).join('-').slice(0, 128);
+  const suggestion = yamlLine(keyOf('name'), suggested);
   if (lacksClusterName(context.policy)) {
     const message = "The name template needs the cluster's name, which is unknown here.";
     return [finding('name-not-filled', keyOf('name'), message, `Set --cluster-name, or add ${suggestion}`)];
@@ -171,13 +169,10 @@ export function checkZoneHasNodes({ parsed, snapshot }: ParsedService, isManaged
   return [clusterFinding('location-unreachable', keyOf(location ? 'location' : 'network-zone'), message, remedy)];
 }
 
-export function cannotMove(name: 'location' | 'network-zone', wanted: string, where: string, remedy: string): Finding {
-  return finding(
-    'location-fixed',
-    keyOf(name),
-    `The balancer is in ${where} and Hetzner cannot move it, so ${quote(wanted)} would be ignored.`,
-    `${remedy} A balancer elsewhere has another address, and this one is lost with its Service (${MOVING_GUIDE}).`,
-  );
+export function cannotMove(name: 'location' | 'network-zone', wanted: string, where: string, fix: string): Finding {
+  const message = `The balancer is in ${where} and Hetzner cannot move it, so ${quote(wanted)} would be ignored.`;
+  const remedy = `${fix} A balancer elsewhere has another address, and this one is lost with its Service (${MOVING_GUIDE}).`;
+  return finding('location-fixed', keyOf(name), message, remedy);
 }
 
 function checkSameLocation(name: 'location' | 'network-zone', wanted: string, actual: Location): Finding[] {
@@ -211,12 +206,9 @@ function checkZone(input: RuleInput, zone: string): Finding[] {
 }
 
 function wrongKey(name: CatalogueKey, value: string, rightName: CatalogueKey, rightValue: string): Finding {
-  return finding(
-    'not-offered',
-    keyOf(name),
-    `${quote(value)} is a ${NOUNS[rightName]}, not a ${NOUNS[name]}, so Hetzner would refuse the balancer.`,
-    `Replace this line with ${yamlLine(keyOf(rightName), rightValue)}`,
-  );
+  const message = `${quote(value)} is a ${NOUNS[rightName]}, not a ${NOUNS[name]}, so Hetzner would refuse the balancer.`;
+  const remedy = `Replace this line with ${yamlLine(keyOf(rightName), rightValue)}`;
+  return finding('not-offered', keyOf(name), message, remedy);
 }
 
 function checkOffered(
@@ -231,9 +223,8 @@ function checkOffered(
   const choices = listSome(offered, 10);
   if (!meant && !context.catalogue) {
     const message = `${quote(value)} is not a ${NOUNS[name]} that this release knows, and Hetzner may refuse it.`;
-    return [
-      finding('unrecognised-value', keyOf(name), message, `Unless Hetzner has just added it, write one of ${choices}.`),
-    ];
+    const remedy = `Unless Hetzner has just added it, write one of ${choices}.`;
+    return [finding('unrecognised-value', keyOf(name), message, remedy)];
   }
   const message = `Hetzner has no ${NOUNS[name]} ${quote(value)}, so it would refuse the balancer.`;
   const remedy = meant

@@ -54,39 +54,26 @@ function checkAllowed({ service, context }: RuleInput): Finding[] {
   };
   const namespaces = controlPlaneNamespaces(context.policy);
   if (!namespaces.includes(service.metadata.namespace)) {
-    deny(
-      keyOf('targets'),
-      `"control-plane" can publish any port of the control-plane hosts, so it is not allowed in the namespace ${quote(service.metadata.namespace)}.`,
-      `Create the Service in ${namespaces.join(' or ')}.`,
-    );
+    const message = `"control-plane" can publish any port of the control-plane hosts, so it is not allowed in the namespace ${quote(service.metadata.namespace)}.`;
+    deny(keyOf('targets'), message, `Create the Service in ${namespaces.join(' or ')}.`);
   }
   if (!hasWardenClass(service)) {
-    deny(
-      'spec.loadBalancerClass',
-      'Without the class, another controller could take this control-plane Service and point it at NodePorts.',
-      `Create the Service with spec.loadBalancerClass: ${LOAD_BALANCER_CLASS}`,
-    );
+    const message =
+      'Without the class, another controller could take this control-plane Service and point it at NodePorts.';
+    deny('spec.loadBalancerClass', message, `Create the Service with spec.loadBalancerClass: ${LOAD_BALANCER_CLASS}`);
   }
   if (Object.keys(service.spec.selector ?? {}).length > 0) {
-    deny(
-      'spec.selector',
-      'A control-plane balancer forwards to hosts, so the selected pods would get no traffic.',
-      'Remove spec.selector.',
-    );
+    const message = 'A control-plane balancer forwards to hosts, so the selected pods would get no traffic.';
+    deny('spec.selector', message, 'Remove spec.selector.');
   }
   if (annotationText(service, 'share-with') !== undefined) {
-    deny(
-      keyOf('share-with'),
-      "A control-plane balancer cannot be shared: the other Services' traffic would go to the control-plane hosts.",
-      'Remove this key.',
-    );
+    const message =
+      "A control-plane balancer cannot be shared: the other Services' traffic would go to the control-plane hosts.";
+    deny(keyOf('share-with'), message, 'Remove this key.');
   }
   if (context.guest) {
-    deny(
-      keyOf('name'),
-      "Another Service owns this balancer, and the control plane cannot share that Service's targets.",
-      'Choose another name.',
-    );
+    const message = "Another Service owns this balancer, and the control plane cannot share that Service's targets.";
+    deny(keyOf('name'), message, 'Choose another name.');
   }
   return findings;
 }
@@ -99,35 +86,24 @@ function checkApiPorts(input: RuleInput): Finding[] {
   };
   const named = ports.find((port) => typeof targetOf(port) === 'string');
   if (named) {
-    deny(
-      'spec.ports',
-      `The targetPort ${quote(String(named.targetPort))} of port ${named.port} is a name, and there is no pod to look it up in.`,
-      "Write the port's number on the host, such as targetPort: 6443",
-    );
+    const message = `The targetPort ${quote(String(named.targetPort))} of port ${named.port} is a name, and there is no pod to look it up in.`;
+    deny('spec.ports', message, "Write the port's number on the host, such as targetPort: 6443");
   }
   const api = apiPorts(service);
   if (api.length === 0 && ports.length > 0) {
-    deny(
-      'spec.ports',
-      'No port leads to the API servers.',
-      "Add a port named api, with the API servers' port as its targetPort.",
-    );
+    const message = 'No port leads to the API servers.';
+    deny('spec.ports', message, "Add a port named api, with the API servers' port as its targetPort.");
   }
   for (const { port } of api) {
     const { protocol = 'tcp', 'uses-proxyprotocol': proxied } = parsed.forPort(port);
     if (protocol !== 'tcp') {
-      deny(
-        sourceKey(input, port, 'protocol'),
-        `"${protocol}" on the API port ${port} would keep client certificates from the API servers, and lock clients out.`,
-        `Write ${yamlLine(portKeyOf(port, 'protocol'), 'tcp')}`,
-      );
+      const message = `"${protocol}" on the API port ${port} would keep client certificates from the API servers, and lock clients out.`;
+      deny(sourceKey(input, port, 'protocol'), message, `Write ${yamlLine(portKeyOf(port, 'protocol'), 'tcp')}`);
     }
     if (proxied) {
-      deny(
-        sourceKey(input, port, 'uses-proxyprotocol'),
-        `The API servers do not speak the PROXY protocol, so every connection to port ${port} would fail.`,
-        `Write ${yamlLine(portKeyOf(port, 'uses-proxyprotocol'), 'false')}`,
-      );
+      const message = `The API servers do not speak the PROXY protocol, so every connection to port ${port} would fail.`;
+      const remedy = `Write ${yamlLine(portKeyOf(port, 'uses-proxyprotocol'), 'false')}`;
+      deny(sourceKey(input, port, 'uses-proxyprotocol'), message, remedy);
     }
   }
   return findings;
@@ -138,15 +114,11 @@ function checkListeners({ service, parsed }: ParsedService, balancer: Balancer):
     .filter(({ destination_port }) => `${destination_port}` === labelsOf(balancer).apiPort)
     .map(({ listen_port, destination_port }) => ({ port: listen_port, targetPort: destination_port }));
   if (api.length === 0 || (isControlPlane(parsed) && keepsApiListener(api, service))) return [];
-  const ports = listSome(
-    api.map(({ port }) => `${port}`),
-    5,
-  );
-  const message = `The balancer ${quote(balancer.name)} serves the Kubernetes API on port ${ports}, and would lose that listener, locking its clients out.`;
+  const ports = api.map(({ port }) => `${port}`);
+  const message = `The balancer ${quote(balancer.name)} serves the Kubernetes API on port ${listSome(ports, 5)}, and would lose that listener, locking its clients out.`;
   const remedy = `Keep that port, with ${keyOf('targets')}: "control-plane". Add a new port beside it before you remove it.`;
-  return [
-    clusterFinding('control-plane-cut-off', isControlPlane(parsed) ? 'spec.ports' : keyOf('targets'), message, remedy),
-  ];
+  const key = isControlPlane(parsed) ? 'spec.ports' : keyOf('targets');
+  return [clusterFinding('control-plane-cut-off', key, message, remedy)];
 }
 
 function checkNodes({ parsed, snapshot }: ParsedService, balancer: Balancer | undefined): Finding[] {

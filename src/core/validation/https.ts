@@ -96,32 +96,28 @@ function isSameRequest(a: ManagedRequest, b: ManagedRequest): boolean {
 function missingCertificate(input: RuleInput, port: number): Finding {
   const key = sourceKey(input, port, 'protocol');
   const orSecret = input.context.managed === false ? '' : ` or a Secret in ${keyOf('tls-secret')}`;
-  return finding(
-    'missing-certificate',
-    key,
-    '"https" ends TLS at the balancer, which has no certificate, so Hetzner would refuse the listener.',
-    `Write "tcp" to pass TLS through to your pods, or name a certificate in ${keyOf('http-certificates')}${orSecret}.`,
-  );
+  const message = '"https" ends TLS at the balancer, which has no certificate, so Hetzner would refuse the listener.';
+  const remedy = `Write "tcp" to pass TLS through to your pods, or name a certificate in ${keyOf('http-certificates')}${orSecret}.`;
+  return finding('missing-certificate', key, message, remedy);
 }
 
 function missingDomains(input: RuleInput, port: number): Finding {
-  return finding(
-    'missing-certificate-domains',
-    sourceKey(input, port, 'certificate-type'),
-    '"managed" is set with no domains, so no certificate could be issued.',
-    `Add your domains, as in ${yamlLine(keyOf(DOMAINS), 'example.com,www.example.com')}`,
-  );
+  const message = '"managed" is set with no domains, so no certificate could be issued.';
+  const remedy = `Add your domains, as in ${yamlLine(keyOf(DOMAINS), 'example.com,www.example.com')}`;
+  return finding('missing-certificate-domains', sourceKey(input, port, 'certificate-type'), message, remedy);
 }
 
 /** A Service can have only one managed certificate, because the certificate is found by the Service's UID. */
 function managedDiffer(input: RuleInput, first: number, port: number): Finding {
   const names = [DOMAINS, 'http-managed-certificate-name', 'http-managed-certificate-acme-staging'] as const;
   const keys = [port, first].flatMap((each) => names.map((name) => sourceKey(input, each, name)));
+  const message = `Ports ${first} and ${port} ask for different managed certificates, and a Service has only one.`;
+  const remedy = `Remove the override, and list every domain in ${keyOf(DOMAINS)}.`;
   return finding(
     'managed-certificates-differ',
     keys.find((key) => parsePortKey(key)) ?? keyOf(DOMAINS),
-    `Ports ${first} and ${port} ask for different managed certificates, and a Service has only one.`,
-    `Remove the override, and list every domain in ${keyOf(DOMAINS)}.`,
+    message,
+    remedy,
   );
 }
 

@@ -6,7 +6,7 @@ import type { Service, ServicePort } from '../api/service.ts';
 import type { DesiredBalancer } from '../desired/balancer.ts';
 import { parseUnderHccm } from '../desired/under-hccm.ts';
 import type { HolderRights } from '../ownership/rights.ts';
-import type { HccmDefaults } from '../snapshot/hccm-defaults.ts';
+import type { HccmDefaults } from '../snapshot/hccm.ts';
 import type { CloudState } from '../snapshot/snapshot.ts';
 import { quote } from '../text.ts';
 
@@ -53,18 +53,10 @@ export function ruleContext(
   balancer: Balancer | undefined,
   guest: boolean,
 ): RuleContext {
-  const { balancers, catalogue, certificates, network } = cloud;
-  return {
-    policy,
-    managed,
-    leftToHccm: managed === false,
-    balancer,
-    guest,
-    balancers,
-    catalogue,
-    certificates,
-    network: network ?? undefined,
-  };
+  const { balancers, catalogue, certificates } = cloud;
+  const network = cloud.network ?? undefined;
+  const leftToHccm = managed === false;
+  return { policy, managed, leftToHccm, balancer, guest, balancers, catalogue, certificates, network };
 }
 
 /** Parses the annotations as the controller that runs the Service will see them. */

@@ -1,13 +1,21 @@
 /** The rules for ports, and warnings about listeners and checks that do not fit the clients or the pods. */
 
-import { checkFollowsListener, checkProtocol, KUBE_PROXY_HEALTH_PORT } from '../annotations/health-check.ts';
+import {
+  checkFollowsListener,
+  checkProtocol,
+  checkTiming,
+  detectionSeconds,
+  KUBE_PROXY_HEALTH_PORT,
+} from '../annotations/health-check.ts';
 import { certificateRequest, redirects } from '../annotations/listener.ts';
 import { isControlPlane } from '../annotations/parse.ts';
-import { type AnnotationName, keyOf, portKeyOf } from '../annotations/table.ts';
+import { type AnnotationName, GRACEFUL_CHECK, keyOf, portKeyOf } from '../annotations/table.ts';
 import { finding } from '../api/codes.ts';
 import type { Finding } from '../api/findings.ts';
 import { BUILT_IN_CATALOGUE } from '../api/hetzner.ts';
 import type { ServicePort } from '../api/service.ts';
+import { hasGracefulTargets } from '../desired/pods.ts';
+import { FOREIGN_TARGET_REMEDY } from '../nodes/left-out.ts';
 import { listSome, printable, shorten } from '../text.ts';
 import { hasInvalidValue, type RuleInput, siblingKey, sourceKey, yamlLine } from './input.ts';
 import { portsByKey } from './no-effect.ts';
@@ -44,12 +52,9 @@ export function checkHealthCheckPorts(input: RuleInput): Finding[] {
       return ports.flatMap((port) => kubeProxyMismatch(input, key, port) ?? []).slice(0, 1);
     const isPodPort = all.some(({ targetPort }) => targetPort === checked);
     if (!isPodPort && !all.some(({ port }) => port === checked)) return [];
-    return finding(
-      'check-port-not-on-node',
-      key,
-      `${checked} is a port of the ${isPodPort ? 'pods' : 'Service'}, but the check goes to the Node, so every target would fail.`,
-      'Remove it to check the NodePort, unless the pods use hostNetwork or a hostPort.',
-    );
+    const message = `${checked} is a port of the ${isPodPort ? 'pods' : 'Service'}, but the check goes to the Node, so every target would fail.`;
+    const remedy = 'Remove it to check the NodePort, unless the pods use hostNetwork or a hostPort.';
+    return finding('check-port-not-on-node', key, message, remedy);
   });
 }
 
@@ -188,4 +193,29 @@ export function overLimit(
       ? `Use fewer, or pay for a larger type: ${yamlLine(keyOf('type'), larger.name)}`
       : 'No type is large enough: split them over several Services.',
   };
+}
+
+const TIMING_KEYS = ['health-check-interval', 'health-check-retries', 'health-check-timeout'] as const;
+const CHECK_KEYS = [...TIMING_KEYS, 'health-check-protocol', 'health-check-port', 'health-check-http-path'] as const;
+const { interval, timeout, retries } = GRACEFUL_CHECK;
+const QUICK_CHECK = `Write health-check-interval: "${interval}s", -timeout: "${timeout}s" and -retries: "${retries}".`;
+/** A check that takes longer than this is slow. */
+export const QUICK_SECONDS = 15;
+
+/** Warnings about requests that will be lost, and that hcloud-warden cannot save. */
+export function checkGraceful(input: RuleInput): Finding[] {
+  const { parsed, ports, context } = input;
+  if (!hasGracefulTargets(input) || context.managed === false) return [];
+  const findings = ports.flatMap(({ port }) => {
+    const values = parsed.forPort(port);
+    const seconds = detectionSeconds(checkTiming(values));
+    const name = seconds > QUICK_SECONDS && CHECK_KEYS.find((each) => values[each] !== undefined);
+    const message = `This undoes graceful: a dead Node gets requests for up to ${seconds} s.`;
+    return name ? finding('graceful-undone', sourceKey(input, port, name), message, QUICK_CHECK) : [];
+  });
+  if (!context.guest && context.balancer?.targets.some(({ type }) => type === 'label_selector')) {
+    const message = "The balancer's label selector keeps a drained Node as a target.";
+    findings.push(finding('graceful-undone', keyOf('graceful'), message, FOREIGN_TARGET_REMEDY));
+  }
+  return findings;
 }

@@ -31,17 +31,15 @@ export function checkUpdate(
     service,
     parsed: parseInContext(service, context, asWritten),
   });
-  const effects = checkEffect(versionOf(before, old), versionOf(after, now), context);
-  return [...findings, ...checkAddresses(old.values, now.values, context), ...effects];
-}
-
-/** Warns where the change does more to a live balancer than it seems to, or less. */
-function checkEffect(old: Version, now: Version, context: RuleContext): Finding[] {
+  const [was, is] = [versionOf(before, old), versionOf(after, now)];
   return [
-    ...(context.managed === false ? checkHccmUpdate(old.parsed, now.parsed) : []),
-    ...checkRemovedKeys(old, now, context),
-    ...checkLossyChange(old, now),
-    ...checkOnlyTarget(old.parsed, now.parsed, context),
+    ...findings,
+    ...checkAddresses(old.values, now.values, context),
+    // These warn where the change does more to a live balancer than it seems to, or less.
+    ...(context.managed === false ? checkHccmUpdate(was.parsed, is.parsed) : []),
+    ...checkRemovedKeys(was, is, context),
+    ...checkLossyChange(was, is),
+    ...checkOnlyTarget(was.parsed, is.parsed, context),
   ];
 }
 

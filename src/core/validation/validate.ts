@@ -20,11 +20,10 @@ import {
 } from './balancer.ts';
 import { checkControlPlane, checkLiveApiListener } from './control-plane.ts';
 import { checkExposure, checkLeftToOther, checkSecondController } from './exposure.ts';
-import { checkGraceful } from './graceful.ts';
 import { checkHccmCanBuild, checkHccmCertificate, checkHccmLocation } from './hccm.ts';
 import { checkCertificates, checkRedirects, checkSecretAccess } from './https.ts';
 import { parseInContext, type RuleContext, type RuleInput, ruleContext } from './input.ts';
-import { checkHealthCheckPorts, checkPorts, checkProtocols } from './listeners.ts';
+import { checkGraceful, checkHealthCheckPorts, checkPorts, checkProtocols } from './listeners.ts';
 import { checkPrivateNetwork, checkPublicNetwork, checkPublishedAddress } from './network.ts';
 import {
   checkEffects,
@@ -35,8 +34,7 @@ import {
   checkWardenKeys,
 } from './no-effect.ts';
 import { type Excess, judgeInCluster } from './policy.ts';
-import { checkGuest, checkHolder } from './sharing.ts';
-import { checkSuccessor } from './successor.ts';
+import { checkGuest, checkHolder, checkSuccessor } from './sharing.ts';
 
 /** What the rules found for a Service in its cluster, and what they read. Admission and the reconciler share it. */
 export interface ValidationResult {

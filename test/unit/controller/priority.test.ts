@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { loadBalancerService } from '../../../dev/sandbox/objects.ts';
-import { priorityOf } from '../../../src/controller/priority.ts';
+import { priorityOf } from '../../../src/controller/controller.ts';
 
 function serviceWith(ready: string, healthy: string) {
   const conditions = [

@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { expiryOf, hasBegun, isIssuedBy } from '../../../src/tls/inspect.ts';
 import { LIFETIMES } from '../../../src/tls/issue.ts';
 import { nextChange, trustBundle } from '../../../src/tls/keyring.ts';
-import { readKeyring } from '../../../src/tls/secret.ts';
+import { readKeyring } from '../../../src/tls/managed.ts';
 
 const YEAR_MS = 365 * 86_400_000;
 const START = Date.parse('2030-01-01');

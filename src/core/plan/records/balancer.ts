@@ -11,7 +11,7 @@ import { tcpPorts } from '../../api/service.ts';
 import { directTargets, targetKey } from '../../api/targets.ts';
 import { mayBeWrongProject, nodesProveProject } from '../../ownership/project.ts';
 import { successorOf } from '../../ownership/resolve.ts';
-import { contradicts } from '../../snapshot/recorded-labels.ts';
+import { contradicts } from '../../snapshot/owner-index.ts';
 import type { Snapshot } from '../../snapshot/snapshot.ts';
 import { listSome, quote } from '../../text.ts';
 import { PlanBuilder } from '../builder/builder.ts';

@@ -1,11 +1,16 @@
 import { describeProblems, type Problem } from '../../api/findings.ts';
 import type { Balancer, NodeTarget } from '../../api/hetzner.ts';
 import { READY_CONDITION } from '../../api/names.ts';
-import { CONDITION_REASONS, type ConditionReason, type DesiredCondition } from '../../api/reasons.ts';
+import {
+  CONDITION_REASONS,
+  type ConditionReason,
+  type DesiredCondition,
+  PROGRESS_REASONS,
+  type ProgressReason,
+} from '../../api/reasons.ts';
 import { type Ingress, tcpPorts } from '../../api/service.ts';
 import { distinctTargets, targetKey } from '../../api/targets.ts';
 import { leftOutProblems } from '../../nodes/left-out.ts';
-import type { NodeIndex } from '../../nodes/node-index.ts';
 import { nodesByKey } from '../../nodes/node-index.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { plural, quote, shorten } from '../../text.ts';
@@ -14,7 +19,7 @@ import type { DesiredStatus, Plan, PlanOutcome, PlanProblem, TargetReport } from
 import { ingressOf } from './ingress.ts';
 
 /** Kubernetes allows 32 kB in a condition's message. */
-export const MESSAGE_LIMIT = 16_000;
+const MESSAGE_LIMIT = 16_000;
 
 /** Returns the status of a Service whose balancer will be `balancer`. `targets` is undefined for a guest. */
 export function desiredStatusOf(
@@ -28,8 +33,9 @@ export function desiredStatusOf(
   const listenerCount = balancer.services.filter(({ listen_port }) => ports.includes(listen_port)).length;
   const noneEligible = targets?.nodes.length === 0;
   const present = distinctTargets(balancer);
-  const targetCount =
-    noneEligible && targets.uncertain === 0 ? countNodes(present, snapshot.nodeIndex) : present.length;
+  // The other targets of an adopted balancer have no NodePorts.
+  const isNode = (target: NodeTarget): boolean => nodesByKey(snapshot.nodeIndex).has(targetKey(target));
+  const targetCount = noneEligible && targets.uncertain === 0 ? present.filter(isNode).length : present.length;
 
   let reason: ConditionReason = noneEligible ? 'NoEligibleNodes' : 'Ready';
   if (problems.some((problem) => problem.reason === 'TlsSecretForbidden')) reason = 'TlsSecretNotFollowed';
@@ -63,25 +69,16 @@ export function notReady(
   ingress?: readonly Ingress[],
 ): DesiredStatus {
   const problems = causes.map(asProblem);
-  return {
-    kind: 'status',
-    conditions: [readyWith(reason, describeProblems(problems))],
-    problems,
-    ingress,
-    degraded: true,
-  };
+  const ready = readyWith(reason, describeProblems(problems));
+  return { kind: 'status', conditions: [ready], problems, ingress, degraded: true };
 }
 
 /** Adds to the status what the Service asks for and does not get, without making it any less ready. */
 export function withShortfall(status: DesiredStatus, problems: DesiredStatus['problems']): DesiredStatus {
   const [ready] = status.conditions;
   const message = shorten(`${ready.message} ${describeProblems(problems)}`, MESSAGE_LIMIT);
-  return {
-    ...status,
-    conditions: [{ ...ready, message }],
-    problems: [...status.problems, ...problems],
-    degraded: true,
-  };
+  const all = [...status.problems, ...problems];
+  return { ...status, conditions: [{ ...ready, message }], problems: all, degraded: true };
 }
 
 /** A plan that only reports. */
@@ -94,8 +91,63 @@ function readyWith(reason: ConditionReason, message: string): DesiredCondition {
   return { type: READY_CONDITION, status, reason, message: shorten(message, MESSAGE_LIMIT) };
 }
 
-/** Counts the targets that are Nodes of this cluster. The other targets of an adopted balancer have no NodePorts. */
-function countNodes(targets: readonly NodeTarget[], nodeIndex: NodeIndex): number {
-  const keys = nodesByKey(nodeIndex);
-  return targets.filter((target) => keys.has(targetKey(target))).length;
+type Reasons = readonly (PlanProblem['reason'] | undefined)[];
+
+/** What may come by itself. Any other cause of a Service that is not ready needs a person. */
+const AWAITED: Reasons = [
+  'CertificatePending',
+  'CertificatesUnread',
+  'TlsSecretMissing',
+  'TlsSecretUnread',
+  'StillPublic',
+];
+// biome-ignore format: a list of words
+const RETRIED: Reasons = [
+  ...AWAITED, 'BalancerHeld', 'WaitingForHolder', 'MovingLoadBalancer', 'NoTargets', 'NoListeners', 'NotCreated',
+  'AwaitingAnswer', 'CheckingForSecondWriter', 'HetznerRefused', 'HetznerUnavailable',
+];
+
+/** The problems of a ready Service that leave something undone which it asks for. */
+// biome-ignore format: a list of words
+const REFUSED: Reasons = [
+  'HetznerRefused', 'RefusedByPolicy', 'Withheld', 'NameTaken', 'PrivateAddressRefused', 'ConversionStopped',
+  'NetworkUnavailable', 'CertificateFailed', 'CertificateConflict', 'TlsSecretInvalid',
+];
+
+/** Tells Helm, Flux and other users of kstatus whether what the Service asks for is in effect. Health is no part of that. */
+export function withProgress(plan: Plan): Plan {
+  const { outcome } = plan;
+  const progress = outcome.kind === 'status' && progressOf(plan, outcome);
+  return progress ? { ...plan, outcome: { ...outcome, conditions: [outcome.conditions[0], progress] } } : plan;
+}
+
+export function progressWith(reason: ProgressReason, message: string): DesiredCondition {
+  return { type: PROGRESS_REASONS[reason].type, status: 'True', reason, message: shorten(message, MESSAGE_LIMIT) };
+}
+
+/** The progress of a Service whose `LoadBalancerReady` is false. */
+export function progressUntilReady({ reason, message }: DesiredCondition): DesiredCondition {
+  const isRetried = RETRIED.includes(reason as ConditionReason);
+  return progressWith(isRetried ? 'EnsuringLoadBalancer' : 'LoadBalancerNotReady', message);
+}
+
+function progressOf(plan: Plan, { conditions: [ready], problems }: DesiredStatus): DesiredCondition | undefined {
+  if (ready.status === 'False') {
+    // A guest plans no targets, and has no say in them.
+    const leftOut = plan.targets && [...plan.targets.leftOut.values()];
+    const lacksPods =
+      ready.reason === 'NoTargets' && (leftOut?.some(({ reason }) => reason.code === 'no-endpoint') ?? true);
+    return lacksPods || ready.reason === 'WaitingToReplace' ? undefined : progressUntilReady(ready);
+  }
+  const about = (reasons: Reasons, progress: ProgressReason): DesiredCondition | undefined => {
+    const found = problems.filter(({ reason }) => reasons.includes(reason));
+    return found.length > 0 ? progressWith(progress, describeProblems(found)) : undefined;
+  };
+  if (plan.isTrialUnderWay)
+    return progressWith('VerifyingChange', "Hetzner's health checks have yet to show whether the change works.");
+  return (
+    about(['RolledBack'], 'ChangeRolledBack') ??
+    about(REFUSED, plan.postponed?.length ? 'EnsuringLoadBalancer' : 'ChangeRefused') ??
+    about(AWAITED, 'EnsuringLoadBalancer')
+  );
 }

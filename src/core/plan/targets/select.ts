@@ -1,5 +1,12 @@
 import type { Balancer, NodeTarget } from '../../api/hetzner.ts';
-import { bareTarget, directTargets, selectedTargets, targetKey } from '../../api/targets.ts';
+import {
+  bareTarget,
+  describeTarget,
+  directTargets,
+  distinctTargets,
+  selectedTargets,
+  targetKey,
+} from '../../api/targets.ts';
 import { nodeFilterWithEndpoints, type TargetSettings } from '../../desired/balancer.ts';
 import {
   type LeftOutReason,
@@ -12,13 +19,13 @@ import {
 import { type NodeIndex, type NodeSelection, nodesByKey, type TargetCandidate } from '../../nodes/node-index.ts';
 import { connectivityOf } from '../../nodes/target.ts';
 import type { HolderRights } from '../../ownership/rights.ts';
+import { listSome } from '../../text.ts';
 import type { PlanBuilder } from '../builder/builder.ts';
 import type { TargetReport } from '../builder/types.ts';
 import { trialOf } from '../trials/trials.ts';
 import { chooseTargets } from './choose.ts';
 import { continueConversion, dueConversions, startConversion } from './convert.ts';
 import { type Placement, placementOf } from './placement.ts';
-import { addTargets, removeReplaced, removeTargets } from './replace.ts';
 import { podNodesOf, spareNodes } from './same-node.ts';
 import { Traffic } from './traffic.ts';
 
@@ -27,12 +34,6 @@ interface TargetLimits {
   readonly limit: number;
   /** Whether a switch between public and private targets may begin. This is false while the Service is invalid. */
   readonly converts: boolean;
-}
-
-/** An eligible Node that is a target already, with the keys of its targets. */
-interface ExistingTarget {
-  readonly candidate: TargetCandidate;
-  readonly keys: readonly string[];
 }
 
 type LiveTargets = ReturnType<typeof liveTargetsOf>;
@@ -99,7 +100,8 @@ export function planTargets(
   const withoutRoom = [...dropped].concat(notAdded).map(({ node }) => node.name);
   leaveOutAll(leftOut, { code: 'type-full', limit }, withoutRoom);
 
-  // What costs requests while it waits comes first, since each step may take seconds.
+  // The order leaves every port with a target that serves it. What costs requests while it waits comes first, since
+  // each step may take seconds.
   const conversions = dueConversions(builder, staying, owned);
   continueConversion(builder, conversions, traffic);
   const leaving = addTargets(builder, added, removeReplaced(builder, stale, traffic), traffic);
@@ -161,7 +163,8 @@ function partitionCandidates(
   { ownsTarget }: HolderRights,
   placement: Placement,
 ) {
-  const existing: ExistingTarget[] = [];
+  /** The eligible Nodes that are targets already, with the keys of their targets. */
+  const existing: { readonly candidate: TargetCandidate; readonly keys: readonly string[] }[] = [];
   const missing: TargetCandidate[] = [];
   /** How many Nodes are left out only until they are ready or have a ready pod. */
   let waiting = 0;
@@ -200,4 +203,81 @@ function blockerOf(builder: PlanBuilder, { node, targetOrReason }: TargetCandida
   if ('code' in targetOrReason) return targetOrReason;
   const rejection = builder.rejectionOf({ kind: 'add-target', node: node.name, target: targetOrReason.target });
   return rejection ? { code: 'rejected', rejection } : undefined;
+}
+
+const NAMED_TARGETS = 5;
+
+/** Removes each stale target that gets traffic and is already replaced. Returns the other stale targets. */
+function removeReplaced(builder: PlanBuilder, stale: readonly NodeTarget[], traffic: Traffic): NodeTarget[] {
+  if (stale.length === 0) return [];
+  const staying = keysWithout(builder, stale);
+  const rest = stale.filter((target) => {
+    if (!traffic.serves(targetKey(target)) || !traffic.isReplaced(targetKey(target), staying)) return true;
+    return !builder.add({ kind: 'remove-target', target });
+  });
+  if (rest.some((target) => traffic.mayServe(targetKey(target)))) builder.isServed = false;
+  return rest;
+}
+
+/**
+ * Adds the Nodes. When the type is full, a stale target is removed first to make room. Returns the stale targets that
+ * are still there.
+ */
+function addTargets(
+  builder: PlanBuilder,
+  added: readonly TargetCandidate[],
+  stale: readonly NodeTarget[],
+  traffic: Traffic,
+): NodeTarget[] {
+  const { max_targets: slots } = builder.balancer.load_balancer_type;
+  let remaining = [...stale];
+  let count = distinctTargets(builder.balancer).length;
+  for (const { node, targetOrReason } of added) {
+    if ('code' in targetOrReason) continue;
+    const leaving = count < slots ? undefined : targetToGiveUp(builder, remaining, traffic);
+    if (leaving) {
+      remaining = remaining.filter((target) => target !== leaving);
+      if (builder.add({ kind: 'remove-target', target: leaving })) count--;
+    }
+    if (count < slots && builder.add({ kind: 'add-target', node: node.name, target: targetOrReason.target })) count++;
+  }
+  return remaining;
+}
+
+/** Removes each stale target, unless it serves a port on which none of the targets that stay can be relied on yet. */
+function removeTargets(builder: PlanBuilder, stale: readonly NodeTarget[], traffic: Traffic): void {
+  if (stale.length === 0) return;
+  const staying = keysWithout(builder, stale);
+  const stuck: NodeTarget[] = [];
+  for (const target of stale) {
+    const key = targetKey(target);
+    // With no target to wait for, a server that is no longer a Node would be kept for ever.
+    if (staying.length === 0 || traffic.isReplaced(key, staying)) {
+      builder.add({ kind: 'remove-target', target });
+      continue;
+    }
+    builder.recheck.add('balancers');
+    if (!traffic.hasPendingReplacement(key, staying)) stuck.push(target);
+  }
+  if (stuck.length === 0) return;
+  const names = listSome(stuck.map(describeTarget), NAMED_TARGETS);
+  builder.report('TargetKept', `No eligible Node is healthy, so these targets stay until one is: ${names}`);
+}
+
+/**
+ * Returns a stale target whose slot a new one may take. While the new targets are unproven, they get at most half of the
+ * slots, and never that of a port's last reliable target.
+ */
+function targetToGiveUp(builder: PlanBuilder, stale: readonly NodeTarget[], traffic: Traffic): NodeTarget | undefined {
+  const staying = keysWithout(builder, stale);
+  const replaced = stale.find((target) => traffic.isReplaced(targetKey(target), staying));
+  if (replaced || 2 * staying.length >= builder.balancer.load_balancer_type.max_targets) return replaced;
+  return stale.find((target) => traffic.isReplaced(targetKey(target), keysWithout(builder, [target])));
+}
+
+function keysWithout({ balancer }: PlanBuilder, targets: readonly NodeTarget[]): string[] {
+  const without = new Set(targets.map(targetKey));
+  return distinctTargets(balancer)
+    .map(targetKey)
+    .filter((key) => !without.has(key));
 }

@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { checkCondition } from '../../../../src/commands/doctor/condition.ts';
 import { foldEffects, objectOf } from '../../../../src/commands/doctor/findings.ts';
+import { checkCondition } from '../../../../src/commands/doctor/services.ts';
 import { observe } from '../../../../src/core/plan/builder/observe.ts';
 import { planService } from '../../../../src/core/plan/plan.ts';
 import { parseService } from '../../../../src/core/snapshot/parsed-service.ts';

@@ -2,7 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { checkDeletions } from '../../../../src/commands/doctor/controller.ts';
 import { foldEffects, groupProblems, nodeCause, problem } from '../../../../src/commands/doctor/findings.ts';
 import { checkFirewalls, publicNodesOf } from '../../../../src/commands/doctor/firewalls.ts';
-import { checkLostBalancer } from '../../../../src/commands/doctor/lost-balancer.ts';
+import { checkLostBalancer } from '../../../../src/commands/doctor/services.ts';
 import { checkTargets, nodeTargetStates } from '../../../../src/commands/doctor/targets.ts';
 import { parseRecords } from '../../../../src/core/api/records.ts';
 import { OwnerIndex } from '../../../../src/core/snapshot/owner-index.ts';

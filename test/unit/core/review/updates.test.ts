@@ -2,7 +2,7 @@ import { describe, expect, test } from 'vitest';
 import { withAnnotations } from '../../../../src/core/api/service.ts';
 import { defaultsOfUpdate } from '../../../../src/core/desired/update-defaults.ts';
 import { clusterValidator, validateChange } from '../../../../src/core/review/review.ts';
-import { hccmDefaultsIn } from '../../../../src/core/snapshot/hccm-defaults.ts';
+import { hccmDefaultsIn } from '../../../../src/core/snapshot/hccm.ts';
 import { checkRestoredDefaults } from '../../../../src/core/validation/removed-keys.ts';
 import { responseFor } from '../../../../src/webhook/response.ts';
 import { running, terraformBalancer } from '../plan/scenario.ts';
