@@ -110,7 +110,9 @@ test('a rename that Helm rolls back on failure loses no request, and the way bac
   const NAME = 'k8s-default-traefik';
   const { id } = k.hetzner.balancer(NAME);
   const answers = await k.answersDuring(NAME, 80, async () => {
-    expect(await k.shell(`${upgrade} --rollback-on-failure --timeout 3s`)).toMatchObject({ code: 1 });
+    // The Deployment changes too. With nothing else to wait for, Helm may look before `Reconciling` is set.
+    const failing = `${upgrade} --set deployment.replicas=3 --rollback-on-failure --timeout 3s`;
+    expect(await k.shell(failing)).toMatchObject({ code: 1 });
     await Promise.all([k.gone('edge'), k.notReady('traefik', /has lost its successor/)]);
   });
   expect(servicesIn(answers)).toEqual(['default/traefik:80']);
