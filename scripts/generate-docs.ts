@@ -8,9 +8,9 @@ import { LINT_CODES } from '../src/core/api/lint-codes.ts';
 import { HETZNER_PREFIX } from '../src/core/api/names.ts';
 import { CONDITION_REASONS, EVENT_REASONS, HEALTH_REASONS, PROGRESS_REASONS } from '../src/core/api/reasons.ts';
 
-export const REFERENCE_PAGE = new URL('../docs/annotations.md', import.meta.url);
-export const FINDINGS_PAGE = new URL('../docs/findings.md', import.meta.url);
-export const REASONS_PAGE = new URL('../docs/reasons.md', import.meta.url);
+export const REFERENCE_PAGE = new URL('../docs/reference/annotations.md', import.meta.url);
+export const FINDINGS_PAGE = new URL('../docs/reference/findings.md', import.meta.url);
+export const REASONS_PAGE = new URL('../docs/reference/reasons.md', import.meta.url);
 
 const INTRODUCTION = `<!-- Generated from src/core/annotations/table.ts by \`npm run generate:docs\`. -->
 
@@ -31,8 +31,8 @@ Quote every value. The accepted spellings are HCCM's:
 
 const SECTIONS: Record<Group, readonly [title: string, note: string]> = {
   balancer: ['The balancer and its targets', "On a shared balancer these are the holder's."],
-  rollouts: ['Rollouts', 'See [rollouts](rollouts.md).'],
-  sharing: ['Sharing and moving', 'See [sharing](sharing.md) and [moving](moving.md).'],
+  rollouts: ['Rollouts', 'See [rollouts](../guides/rollouts.md).'],
+  sharing: ['Sharing and moving', 'See [sharing](../guides/sharing.md) and [moving](../guides/moving.md).'],
   status: ['Status', 'These change only what the Service publishes in `status.loadBalancer.ingress`.'],
   listener: [
     'Listeners',
@@ -55,10 +55,10 @@ const SECTIONS: Record<Group, readonly [title: string, note: string]> = {
 const DEFAULTS = `## Defaults
 
 Defaults are written when a Service is created or becomes a LoadBalancer, and fill absent keys only. A later change of
-the settings leaves them as they are, and [a key that is removed](gitops.md#when-a-key-goes) gets its default again. A default that would clash with a key on the Service is
+the settings leaves them as they are, and [a key that is removed](../guides/gitops.md#when-a-key-goes) gets its default again. A default that would clash with a key on the Service is
 left out, unless it makes the balancer private: the Service is then denied. If the named balancer exists, its own location, type, algorithm and public interface come first. While
 Hetzner does not answer, \`type\` is left for the controller to fill in. On a Service that HCCM runs,
-[HCCM's own defaults](hccm.md#hccms-defaults) come first.`;
+[HCCM's own defaults](../guides/hccm.md#hccms-defaults) come first.`;
 
 const FINDINGS_INTRODUCTION = `<!-- Generated from the tables of codes in src/ by \`npm run generate:docs\`. -->
 
@@ -154,7 +154,7 @@ export function reasonsPage(): string {
     "The condition says whether Hetzner's health checks pass on a target of every listener.",
     conditionTable(HEALTH_REASONS),
     '## Reconciling and Stalled',
-    'These say that what the Service asks for is not in effect. [Helm and Flux](gitops.md) read them. Each is absent unless it is true.',
+    'These say that what the Service asks for is not in effect. [Helm and Flux](../guides/gitops.md) read them. Each is absent unless it is true.',
     table(
       ['Reason', 'Condition', 'When'],
       Object.entries(PROGRESS_REASONS).map(([reason, { type, summary }]) => [`\`${reason}\``, `\`${type}\``, summary]),

@@ -16,7 +16,7 @@ enforcement: deny
 #   class: none
 manage: auto
 # Labels the balancers, and must be unique in the Hetzner project. Set it at the install, and to the same name in a rebuilt
-# cluster. Empty means the UID of kube-system, with which a rebuilt cluster buys new balancers. To change it, see docs/rebuild.md.
+# cluster. Empty means the UID of kube-system, with which a rebuilt cluster buys new balancers. To change it, see docs/guides/rebuild.md.
 clusterName: ""
 # Fills a missing balancer name, from {cluster}, {namespace} and {name}.
 nameTemplate: ""
@@ -28,7 +28,7 @@ graceful: true
 preStopSleep: true
 # false registers no Node webhook and writes no provider ID. Nodes are identified and targeted all the same.
 writeProviderIds: true
-# What each namespace may have, and which warnings become denials: see docs/policy.md. A change restarts no pod.
+# What each namespace may have, and which warnings become denials: see docs/guides/policy.md. A change restarts no pod.
 policy: {}
 # How often drift is repaired.
 resyncPeriod: 60s

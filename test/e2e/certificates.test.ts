@@ -102,7 +102,7 @@ describe('a certificate from a Secret', () => {
   test("works as the manual's example has it", async () => {
     const pair = tlsPair('manual.example.com');
     await setSecret('shop-tls', pair);
-    await k.applyPage('tls.md');
+    await k.applyPage('guides/tls.md');
     await k.runPods('shop', NODES);
     await serves('shop', pair);
     await k.deleteService('shop');

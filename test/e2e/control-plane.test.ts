@@ -28,7 +28,7 @@ let page: string;
 let manifest: string;
 
 beforeAll(async () => {
-  page = await readFile(join(PROJECT_ROOT, 'docs/control-plane.md'), 'utf8');
+  page = await readFile(join(PROJECT_ROOT, 'docs/guides/control-plane.md'), 'utf8');
   manifest = /```yaml\n(.*?)```/s.exec(page)[1];
   sandbox = await startSandbox();
   k = driverFor(sandbox);

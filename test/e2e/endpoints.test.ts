@@ -37,7 +37,7 @@ describe.concurrent('endpoint targets', () => {
   test(`${HCCM}#506: the documented Service targets only Nodes with a ready endpoint, in any slice`, async () => {
     await putSlice('ingress', [1], { unready: [2] });
     await putSlice('ingress', [3], { slice: 'ingress-more' });
-    await k.applyPage('targets.md');
+    await k.applyPage('reference/targets.md');
     await k.ready('ingress', /web-2, web-4, web-5, web-6 \(no ready endpoint\)/);
     expect(k.targetsOf('ingress')).toEqual(targets(1, 3));
     expect(k.writesTo('ingress')).toEqual([]);

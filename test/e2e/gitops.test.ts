@@ -1,4 +1,4 @@
-// Follows docs/gitops.md with real Helm.
+// Follows docs/guides/gitops.md with real Helm.
 import fc from 'fast-check';
 import { afterAll, afterEach, beforeAll, expect, test } from 'vitest';
 import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
@@ -8,7 +8,7 @@ import { healthyTargets } from './balancer-rig.ts';
 import { blocksOf } from './guide.ts';
 import { type HelmRig, startHelmRig } from './helm-rig.ts';
 
-const [INSTALL, UPGRADE, ROLLBACK] = blocksOf('gitops.md', 'Helm')[0].trim().split('\n');
+const [INSTALL, UPGRADE, ROLLBACK] = blocksOf('guides/gitops.md', 'Helm')[0].trim().split('\n');
 const BALANCER = 'k8s-default-traefik';
 const GRACEFUL = 'hcloud-warden/graceful';
 const LIMIT = { status: 403, code: 'resource_limit_exceeded', message: 'Load Balancer limit reached' };
@@ -37,7 +37,7 @@ const annotationsOf = async (key) => (await k.service(key)).metadata.annotations
 test("a rollback from the recipe's values restores the first revision, with the same address", async () => {
   await succeeds(INSTALL);
   const [first, annotations] = [structuredClone(k.hetzner.balancer(BALANCER)), await annotationsOf('traefik')];
-  k.writeValues(blocksOf('recipes.md', 'traefik', 'yaml')[0]);
+  k.writeValues(blocksOf('guides/recipes.md', 'traefik', 'yaml')[0]);
   await succeeds(UPGRADE);
   expect(k.hetzner.balancer(first.id)).toMatchObject({ name: 'traefik', services: [{ proxyprotocol: true }, {}] });
 

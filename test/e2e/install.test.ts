@@ -23,7 +23,7 @@ import {
 } from './operations/replica.ts';
 
 const DAY_SECONDS = 86_400;
-const OPERATIONS_PAGE = readFileSync(join(PROJECT_ROOT, 'docs/operations.md'), 'utf8');
+const OPERATIONS_PAGE = readFileSync(join(PROJECT_ROOT, 'docs/reference/operations.md'), 'utf8');
 
 let sandbox: Sandbox;
 let k: OutcomeDriver;

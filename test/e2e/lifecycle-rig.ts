@@ -1,4 +1,4 @@
-// Runs the commands of docs/rebuild.md and docs/teardown.md as they are written.
+// Runs the commands of docs/guides/rebuild.md and docs/guides/teardown.md as they are written.
 import { symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { onTestFinished } from 'vitest';

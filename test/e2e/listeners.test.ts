@@ -154,7 +154,7 @@ describe.concurrent('traffic', () => {
   });
 
   test(`${HCCM}#984: the documented Service has HTTP on 80, HTTPS on 443 and TCP on 22`, async () => {
-    await k.applyPage('listeners.md');
+    await k.applyPage('reference/listeners.md');
     await k.runPods('git', WEB);
     await k.ready('git');
     const replies = [await k.answer('git', 80), await k.answer('git', 443, TLS), await k.answer('git', 22)];

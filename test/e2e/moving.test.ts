@@ -1,4 +1,4 @@
-// Follows docs/moving.md with real Helm. The traffic tests count the requests of a move on real kube-proxy.
+// Follows docs/guides/moving.md with real Helm. The traffic tests count the requests of a move on real kube-proxy.
 import { cpSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
@@ -34,7 +34,7 @@ const listenerWrites = (name) => k.writesTo(name).filter((write) => write.endsWi
 
 test('to another ingress controller, with a guest', async () => {
   const section = 'To another ingress controller';
-  const [install, finish] = blocksOf('moving.md', section);
+  const [install, finish] = blocksOf('guides/moving.md', section);
   const [OLD, NEW, NAME] = ['ingress-nginx/ingress-nginx-controller', 'traefik/traefik', 'ingress-nginx'];
   const { folder } = k.cluster;
   cpSync(join(folder, 'traefik/traefik'), join(folder, 'nginx'), { recursive: true });
@@ -49,7 +49,7 @@ test('to another ingress controller, with a guest', async () => {
   await Promise.all([k.answer(NAME, 80), k.answer(NAME, 25)]);
   const { ingress } = (await k.service(OLD)).status.loadBalancer;
 
-  k.writeValues(blocksOf('moving.md', section, 'yaml')[0]);
+  k.writeValues(blocksOf('guides/moving.md', section, 'yaml')[0]);
   const unasked = await k.shell(`${install.split('\n')[1]}`);
   expect(unasked.stderr).toContain('[sharing-not-allowed]');
   await succeeds('helm uninstall traefik -n traefik');
@@ -76,15 +76,17 @@ test('to another ingress controller, with a guest', async () => {
 });
 
 test('one upgrade renames a Service, and a rollback renames it back', async () => {
-  const [upgrade, rollback] = blocksOf('moving.md', 'Rename a Service')[0].trim().split('\n');
+  const [upgrade, rollback] = blocksOf('guides/moving.md', 'Rename a Service')[0].trim().split('\n');
   const NAME = 'k8s-default-traefik';
   await succeeds('helm install traefik traefik/traefik --wait');
   await startPods('default/traefik');
   await k.answer(NAME, 80);
   const { id } = k.hetzner.balancer(NAME);
-  expect(denial(await k.tryService('edge', { name: NAME }))).toMatch(/replaces: "default\/traefik".*docs\/moving\.md/);
+  expect(denial(await k.tryService('edge', { name: NAME }))).toMatch(
+    /replaces: "default\/traefik".*docs\/guides\/moving\.md/,
+  );
 
-  k.writeValues(blocksOf('moving.md', 'Rename a Service', 'yaml')[0]);
+  k.writeValues(blocksOf('guides/moving.md', 'Rename a Service', 'yaml')[0]);
   for (const [command, from, to] of [
     [upgrade, 'traefik', 'edge'],
     [rollback, 'edge', 'traefik'],
@@ -106,7 +108,7 @@ test('one upgrade renames a Service, and a rollback renames it back', async () =
 });
 
 test('a rename that Helm rolls back on failure loses no request, and the way back keeps the address', async () => {
-  const [upgrade] = blocksOf('moving.md', 'Rename a Service')[0].split('\n');
+  const [upgrade] = blocksOf('guides/moving.md', 'Rename a Service')[0].split('\n');
   const NAME = 'k8s-default-traefik';
   const { id } = k.hetzner.balancer(NAME);
   const answers = await k.answersDuring(NAME, 80, async () => {
@@ -117,7 +119,7 @@ test('a rename that Helm rolls back on failure loses no request, and the way bac
   });
   expect(servicesIn(answers)).toEqual(['default/traefik:80']);
 
-  await succeeds(blocksOf('moving.md', 'If the move fails')[0].replace('REVISION', '1'));
+  await succeeds(blocksOf('guides/moving.md', 'If the move fails')[0].replace('REVISION', '1'));
   const { uid } = (await k.ready('traefik')).metadata;
   expect(k.hetzner.balancers()).toMatchObject([{ id, labels: { 'hcloud-warden/service-uid': uid } }]);
   await succeeds('helm uninstall traefik --wait');

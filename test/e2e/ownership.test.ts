@@ -13,7 +13,7 @@ import {
 } from '../../src/core/api/names.ts';
 
 /**
- * One test for each row of the table in docs/ownership.md, and the cases that need a real API server or the simulator.
+ * One test for each row of the table in docs/reference/ownership.md, and the cases that need a real API server or the simulator.
  * The other cases are tested on plain data, in test/unit/core/ownership/ and test/unit/core/plan/.
  */
 

@@ -14,9 +14,9 @@ export const UNREVIEWED = { labels: { unreviewed: 'true' } };
 
 const objectSelector = { matchExpressions: [{ key: 'unreviewed', operator: 'DoesNotExist' }] };
 
-/** The chart values that docs/security.md recommends. */
+/** The chart values that docs/reference/security.md recommends. */
 function recommendedValues() {
-  const page = readFileSync(join(PROJECT_ROOT, 'docs/security.md'), 'utf8');
+  const page = readFileSync(join(PROJECT_ROOT, 'docs/reference/security.md'), 'utf8');
   return parse(/^```yaml\n(policy:.*?)^```/ms.exec(page)[1]);
 }
 

@@ -1,4 +1,4 @@
-// Follows docs/rebuild.md, with real Helm and two clusters in one simulated project.
+// Follows docs/guides/rebuild.md, with real Helm and two clusters in one simulated project.
 import { mkdirSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
@@ -9,9 +9,9 @@ import { PROJECT_ROOT } from '../../dev/sandbox/product.ts';
 import { blocksOf } from './guide.ts';
 import { managedCertificate, oneLine, startProject, userOf } from './lifecycle-rig.ts';
 
-const [INSTALL, APPLY] = blocksOf('rebuild.md', 'Under the same name')[0].split(/^(?=kubectl)/m);
-const [DOCTOR, PRUNE] = blocksOf('rebuild.md', 'Under another name');
-const [RENAME] = blocksOf('rebuild.md', 'Rename a running cluster');
+const [INSTALL, APPLY] = blocksOf('guides/rebuild.md', 'Under the same name')[0].split(/^(?=kubectl)/m);
+const [DOCTOR, PRUNE] = blocksOf('guides/rebuild.md', 'Under another name');
+const [RENAME] = blocksOf('guides/rebuild.md', 'Rename a running cluster');
 
 const SERVICES = {
   web: {},
@@ -152,7 +152,7 @@ test('a Service that waits for its certificate gets its balancer back, and buys 
 
 test('a balancer that was released is taken back with one command, and then obeys its Service', async () => {
   const { hetzner, old, fresh, addresses } = await afterFirstCluster('prod', ['web']);
-  outputOf(await old.run(blocksOf('teardown.md', 'Remove hcloud-warden')[0]));
+  outputOf(await old.run(blocksOf('guides/teardown.md', 'Remove hcloud-warden')[0]));
   hetzner.deleteServer('old-worker');
   outputOf(await fresh.run(INSTALL));
   await fresh.startPod();
@@ -175,7 +175,8 @@ test('a renamed cluster keeps its balancers and certificates', async () => {
 });
 
 test("every install in the manual sets the cluster's name, and the overlay does so for the plain manifests", async () => {
-  const pages = ['README.md', ...readdirSync(join(PROJECT_ROOT, 'docs')).map((name) => `docs/${name}`)];
+  const docs = readdirSync(join(PROJECT_ROOT, 'docs'), { recursive: true }).filter((name) => name.endsWith('.md'));
+  const pages = ['README.md', ...docs.map((name) => `docs/${name}`)];
   const installs = pages
     .flatMap((page) => readFileSync(join(PROJECT_ROOT, page), 'utf8').match(/^```\w+\n.*?^```/gms) ?? [])
     .filter((block) => /helm install hcloud-warden|: manifests\/chart/.test(block));
@@ -184,7 +185,7 @@ test("every install in the manual sets the cluster's name, and the overlay does 
 
   const sandbox = await startProject();
   mkdirSync(join(sandbox.cluster.folder, 'overlay'));
-  const [overlay] = blocksOf('operations.md', 'Install', 'yaml');
+  const [overlay] = blocksOf('reference/operations.md', 'Install', 'yaml');
   writeFileSync(join(sandbox.cluster.folder, 'overlay/kustomization.yaml'), overlay);
   const commands = 'kubectl apply -k overlay; kubectl -n kube-system set env deployment/hcloud-warden --list';
   expect(outputOf(await userOf(sandbox).run(commands))).toContain('WARDEN_CLUSTER_NAME=prod');

@@ -14,7 +14,7 @@ const NAME = 'load-balancer.hetzner.cloud/name';
 const read = (path) => readFileSync(join(PROJECT_ROOT, path), 'utf8');
 const objectsIn = (text) => parseAllDocuments(text).map((document) => document.toJS());
 
-const SECTIONS = read('docs/recipes.md').split(/^## /m);
+const SECTIONS = read('docs/guides/recipes.md').split(/^## /m);
 const blockUnder = (heading) =>
   /^```\w+\n(.*?)^```/ms.exec(SECTIONS.find((section) => section.startsWith(`${heading}\n`)))[1];
 const recipe = (heading) => objectsIn(blockUnder(heading))[0];

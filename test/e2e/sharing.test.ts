@@ -43,7 +43,7 @@ const isHeldBy = (balancer, { metadata }) =>
 
 describe.concurrent('a shared balancer', () => {
   test(`${HCCM}#68: the documented Services share one, before and after its holder is deleted`, async () => {
-    await k.applyPage('sharing.md');
+    await k.applyPage('guides/sharing.md');
     const holder = await serving('ingress');
     const guest = await serving('mail/smtp');
     expect(guest.status.loadBalancer.ingress).toEqual(holder.status.loadBalancer.ingress);

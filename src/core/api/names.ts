@@ -26,4 +26,4 @@ export const AUTOSCALER_TAINT = 'ToBeDeletedByClusterAutoscaler';
 export const UNINITIALIZED_TAINT = 'node.cloudprovider.kubernetes.io/uninitialized';
 
 /** The page of the manual that denials point to where an address is at stake. */
-export const MOVING_GUIDE = 'docs/moving.md';
+export const MOVING_GUIDE = 'docs/guides/moving.md';

@@ -62,7 +62,7 @@ interface OwnershipConflict {
 export type Ownership = HolderOwnership | GuestOwnership | OwnershipConflict;
 
 /**
- * Decides which balancer a Service gets and in which role, following the table in docs/ownership.md. The balancer is
+ * Decides which balancer a Service gets and in which role, following the table in docs/reference/ownership.md. The balancer is
  * looked up by label first and by name second, so a holder that changes its `name` annotation keeps its balancer.
  */
 export function resolveOwnership(service: Service, snapshot: Snapshot): Ownership {

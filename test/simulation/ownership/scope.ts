@@ -16,7 +16,7 @@ const isIgnored = ({ metadata }) => metadata.labels?.[IGNORE] === 'true';
 const hasHccmFinalizer = ({ metadata }) => metadata.finalizers?.includes(CLOUD_PROVIDER_FINALIZER) === true;
 const manageOf = ({ leader }) => leader.policy.manage ?? 'auto';
 
-/** Whether hcloud-warden must manage the Service, by docs/hccm.md. Undefined where that depends on the Service's past. */
+/** Whether hcloud-warden must manage the Service, by docs/guides/hccm.md. Undefined where that depends on the Service's past. */
 export function isManaged(world, service): boolean | undefined {
   if (service.spec.type !== 'LoadBalancer' || isIgnored(service)) return false;
   if (service.spec.loadBalancerClass || manageOf(world) === 'all') return true;

@@ -12,7 +12,7 @@ import { lint, manifest } from '../commands/lint/command.ts';
 import { KEY, review, service } from '../webhook/client.ts';
 import { LOOPBACK, startStandalone } from './standalone.ts';
 
-const EXAMPLE = /^```yaml\n(.*?)^```/ms.exec(readFileSync(join(PROJECT_ROOT, 'docs/policy.md'), 'utf8'))[1];
+const EXAMPLE = /^```yaml\n(.*?)^```/ms.exec(readFileSync(join(PROJECT_ROOT, 'docs/guides/policy.md'), 'utf8'))[1];
 
 function fileWith(text) {
   const file = join(temporaryFolder('policy'), 'policy.yaml');

@@ -19,7 +19,9 @@ writeFileSync(join(cwd, ODD_NAME), manifest(`${KEY}protocol: "5%{0}\u202e" # \x1
 
 test('the manual shows real output and every code', async () => {
   const { stdout } = await lint(['ingress.yaml']);
-  expect(readFileSync(join(PROJECT_ROOT, 'docs/lint.md'), 'utf8')).toContain(`lint ingress.yaml\n${stdout}\`\`\``);
+  expect(readFileSync(join(PROJECT_ROOT, 'docs/reference/lint.md'), 'utf8')).toContain(
+    `lint ingress.yaml\n${stdout}\`\`\``,
+  );
   expect(readFileSync(FINDINGS_PAGE, 'utf8'), 'run npm run generate:docs').toBe(findingsPage());
 });
 

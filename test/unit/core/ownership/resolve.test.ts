@@ -114,7 +114,7 @@ describe('a Service is denied, reports BalancerHeld and never writes to a balanc
       balancer({ labels: { [HCCM_LABEL]: 'other' } }),
       other(UNTAKEN, { 'hcloud-warden/share-with': '*' }),
       'name-held',
-      /default\/other.*Choose another name, which means another address\. See docs\/moving\.md\.$/,
+      /default\/other.*Choose another name, which means another address\. See docs\/guides\/moving\.md\.$/,
     ],
     [
       'that another cluster holds',

@@ -408,7 +408,7 @@ describe('admission', () => {
     expect(codesOf(errorsOf({ [SHARE_WITH]: 'edge' }))).toEqual(['error sharing-not-allowed']);
     expect(codesOf(errorsOf({}, on(25)))).toEqual(['error shared-port-clash']);
     expect(errorsOf({ location: 'nbg1' })).toMatchObject([
-      { text: expect.stringMatching(/is lost.*docs\/moving\.md/) },
+      { text: expect.stringMatching(/is lost.*docs\/guides\/moving\.md/) },
     ]);
     scenario.create('next', REPLACES, on(80));
     expect(errorsOf({}, {}, 'third')).toMatchObject([{ text: expect.stringContaining('shop/next already waits') }]);
