@@ -66,6 +66,21 @@ export function recheckPauseMs(
   return Math.max(shortestPollMs, Math.min((performance.now() - since) / 4, longestMs));
 }
 
+/**
+ * How long after the list no read could confirm a new target. A first `healthy` may be Hetzner's guess, and counts only
+ * once the check has had its time. A target with no result needs an interval to get one.
+ */
+export function firstResultMs({ ports, condition }: HealthReport, { secondMs, longestPollMs }: RecheckTimings): number {
+  const waits = ports.flatMap(({ listener: { health_check: check }, targets }) =>
+    targets.flatMap(({ outdated, result, status, age }) => {
+      if (!outdated || result === 'idle') return [];
+      if (status === 'healthy') return (trustedAfterSeconds(check) - age) * secondMs + 1;
+      return status === 'unknown' ? Math.min(check.interval * secondMs, longestPollMs) : 0;
+    }),
+  );
+  return condition.reason === 'AwaitingVerdict' && waits.length > 0 ? Math.min(...waits) : 0;
+}
+
 /** No target counts as healthy while its port is down, or while Hetzner cannot be read. */
 export function countsOf(
   { metadata }: Service,

@@ -1,5 +1,6 @@
 import { labelsOf } from '../core/api/labels.ts';
 import { readyCondition, type Service, serviceKey } from '../core/api/service.ts';
+import type { TargetStatus } from '../core/health/assess.ts';
 import { isAlreadyManaged, scopeOf } from '../core/ownership/scope.ts';
 import { type Observed, observe } from '../core/plan/builder/observe.ts';
 import type { Finalization, Plan } from '../core/plan/builder/types.ts';
@@ -16,7 +17,7 @@ import type { ControllerTimings } from '../runtime/timings.ts';
 import { type ApplyContext, applySteps, repeatedStep, withdrawRefusedCreate } from './apply.ts';
 import { type BalancerLocks, LOCKED_RETRY_MS } from './balancer-locks.ts';
 import { followTlsSecrets, usesCertificates } from './certificates.ts';
-import { type HealthReport, recheckPauseMs, reportHealth } from './health.ts';
+import { firstResultMs, type HealthReport, recheckPauseMs, reportHealth } from './health.ts';
 import { ServiceChanged } from './kube-writer.ts';
 import { type CacheRefresher, newReader, type Reader } from './refresh.ts';
 import type { SecondWriterCheck } from './second-writer.ts';
@@ -109,6 +110,9 @@ export class Reconcile {
       const service = serviceAt(key);
       if (!service || service.metadata.uid !== this.#first.metadata.uid)
         return { outcome: applied.length > 0 ? 'changed' : 'converged' };
+      const inputs = this.#inputsOf(service);
+      if (reader.priority === PRIORITY.drift && state.isIdleOn(inputs)) return { outcome: 'converged' };
+      state.idle = undefined;
       const observed = this.#observe(service);
 
       // 2. Plan. The health is reported at once, whatever the steps may have to wait for.
@@ -154,7 +158,10 @@ export class Reconcile {
         // 5. No step is left, so write the status or remove the finalizers.
         const outcome = plan.outcome.kind === 'status' ? plan.outcome : (this.#finalization ?? plan.outcome);
         await statusWriter.finished(observed, { ...plan, outcome }, health.condition, applied);
-        return this.#succeed(plan, health, hasWork);
+        const result = this.#succeed(plan, health, hasWork);
+        if (result.outcome === 'converged' && result.requeueAfterMs === undefined && isFinal(observed, plan, health))
+          state.idle = { inputs, since: this.#startedAt };
+        return result;
       } catch (error) {
         ifServiceChanged(error);
       }
@@ -178,6 +185,15 @@ export class Reconcile {
       refresher.invalidateCertificates();
     const needsBalancers = awaited.includes('balancers') || !awaited.includes('certificates');
     if (recheck && needsBalancers && recheck.at <= this.#startedAt) await refresher.recheck(recheck.listedAt);
+  }
+
+  /** What a plan rests on and may change with no watch event for the Service. Each object stays until its content changes. */
+  #inputsOf(service: Service): unknown[] {
+    const { refresher, secondWriter, snapshot } = this.#context;
+    const { owners, nodeIndex, cloud } = snapshot();
+    const lists = [nodeIndex, cloud.catalogue, cloud.certificates, cloud.network, owners.records, owners.adoptions];
+    const bound = [...Object.values(owners.bindingOf(service)), ...owners.relatedServicesOf(service)];
+    return [service, refresher.obstacle, secondWriter.result, ...lists, ...bound];
   }
 
   #observe(service: Service): Observed {
@@ -266,7 +282,9 @@ export class Reconcile {
     // A read that only reports is left out when the request budget is low.
     const mayRead = plan.outcome.kind === 'status' && (awaited.length > 0 || budgetShare() >= BUDGET_SHARES.slow);
     const pauseMs = mayRead ? recheckPauseMs(health, state, from, timings.health) : undefined;
-    state.recheck = pauseMs === undefined ? undefined : { at: refresher.recheckAt(from, pauseMs), listedAt };
+    const earliest = from + (awaited.length > 0 ? 0 : firstResultMs(health, timings.health));
+    state.recheck =
+      pauseMs === undefined ? undefined : { at: Math.max(earliest, refresher.recheckAt(from, pauseMs)), listedAt };
     const outcome = hasWork || this.#applied.length > 0 ? 'changed' : 'converged';
     return { outcome, requeueAfterMs: state.nextDelayMs(this.#startedAt, plan) };
   }
@@ -289,6 +307,15 @@ export class Reconcile {
     }
     return { outcome: 'failed', requeueAfterMs: this.#state.failures.fail() };
   }
+}
+
+/** Whether the Service works, and nothing about it is waiting for time to pass. */
+function isFinal({ ports }: Observed, { outcome }: Plan, { condition }: HealthReport): boolean {
+  const hasNoProblem =
+    outcome.kind === 'status' && outcome.conditions.length === 1 && outcome.problems.every(({ reason }) => !reason);
+  const isTrusted = ({ isSettled, outdated, status }: TargetStatus): boolean =>
+    isSettled && !outdated && status !== 'unknown';
+  return hasNoProblem && condition.status === 'True' && ports.every(({ targets }) => targets.every(isTrusted));
 }
 
 /** A cleanup runs to its end, since nothing can become more urgent for a Service that is leaving. */

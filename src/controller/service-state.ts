@@ -65,6 +65,8 @@ export class ServiceState {
   awaited: readonly RecheckedList[] = [];
   /** When to read the balancers again, unless they have been read since the list that the last plan saw. */
   recheck: { readonly at: number; readonly listedAt: number } | undefined;
+  /** The inputs of the last plan, if it found nothing to do and nothing to wait for. */
+  idle: { readonly inputs: readonly unknown[]; readonly since: number } | undefined;
 
   readonly #timings: ControllerTimings;
   /** The Service's share of the requests, and the same for its listeners alone. */
@@ -94,6 +96,13 @@ export class ServiceState {
     const { firstMs, longestMs } = this.#timings.statusConflict;
     const last = this.#statusConflict;
     return last && performance.now() - last.at < 2 * longestMs ? last.delayMs : firstMs;
+  }
+
+  /** Whether a resync may skip the plan, since it would be the same as the last. */
+  isIdleOn(inputs: readonly unknown[]): boolean {
+    const { idle } = this;
+    if (!idle || this.failures.isFailing || performance.now() - idle.since >= this.#timings.replanMs) return false;
+    return idle.inputs.length === inputs.length && inputs.every((input, at) => input === idle.inputs[at]);
   }
 
   hasSpent(share: 'all' | 'listeners'): boolean {

@@ -50,7 +50,8 @@ export class EventRecorder {
   /** `topic` sets apart the states that an object can be in at the same time, so that none displaces another. */
   record(involved: InvolvedObject, reason: EventReason, message: string, topic: string = ''): void {
     const latest = this.#latest.get(involved.uid) ?? new Map<string, RecordedEvent>();
-    this.#latest.set(involved.uid, latest.set(topic, { reason, message, at: performance.now() }));
+    const recorded = { reason, message, at: performance.now() };
+    this.#latest.set(involved.uid, latest.set(topic, recorded));
     const namespace = involved.namespace ?? 'default';
     const now = new Date().toISOString();
     // kubectl orders the Events of the same second by name, so the names must sort by time.
@@ -67,9 +68,11 @@ export class EventRecorder {
       lastTimestamp: now,
       count: 1,
     };
-    this.#client
-      .create(`/api/v1/namespaces/${namespace}/events`, event)
-      .catch((error: unknown) => this.#log.debug({ reason, error: errorMessage(error) }, 'Cannot record an Event'));
+    this.#client.create(`/api/v1/namespaces/${namespace}/events`, event).catch((error: unknown) => {
+      // A state that lasts is then recorded again at the next resync.
+      recorded.at = Number.NEGATIVE_INFINITY;
+      this.#log.debug({ reason, error: errorMessage(error) }, 'Cannot record an Event');
+    });
   }
 
   /**
