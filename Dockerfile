@@ -23,5 +23,5 @@ EXPOSE 9443 8080
 # - --no-maglev turns off the middle-tier compiler, whose working memory is never given back.
 # - --v8-pool-size=1 gives the compiler and the collector one thread, since each thread keeps the memory that it used.
 # - --heap-growing-percent=20 collects the old generation long before it reaches four times its live size.
-ENTRYPOINT ["node", "--min-semi-space-size=8", "--max-semi-space-size=8", "--no-separate-gc-phases", "--no-allocation-site-pretenuring", "--no-maglev", "--v8-pool-size=1", "--heap-growing-percent=20", "/app/main.js"]
+ENTRYPOINT ["node", "--min-semi-space-size=8", "--max-semi-space-size=8", "--no-allocation-site-pretenuring", "--no-maglev", "--v8-pool-size=1", "--heap-growing-percent=20", "/app/main.js"]
 CMD ["serve"]

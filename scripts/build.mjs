@@ -54,8 +54,6 @@ function bundle() {
     format: 'esm',
     platform: 'node',
     target: 'node20.19',
-    // Fastify requires these only to compile a schema or to inject a request, and we do neither.
-    external: ['@fastify/ajv-compiler', '@fastify/fast-json-stringify-compiler', 'light-my-request'],
     plugins: [withoutGeneratedClient, httpByRequire],
     // V8 keeps the source text in memory. Names stay, for stack traces.
     minifyWhitespace: true,

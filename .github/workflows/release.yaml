@@ -26,10 +26,10 @@ jobs:
       TAG: ${{ github.ref_name }}
       SOURCE_URL: ${{ github.server_url }}/${{ github.repository }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
-      - uses: actions/setup-node@v4
+      - uses: actions/setup-node@v7
         with:
           node-version: "24"
       - run: echo "IMAGE=$REGISTRY/$GITHUB_REPOSITORY" >> "$GITHUB_ENV"
@@ -37,7 +37,7 @@ jobs:
       - run: scripts/release.sh package
 
       # buildah, helm and the attestations all read Docker's credentials.
-      - uses: docker/login-action@v3
+      - uses: docker/login-action@v4
         with:
           registry: ${{ env.REGISTRY }}
           username: ${{ github.actor }}
@@ -51,24 +51,27 @@ jobs:
           output-file: dist/release/base.spdx.json
           upload-artifact: false
           upload-release-assets: false
-      - uses: actions/attest-sbom@v3
+      - uses: actions/attest@v4
         with:
           subject-name: ${{ steps.image.outputs.name }}
           subject-digest: ${{ steps.image.outputs.digest }}
           sbom-path: dist/release/base.spdx.json
           push-to-registry: true
-      - uses: actions/attest-sbom@v3
+          create-storage-record: false
+      - uses: actions/attest@v4
         with:
           subject-name: ${{ steps.image.outputs.name }}
           subject-digest: ${{ steps.image.outputs.digest }}
           sbom-path: dist/release/bundle.cdx.json
           push-to-registry: true
-      - uses: actions/attest-build-provenance@v3
+          create-storage-record: false
+      - uses: actions/attest@v4
         with:
           subject-name: ${{ steps.image.outputs.name }}
           subject-digest: ${{ steps.image.outputs.digest }}
           push-to-registry: true
-      - uses: actions/attest-build-provenance@v3
+          create-storage-record: false
+      - uses: actions/attest@v4
         with:
           subject-path: dist/release/*.tgz
 

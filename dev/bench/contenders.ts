@@ -50,17 +50,25 @@ export function validateService({ validateUrl }: Pick<Webhook, 'validateUrl'>, a
   return sendReview(validateUrl, creationReview('000000000000', annotations));
 }
 
-/** Starts `serve` with the Node flags of the image. */
-export async function startProduct(run: Run, options: { port?: number; args: string[]; env: Environment }) {
-  const { port = await freePort(), args, env } = options;
+interface ProductOptions {
+  port?: number;
+  args: string[];
+  env: Environment;
+  /** By default, those of the image. */
+  nodeFlags?: string[];
+}
+
+export async function startProduct(run: Run, options: ProductOptions) {
+  const { port = await freePort(), args, env, nodeFlags = IMAGE_NODE_FLAGS } = options;
   const metricsPort = await freePort();
   const addresses = ['--host=127.0.0.1', `--port=${port}`, `--metrics-port=${metricsPort}`];
-  const daemon = startNode(run, [...IMAGE_NODE_FLAGS, PRODUCT, 'serve', ...addresses, ...args], env);
+  const daemon = startNode(run, [...nodeFlags, PRODUCT, 'serve', ...addresses, ...args], env);
   await daemon.until('hcloud-warden', () => isReady({ port, metricsPort }));
   return {
     ...daemon,
     validateUrl: `https://127.0.0.1:${port}/validate/services`,
     mutateUrl: `https://127.0.0.1:${port}/mutate/services`,
+    urlOf: (path: string) => `https://127.0.0.1:${port}${path}`,
     async reconciles(): Promise<number> {
       const metrics = await (await fetch(`http://127.0.0.1:${metricsPort}/metrics`)).text();
       const counts = [...metrics.matchAll(/^hcloud_warden_reconciles_total\S* (\d+)$/gm)];

@@ -1,7 +1,7 @@
 import { eventually } from '../sandbox/eventually.ts';
 import { WARDEN_NAME } from '../sandbox/warden.ts';
 import { startBare } from './contenders.ts';
-import { interleave, median, type Result, type Run } from './results.ts';
+import { interleave, median, type Result, type Run, withCleanup } from './results.ts';
 import { ingressService } from './samples.ts';
 import { ADMITTED, forEachOf, onlyNamespace, type Site, startSite } from './site.ts';
 
@@ -33,7 +33,7 @@ async function measure(run: Run, services: number): Promise<Result[]> {
     });
   await eventually(async () => (await create(ADMITTED, 'web-0')).body.spec.containers[0].lifecycle);
 
-  async function added(what: string, app: string): Promise<Result> {
+  async function added(what: string, app: string, goal?: Result['goal']): Promise<Result> {
     const figures = { idle: [], ours: [] };
     // The first round only warms up.
     for (let round = 0; round <= run.rounds; round++) {
@@ -45,12 +45,20 @@ async function measure(run: Run, services: number): Promise<Result[]> {
       if (round > 0) for (const name in figures) figures[name].push(median(times[name]) - median(times.none));
     }
     const beside = { name: 'Idle hook', figures: figures.idle };
-    return { measure: `${what}, with ${services} Services`, unit: 'ms', ours: figures.ours, beside };
+    return { measure: `${what}, with ${services} Services`, unit: 'ms', ours: figures.ours, beside, goal };
   }
-  return [await added('A pod that no Service selects', 'other'), await added('A pod that gets its sleep', 'web-0')];
+  return [
+    await added('A pod that no Service selects', 'other', { atMost: 1.15 }),
+    await added('A pod that gets its sleep', 'web-0'),
+  ];
 }
 
 /** The time that the pod webhook adds to a dry-run create, beside the same webhook pointed at a server that allows everything. */
 export async function pods(run: Run): Promise<Result[]> {
-  return [...(await measure(run, 5)), ...(await measure(run, run.quick ? 20 : 500))];
+  const results: Result[] = [];
+  for (const services of run.quick ? [5, 20] : [5, 50, 500]) {
+    // A cluster that is left running would take CPU from the next.
+    results.push(...(await withCleanup(run, (inner) => measure(inner, services))));
+  }
+  return results;
 }

@@ -49,6 +49,16 @@ export async function interleave<Contender, Sample>(
   return samples;
 }
 
+/** Runs `measure`, and then what it has deferred. */
+export async function withCleanup<Results>(settings: Omit<Run, 'defer'>, measure: (run: Run) => Promise<Results>) {
+  const deferred: (() => unknown)[] = [];
+  try {
+    return await measure({ ...settings, defer: (action) => void deferred.push(action) });
+  } finally {
+    for (const action of deferred.reverse()) await action();
+  }
+}
+
 /** Gives no results for a measurement that fails, so that a long run keeps its other results. The run then exits with 1. */
 export function unlessFailed<Results>(measurement: Promise<Results>): Promise<Results | []> {
   return measurement.catch((error) => {
@@ -58,7 +68,7 @@ export function unlessFailed<Results>(measurement: Promise<Results>): Promise<Re
   });
 }
 
-function print(figure: number): string {
+export function print(figure: number): string {
   return figure.toLocaleString('en', figure >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 });
 }
 

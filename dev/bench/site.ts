@@ -83,6 +83,16 @@ export async function startSite(run: Run, options: SiteOptions) {
   }
   await growTo(nodes);
 
+  const env = { ...hetzner.env, HCLOUD_NETWORK: network.name };
+  /** Starts a replica that gets no review from the API server, unless it has the port of the webhooks. */
+  async function startReplica(
+    { args = [], ...options }: { args?: string[]; port?: number; nodeFlags?: string[] },
+    on = run,
+  ) {
+    const kubeconfig = await cluster.kubeconfigFor(WARDEN_NAMESPACE, WARDEN_NAME);
+    return startProduct(on, { ...options, env, args: [`--kubeconfig=${kubeconfig}`, ...serveArgs, ...args] });
+  }
+
   let installed: Promise<string> | undefined;
   async function startWarden(args: string[] = [], { waitsUntilQuiet = true } = {}): Promise<Product> {
     const webhook = { services: { namespaceSelector: onlyNamespace(ADMITTED) } };
@@ -90,9 +100,7 @@ export async function startSite(run: Run, options: SiteOptions) {
     await installed;
     // A replica that was killed still holds the Lease.
     await cluster.api('DELETE', `/apis/coordination.k8s.io/v1/namespaces/${WARDEN_NAMESPACE}/leases/${WARDEN_NAME}`);
-    const kubeconfig = await cluster.kubeconfigFor(WARDEN_NAMESPACE, WARDEN_NAME);
-    const env = { ...hetzner.env, HCLOUD_NETWORK: network.name };
-    const product = await startProduct(run, { port, env, args: [`--kubeconfig=${kubeconfig}`, ...serveArgs, ...args] });
+    const product = await startReplica({ port, args });
     const hasReconciled = async () =>
       (await product.reconciles()) >= services &&
       hetzner.api('GET', '/load_balancers?per_page=1').body.meta.pagination.total_entries >= services;
@@ -101,7 +109,19 @@ export async function startSite(run: Run, options: SiteOptions) {
     return product;
   }
 
-  const site = { cluster, hetzner, network, driver, services, nodeCount: () => nodeCount, growTo, create, startWarden };
+  const site = {
+    cluster,
+    hetzner,
+    network,
+    driver,
+    services,
+    nodeCount: () => nodeCount,
+    growTo,
+    create,
+    env,
+    startWarden,
+    startReplica,
+  };
   await addServices(site);
   return site;
 }

@@ -1,6 +1,7 @@
 import { labelsOf } from '../core/api/labels.ts';
 import { readyCondition, type Service, serviceKey } from '../core/api/service.ts';
 import type { TargetStatus } from '../core/health/assess.ts';
+import { warningsAbout } from '../core/health/causes.ts';
 import { isAlreadyManaged, scopeOf } from '../core/ownership/scope.ts';
 import { type Observed, observe } from '../core/plan/builder/observe.ts';
 import type { Finalization, Plan } from '../core/plan/builder/types.ts';
@@ -309,10 +310,10 @@ export class Reconcile {
   }
 }
 
-/** Whether the Service works, and nothing about it is waiting for time to pass. */
-function isFinal({ ports }: Observed, { outcome }: Plan, { condition }: HealthReport): boolean {
-  const hasNoProblem =
-    outcome.kind === 'status' && outcome.conditions.length === 1 && outcome.problems.every(({ reason }) => !reason);
+/** Whether the Service works, with no check that needs more time and no Warning Event to repeat. */
+function isFinal({ ports }: Observed, { outcome, balancer }: Plan, { condition }: HealthReport): boolean {
+  if (outcome.kind !== 'status' || !balancer || warningsAbout(balancer).length > 0) return false;
+  const hasNoProblem = outcome.conditions.length === 1 && outcome.problems.every(({ reason }) => !reason);
   const isTrusted = ({ isSettled, outdated, status }: TargetStatus): boolean =>
     isSettled && !outdated && status !== 'unknown';
   return hasNoProblem && condition.status === 'True' && ports.every(({ targets }) => targets.every(isTrusted));

@@ -21,8 +21,8 @@ const PRODUCTION = {
     secondWriterMs: 2 * MINUTE_MS,
     /** A plan of this age is made again between two steps, if anything has changed or is awaited. */
     planMs: 2000,
-    /** A resync plans an unchanged Service again after this time, for certificates that age and Events that expire. */
-    replanMs: 8.5 * MINUTE_MS,
+    /** A resync plans an unchanged Service again after this time, since its certificates age. */
+    replanMs: 30 * MINUTE_MS,
     /** How long a status that another controller keeps overwriting is left as it is. */
     statusConflict: { firstMs: 1000, longestMs: MINUTE_MS },
     /** One Service's share of the requests: how many at once, and the time after which it has one more. */

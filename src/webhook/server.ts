@@ -1,13 +1,12 @@
-import { STATUS_CODES } from 'node:http';
+import { type IncomingMessage, type ServerResponse, STATUS_CODES } from 'node:http';
 import { createServer, type Server } from 'node:https';
 import type { Socket } from 'node:net';
-import Fastify, { type FastifyError, type FastifyInstance, type FastifyReply } from 'fastify';
 import type { Logger } from 'pino';
 import type { RawNode } from '../core/api/node.ts';
 import type { Service } from '../core/api/service.ts';
 import type { Pod } from '../core/api/workload.ts';
 import type { Timings } from '../runtime/timings.ts';
-import { HttpError, malformed, NODE, POD, SERVICE } from './admission-review.ts';
+import { HttpError, NODE, POD, SERVICE } from './admission-review.ts';
 import { BodyReader, HeapBudget } from './body-limits.ts';
 import { Connections } from './connections.ts';
 import { type AdmissionReply, type Answerer, admissionHandler, errorReply, type Handler } from './handler.ts';
@@ -19,7 +18,19 @@ import { type AdmissionReply, type Answerer, admissionHandler, errorReply, type 
 const KEEP_ALIVE_MS = 120_000;
 const DRAIN_MS = 5000;
 
+const JSON_TYPE = /^application\/json\s*(;|$)/i;
+const NOT_JSON = errorReply(new HttpError(415, 'Content-Type must be application/json.'));
+const FAILED = errorReply(new HttpError(500, 'Internal Server Error.'));
+const NOT_FOUND = errorReply(
+  new HttpError(404, 'POST to /validate/services, /mutate/services, /mutate/nodes or /mutate/pods.'),
+);
+
 type WebhookName = 'validate-services' | 'mutate-services' | 'mutate-nodes' | 'mutate-pods';
+
+interface Route {
+  readonly webhook: WebhookName;
+  readonly answerTo: Answerer;
+}
 
 export interface ReviewReport extends Pick<AdmissionReply, 'verdict' | 'findings'> {
   readonly webhook: WebhookName;
@@ -42,11 +53,15 @@ export class WebhookServer {
   readonly #connections: Connections;
   readonly #batch = new Batch();
   readonly #options: WebhookOptions;
+  readonly #routes: ReadonlyMap<string | undefined, Route>;
+  readonly #bodyReader: BodyReader;
   #keepAlive = true;
 
-  private constructor(options: WebhookOptions) {
+  constructor(options: WebhookOptions) {
+    const { headersMs, requestMs, discardSilenceMs } = options.timings;
     this.#options = options;
-    const { headersMs, requestMs } = options.timings;
+    this.#routes = routesFor(options);
+    this.#bodyReader = new BodyReader(discardSilenceMs);
     this.https = createServer({
       keepAliveTimeout: KEEP_ALIVE_MS,
       handshakeTimeout: headersMs,
@@ -54,13 +69,8 @@ export class WebhookServer {
       requestTimeout: requestMs,
       connectionsCheckingInterval: 1000,
     });
+    this.https.on('request', this.#onRequest.bind(this)).on('clientError', onClientError);
     this.#connections = new Connections(this.https);
-  }
-
-  static async create(options: WebhookOptions): Promise<WebhookServer> {
-    const server = new WebhookServer(options);
-    await server.#createApp().ready();
-    return server;
   }
 
   /** Keeps answering, but closes each connection after its reply, so that the client reconnects to another replica. */
@@ -76,56 +86,29 @@ export class WebhookServer {
     clearTimeout(deadline);
   }
 
-  #createApp(): FastifyInstance {
-    const { services, nodes, pods, timings, log } = this.#options;
-    const notFound = errorReply(
-      new HttpError(404, 'POST to /validate/services, /mutate/services, /mutate/nodes or /mutate/pods.'),
-    );
-    const app = Fastify({
-      serverFactory: (listener) => this.https.on('request', listener),
-      schemaController: { compilersFactory: { buildValidator: noSchemas, buildSerializer: noSchemas } },
-      clientErrorHandler: onClientError,
-      frameworkErrors: (_error, _request, reply) => this.#send(reply as FastifyReply, notFound),
-    });
-    const bodyReader = new BodyReader(timings.discardSilenceMs);
-    app.removeAllContentTypeParsers();
-    // An `HttpError` is passed on in place of the body. Given an error, fastify would close the connection, and a
-    // client that is still sending would never read the answer.
-    app.addContentTypeParser('application/json', (request, _payload, done) =>
-      bodyReader.read(request.raw, (body) => done(null, body)),
-    );
-    app.setNotFoundHandler((_request, reply) => this.#send(reply, notFound));
-    app.setErrorHandler((error: FastifyError, _request, reply) => {
-      const status = error.statusCode ?? 500;
-      if (status >= 500) log.error({ error: error.stack }, 'Could not answer a request');
-      const message = status === 415 ? 'Content-Type must be application/json.' : `${STATUS_CODES[status]}.`;
-      this.#send(reply, errorReply(new HttpError(status, message)));
-    });
-
-    const budget = new HeapBudget();
-    const forServices = { kind: SERVICE, failsOpen: false, budget, log };
-    const forNodes = { kind: NODE, failsOpen: true, budget, log };
-    this.#route(app, 'validate-services', admissionHandler({ ...forServices, handler: services.validate }));
-    this.#route(app, 'mutate-services', admissionHandler({ ...forServices, handler: services.mutate }));
-    this.#route(app, 'mutate-nodes', admissionHandler({ ...forNodes, handler: nodes }));
-    this.#route(app, 'mutate-pods', admissionHandler({ ...forNodes, kind: POD, handler: pods }));
-    return app;
-  }
-
   /** Each batch first reviews all of its requests, and then sends all of their replies. */
-  #route(app: FastifyInstance, webhook: WebhookName, answerTo: Answerer): void {
-    app.post<{ Body: Buffer | HttpError | undefined }>(`/${webhook.replace('-', '/')}`, (request, reply) => {
+  #onRequest(request: IncomingMessage, response: ServerResponse): void {
+    const { onReview, log } = this.#options;
+    // The API server adds its timeout to the path as a query.
+    const route = request.method === 'POST' ? this.#routes.get(request.url?.split('?', 1)[0]) : undefined;
+    if (!route || !JSON_TYPE.test(request.headers['content-type'] ?? '')) {
+      this.#send(response, route ? NOT_JSON : NOT_FOUND);
+      return;
+    }
+    const fail = (error: unknown): void => {
+      log.error({ error: error instanceof Error ? error.stack : error }, 'Could not answer a request');
+      if (!response.headersSent) this.#send(response, FAILED);
+    };
+    this.#bodyReader.read(request, (body) => {
       const start = performance.now();
-      const fail = (error: unknown): void => void reply.send(error);
       const finish = (answer: AdmissionReply): void => {
         const { verdict, findings } = answer;
-        if (verdict !== 'refused') this.#connections.markUsed(request.raw.socket);
-        this.#options.onReview({ webhook, verdict, findings, seconds: (performance.now() - start) / 1000 });
-        this.#send(reply, answer);
+        if (verdict !== 'refused') this.#connections.markUsed(request.socket);
+        this.#send(response, answer);
+        onReview({ webhook: route.webhook, verdict, findings, seconds: (performance.now() - start) / 1000 });
       };
       const review = (): void => {
-        const body = request.body ?? malformed('the body is empty');
-        const answer = body instanceof HttpError ? errorReply(body) : answerTo(body);
+        const answer = body instanceof HttpError ? errorReply(body) : route.answerTo(body);
         if (answer instanceof Promise) answer.then(finish).catch(fail);
         else this.#batch.add(() => finish(answer), fail);
       };
@@ -133,15 +116,24 @@ export class WebhookServer {
     });
   }
 
-  #send(reply: FastifyReply, answer: AdmissionReply): void {
-    if (!this.#keepAlive) reply.header('connection', 'close');
-    reply.code(answer.status).header('content-type', 'application/json; charset=utf-8').send(answer.body);
+  #send(response: ServerResponse, { status, body }: AdmissionReply): void {
+    const headers = ['content-type', 'application/json; charset=utf-8', 'content-length', Buffer.byteLength(body)];
+    if (!this.#keepAlive) headers.push('connection', 'close');
+    response.writeHead(status, headers).end(body);
   }
 }
 
-/** Stands in for fastify's schema compilers, so that fastify does not load its own. The build leaves those out. */
-function noSchemas(): never {
-  throw new Error('The webhook routes take no schemas');
+function routesFor({ services, nodes, pods, log }: WebhookOptions): Map<string | undefined, Route> {
+  const budget = new HeapBudget();
+  const forServices = { kind: SERVICE, failsOpen: false, budget, log };
+  const forNodes = { kind: NODE, failsOpen: true, budget, log };
+  const routes: Route[] = [
+    { webhook: 'validate-services', answerTo: admissionHandler({ ...forServices, handler: services.validate }) },
+    { webhook: 'mutate-services', answerTo: admissionHandler({ ...forServices, handler: services.mutate }) },
+    { webhook: 'mutate-nodes', answerTo: admissionHandler({ ...forNodes, handler: nodes }) },
+    { webhook: 'mutate-pods', answerTo: admissionHandler({ ...forNodes, kind: POD, handler: pods }) },
+  ];
+  return new Map(routes.map((route) => [`/${route.webhook.replace('-', '/')}`, route]));
 }
 
 function onClientError(error: NodeJS.ErrnoException, socket: Socket): void {

@@ -82,7 +82,7 @@ async function start(context: ServeContext, policyFile: PolicyFile | undefined) 
   const cloudCache = hetzner?.cloudCache;
   const hasToken = (): boolean => hetzner?.token.current() !== undefined;
   const pods = podWebhook(cluster?.clusterCache, cloudCache);
-  const webhook = await WebhookServer.create({
+  const webhook = new WebhookServer({
     pods: pods.handle,
     services: serviceHandlers({
       policy: cluster?.policy ?? settings.policy,

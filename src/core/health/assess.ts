@@ -7,7 +7,7 @@ import { detectionSeconds, whatIsChecked } from '../annotations/health-check.ts'
 import { isControlPlane } from '../annotations/parse.ts';
 import { namesNodes } from '../api/endpoints.ts';
 import { type Balancer, type HealthCheck, type Listener, listenerOn, type TargetHealth } from '../api/hetzner.ts';
-import { guestPortsOf } from '../api/labels.ts';
+import { digest, guestPortsOf } from '../api/labels.ts';
 import type { ClusterNode } from '../api/node.ts';
 import { type ServicePort, tcpPorts } from '../api/service.ts';
 import { describeTarget, distinctTargets, healthOn, isPrivateTarget, targetKey } from '../api/targets.ts';
@@ -62,7 +62,7 @@ export function assessHealth(input: ParsedService, balancer: Balancer, tracker?:
   return tcpPorts(service).flatMap((port) => {
     const listener = listenerOn(balancer, port.port);
     if (!listener || belongsToOther(input, balancer, port.port)) return [];
-    const [check, { timeout }] = [whatIsChecked(listener), listener.health_check];
+    const [check, { timeout }] = [digest(whatIsChecked(listener)), listener.health_check];
     const trustedAfter = trustedAfterSeconds(listener.health_check);
     const overdueAfter = detectionSeconds(listener.health_check) + NO_RESULT_SECONDS;
     const targets = distinct.map((target): TargetStatus => {

@@ -5,7 +5,6 @@
  */
 
 import type { TargetHealth } from '../api/hetzner.ts';
-import { digest } from '../api/labels.ts';
 
 /** The best pod that a target reaches. A `serving` pod is terminating and still answers. A control plane has none. */
 export type PodState = 'ready' | 'serving' | 'none' | 'unknown';
@@ -79,9 +78,9 @@ export class HealthTracker {
   }
 
   /** `id` names the listener, the target and the route to it. */
-  trust(id: string, [fullCheck, status, pod, isNotReady, timeout]: Reading, trustedAfter: number): Trust {
+  trust(id: string, reading: Reading, trustedAfter: number): Trust {
     const { history, now, readAt } = this.#clock;
-    const reading: Reading = [digest(fullCheck), status, pod, isNotReady, timeout];
+    const [, status, pod, isNotReady, timeout] = reading;
     this.#readings[id] = reading;
     const before = history || this.#distrustsFirst ? this.#before[id] : reading;
     const [oldCheck, oldStatus, oldPod = 'unknown', wasNotReady, oldTimeout = 0] = before ?? [];

@@ -22,7 +22,7 @@ beforeAll(async () => {
     seen.push(request);
     return decide(request);
   };
-  server = await WebhookServer.create({
+  server = new WebhookServer({
     services: { validate: handler, mutate: handler },
     nodes: handler,
     onReview: () => {},
