@@ -1,5 +1,5 @@
 import { readFileSync, writeFileSync } from 'node:fs';
-import { request } from 'node:https';
+import { type Agent, request } from 'node:https';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { createAuthority } from '../sandbox/authority.ts';
@@ -35,9 +35,9 @@ function startNode(run: Run, args: string[], env: Environment): Daemon {
 }
 
 /** Returns a webhook's response to the review. */
-export function sendReview(url: string, review: object) {
+export function sendReview(url: string, review: object, agent?: Agent) {
   const headers = { 'content-type': 'application/json' };
-  const options = { method: 'POST', headers, rejectUnauthorized: false, signal: AbortSignal.timeout(30_000) };
+  const options = { method: 'POST', headers, agent, rejectUnauthorized: false, signal: AbortSignal.timeout(30_000) };
   return new Promise<{ allowed: boolean; warnings?: string[] }>((resolve, reject) => {
     request(url, options, (reply) => json(reply).then((answer) => resolve(answer.response), reject))
       .on('error', (cause) => reject(new Error(`No answer from ${url}`, { cause })))
@@ -50,7 +50,7 @@ export function validateService({ validateUrl }: Pick<Webhook, 'validateUrl'>, a
   return sendReview(validateUrl, creationReview('000000000000', annotations));
 }
 
-interface ProductOptions {
+export interface ProductOptions {
   port?: number;
   args: string[];
   env: Environment;

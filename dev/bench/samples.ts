@@ -147,7 +147,7 @@ export function creationReview(id: string, annotations: Record<string, string> =
     annotations: allAnnotations,
     managedFields: [{ ...manager, fieldsType: 'FieldsV1', fieldsV1 }],
   };
-  return reviewOf(id, { kind: 'Service', apiVersion: 'v1', metadata, spec, status: { loadBalancer: {} } }, null);
+  return reviewOf(id, { kind: 'Service', apiVersion: 'v1', metadata, spec, status: { loadBalancer: {} } });
 }
 
 /** The review of a new label on a Service, which is given as the API server stores it. */
@@ -156,10 +156,10 @@ export function updateReview(id: string, stored) {
   return reviewOf(id, { ...stored, metadata: { ...stored.metadata, labels } }, stored);
 }
 
-function reviewOf(id: string, object, oldObject) {
+export function reviewOf(id: string, object, oldObject = null) {
   const { name, namespace } = object.metadata;
-  const kind = { group: '', version: 'v1', kind: 'Service' };
-  const resource = { group: '', version: 'v1', resource: 'services' };
+  const kind = { group: '', version: 'v1', kind: object.kind };
+  const resource = { group: '', version: 'v1', resource: `${object.kind.toLowerCase()}s` };
   return {
     kind: 'AdmissionReview',
     apiVersion: 'admission.k8s.io/v1',

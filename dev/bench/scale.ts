@@ -1,12 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { eventually } from '../sandbox/eventually.ts';
+import { commandRows } from './commands.ts';
 import { type Product, sendReview } from './contenders.ts';
 import { LIMITED, liveService, startFullSite, untilHealthy, useUpReads } from './full-site.ts';
 import { compareLoads, type Load, PLACEHOLDER, UNITS } from './load.ts';
-import { type Result, type Run, unlessFailed } from './results.ts';
+import { markdownRows, markdownTable, type Result, type Run, unlessFailed } from './results.ts';
 import { creationReview, nodeConditions, updateReview } from './samples.ts';
 import { forEachOf, type Site, workerName } from './site.ts';
 import { cpuMs, peakRssMiB, untilQuiet } from './usage.ts';
+import { webhookRows } from './webhooks.ts';
 
 const SIZES = [
   { nodes: 50, services: 5 },
@@ -17,6 +19,7 @@ const SIZES = [
 const TARGETS_OF_LB11 = 25;
 const HEARTBEATS = 200;
 const REVIEW_PAUSE_MS = 20;
+const CHECK_TIME_MS = 25_000;
 /** Each round starts the product on the largest cluster, and its figures hardly vary. */
 const MOST_ROUNDS = 3;
 
@@ -44,42 +47,30 @@ async function resyncCpu({ hetzner, services }: Site, product: Product): Promise
   return reconciles === services ? cpu : Promise.reject(new Error(`${reconciles} reconciles of ${services} Services`));
 }
 
-async function resyncs(run: Run, sites: Site[]): Promise<number[][]> {
-  const products = await Promise.all(sites.map((site) => site.startWarden(['--resync-period=5s'])));
-  const figures = await Promise.all(
-    sites.map(async (site, at) => {
-      const warmUps = run.quick ? 0 : 2;
-      const costs: number[] = [];
-      while (costs.length < warmUps + run.rounds) {
-        const { cpu } = await eventually(async () => ({ cpu: await resyncCpu(site, products[at]) }));
-        costs.push(cpu);
-      }
-      return costs.slice(warmUps);
-    }),
-  );
-  await Promise.all(products.map((product) => product.kill()));
-  return figures;
+async function resyncs(run: Run, site: Site, env = {}): Promise<number[]> {
+  const product = await site.startWarden(['--resync-period=5s'], { env });
+  // A new leader plans every Service until the health checks have had their time.
+  await sleep(run.quick ? 0 : CHECK_TIME_MS);
+  const costs: number[] = [];
+  while (costs.length < run.rounds) {
+    const { cpu } = await eventually(async () => ({ cpu: await resyncCpu(site, product) }), { timeoutMs: 120_000 });
+    costs.push(cpu);
+  }
+  await product.kill();
+  return costs;
 }
 
-async function resyncCosts(run: Run, medium: Site, manyServices: Site, large: Site): Promise<Result[]> {
-  const [mediumCpu, manyServicesCpu, largeCpu] = await resyncs(run, [medium, manyServices, large]);
-  const compare = (site: Site, ours: number[], name: string, figures: number[]) => ({
-    measure: `CPU a resync, ${sizeOf(site)}`,
-    unit: 'ms',
-    ours,
-    beside: { name, figures },
-    goal: { atMost: 12 },
-  });
-  return [
-    compare(manyServices, manyServicesCpu, 'A tenth of the Services', mediumCpu),
-    compare(large, largeCpu, 'A tenth of the Nodes', manyServicesCpu),
-  ];
+async function resyncCosts(run: Run, site: Site): Promise<Result[]> {
+  const plansAlways = { WARDEN_TEST_TIMINGS: JSON.stringify({ controller: { replanMs: 1 } }) };
+  const ours = await resyncs(run, site);
+  const beside = { name: 'With a plan for each', figures: await resyncs(run, site, plansAlways) };
+  return [{ measure: `CPU a resync with no change, ${sizeOf(site)}`, unit: 'ms', ours, beside, goal: { atMost: 0.2 } }];
 }
 
 /** Measures the peak RSS over a start, the first reconcile of every Service, and two resyncs. */
-async function peakRss(site: Site): Promise<number> {
+export async function peakRss(site: Site, nodeFlags?: string[]): Promise<number> {
   // In the largest cluster, resyncs this close together may leave no quiet moment, and a peak needs none.
-  const product = await site.startWarden(['--resync-period=2s'], { waitsUntilQuiet: false });
+  const product = await site.startWarden(['--resync-period=2s'], { waitsUntilQuiet: false, nodeFlags });
   await eventually(async () => (await product.reconciles()) >= 3 * site.services, { intervalMs: 1000 });
   const peak = peakRssMiB(product.pid);
   await product.kill();
@@ -88,7 +79,8 @@ async function peakRss(site: Site): Promise<number> {
 
 async function peaks(run: Run, small: Site, large: Site): Promise<Result[]> {
   const rounds: number[][] = [];
-  for (let round = 0; round < run.rounds; round++) rounds.push(await Promise.all([small, large].map(peakRss)));
+  for (let round = 0; round < run.rounds; round++)
+    rounds.push(await Promise.all([small, large].map((site) => peakRss(site))));
   return [
     {
       measure: `Peak RSS, ${sizeOf(large)}`,
@@ -183,7 +175,7 @@ async function heartbeats(run: Run, site: Site): Promise<Result[]> {
 }
 
 /** The balancers are made while there are few Nodes, since each write reads the simulator's whole server list. */
-async function load(run: Run, nodes: number, services: number) {
+export async function loadedSite(run: Run, nodes: number, services: number) {
   const site = await startFullSite(run, { nodes: TARGETS_OF_LB11, services });
   const first = await site.startWarden();
   await untilHealthy(site);
@@ -196,19 +188,23 @@ async function load(run: Run, nodes: number, services: number) {
   return { site, peak };
 }
 
-export async function scale(wholeRun: Run): Promise<Result[]> {
+export async function scale(wholeRun: Run): Promise<string> {
   const run = { ...wholeRun, rounds: Math.min(wholeRun.rounds, MOST_ROUNDS) };
   const shrunk = (count: number, least: number) => Math.max(least, run.quick ? count / 5 : count);
   const loaded = await Promise.all(
-    SIZES.map(({ nodes, services }) => load(run, shrunk(nodes, 50), shrunk(services, 5))),
+    SIZES.map(({ nodes, services }) => loadedSite(run, shrunk(nodes, 50), shrunk(services, 5))),
   );
   const [small, medium, manyServices, large] = loaded.map(({ site }) => site);
-  return [
+  const results = [
     ...(await unlessFailed(reviewCosts(wholeRun, small, large))),
     ...(await unlessFailed(peaks(run, small, large))),
     { measure: 'Peak RSS while every Service changes, one run', unit: 'MiB', ours: [loaded.at(-1).peak] },
     ...(await unlessFailed(slowestReviews(run, large))),
-    ...(await unlessFailed(resyncCosts(run, medium, manyServices, large))),
+    ...(await unlessFailed(resyncCosts(wholeRun, manyServices))),
+    ...(await unlessFailed(resyncCosts(wholeRun, large))),
     ...(await unlessFailed(heartbeats(run, medium))),
   ];
+  const sites = [small, medium, large];
+  const rows = [...(await unlessFailed(webhookRows(run, sites))), ...(await unlessFailed(commandRows(run, sites)))];
+  return `${markdownTable(results)}\n\n${markdownRows(['Interface', ...sites.map(sizeOf)], rows)}`;
 }

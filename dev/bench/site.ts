@@ -5,7 +5,7 @@ import { freePort } from '../sandbox/ports.ts';
 import { type ChartValues, installChart } from '../sandbox/release.ts';
 import { WARDEN_NAME, WARDEN_NAMESPACE } from '../sandbox/warden.ts';
 import { type Options as SimulatorOptions, startHetzner } from '../simulator/simulator.ts';
-import { type Product, startProduct } from './contenders.ts';
+import { type Product, type ProductOptions, startProduct } from './contenders.ts';
 import type { Run } from './results.ts';
 import { ingressService, workerNode } from './samples.ts';
 import { untilQuiet } from './usage.ts';
@@ -39,6 +39,8 @@ interface SiteOptions {
   /** Further arguments for each start of `serve`. */
   serveArgs?: string[];
 }
+
+type LeaderOptions = Partial<ProductOptions> & { waitsUntilQuiet?: boolean };
 
 const addIngressServices = ({ services, create }: Site) =>
   forEachOf(services, (at) => create(ingressService(`web-${at}`)));
@@ -85,22 +87,23 @@ export async function startSite(run: Run, options: SiteOptions) {
 
   const env = { ...hetzner.env, HCLOUD_NETWORK: network.name };
   /** Starts a replica that gets no review from the API server, unless it has the port of the webhooks. */
-  async function startReplica(
-    { args = [], ...options }: { args?: string[]; port?: number; nodeFlags?: string[] },
-    on = run,
-  ) {
+  async function startReplica({ args = [], ...options }: Partial<ProductOptions>): Promise<Product> {
     const kubeconfig = await cluster.kubeconfigFor(WARDEN_NAMESPACE, WARDEN_NAME);
-    return startProduct(on, { ...options, env, args: [`--kubeconfig=${kubeconfig}`, ...serveArgs, ...args] });
+    const allArgs = [`--kubeconfig=${kubeconfig}`, ...serveArgs, ...args];
+    return startProduct(run, { ...options, env: { ...env, ...options.env }, args: allArgs });
   }
 
   let installed: Promise<string> | undefined;
-  async function startWarden(args: string[] = [], { waitsUntilQuiet = true } = {}): Promise<Product> {
+  async function startWarden(
+    args: string[] = [],
+    { waitsUntilQuiet = true, ...options }: LeaderOptions = {},
+  ): Promise<Product> {
     const webhook = { services: { namespaceSelector: onlyNamespace(ADMITTED) } };
     installed ??= installChart(cluster, `https://127.0.0.1:${port}`, { ...chartValues, webhook });
     await installed;
     // A replica that was killed still holds the Lease.
     await cluster.api('DELETE', `/apis/coordination.k8s.io/v1/namespaces/${WARDEN_NAMESPACE}/leases/${WARDEN_NAME}`);
-    const product = await startReplica({ port, args });
+    const product = await startReplica({ ...options, port, args });
     const hasReconciled = async () =>
       (await product.reconciles()) >= services &&
       hetzner.api('GET', '/load_balancers?per_page=1').body.meta.pagination.total_entries >= services;
