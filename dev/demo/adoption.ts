@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { loadBalancerService, nodeFor } from '../sandbox/objects.ts';
 import { showProviderIds } from './nodes.ts';
-import { ensure, heading, type Stage, say } from './stage.ts';
+import { ensure, heading, NETWORK, type Stage, say } from './stage.ts';
 
 export async function idAnnotation(stage: Stage): Promise<void> {
   const { kubectl, hetzner } = stage;
@@ -32,7 +32,7 @@ export async function terraformBalancer(stage: Stage): Promise<void> {
   const name = 'edge.example.com';
   const targets = ['node01.example.com', 'node02.example.com'];
   heading('4. A balancer from Terraform, and names that differ');
-  const servers = targets.map((target) => hetzner.addServer({ name: target, network: 'k8s' }));
+  const servers = targets.map((target) => hetzner.addServer({ name: target, network: NETWORK }));
   hetzner.addBalancer({ name, location: 'nbg1', targets });
   const settings = () => {
     const balancer = hetzner.balancer(name);

@@ -53,4 +53,5 @@ export async function apiBalancer(stage: Stage): Promise<void> {
       'get services --field-selector=spec.type=LoadBalancer -A -o name',
     { shows: [`service/${BALANCER}`] },
   );
+  await servers[1].kill();
 }

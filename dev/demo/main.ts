@@ -1,42 +1,38 @@
 import { constants } from 'node:os';
-import { errorMessage, shellWord } from '../../src/core/text.ts';
-import { PRODUCT } from '../sandbox/product.ts';
+import { errorMessage } from '../../src/core/text.ts';
 import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
 import { idAnnotation, terraformBalancer } from './adoption.ts';
 import { apiBalancer } from './api-servers.ts';
+import { keep } from './keep.ts';
 import { foreignIds, missingIds, seedNodes } from './nodes.ts';
+import { install } from './release.ts';
 import { rollout } from './rollout.ts';
-import { heading, type Stage, say, stageFor } from './stage.ts';
+import { heading, NETWORK, say, stageFor } from './stage.ts';
+import { routeWebhooks } from './webhook-route.ts';
 
 let sandbox: Sandbox | undefined;
-let isEnding = false;
+const ending = new AbortController();
 let isKept = false;
 
 /** If the set-up was interrupted there is no sandbox to stop, and the reaper cleans up once this process has exited. */
 async function end(code: number): Promise<void> {
-  if (isEnding) return;
-  isEnding = true;
+  if (ending.signal.aborted) return;
+  ending.abort();
   await sandbox?.stop();
   process.exit(code);
-}
-
-function printAccess({ variables, cluster }: Stage): void {
-  say('The sandbox stays up. To try it from another terminal:\n');
-  for (const [name, value] of Object.entries(variables)) console.log(`  export ${name}=${shellWord(value)}`);
-  console.log(`  alias kubectl=${shellWord(cluster.tools.kubectl)}`);
-  console.log(`  alias hcloud-warden=${shellWord(PRODUCT)}`);
-  say('Press Ctrl-C to stop it and remove its files.');
 }
 
 async function demonstrate(keeps: boolean): Promise<void> {
   console.log('hcloud-warden, with a real Kubernetes API server and a simulated Hetzner project.');
   console.log('It all runs on loopback, and needs no account.\n');
-  sandbox = await startSandbox({ onProgress: (step) => console.log(`${step} ...`) });
+  const route = await routeWebhooks(() => sandbox.webhookUrl);
+  sandbox = await startSandbox({ network: false, args: [route], onProgress: (step) => console.log(`${step} ...`) });
+  sandbox.hetzner.addNetwork({ name: NETWORK });
   const stage = stageFor(sandbox);
   console.log('Adding servers and Nodes ...');
   await seedNodes(stage);
 
-  await missingIds(stage, sandbox.startWarden);
+  await missingIds(stage, () => install(sandbox, ending.signal));
   await foreignIds(stage);
   await idAnnotation(stage);
   await terraformBalancer(stage);
@@ -49,8 +45,8 @@ async function demonstrate(keeps: boolean): Promise<void> {
     say('Done. To try it yourself: npm run demo -- --keep');
     return end(0);
   }
+  await keep(stage, ending.signal);
   isKept = true;
-  printAccess(stage);
 }
 
 const args = process.argv.slice(2);
@@ -63,6 +59,6 @@ for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP'] as const) {
 }
 await demonstrate(args.includes('--keep')).catch((error) => {
   // After Ctrl-C a step throws because the sandbox has stopped, which is not a failure of the demo.
-  if (!isEnding) console.error(`\nTHE DEMO FAILED: ${errorMessage(error)}`);
+  if (!ending.signal.aborted) console.error(`\nTHE DEMO FAILED: ${errorMessage(error)}`);
   return end(1);
 });

@@ -1,7 +1,7 @@
 import { EXCLUSION_LABEL } from '../../src/core/api/names.ts';
 import { eventually } from '../sandbox/eventually.ts';
 import { loadBalancerService, nodeFor } from '../sandbox/objects.ts';
-import { heading, type Stage, say } from './stage.ts';
+import { heading, NETWORK, type Stage, say } from './stage.ts';
 
 export const CONTROL_PLANE = ['cp-1', 'cp-2', 'cp-3'];
 export const WORKERS = ['worker-1', 'worker-2', 'worker-3', 'worker-4', 'worker-5'];
@@ -18,7 +18,7 @@ export function showProviderIds({ kubectl }: Stage, pool: string, shows: (string
 /** The Nodes that are there before hcloud-warden is. */
 export async function seedNodes({ hetzner, driver }: Stage): Promise<void> {
   for (const [at, name] of [...CONTROL_PLANE, ...WORKERS].entries()) {
-    const server = hetzner.addServer({ name, location: LOCATIONS[at % LOCATIONS.length], network: 'k8s' });
+    const server = hetzner.addServer({ name, location: LOCATIONS[at % LOCATIONS.length], network: NETWORK });
     const role = CONTROL_PLANE.includes(name) && { 'node-role.kubernetes.io/control-plane': '', [EXCLUSION_LABEL]: '' };
     await driver.addNode(server, {
       addresses: [server.public_net.ipv4.ip],
@@ -38,7 +38,7 @@ export async function missingIds(stage: Stage, install: () => Promise<unknown>):
   await showProviderIds(stage, 'kubeadm', [/worker-5 +<none>/]);
   // Part 2 needs Nodes that got their IDs before the webhook was there.
   for (const [name, providerID] of Object.entries(FOREIGN_IDS)) {
-    await driver.addNode(hetzner.addServer({ name, network: 'k8s' }), { providerID, labels: { pool: 'rancher' } });
+    await driver.addNode(hetzner.addServer({ name, network: NETWORK }), { providerID, labels: { pool: 'rancher' } });
   }
 
   say('Installing the Helm chart and starting hcloud-warden ...');
@@ -67,7 +67,7 @@ export async function foreignIds(stage: Stage): Promise<void> {
   await showProviderIds(stage, 'rancher', Object.values(FOREIGN_IDS));
 
   say('A third joins, and asks for k3s://agent-3. The webhook corrects it while that is still possible.');
-  const server = hetzner.addServer({ name: 'agent-3', network: 'k8s' });
+  const server = hetzner.addServer({ name: 'agent-3', network: NETWORK });
   stage.write('agent-3.yaml', nodeFor(server, { providerID: 'k3s://agent-3', labels: { pool: 'rancher' } }));
   await kubectl('create -f agent-3.yaml');
   await showProviderIds(stage, 'rancher', [...Object.values(FOREIGN_IDS), `hcloud://${server.id}`]);

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { eventually } from '../sandbox/eventually.ts';
 import { publishEndpoints } from '../sandbox/nodes/workload.ts';
 import { loadBalancerService } from '../sandbox/objects.ts';
-import { ensure, heading, type Stage, say } from './stage.ts';
+import { ensure, heading, NETWORK, type Stage, say } from './stage.ts';
 
 const NAME = 'web';
 const NODES = ['web-1', 'web-2', 'web-3'];
@@ -63,7 +63,7 @@ export async function rollout(stage: Stage): Promise<void> {
 
   heading('6. A rollout that loses no request');
   say('This Service has externalTrafficPolicy: Local, and says nothing about health checks.');
-  for (const name of NODES) await driver.addWorker({ name, network: 'k8s' }, { labels: { pool: NAME } });
+  for (const name of NODES) await driver.addWorker({ name, network: NETWORK }, { labels: { pool: NAME } });
   const annotations = { name: NAME, location: 'fsn1', 'node-selector': `pool=${NAME}` };
   stage.writeService('web.yaml', loadBalancerService(NAME, annotations, { spec: { externalTrafficPolicy: 'Local' } }));
   await kubectl('apply -f web.yaml');

@@ -8,6 +8,8 @@ import { type RunResult, run } from '../sandbox/processes.ts';
 import { PRODUCT } from '../sandbox/product.ts';
 import type { Sandbox } from '../sandbox/sandbox.ts';
 
+export const NETWORK = 'my-network';
+
 const WIDTH = 100;
 const COMMAND_WIDTH = 94;
 
@@ -59,8 +61,8 @@ function printCommand(words: string[]): void {
 
 /** Runs real commands in the sandbox's folder, shows them with their output, and throws when an exit code or an output is not as expected. */
 export function stageFor(sandbox: Sandbox) {
-  const { cluster, hetzner, network } = sandbox;
-  const variables = { KUBECONFIG: cluster.kubeconfig, ...hetzner.env, HCLOUD_NETWORK: network.name };
+  const { cluster, hetzner } = sandbox;
+  const variables = { KUBECONFIG: cluster.kubeconfig, ...hetzner.env };
   const options = { cwd: cluster.folder, env: { HOME: cluster.folder, ...variables } };
   const save = (file: string, text: string) => writeFileSync(join(cluster.folder, file), text);
 

@@ -71,7 +71,7 @@ export async function startReplica(cluster: Cluster, front: Front, options: Ward
 }
 
 /** Sends a dry run that draws a denial or a warning under every setting. It counts in the admission metrics. */
-async function webhooksAnswer(cluster: Cluster): Promise<true> {
+export async function webhooksAnswer(cluster: Cluster): Promise<true> {
   const probe = loadBalancerService('sandbox-probe', { 'sandbox-probe': 'true' });
   const { status, body, warnings } = await cluster.api('POST', '/api/v1/namespaces/default/services?dryRun=All', probe);
   if (warnings.length > 0 || body.message?.includes('denied the request')) return true;

@@ -2,6 +2,7 @@ import { cpSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { stringify } from 'yaml';
+import { reportRolledOut } from '../../dev/sandbox/deployment-status.ts';
 import { PROJECT_ROOT } from '../../dev/sandbox/product.ts';
 import { startRig } from './balancer-rig.ts';
 
@@ -22,16 +23,8 @@ export async function startHelmRig() {
     while (!isStopped) {
       const { items } = (await api('GET', '/apis/apps/v1/deployments')).body;
       await sleep(500);
-      for (const { metadata, spec, status } of items) {
-        if (status.observedGeneration === metadata.generation || metadata.namespace === 'kube-system') continue;
-        const { replicas } = spec;
-        const counts = { replicas, updatedReplicas: replicas, readyReplicas: replicas, availableReplicas: replicas };
-        const conditions = [
-          { type: 'Available', status: 'True' },
-          { type: 'Progressing', status: 'True', reason: 'NewReplicaSetAvailable' },
-        ];
-        const path = `/apis/apps/v1/namespaces/${metadata.namespace}/deployments/${metadata.name}/status`;
-        await api('PATCH', path, { status: { ...counts, conditions, observedGeneration: metadata.generation } });
+      for (const deployment of items) {
+        if (deployment.metadata.namespace !== 'kube-system') await reportRolledOut(api, deployment);
       }
     }
   })();
