@@ -113,6 +113,7 @@ test('with two API servers, check finds the one that lacks a name, and kubectl o
   expect(failed.stdout).toContain(`${EXTERNAL} is in 2 of 2 certificates`);
   expect(failed.stdout).toContain(`${INTERNAL} is missing from 1 of 2 certificates`);
   expect(failed.stdout).toMatch(/kubeadm.*k3s.*tls-san: \["kubeapi-internal.example.com"\].*RKE2.*RKE.*Talos/s);
+  expect(failed.stdout).toMatch(/KubeAPIServerConfig.*certExtraSANs: \["kubeapi-internal.example.com"\]/s);
 
   await second.restart({ extraSans: names });
   await healthy(2);

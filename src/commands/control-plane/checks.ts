@@ -225,5 +225,7 @@ export function certificateFix(hosts: readonly string[]): string {
   Talos    In each control-plane machine's configuration, with "talosctl edit machineconfig":
              cluster:
                apiServer:
-                 certSANs: ${list}`;
+                 certSANs: ${list}
+           If it has a KubeAPIServerConfig document, as those from Talos 1.14 do, in that instead:
+             certExtraSANs: ${list}`;
 }
