@@ -18,6 +18,7 @@ async function tidy({ driver, hetzner }: Stage): Promise<void> {
   const { items: services } = (await driver.accepted('GET', '/api/v1/services?fieldSelector=spec.type=LoadBalancer'))
     .body;
   await Promise.all(services.map(({ metadata }) => driver.deleteService(`${metadata.namespace}/${metadata.name}`)));
+  for (const { id } of hetzner.balancers()) hetzner.deleteBalancer(id);
   await driver.accepted('DELETE', '/apis/discovery.k8s.io/v1/namespaces/default/endpointslices');
   const status = { conditions: [{ type: 'Ready', status: 'True' }] };
   for (const { metadata } of (await driver.accepted('GET', '/api/v1/nodes')).body.items) {
@@ -82,7 +83,7 @@ export async function keep(stage: Stage, signal: AbortSignal): Promise<void> {
     'Look around:',
     'hcloud-warden doctor',
     'hcloud-warden list',
-    `curl --noproxy '*' http://${host}:${port}/`,
+    `curl -sS --noproxy '*' http://${host}:${port}/`,
     'tail "$WARDEN_DEMO_LOG"',
   );
   suggest(
@@ -99,9 +100,10 @@ export async function keep(stage: Stage, signal: AbortSignal): Promise<void> {
     mistake,
   );
   suggest(
-    'Cause an outage, ask why, and end it:',
+    'Cause an outage, give the health check time to fail, ask why, and end it:',
     'kubectl scale deployment web --replicas=0',
     'kubectl wait service/web --for=condition=LoadBalancerHealthy=False --timeout=3m',
+    'sleep 15',
     'hcloud-warden doctor',
     'kubectl scale deployment web --replicas=2',
   );

@@ -1,14 +1,14 @@
 import { constants } from 'node:os';
 import { errorMessage } from '../../src/core/text.ts';
-import { type Sandbox, startSandbox } from '../sandbox/sandbox.ts';
+import type { Sandbox } from '../sandbox/sandbox.ts';
 import { idAnnotation, terraformBalancer } from './adoption.ts';
 import { apiBalancer } from './api-servers.ts';
 import { keep } from './keep.ts';
 import { foreignIds, missingIds, seedNodes } from './nodes.ts';
 import { install } from './release.ts';
 import { rollout } from './rollout.ts';
-import { heading, NETWORK, say, stageFor } from './stage.ts';
-import { routeWebhooks } from './webhook-route.ts';
+import { heading, say, stageFor } from './stage.ts';
+import { startRoutedSandbox } from './webhook-route.ts';
 
 let sandbox: Sandbox | undefined;
 const ending = new AbortController();
@@ -25,9 +25,7 @@ async function end(code: number): Promise<void> {
 async function demonstrate(keeps: boolean): Promise<void> {
   console.log('hcloud-warden, with a real Kubernetes API server and a simulated Hetzner project.');
   console.log('It all runs on loopback, and needs no account.\n');
-  const route = await routeWebhooks(() => sandbox.webhookUrl);
-  sandbox = await startSandbox({ network: false, args: [route], onProgress: (step) => console.log(`${step} ...`) });
-  sandbox.hetzner.addNetwork({ name: NETWORK });
+  sandbox = await startRoutedSandbox({ onProgress: (step) => console.log(`${step} ...`) });
   const stage = stageFor(sandbox);
   console.log('Adding servers and Nodes ...');
   await seedNodes(stage);

@@ -6,8 +6,7 @@ const SERVICE_LABEL = 'kubernetes.io/service-name';
 
 function selects({ metadata, spec: { selector } }, workload): boolean {
   const { labels } = workload.spec.template.metadata;
-  const pairs = Object.entries(selector ?? {});
-  const matches = pairs.length > 0 && pairs.every(([key, value]) => labels[key] === value);
+  const matches = Object.entries(selector).every(([key, value]) => labels[key] === value);
   return matches && metadata.namespace === workload.metadata.namespace;
 }
 
@@ -30,7 +29,10 @@ function sliceOf({ metadata: { name }, spec }, podNodes: string[]) {
  * Stands in for the pods of each Deployment and DaemonSet, and for kube-proxy. The pods are ready at once, spread over the
  * workers that are not cordoned, and answer every request with their Service and Node. Gives one pass over the cluster.
  */
-export function imitatePods({ cluster, hetzner, driver }: Stage, workers: string[]): () => Promise<void> {
+export function imitatePods(
+  { cluster, hetzner, driver }: Pick<Stage, 'cluster' | 'hetzner' | 'driver'>,
+  workers: string[],
+): () => Promise<void> {
   const list = async (path: string) => (await driver.accepted('GET', path)).body.items;
   const listening = new Map<string, () => Promise<void>>();
   const published = new Map<string, string>();
@@ -74,6 +76,8 @@ export function imitatePods({ cluster, hetzner, driver }: Stage, workers: string
     const workloads = nodes.length > 0 ? [...deployments, ...(await list('/apis/apps/v1/daemonsets'))] : [];
     const backends = [];
     for (const service of await list('/api/v1/services?fieldSelector=spec.type=LoadBalancer')) {
+      // Whoever makes a Service with no selector writes its endpoints.
+      if (!service.spec.selector) continue;
       const podNodes = workloads
         .filter((workload) => selects(service, workload))
         .flatMap(({ spec }) =>

@@ -88,11 +88,14 @@ function followDeployment({ cluster, hetzner, startWarden }: Sandbox): () => Pro
   };
 }
 
-/** Installs the chart as the README does, and keeps its Deployment running until `signal` aborts. */
-export async function install(sandbox: Sandbox, signal: AbortSignal): Promise<void> {
+/** Installs the chart as the README does, with any further flags, and keeps its Deployment running until `signal` aborts. */
+export async function install(sandbox: Sandbox, signal: AbortSignal, flags: string[] = []): Promise<void> {
   const { cluster, hetzner } = sandbox;
-  await cluster.api('POST', `${CORE}/secrets`, { metadata: { name: 'hcloud' }, stringData: { token: hetzner.token } });
-  const args = ['install', WARDEN_NAME, CHART, '--namespace', WARDEN_NAMESPACE, '--values', '-'];
+  await cluster.api('POST', `${CORE}/secrets`, {
+    metadata: { name: 'hcloud' },
+    stringData: { token: hetzner.token, network: NETWORK },
+  });
+  const args = ['install', WARDEN_NAME, CHART, '--namespace', WARDEN_NAMESPACE, '--values', '-', ...flags];
   outputOf(await cluster.helm(args, { input: JSON.stringify(INSTALL_VALUES) }));
   const follow = followDeployment(sandbox);
   await follow();

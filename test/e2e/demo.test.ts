@@ -1,6 +1,6 @@
 import { readdirSync } from 'node:fs';
 import { expect, onTestFinished, test } from 'vitest';
-import { eventually } from '../../dev/sandbox/eventually.ts';
+import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
 import { livingProcesses, outputOf, run, startDaemon } from '../../dev/sandbox/processes.ts';
 import { PROJECT_ROOT } from '../../dev/sandbox/product.ts';
 import { temporaryFolder } from '../../dev/sandbox/reaper.ts';
@@ -33,7 +33,7 @@ function startDemo(...args) {
   };
 }
 
-test('the demo runs to its end, stays up with --keep, and leaves nothing behind on Ctrl-C', {
+test('the demo runs to its end, can be tried with --keep, and leaves nothing behind on Ctrl-C', {
   timeout: 600_000,
 }, async () => {
   const demo = startDemo('--keep');
@@ -45,13 +45,48 @@ test('the demo runs to its end, stays up with --keep, and leaves nothing behind 
   expect(output.match(/^\d\. /gm)).toHaveLength(PARTS);
   expect(output).toMatch(/Of [1-9]\d* requests, 0 were lost/);
   expect(output).toMatch(/200, answered by worker-\d/);
-  expect(output.split('\n').filter((line) => line.length > 100 && !/^ {2}(export|alias) /.test(line))).toEqual([]);
+  const [profile, look, traefik, mistake, upgrade, outage] = output
+    .slice(output.indexOf('In another terminal'))
+    .split('\n\n')
+    .map((paragraph) => paragraph.match(/^ {2}.*/gm)?.join('\n'));
+  expect(output.split('\n').filter((line) => line.length > 100 && line !== profile)).toEqual([]);
 
   // The lines that it prints are all that another terminal needs.
-  const setUp = output.match(/^ {2}(export|alias) .*$/gm).join('\n');
-  const script = `${setUp}\nkubectl get service ingress\nhcloud-warden control-plane kubeconfig`;
-  const tried = outputOf(await run('/bin/sh', ['-ec', script]));
-  expect(tried).toMatch(/ingress +LoadBalancer.*server: https:\/\/kubeapi.example.com:8443/s);
+  const paste = (commands) => run('/bin/sh', ['-ec', `${profile}\n${commands}`], { cwd: '/', timeoutMs: 240_000 });
+  const succeeds = async (commands) => outputOf(await paste(commands));
+  const problems = async () => JSON.parse((await paste('hcloud-warden doctor --format json')).stdout).problems;
+  expect(await problems()).toEqual([]);
+  expect(await succeeds(look)).toMatch(/k8s-prod-default-web.*default\/web, through worker-\d.*"msg":/s);
+  expect(await succeeds(`${traefik}\nhcloud-warden list`)).toContain('k8s-prod-default-traefik');
+  expect(await paste(mistake)).toMatchObject({ code: 1, stderr: expect.stringContaining('invalid-value') });
+  expect(await paste(upgrade)).toMatchObject({ code: 0, stderr: expect.stringContaining('would deny') });
+
+  const [cause, end] = outage.split(/^.*doctor\n/m);
+  await succeeds(cause);
+  await eventuallyPasses(async () =>
+    expect(await problems()).toContainEqual(expect.objectContaining({ code: 'port-down' })),
+  );
+  await succeeds(`${end}\nkubectl wait service/web --for=condition=LoadBalancerHealthy --timeout=3m`);
+
+  // An upgrade that keeps no earlier value still has its webhooks, and a policy needs no new process.
+  const release = 'helm upgrade hcloud-warden manifests/chart -n kube-system --wait';
+  await succeeds(`${release} --set clusterName=prod --set hcloud.network=my-network`);
+  expect(await paste(mistake)).toMatchObject({ code: 1, stderr: expect.stringContaining('invalid-value') });
+  const larger = 'kubectl annotate service web load-balancer.hetzner.cloud/type=lb21 --dry-run=server';
+  await succeeds(larger);
+  const children = await demo.children();
+  await succeeds(`${release} --reuse-values --set 'policy.rules[0].types={lb11}'`);
+  await eventuallyPasses(async () =>
+    expect(await paste(larger)).toMatchObject({ code: 1, stderr: expect.stringContaining('policy') }),
+  );
+
+  // A process that cannot start fails the upgrade, and the old one serves on.
+  expect(await paste(`${release} --reuse-values --set 'extraArgs={--no-such-flag}' --timeout 5s`)).toMatchObject({
+    code: 1,
+  });
+  await eventually(() => demo.logs().includes('--no-such-flag'));
+  expect(await paste(mistake)).toMatchObject({ code: 1, stderr: expect.stringContaining('invalid-value') });
+  expect(await demo.children()).toEqual(children);
 
   expect(await demo.interrupt()).toBe(0);
 });
