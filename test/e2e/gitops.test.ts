@@ -34,10 +34,10 @@ function upgrade(annotations, flags = '') {
 }
 const annotationsOf = async (key) => (await k.service(key)).metadata.annotations;
 
-test("a rollback from the recipe's values restores the first revision, with the same address", async () => {
+test("a rollback from the ingress guide's values restores the first revision, with the same address", async () => {
   await succeeds(INSTALL);
   const [first, annotations] = [structuredClone(k.hetzner.balancer(BALANCER)), await annotationsOf('traefik')];
-  k.writeValues(blocksOf('guides/recipes.md', 'traefik', 'yaml')[0]);
+  k.writeValues(blocksOf('guides/ingress.md', 'traefik', 'yaml')[0]);
   await succeeds(UPGRADE);
   expect(k.hetzner.balancer(first.id)).toMatchObject({ name: 'traefik', services: [{ proxyprotocol: true }, {}] });
 

@@ -10,3 +10,11 @@ export function blocksOf(page: string, heading: string, language: 'sh' | 'yaml' 
   const blocks = [...section.matchAll(/^```(\w*)\n(.*?)^```/gms)];
   return blocks.flatMap(([, written, block]) => (written === language ? block : []));
 }
+
+/** The code blocks of one language in the numbered steps of a page in docs/, without their indentation. */
+export function stepsOf(page: string, language: 'sh' | 'yaml' | 'hcl' = 'sh'): string[] {
+  const blocks = [
+    ...readFileSync(join(PROJECT_ROOT, 'docs', page), 'utf8').matchAll(/^ {3}```(\w+)\n(.*?)^ {3}```/gms),
+  ];
+  return blocks.flatMap(([, written, block]) => (written === language ? block.replace(/^ {3}/gm, '') : []));
+}

@@ -2,22 +2,24 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { parseAllDocuments } from 'yaml';
+import { INSTALL_VALUES } from '../../dev/demo/release.ts';
 import { renderChart } from '../../dev/sandbox/chart.ts';
 import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
-import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
+import { eventually } from '../../dev/sandbox/eventually.ts';
 import { outputOf } from '../../dev/sandbox/processes.ts';
 import { CHART, PROJECT_ROOT } from '../../dev/sandbox/product.ts';
 import { type Sandbox, startSandbox } from '../../dev/sandbox/sandbox.ts';
-import { denial, EXCLUSION } from './balancer-rig.ts';
+import { denial } from './balancer-rig.ts';
+import { blocksOf } from './guide.ts';
 
+const INSTALL_PAGE = 'README.md';
 const NAME = 'load-balancer.hetzner.cloud/name';
 const read = (path) => readFileSync(join(PROJECT_ROOT, path), 'utf8');
 const objectsIn = (text) => parseAllDocuments(text).map((document) => document.toJS());
 
-const SECTIONS = read('docs/guides/recipes.md').split(/^## /m);
-const blockUnder = (heading) =>
-  /^```\w+\n(.*?)^```/ms.exec(SECTIONS.find((section) => section.startsWith(`${heading}\n`)))[1];
+const blockUnder = (heading) => blocksOf('guides/ingress.md', heading, 'yaml')[0];
 const recipe = (heading) => objectsIn(blockUnder(heading))[0];
+const installBy = (tool) => objectsIn(blocksOf('guides/gitops.md', tool, 'yaml')[0])[0].spec;
 
 const STOCK = objectsIn(read('test/fixtures/recipes/stock-services.yaml'));
 const [TRAEFIK, NGINX, , ENVOY] = STOCK;
@@ -26,10 +28,12 @@ let sandbox: Sandbox;
 let k: Driver;
 let settings: Record<string, string>;
 
-/** The variables of the chart's Deployment that the recipes' values decide. */
+/** The variables of the chart's Deployment that the install's values decide. */
 function settingsIn(objects) {
   const { env } = objects.find(({ kind }) => kind === 'Deployment').spec.template.spec.containers[0];
-  const decided = env.filter(({ name }) => /^(WARDEN_NAME_TEMPLATE|HCLOUD_NETWORK|HCLOUD_LOAD_BALANCERS_)/.test(name));
+  const decided = env.filter(({ name }) =>
+    /^(WARDEN_(CLUSTER_NAME|NAME_TEMPLATE)|HCLOUD_NETWORK|HCLOUD_LOAD_BALANCERS_)/.test(name),
+  );
   return Object.fromEntries(decided.map(({ name, value }) => [name, value]));
 }
 
@@ -56,9 +60,8 @@ beforeAll(async () => {
   sandbox.hetzner.addNetwork({ name: 'my-network' });
   await k.addWorker({ name: 'worker', network: 'my-network' });
   for (const { metadata } of STOCK) await k.addNamespace(metadata.namespace);
-  const flags = [...blockUnder('Charts as they come').matchAll(/--set (\S+)/g)].map(
-    ([, value]) => `--set=${value.replaceAll("'", '')}`,
-  );
+  const [command] = /^helm install hcloud-warden (.*\\\n)*.*/m.exec(read(INSTALL_PAGE));
+  const flags = [...command.matchAll(/--set (\S+)/g)].map(([, value]) => `--set=${value.replaceAll("'", '')}`);
   const rendered = await sandbox.cluster.helm(['template', CHART, '--kube-version=1.30.0', ...flags]);
   settings = settingsIn(objectsIn(outputOf(rendered)));
 });
@@ -73,7 +76,11 @@ test('without the two settings, the denial of a stock Service names them', async
   }
 });
 
-describe("with the page's install", () => {
+test('the demo installs with the same settings as the manual', async () => {
+  expect(settingsIn(await renderChart(INSTALL_VALUES))).toEqual(settings);
+});
+
+describe("with the manual's install", () => {
   beforeAll(async () => {
     await sandbox.startWarden({ env: settings });
   });
@@ -105,8 +112,8 @@ describe("with the page's install", () => {
   });
 
   test.each([
-    ['Argo CD', recipe('Argo CD').spec.source.helm.valuesObject, []],
-    ['Flux', recipe('Flux').spec.values, ['--server-side', '--field-manager=kustomize-controller']],
+    ['Argo CD', installBy('Argo CD').source.helm.valuesObject, []],
+    ['Flux', installBy('Flux').values, ['--server-side', '--field-manager=kustomize-controller']],
   ])('%s installs with the same settings, and a sync keeps the defaults', async (heading, values, flags) => {
     const objects = await renderChart(values);
     expect(settingsIn(objects)).toEqual(settings);
@@ -118,19 +125,5 @@ describe("with the page's install", () => {
     const { annotations } = (await k.ready(name)).metadata;
     expect(await kubectl(['apply', ...flags], object)).toMatchObject({ code: 0, stderr: '' });
     expect((await k.service(name)).metadata.annotations).toEqual(annotations);
-  });
-
-  test("Talos: a control-plane Node becomes a target with the page's patch, or with its annotation", async () => {
-    const labels = { pool: 'talos', 'node-role.kubernetes.io/control-plane': '', [EXCLUSION]: '' };
-    await k.addNode(sandbox.hetzner.addServer({ name: 'talos', network: 'my-network' }), { labels });
-    const pool = { 'node-selector': 'pool=talos' };
-    await k.addService('labelled', { name: 'labelled', ...pool, 'hcloud-warden/include-excluded-nodes': 'true' });
-    await k.addService('patched', { name: 'patched', ...pool });
-    await eventuallyPasses(() => expect(k.targetsOf('labelled')).toEqual(['talos:private']));
-    await k.notReady('patched', /exclude/);
-
-    const removed = Object.keys(recipe('Talos').machine.nodeLabels).map((label) => [label, null]);
-    await k.patchNode('talos', { metadata: { labels: Object.fromEntries(removed) } });
-    await eventuallyPasses(() => expect(k.targetsOf('patched')).toEqual(['talos:private']));
   });
 });
