@@ -5,6 +5,9 @@ inputs:
   paths:
     description: The files and folders to check, one to a line. Each line is taken as it is, with no wildcards.
     default: .
+  values:
+    description: The files with hcloud-warden's own chart values, one to a line. A later one wins, as with Helm.
+    default: ""
   strict:
     description: Whether a warning fails the step too.
     default: "false"
@@ -20,5 +23,6 @@ runs:
       run: bash "$GITHUB_ACTION_PATH/scripts/lint-action.sh"
       env:
         INPUT_PATHS: ${{ inputs.paths }}
+        INPUT_VALUES: ${{ inputs.values }}
         INPUT_STRICT: ${{ inputs.strict }}
         INPUT_FAIL_ON_EMPTY: ${{ inputs.fail-on-empty }}

@@ -22,10 +22,13 @@ add_flag strict "$INPUT_STRICT"
 add_flag fail-on-empty "$INPUT_FAIL_ON_EMPTY"
 
 paths=()
+INPUT_VALUES=${INPUT_VALUES:-}
 while read -r path; do
-  path=${path%$'\r'}
   if [[ -n $path ]]; then paths+=("$path"); fi
-done <<<"$INPUT_PATHS"
+done <<<"${INPUT_PATHS//$'\r'/}"
+while read -r path; do
+  if [[ -n $path ]]; then args+=("--values=$path"); fi
+done <<<"${INPUT_VALUES//$'\r'/}"
 [[ ${#paths[@]} -gt 0 ]] || fail "The input paths is empty. Give a file or a folder on each line."
 
 if [[ ! -f $root/dist/main.js ]]; then

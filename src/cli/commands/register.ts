@@ -62,7 +62,7 @@ const LINT_FLAGS = flagGroup('Output:', {
   format: { value: 'name', help: 'text, json, github or sarif', default: 'text' },
   strict: { help: 'Exit 1 on warnings too' },
   failOnEmpty: { help: 'Exit 1 when nothing was checked' },
-  skipTemplates: { help: 'Name a template as unchecked even if it is passed by name' },
+  skipTemplates: { help: 'Treat files passed by name like those in a folder' },
 });
 
 /** lint has no cluster to ask, so --cluster-name and --namespace have other defaults than they have in `serve`. */
@@ -76,14 +76,14 @@ const OFFLINE_POLICY_FLAGS = flagGroup(POLICY_FLAGS.heading, {
 });
 
 const LINT_NOTES = `
-For the webhook's verdict, give lint its settings: the flags above or their
-WARDEN_* variables, HCLOUD_NETWORK and HCLOUD_LOAD_BALANCERS_*.
+For the webhook's verdict, pass hcloud-warden's chart values. The flags above,
+their WARDEN_* variables, HCLOUD_NETWORK and HCLOUD_LOAD_BALANCERS_* win.
 
 Exit code: 0 with no findings or only warnings, 1 on errors, 2 when a file
 cannot be read or parsed.
 
 Examples:
-  hcloud-warden lint deploy/
+  hcloud-warden lint --values hcloud-warden-values.yaml .
   helm template ./chart | hcloud-warden lint --strict --fail-on-empty`;
 
 function registerLint(program: Command): void {
@@ -91,9 +91,10 @@ function registerLint(program: Command): void {
     .command('lint')
     .summary('Check manifests, with no cluster or token')
     .description(
-      'Runs the admission rules on the Services and Gateways in YAML or JSON files, and checks the annotations in Helm values, patches and custom resources.',
+      'Runs the admission rules on the Services and Gateways in YAML or JSON files, and checks the annotations in Helm values, patches, templates, Terraform and any other text.',
     )
     .argument('[path...]', 'Files, folders, or - for standard input (the default)')
+    .option('--values <file>', "hcloud-warden's own chart values (repeatable)", collect)
     .addHelpText('after', LINT_NOTES)
     .action(async (paths: string[], flags: object) =>
       (await import('../run/lint.ts')).lint(paths, flags, program.version()),

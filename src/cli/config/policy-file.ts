@@ -55,7 +55,7 @@ export async function readTenantPolicy(flags: Flags, env: Env): Promise<TenantPo
 /** Rejects with a UsageError. */
 export function readPolicyText(file: string): Promise<string> {
   return readFile(file).catch((error: unknown) => {
-    throw explained(error, file, '');
+    throw explained(error, `The policy in ${file}`, '');
   });
 }
 
@@ -64,15 +64,16 @@ export function tenantPolicyIn(text: string, source: string): TenantPolicy {
   try {
     return parseTenantPolicy(text);
   } catch (error) {
-    throw explained(error, source, text);
+    throw explained(error, `The policy in ${source}`, text);
   }
 }
 
-function explained(error: unknown, source: string, text: string): unknown {
+/** Turns a FileFault into a UsageError that gives the line and the cause. */
+export function explained(error: unknown, subject: string, text: string): unknown {
   if (!(error instanceof FileFault)) return error;
   const { at, message, remedy } = error.finding;
   const line = at === undefined ? '' : `, line ${locatorFor(text)(at).line}`;
-  return new UsageError(printable(`The policy in ${source}${line}: ${message} ${remedy}`));
+  return new UsageError(printable(`${subject}${line}: ${message} ${remedy}`));
 }
 
 /** Throws a FileFault at the first mistake. */
@@ -83,6 +84,10 @@ export function parseTenantPolicy(text: string): TenantPolicy {
   // A file is empty for a moment while it is overwritten, and that must not lift every limit.
   if (!root) throw new FileFault('It is empty.', 'For a policy with no limits, write {}.');
   if (second) throw new FileFault('This is a second document.', 'Put the whole policy in one.', second.at);
+  return tenantPolicyOf(root);
+}
+
+export function tenantPolicyOf(root: Tree): TenantPolicy {
   for (const [name, remedy] of Object.entries(WRAPPERS)) {
     const wrapper = entryOf(root, name);
     if (wrapper) fail(wrapper.at, `The policy has no field ${quote(name)}.`, remedy);

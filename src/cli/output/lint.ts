@@ -2,13 +2,7 @@ import { isAbsolute, sep } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { isFileFault } from '../../commands/lint/codes.ts';
 import { STDIN } from '../../commands/lint/inputs.ts';
-import {
-  type FileFinding,
-  type FilePlace,
-  isEmpty,
-  type LintReport,
-  type Unchecked,
-} from '../../commands/lint/lint.ts';
+import { type FileFinding, type FilePlace, isEmpty, type LintReport } from '../../commands/lint/lint.ts';
 import { ADMISSION_CODES, CLUSTER_CODES } from '../../core/api/codes.ts';
 import { isError, withKey } from '../../core/api/findings.ts';
 import { LINT_CODES } from '../../core/api/lint-codes.ts';
@@ -19,11 +13,11 @@ import { type Paint, WIDTH, wrap } from './terminal.ts';
 /** This is wider than the terminal, so that an annotation is shown whole. */
 const MAX_SOURCE_LENGTH = 120;
 /** The indentation, a key, and its value if that is quoted, or else the first word of it. */
-const FIRST_ENTRY = /^([\s-]*)(["']?[\w./-]+["']?:(?:\s+|$))(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^\s"'{[#]\S*)?/;
+const FIRST_ENTRY = /^([\s-]*)(["']?[\w./-]+["']?(?::(?:\s+|$)| += +))(?:"(?:[^"\\]|\\.)*"|'[^']*'|[^\s"'{[#]\S*)?/;
 
-const NOT_CHECKED: Readonly<Record<Unchecked['reason'], string>> = {
+const NOT_CHECKED = {
   template: 'a template',
-  'unreadable-string': 'not YAML or JSON',
+  'unreadable-string': 'a key with no value beside it',
   'no-effect': 'no effect',
 };
 
@@ -38,6 +32,7 @@ export function findingText(found: FileFinding, paint: Paint): string {
   const owner = object ? ` in ${printable(object)}` : '';
   const fits = `${locationOf(found)}: ${severity} ${code}${owner}`.length <= WIDTH;
   const lines = fits || !owner ? [head + owner] : [head, ` ${owner}`];
+  if (position?.template) lines.push(`  Source: ${printable(position.template)}`);
   // In a file that cannot be parsed, it is not known whose line this is. It may be a Secret's.
   const shown = position && !isFileFault(found) ? excerpt(position.source, position.column - 1) : undefined;
   if (position && shown) {
@@ -98,27 +93,20 @@ function excerpt(source: string, offset: number): { before: string; after: strin
 }
 
 export function jsonReport({ findings, files, services, gateways, inPart, unchecked, outOfScope }: LintReport): string {
-  const rows = findings.map(({ severity, code, key, message, remedy, object, ...place }) => ({
-    severity,
-    code,
-    key,
-    message,
-    ...jsonPlace(place),
-    remedy,
-    object,
-  }));
   return jsonText({
-    findings: rows,
+    findings: findings.map(({ severity, code, key, message, remedy, ...place }) => {
+      return { severity, code, key, message, remedy, ...jsonPlace(place) };
+    }),
     checked: services + gateways,
     outOfScope,
     files,
-    checkedInPart: inPart.map(({ object, ...place }) => ({ ...jsonPlace(place), object })),
-    unchecked: unchecked.map(({ object, reason, ...place }) => ({ ...jsonPlace(place), object, reason })),
+    checkedInPart: inPart.map(jsonPlace),
+    unchecked: unchecked.map((place) => ({ ...jsonPlace(place), reason: place.reason })),
   });
 }
 
-function jsonPlace({ file, position }: Omit<FilePlace, 'object'>): { file: string; line: number; column: number } {
-  return { file, line: position?.line ?? 1, column: position?.column ?? 1 };
+function jsonPlace({ file, position, object }: FilePlace) {
+  return { file, line: position?.line ?? 1, column: position?.column ?? 1, object, source: position?.template };
 }
 
 /** Prints each finding as a GitHub Actions workflow command, which becomes an annotation on the pull request. */
@@ -165,8 +153,8 @@ export function sarifReport(report: LintReport, version: string | undefined): st
   });
 }
 
-function explanationOf({ object, key, message, remedy }: FileFinding): string {
-  return `${printable([object, key, message].filter(Boolean).join(': '))}\nFix: ${printable(remedy)}`;
+function explanationOf({ object, key, message, remedy, position }: FileFinding): string {
+  return `${printable([position?.template, object, key, message].filter(Boolean).join(': '))}\nFix: ${printable(remedy)}`;
 }
 
 function escapeCommand(text: string, reserved: RegExp): string {

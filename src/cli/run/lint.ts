@@ -6,14 +6,14 @@ import { isError } from '../../core/api/findings.ts';
 import { PRODUCT } from '../../core/api/names.ts';
 import { printable } from '../../core/text.ts';
 import { UsageError } from '../../runtime/usage-error.ts';
-import { readPolicy } from '../config/policy.ts';
-import { readTenantPolicy } from '../config/policy-file.ts';
+import { policyWithValues } from '../config/chart-values.ts';
 import { asChoice } from '../config/setting.ts';
 import { findingText, githubReport, jsonReport, locationOf, sarifReport, summaryOf } from '../output/lint.ts';
 import { paintFor } from '../output/terminal.ts';
 
 interface LintFlags {
   readonly format?: string;
+  readonly values?: readonly string[];
   readonly strict?: boolean;
   readonly failOnEmpty?: boolean;
   readonly skipTemplates?: boolean;
@@ -23,16 +23,13 @@ const EXIT_FINDINGS = 1;
 const EXIT_INCOMPLETE = 2;
 
 /** Sets the exit code without calling `process.exit`, so that a slow reader of a pipe still gets every line. */
-export async function lint(paths: readonly string[], flags: LintFlags, version: string | undefined): Promise<void> {
+export async function lint(paths: string[], flags: LintFlags, version: string | undefined): Promise<void> {
   const format = asChoice({ source: '--format', text: flags.format ?? 'text' }, ['text', 'json', 'github', 'sarif']);
-  const policy = { ...readPolicy(flags, process.env), tenantPolicy: await readTenantPolicy(flags, process.env) };
+  const policy = await policyWithValues(flags.values ?? [], flags, process.env);
   if (paths.length === 0 && isatty(0)) throw new UsageError('pass files or folders to lint, or pipe manifests in');
 
-  const inputs = [...inputsAt(paths.length > 0 ? paths : ['-'], () => process.stdin)];
-  const report = await lintFiles(
-    flags.skipTemplates ? inputs.map((input) => ({ ...input, maySkipTemplate: true })) : inputs,
-    policy,
-  );
+  const inputs = inputsAt(paths.length > 0 ? paths : ['-'], () => process.stdin, flags.skipTemplates);
+  const report = await lintFiles(inputs, policy);
   process.exitCode = exitCodeOf(report, flags.strict === true);
   if (flags.failOnEmpty && isEmpty(report)) {
     process.exitCode ||= EXIT_FINDINGS;

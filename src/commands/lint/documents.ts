@@ -104,7 +104,7 @@ function syntaxFault(text: string, at: number, code: ErrorCode): FileFault {
   return new FileFault(message, remedy ?? 'Check the indentation, quotes and brackets here and just above.', at);
 }
 
-function templateFault(at: number): FileFault {
+export function templateFault(at: number): FileFault {
   const remedy = 'Render it first: helm template CHART | hcloud-warden lint';
-  return new FileFault('This is a template with {{ }}, not yet a manifest.', remedy, at, 'template');
+  return new FileFault('This is a template, not yet a manifest.', remedy, at, 'template');
 }

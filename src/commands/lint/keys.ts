@@ -1,4 +1,4 @@
-// Recognises annotation keys in the forms that tools give them: alone, at the end of a path, and in text that is not YAML.
+// Recognises annotation keys in the forms that tools give them: alone, and at the end of a path.
 // Recognises too the variables that stand in for keys and values.
 import { keyOf, nameOf, namesInGroup, parsePortKey } from '../../core/annotations/table.ts';
 import { looksLikeKnownKey } from '../../core/annotations/unknown-keys.ts';
@@ -13,31 +13,12 @@ export interface KeyPath {
   readonly parent: string;
 }
 
-/** A key and its value in text that is not YAML, each with its offset. */
-interface Assignment extends KeyPath {
-  readonly at: number;
-  readonly value: string;
-  readonly valueAt: number;
-}
-
 const MAX_PATH_LENGTH = 1000;
-const PREFIX = String.raw`(?:load-balancer\\*\.hetzner\\*\.cloud|hcloud-warden)`;
-const KEY = String.raw`${PREFIX}\\*/(?:[\w.-]|\\+\.){1,100}`;
+/** Hetzner's prefix may be misspelt, and its dots escaped for Helm. A JSON pointer writes the slash as ~1. */
+export const PREFIX = String.raw`(?:(?:l\w{2,4}[-_]?bal\w{3,7}|\blb)\\*\.h[\w\\.-]{4,20}|hcloud-warden\\*)(?:/|~1)`;
+export const KEY = String.raw`${PREFIX}(?:[\w.-]|\\+\.){1,100}`;
 const AFTER_ANNOTATIONS = /^(.*annotations)[./["']+([^\s"'[\]]+)["'\]]*$/i;
 const AFTER_ANY_PATH = new RegExp(String.raw`^(\S*?)[./["']+(${KEY})["'\]]*$`);
-const QUOTED = String.raw`"([^"\n]*)"|'([^'\n]*)'`;
-/** A line `key: value`, as in a here document or a template. */
-const LINE = new RegExp(
-  String.raw`^[ \t]*["']?(${KEY})["']?:[ \t]+(?:${QUOTED}|([^\s"'#|>&*!](?:[ \t]*[^\s#])*)),?[ \t]*(?:#.*)?$`,
-  'dgm',
-);
-/** An argument `key=value`, as for `helm --set` or `kubectl annotate`. */
-const ARGUMENT = new RegExp(
-  String.raw`(${KEY})\\?["']?=(?:${QUOTED}|((?:\\,|,(?![\w."'\\/-]*=)|[^\s"'\\,;&|)])+))`,
-  'dg',
-);
-const SETS_KEY = new RegExp(String.raw`${KEY}["'\]]*\s*[:=]|${PREFIX}~1`);
-const COMMENT_LINE = /^[ \t]*#.*/gm;
 
 /**
  * Text that another tool replaces before the cluster sees it: `${A}` and `$A` (Flux, envsubst, Terraform), `$(A)`
@@ -72,29 +53,6 @@ export function keyAtEndOf(path: string): KeyPath | undefined {
   const plain = path.replaceAll('~1', '/').replaceAll('\\', '');
   const [, parent = '', key = plain] = AFTER_ANNOTATIONS.exec(plain) ?? AFTER_ANY_PATH.exec(plain) ?? [];
   return /^[\w.-]+\/[\w.-]+$/.test(key) && isAnnotationKey(key, parent) ? { key, parent } : undefined;
-}
-
-/** Finds the annotations that a script or a template sets. */
-export function assignmentsIn(text: string): Assignment[] {
-  const code = withoutComments(text);
-  const found = [...code.matchAll(LINE), ...code.matchAll(ARGUMENT)].flatMap((match) => {
-    const key = (match[1] ?? '').replaceAll('\\', '');
-    const group = [2, 3, 4].find((each) => match[each] !== undefined) ?? 0;
-    const [at = 0] = match.indices?.[1] ?? [];
-    const [valueAt = at] = match.indices?.[group] ?? [];
-    const value = (match[group] ?? '').replaceAll('\\,', ',');
-    return isAnnotationKey(key, '') ? { key, parent: '', at, value, valueAt } : [];
-  });
-  return found.sort((a, b) => a.at - b.at);
-}
-
-/** The offset of the first place where the text seems to set an annotation, in whatever syntax. */
-export function firstSettingIn(text: string): number | undefined {
-  return SETS_KEY.exec(withoutComments(text))?.index;
-}
-
-function withoutComments(text: string): string {
-  return text.replace(COMMENT_LINE, (line) => ' '.repeat(line.length));
 }
 
 export function hasVariable(text: string | undefined): boolean {

@@ -4,7 +4,7 @@ import { dirname, join, resolve } from 'node:path';
 import { FileFault } from './codes.ts';
 import { documentsIn } from './documents.ts';
 import { readFile } from './inputs.ts';
-import { type Tree, textAt, valueAt } from './tree.ts';
+import { itemsAt, textAt } from './tree.ts';
 
 interface Kustomization {
   readonly file: string;
@@ -55,7 +55,9 @@ async function kustomizationIn(folder: string): Promise<Kustomization | undefine
   try {
     const [tree] = documentsIn(await readFile(file));
     const paths = (...fields: string[]): string[] =>
-      fields.flatMap((field) => pathsIn(valueAt(tree, field))).map((path) => resolve(folder, path));
+      fields
+        .flatMap((field) => itemsAt(tree, field).flatMap((item) => textAt(item) ?? textAt(item, 'path') ?? []))
+        .map((path) => resolve(folder, path));
     return {
       file,
       resources: paths('resources', 'bases', 'components'),
@@ -66,8 +68,4 @@ async function kustomizationIn(folder: string): Promise<Kustomization | undefine
     if (error instanceof FileFault) return undefined;
     throw error;
   }
-}
-
-function pathsIn(list: Tree | undefined): string[] {
-  return list?.kind === 'list' ? list.items.flatMap((item) => textAt(item) ?? textAt(item, 'path') ?? []) : [];
 }

@@ -1,20 +1,20 @@
 import type { Finding } from '../../core/api/findings.ts';
 import { IGNORE_LABEL } from '../../core/api/names.ts';
 import type { Policy } from '../../core/api/policy.ts';
-import { isReviewed } from '../../core/api/service.ts';
+import { isReviewed, type StringMap } from '../../core/api/service.ts';
 import { keepLast } from '../../core/keep-last.ts';
 import { shorten } from '../../core/text.ts';
 import { FileFault, type PlacedFinding } from './codes.ts';
-import { isTemplate } from './documents.ts';
+import { type GatewayFacts, gatewaysAmong } from './gateways.ts';
 import type { LintInput } from './inputs.ts';
 import { hasVariable, isAnnotationKey, isVariable } from './keys.ts';
 import { type Overlays, overlaysAround } from './kustomize.ts';
 import type { Manifest } from './manifests.ts';
-import { memberOf, reviewManifest, reviewSet, scopeFindings, unfilledKeys } from './review.ts';
-import { type AnnotationSet, FileSearch, type Found } from './search.ts';
+import { memberOf, reviewField, reviewManifest, reviewSet } from './review.ts';
+import { type AnnotationSet, FileSearch, type Found, type SpecField } from './search.ts';
 import { locatorFor, type Position } from './source.ts';
 import { judgeTogether, type Member } from './together.ts';
-import { entriesAt, entryOf, type Tree, textAt, valueAt } from './tree.ts';
+import { entriesAt, entryOf, itemsAt, type Tree, textAt, valueAt } from './tree.ts';
 
 export interface FilePlace {
   readonly file: string;
@@ -43,26 +43,22 @@ export interface LintReport {
   outOfScope: number;
 }
 
-interface SearchedFile {
-  readonly input: LintInput;
-  readonly found: readonly Found[];
-  readonly fault?: FileFault;
-  readonly isTemplate: boolean;
-  readonly locate: (at: number) => Position;
-}
-
-type FoundManifest = Extract<Found, { kind: 'manifest' }>;
+type SearchedFile = Awaited<ReturnType<typeof searchFile>>;
 
 const MAX_KEY_LENGTH = 320;
+/** A mistake in one of these keys may be the only reason why a Service seems out of scope, so it is still reported. */
+const SCOPE_KEYS = ['kind', 'spec', 'spec.type', 'spec.loadBalancerClass', IGNORE_LABEL];
+/** Documentation, records and tests are applied to no cluster, and may be wrong on purpose. They get only warnings. */
+const NOT_APPLIED = /\.(mdx?|rst|adoc|html?|log|diff|patch|tfstate(\.backup)?)$|[._](test|spec)\.(?!ya?ml|json)\w+$/i;
 
 /** Searches every file first, because a Service's holder, its patches and its Namespace may be in any of them. */
 export async function lintFiles(inputs: Iterable<LintInput>, policy: Policy): Promise<LintReport> {
   const files: SearchedFile[] = [];
   for (const input of inputs) files.push(await searchFile(input));
-  const run = runOf(files, await overlaysAround(files.flatMap(({ input }) => input.path ?? [])), policy);
+  const run = runOf(files, await overlaysAround(files.flatMap(({ path }) => path ?? [])), policy);
   const counts = { files: files.length, services: 0, gateways: 0, outOfScope: 0 };
   const tally: LintReport = { ...counts, findings: [], inPart: [], unchecked: [] };
-  for (const file of files) reviewFile(file, run, tally);
+  for (const file of files) reviewFile(file, run, policy, tally);
   return tally;
 }
 
@@ -70,43 +66,37 @@ export function isEmpty({ services, gateways, inPart }: LintReport): boolean {
   return services + gateways + inPart.length === 0;
 }
 
-async function searchFile(input: LintInput): Promise<SearchedFile> {
+async function searchFile(input: LintInput) {
   const search = new FileSearch();
   let text = '';
-  let fault: FileFault | undefined;
+  let fault: PlacedFinding | undefined;
   try {
     text = await input.read();
-    search.search(text);
+    search.search(text, input);
   } catch (error) {
     if (!(error instanceof FileFault)) throw error;
-    fault = error;
+    fault = error.finding;
   }
-  const { found } = search;
-  // Most files of a repository hold nothing of interest, and their text is not kept.
-  const locate = locatorFor(found.length > 0 || fault ? text : '');
-  return { input, found, fault, locate, isTemplate: fault !== undefined && isTemplate(text, fault) };
+  // The text of a file that holds nothing of interest is not kept.
+  return { ...input, found: search.found, fault, text: search.found.length > 0 || fault ? text : '' };
 }
 
-function reviewFile(searched: SearchedFile, run: Run, tally: LintReport): void {
-  const { input, fault, locate } = searched;
-  const { file } = input;
+function reviewFile(searched: SearchedFile, run: ReturnType<typeof runOf>, policy: Policy, tally: LintReport): void {
+  const { file, path = '', fault } = searched;
+  const locate = locatorFor(searched.text);
+  const lenient: Policy = { ...policy, enforcement: 'warn' };
   // The search also meets a manifest's own annotations, and an anchored set once for each alias. Each is checked once.
-  const seen = new Set(
-    searched.found.flatMap((found) => (found.kind === 'manifest' ? offsetsOfAnnotations(found) : [])),
-  );
+  const seen = new Set(searched.found.flatMap(offsetsOfOwnAnnotations));
   const findings: FileFinding[] = [];
   for (const found of searched.found) {
-    const placeOf = (at: number | undefined): FilePlace => ({
-      file,
-      object: found.object && shorten(found.object, MAX_KEY_LENGTH),
-      position: locate(found.source.inFile(at ?? 0)),
-    });
+    const object = found.title && shorten(found.title, MAX_KEY_LENGTH);
+    const placeOf = (at = 0): FilePlace => ({ file, object, position: locate(found.source.inFile(at)) });
     const report = (placed: readonly PlacedFinding[]): void => {
       for (const { at, ...rest } of placed)
         findings.push({ ...rest, key: shorten(rest.key, MAX_KEY_LENGTH), ...placeOf(at) });
     };
     const checkSet = (set: AnnotationSet): boolean => {
-      const review = reviewSet(set, run.policy);
+      const review = reviewSet(set, NOT_APPLIED.test(file) ? lenient : policy);
       const [first] = set.entries.values();
       report(review.findings);
       if (review.isChecked) tally.inPart.push(placeOf(first?.at));
@@ -115,7 +105,9 @@ function reviewFile(searched: SearchedFile, run: Run, tally: LintReport): void {
     };
 
     if (found.kind === 'finding') report([found.finding]);
-    else if (found.kind === 'unread') tally.unchecked.push({ ...placeOf(found.at), reason: 'unreadable-string' });
+    else if (found.kind === 'unchecked') tally.unchecked.push({ ...placeOf(found.at), reason: found.reason });
+    // With no annotations beside the field, those that make the balancer private may be in other values.
+    else if (found.kind === 'field') report(reviewField(found.field, found.field.annotations[0] ? policy : lenient));
     else if (found.kind === 'annotations') {
       const offsets = [...found.set.entries.values()].map(({ at }) => found.source.inFile(at));
       if (offsets.every((at) => seen.has(at))) continue;
@@ -124,29 +116,25 @@ function reviewFile(searched: SearchedFile, run: Run, tally: LintReport): void {
     } else if (found.kind === 'manifest') {
       const { manifest } = found;
       const shown = run.completeness.get(found);
-      if (shown === 'whole') {
-        report(
-          reviewManifest(manifest, run.policy, run.sharingOf(found), run.keysPatchedInto(input), run.namespaceLabels),
-        );
-        if (unfilledKeys(manifest).length > 0) tally.inPart.push(placeOf(manifest.tree.at));
+      if (shown && 'service' in shown) {
+        report(reviewManifest(manifest, shown.service, policy, run.surroundingsOf(shown, path)));
+        if (shown.unfilledKeys.length > 0) tally.inPart.push(placeOf(manifest.tree.at));
         else tally[manifest.kind === 'Service' ? 'services' : 'gateways']++;
       } else {
-        if (shown) report(scopeFindings(manifest));
-        if (!shown || !checkSet(shown) || shown.isOutOfScope) tally.outOfScope++;
+        if (shown) report(manifest.findings.filter(({ key }) => SCOPE_KEYS.includes(key)));
+        if (shown?.listeners) report(reviewField(shown.listeners, policy));
+        if (!shown || !(checkSet(shown) || manifest.kind === 'Gateway') || shown.isOutOfScope) tally.outOfScope++;
       }
     }
   }
   for (const found of inOrder(findings)) tally.findings.push(found);
-
-  if (!fault) return;
-  const { at, ...finding } = fault.finding;
-  const place = { file, object: undefined, position: at === undefined ? undefined : locate(at) };
-  if (searched.isTemplate && input.maySkipTemplate) tally.unchecked.push({ ...place, reason: 'template' });
-  else tally.findings.push({ ...finding, ...place });
+  const position = fault?.at === undefined ? undefined : locate(fault.at);
+  if (fault) tally.findings.push({ ...fault, file, object: undefined, position });
 }
 
-function offsetsOfAnnotations({ manifest, source }: FoundManifest): number[] {
-  return entriesAt(manifest.tree, ...manifest.annotationsPath).map(([, { at }]) => source.inFile(at));
+function offsetsOfOwnAnnotations(found: Found): number[] {
+  if (found.kind !== 'manifest') return [];
+  return entriesAt(found.manifest.tree, ...found.manifest.annotationsPath).map(([, { at }]) => found.source.inFile(at));
 }
 
 /** Sorts by position. A mistake in an anchored value is reported once, for the last object that has it. */
@@ -159,97 +147,82 @@ function inOrder(findings: readonly FileFinding[]): FileFinding[] {
   );
 }
 
-type Run = ReturnType<typeof runOf>;
-
 /** A manifest that the rules cannot judge whole. It has no annotations to check if it is ignored or another controller's. */
 interface PartialManifest extends AnnotationSet {
   /** Whether admission would pass over the manifest if it were applied as it stands. */
   readonly isOutOfScope: boolean;
+  readonly listeners?: SpecField;
 }
 
 /** Works out what the files of one run say about each other, and so how much of each Service can be checked. */
 function runOf(files: readonly SearchedFile[], overlays: Overlays, policy: Policy) {
-  const namespaces = files.flatMap(({ found }) =>
-    found.flatMap((each) => (each.kind === 'namespace' && each.name ? each : [])),
-  );
-  const ignored = new Set(namespaces.flatMap(({ name, labels }) => (labels[IGNORE_LABEL] === 'true' ? name : [])));
-  const completeness = new Map<Found, 'whole' | PartialManifest>();
-  const members = new Map<Found, Member>();
+  const everything = files.flatMap(({ found }) => found);
+  const namespaceLabels = new Map(everything.flatMap((each) => (each.kind === 'Namespace' ? labelsOf(each.tree) : [])));
+  const gatewayOf = gatewaysAmong(everything);
+  /** A manifest in an ignored namespace is absent. */
+  const completeness = new Map<Found, Member | PartialManifest>();
   const keysByFile = new Map<string, string[]>();
-  for (const { input, found } of files) {
-    const { file, path = '' } = input;
+  for (const { file, path = '', found } of files) {
     for (const each of found) {
-      if (each.kind !== 'manifest' || ignored.has(each.manifest.service.metadata.namespace)) continue;
-      const shown = completenessOf(each.manifest, each.isPatch || overlays.isPatch(path));
-      completeness.set(each, shown);
-      if (shown === 'whole') members.set(each, memberOf(each.manifest, file, policy));
+      if (each.kind !== 'manifest') continue;
+      const { manifest } = each;
+      if (namespaceLabels.get(manifest.service.metadata.namespace)?.[IGNORE_LABEL] === 'true') continue;
+      const gateway = manifest.kind === 'Gateway' ? gatewayOf(manifest) : undefined;
+      const partial = partOf(manifest, each.isPatch || overlays.isPatch(path), gateway);
+      completeness.set(each, partial ?? memberOf(manifest, file, policy));
     }
     const sets = found.map((each) => (each.kind === 'annotations' ? each.set : completeness.get(each)));
-    const keys = sets.flatMap((set) => (!set || set === 'whole' || set.noEffect ? [] : [...set.entries.keys()]));
+    const keys = sets.flatMap((set) => (set && 'entries' in set && !set.noEffect ? [...set.entries.keys()] : []));
     keysByFile.set(path, keys);
   }
-  const results = judgeTogether([...members.values()], policy);
+  const members = [...completeness.values()].filter((each) => 'service' in each);
+  const sharing = judgeTogether(members, policy);
+  const keysPatchedInto = keepLast(
+    (path: string) => new Set([...overlays.changing(path)].flatMap((each) => keysByFile.get(each) ?? [])),
+  );
   return {
-    policy,
-    /** Those of the Namespace objects in the run. The API server adds the label with the name. */
-    namespaceLabels: new Map(
-      namespaces.map(({ name, labels }) => [name, { ...labels, 'kubernetes.io/metadata.name': name }]),
-    ),
-    /** A manifest in an ignored namespace is absent. */
     completeness,
-    sharingOf: (found: Found) => {
-      const member = members.get(found);
-      return member && results.get(member);
-    },
-    /** The annotations that kustomize adds to the objects of this file. */
-    keysPatchedInto: keepLast(
-      ({ path = '' }: LintInput) => new Set([...overlays.changing(path)].flatMap((each) => keysByFile.get(each) ?? [])),
-    ),
+    surroundingsOf: (member: Member, path: string) =>
+      ({ sharing: sharing.get(member), patchedKeys: keysPatchedInto(path), namespaceLabels }) as const,
   };
 }
 
-/** Returns `whole` for a Service that admission would review, and otherwise the annotations to check by themselves. */
-function completenessOf(manifest: Manifest, isKnownPatch: boolean): 'whole' | PartialManifest {
+/** The API server adds the label with the name, and would refuse one whose value is not text. */
+function labelsOf(namespace: Tree): [name: string, labels: StringMap][] {
+  const name = textAt(namespace, 'metadata', 'name');
+  const labels = entriesAt(namespace, 'metadata', 'labels').flatMap(([key, { value }]) =>
+    value.kind === 'scalar' && typeof value.value === 'string' ? [[key, value.value]] : [],
+  );
+  return name ? [[name, { ...Object.fromEntries(labels), 'kubernetes.io/metadata.name': name }]] : [];
+}
+
+/** Returns the annotations to check by themselves, or undefined for a Service that admission would review whole. */
+function partOf(manifest: Manifest, isPatch: boolean, gateway?: GatewayFacts): PartialManifest | undefined {
   const { tree, service, annotationsPath } = manifest;
   const { type, loadBalancerClass } = service.spec;
   const spec = { type: 'LoadBalancer', loadBalancerClass: hasVariable(loadBalancerClass) ? '' : loadBalancerClass };
   if (!isReviewed({ ...service, spec })) return { entries: new Map(), isOutOfScope: true };
 
-  const isPartial = isKnownPatch || looksLikePatch(manifest) || hasUnfilledField(manifest);
-  if (type === 'LoadBalancer' && !isPartial) return 'whole';
   const entries = new Map(entriesAt(tree, ...annotationsPath).filter(([key]) => isAnnotationKey(key, 'annotations')));
-  if (type === 'LoadBalancer' || (!type && isPartial)) return { entries, isOutOfScope: false };
+  // A Gateway with no annotations may get them from its class, or have no balancer at all.
+  const mayInherit = gateway && (gateway.hasParameters || entries.size === 0);
+  const isPartial = isPatch || mayInherit || isIncomplete(manifest);
+  if (type === 'LoadBalancer' && !isPartial) return undefined;
+  if (type === 'LoadBalancer' || (!type && isPartial)) return { entries, isOutOfScope: false, ...gateway };
   // With ports but neither a type nor a selector, this is valid as it stands, and yet more likely a patch.
   const mayBePatch = !type && !valueAt(tree, 'spec', 'selector');
   const hasInvalidType = !type && Boolean(textAt(tree, 'spec', 'type'));
-  return {
-    entries,
-    isOutOfScope: true,
-    noEffect: mayBePatch || hasInvalidType ? undefined : `the Service has the type ${type || 'ClusterIP'}`,
-  };
+  const noEffect = mayBePatch || hasInvalidType ? undefined : `the Service has the type ${type || 'ClusterIP'}`;
+  return { entries, isOutOfScope: true, noEffect };
 }
 
-/** The API server refuses a Service with no ports, and a Gateway with no listeners. */
-function looksLikePatch({ tree, portsPath }: Manifest): boolean {
-  const ports = valueAt(tree, ...portsPath);
-  if (!ports) return true;
-  const parts = [tree, valueAt(tree, 'spec'), ...(ports.kind === 'list' ? ports.items : [])];
-  return parts.some((part) => entryOf(part, '$patch'));
-}
-
-/** Whether a variable, or the parameters of a Gateway, may change what the rules read apart from an annotation's value. */
-function hasUnfilledField({ tree, service, annotationsPath, portsPath }: Manifest): boolean {
-  const ports = valueAt(tree, ...portsPath);
-  const portFields = (port: Tree): (Tree | undefined)[] => [port, valueAt(port, 'port'), valueAt(port, 'protocol')];
-  const fields = [
-    valueAt(tree, ...annotationsPath),
-    valueAt(tree, 'spec', 'type'),
-    valueAt(tree, 'spec', 'loadBalancerClass'),
-    ...(ports?.kind === 'list' ? ports.items.flatMap(portFields) : [ports]),
-  ];
-  return (
-    fields.some(isVariable) ||
-    Object.keys(service.metadata.annotations ?? {}).some(hasVariable) ||
-    valueAt(tree, 'spec', 'infrastructure', 'parametersRef') !== undefined
-  );
+/** Whether it has no ports or a directive, as a patch has, or a variable in something other than an annotation's value. */
+function isIncomplete({ tree, service, annotationsPath, portsPath }: Manifest): boolean {
+  const [spec, ports] = [valueAt(tree, 'spec'), valueAt(tree, ...portsPath)];
+  const items = itemsAt(ports);
+  if (!ports || [tree, spec, ...items].some((part) => entryOf(part, '$patch'))) return true;
+  const fields = [valueAt(tree, ...annotationsPath), valueAt(spec, 'type'), valueAt(spec, 'loadBalancerClass'), ports];
+  const portFields = items.flatMap((port) => [port, valueAt(port, 'port'), valueAt(port, 'protocol')]);
+  const keys = Object.keys(service.metadata.annotations ?? {});
+  return [...fields, ...portFields].some(isVariable) || keys.some(hasVariable);
 }

@@ -1,16 +1,8 @@
 // Picks the Services and Gateways out of parsed documents, and decodes each as the Service that admission would see.
-import { nameOf } from '../../core/annotations/table.ts';
-import { looksLikeKnownKey } from '../../core/annotations/unknown-keys.ts';
 import type { Service, ServicePort } from '../../core/api/service.ts';
 import type { PlacedFinding } from './codes.ts';
 import { Field, resembles } from './fields.ts';
 import { type Tree, textAt, valueAt } from './tree.ts';
-
-export interface KubeObject {
-  readonly kind: string | undefined;
-  readonly apiVersion: string | undefined;
-  readonly tree: Tree;
-}
 
 /** A Service, or the one that a Gateway stands for. Its namespace is empty when the file gives none. */
 export interface Manifest {
@@ -25,23 +17,24 @@ export interface Manifest {
 
 const FIRST_NODE_PORT = 30_000;
 
-/** Yields a document's object, or each item if it is a list. The items of a `ServiceList` may leave out their kind. */
-export function* objectsIn(tree: Tree, listKind?: string): Generator<KubeObject> {
+/** Yields a document's object with its kind, or each item if it is a list. Those of a `ServiceList` may have no kind. */
+export function* objectsIn(tree: Tree, listKind?: string): Generator<[tree: Tree, kind: string | undefined]> {
   const kind = textAt(tree, 'kind') ?? listKind?.slice(0, -'List'.length);
   const list = kind?.endsWith('List') ? valueAt(tree, 'items') : tree;
   if (list?.kind === 'list') for (const item of list.items) yield* objectsIn(item, kind);
-  else yield { kind, apiVersion: textAt(tree, 'apiVersion'), tree };
+  else yield [tree, kind];
 }
 
 /** Names an object for a finding, as in `Service shop/web`. */
-export function titleOf({ kind = '', tree }: KubeObject): string {
+export function titleOf(tree: Tree, kind: string): string {
   const name = ['namespace', 'name'].flatMap((field) => textAt(tree, 'metadata', field) || []).join('/');
   return `${resembles(kind, 'Service') ? 'Service' : kind} ${name}`.trim();
 }
 
-export function manifestOf({ kind, apiVersion = 'v1', tree }: KubeObject): Manifest | undefined {
+export function manifestOf(tree: Tree, kind: string): Manifest | undefined {
+  const apiVersion = textAt(tree, 'apiVersion') ?? 'v1';
   // Knative has a Service and Istio a Gateway of their own.
-  if (resembles(kind ?? '', 'Service') && !apiVersion.includes('/')) return readService(tree);
+  if (resembles(kind, 'Service') && !apiVersion.includes('/')) return readService(tree);
   return kind === 'Gateway' && apiVersion.startsWith('gateway.networking.k8s.io/') ? readGateway(tree) : undefined;
 }
 
@@ -101,14 +94,11 @@ function readPort(item: Field, allocated: number | undefined): ServicePort[] {
   return port === undefined ? [] : [{ ...filled, port }];
 }
 
-/** Skips a Gateway with no balancer annotations, because it may get them from its class or have no balancer at all. */
-function readGateway(tree: Tree): Manifest | undefined {
+function readGateway(tree: Tree): Manifest {
   const findings: PlacedFinding[] = [];
   const root = new Field(tree, '', findings).fields();
   const spec = root('spec').fields();
   const infrastructure = spec('infrastructure').fields();
-  const annotations = infrastructure('annotations').textMap();
-  if (!Object.keys(annotations).some((key) => nameOf(key) || looksLikeKnownKey(key))) return undefined;
 
   // Listeners for several host names share one port.
   const ports = new Map<string, ServicePort>();
@@ -123,6 +113,7 @@ function readGateway(tree: Tree): Manifest | undefined {
       ports.set(`${port}/${protocol}`, { port, protocol, appProtocol, nodePort: FIRST_NODE_PORT + ports.size });
   }
   const identity = identityIn(root('metadata').fields());
+  const annotations = infrastructure('annotations').textMap();
   const service: Service = {
     metadata: { ...identity, labels: infrastructure('labels').textMap(), annotations },
     spec: { type: 'LoadBalancer', ports: [...ports.values()], selector: { gateway: identity.name } },

@@ -3,9 +3,8 @@ import { isControlPlane, parseAnnotations } from '../../core/annotations/parse.t
 import { type AnnotationName, keyOf, parsePortKey } from '../../core/annotations/table.ts';
 import { finding } from '../../core/api/codes.ts';
 import type { Finding } from '../../core/api/findings.ts';
-import { IGNORE_LABEL } from '../../core/api/names.ts';
 import { limitsFor, type NamespaceLabels, type Policy } from '../../core/api/policy.ts';
-import { type Service, withAnnotations } from '../../core/api/service.ts';
+import { isReviewed, type Service, withAnnotations } from '../../core/api/service.ts';
 import { defaultsOffline } from '../../core/desired/defaults.ts';
 import { isManagedOffline } from '../../core/ownership/scope.ts';
 import { validateOffline } from '../../core/review/review.ts';
@@ -19,18 +18,17 @@ import { findingAt, type PlacedFinding } from './codes.ts';
 import { duplicateKeyFinding } from './fields.ts';
 import { hasVariable, isAnnotationKey, isVariable, standInFor, withoutUnfilled } from './keys.ts';
 import type { Manifest } from './manifests.ts';
-import type { AnnotationSet } from './search.ts';
+import type { AnnotationSet, SpecField } from './search.ts';
 import type { Member, SharingResult } from './together.ts';
 import { entryOf, isNull, type MapEntry, type Tree } from './tree.ts';
 
-/** A mistake in one of these keys may be the only reason why a Service seems out of scope, so it is still reported. */
-const SCOPE_KEYS = ['kind', 'spec', 'spec.type', 'spec.loadBalancerClass', IGNORE_LABEL];
 /** The annotations that an overlay may add to supply what its base lacks. */
 const CURED_BY: Readonly<Record<string, readonly AnnotationName[]>> = {
   'missing-name': ['name'],
   'missing-location': ['location', 'network-zone'],
   'missing-certificate': ['http-certificates', 'certificate-type'],
   'missing-certificate-domains': ['http-managed-certificate-domains'],
+  'too-many-ports': ['type'],
 };
 /** Findings with these codes point at the value, and all others point at the key. */
 const VALUE_CODES = ['invalid-value', 'not-offered', 'unrecognised-value', 'address-outside-subnet'];
@@ -46,18 +44,20 @@ const CODES_OF_ONE_KEY = [
   'unrecognised-value',
 ];
 
+/** The findings about a field that hold whatever the rest of the Service's `spec` says. */
+const CODES_OF_ONE_FIELD = ['too-many-ports', 'open-to-all', 'no-effect'];
+
 /**
  * Returns the mistakes in how the manifest is written, followed by what admission would say to its creation. `sharing`
  * is the one among the other Services of the run, and `patchedKeys` are the annotations that an overlay adds.
  */
 export function reviewManifest(
   manifest: Manifest,
+  service: Service,
   policy: Policy,
-  sharing: SharingResult | undefined,
-  patchedKeys: ReadonlySet<string>,
-  namespaceLabels: NamespaceLabels,
+  run: { sharing?: SharingResult; patchedKeys: ReadonlySet<string>; namespaceLabels: NamespaceLabels },
 ): PlacedFinding[] {
-  const service = asAdmitted(manifest, policy);
+  const { sharing, patchedKeys, namespaceLabels } = run;
   const context = ruleContext(policy, {}, isManagedOffline(service, policy), undefined, sharing?.isGuest ?? false);
   const { namespace } = manifest.service.metadata;
   const known = namespace === '' || hasVariable(namespace) ? undefined : namespace;
@@ -84,15 +84,28 @@ export function reviewManifest(
   return [...withoutAccepted(written, service), ...enforced(placed, service, policy)];
 }
 
-/** The mistakes that are reported in a manifest that is not checked whole. */
-export function scopeFindings({ findings }: Manifest): PlacedFinding[] {
-  return findings.filter(({ key }) => SCOPE_KEYS.includes(key));
+export function memberOf({ service: written }: Manifest, file: string, policy: Policy): Member {
+  const { namespace, annotations = {} } = written.metadata;
+  const unfilled = Object.entries(annotations).flatMap(([key, value]) =>
+    isAnnotationKey(key, 'annotations') && hasVariable(value) ? [[key, standInFor(key, value)] as const] : [],
+  );
+  const service = asAdmitted(withAnnotations(written, Object.fromEntries(unfilled)), policy);
+  const hasNamespace = namespace !== '' && !hasVariable(namespace);
+  return { file, service, hasNamespace, unfilledKeys: unfilled.map(([key]) => key) };
 }
 
-export function memberOf(manifest: Manifest, file: string, policy: Policy): Member {
-  const { namespace } = manifest.service.metadata;
-  const hasNamespace = namespace !== '' && !hasVariable(namespace);
-  return { file, service: asAdmitted(manifest, policy), hasNamespace, unfilledKeys: unfilledKeys(manifest) };
+/** Adds the defaults. `kubectl -n` or Helm may put a Service with no namespace anywhere, so lint assumes an allowed one. */
+function asAdmitted(written: Service, policy: Policy): Service {
+  const assumed = (): string => (isControlPlane(parseAnnotations(written)) ? policy.namespace : 'default');
+  const service = { ...written, metadata: { ...written.metadata, namespace: written.metadata.namespace || assumed() } };
+  return withAnnotations(service, defaultsOffline(service, policy));
+}
+
+export function reviewField({ key, at, spec, annotations }: SpecField, policy: Policy): PlacedFinding[] {
+  const service = asAdmitted({ ...serviceWith(annotations), spec }, policy);
+  const reviewed = isReviewed(service) ? validateOffline(service, policy) : [];
+  const own = reviewed.filter((found) => found.key === key && CODES_OF_ONE_FIELD.includes(found.code));
+  return enforced(own, service, policy).map((found) => ({ ...found, at }));
 }
 
 /** If an unquoted value is also invalid, as `yes` is for "true", quoting it is no fix. Admission's remedy is used. */
@@ -113,27 +126,6 @@ function enforced(findings: readonly PlacedFinding[], service: Service, policy: 
 
 function offsetIn({ at, value }: MapEntry, { code }: Finding): number {
   return VALUE_CODES.includes(code) && value.kind === 'scalar' && value.value !== null ? value.at : at;
-}
-
-export function unfilledKeys({ service }: Manifest): string[] {
-  const entries = Object.entries(service.metadata.annotations ?? {});
-  return entries.flatMap(([key, value]) => (isAnnotationKey(key, 'annotations') && hasVariable(value) ? key : []));
-}
-
-function asAdmitted(manifest: Manifest, policy: Policy): Service {
-  const { annotations = {} } = manifest.service.metadata;
-  const unfilled = Object.fromEntries(
-    unfilledKeys(manifest).map((key) => [key, standInFor(key, annotations[key] ?? '')]),
-  );
-  const service = inNamespace(withAnnotations(manifest.service, unfilled), policy);
-  return withAnnotations(service, defaultsOffline(service, policy));
-}
-
-/** `kubectl -n` or Helm may put a Service with no namespace anywhere, so lint assumes one where it is allowed. */
-function inNamespace(service: Service, policy: Policy): Service {
-  if (service.metadata.namespace) return service;
-  const namespace = isControlPlane(parseAnnotations(service)) ? policy.namespace : 'default';
-  return { ...service, metadata: { ...service.metadata, namespace } };
 }
 
 /** Returns the offset of the finding's key or value. If the file lacks that key, returns that of its nearest parent. */

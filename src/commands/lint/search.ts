@@ -1,18 +1,20 @@
 // Searches a file for Services and for annotations, at any depth and inside strings, whatever tool the file is for.
-import type { StringMap } from '../../core/api/service.ts';
+import type { Service } from '../../core/api/service.ts';
 import { quote } from '../../core/text.ts';
 import { FileFault, findingAt, type PlacedFinding } from './codes.ts';
-import { documentsIn } from './documents.ts';
+import { documentsIn, isTemplate, templateFault } from './documents.ts';
 import { duplicateKeyFinding } from './fields.ts';
-import { assignmentsIn, firstSettingIn, type KeyPath, keyAtEndOf, keyNamedBy } from './keys.ts';
-import { type KubeObject, type Manifest, manifestOf, objectsIn, titleOf } from './manifests.ts';
+import { HOLDS_BALANCER, type LintInput, MANIFEST_NAME } from './inputs.ts';
+import { isAnnotationKey, type KeyPath, keyAtEndOf, keyNamedBy } from './keys.ts';
+import { type Manifest, manifestOf, objectsIn, titleOf } from './manifests.ts';
+import { scan, withoutComments } from './scanner.ts';
 import { type Source, stringSource } from './source.ts';
 import {
   entriesAt,
   entryOf,
   isNull,
+  itemsAt,
   type MapEntry,
-  type MapTree,
   type ScalarTree,
   type Tree,
   TreeBuilder,
@@ -29,20 +31,28 @@ export interface AnnotationSet {
   readonly emptyParent?: string;
 }
 
-/** What the search found. Its offsets are into `source`, and `object` names the nearest object around it. */
-export type Found = { readonly source: Source; readonly object?: string } & (
+/** One field of a Service that is not whole, with the annotations that decide what the field may hold. */
+export interface SpecField {
+  readonly key: string;
+  readonly at: number;
+  readonly spec: Service['spec'];
+  readonly annotations: readonly (readonly [string, MapEntry])[];
+}
+
+/** What the search found. Its offsets are into `source`, and `title` names the nearest object around it. */
+export type Found = { readonly source: Source; readonly title?: string } & (
   | { readonly kind: 'manifest'; readonly manifest: Manifest; readonly isPatch: boolean }
   | { readonly kind: 'annotations'; readonly set: AnnotationSet }
+  | { readonly kind: 'field'; readonly field: SpecField }
   | { readonly kind: 'finding'; readonly finding: PlacedFinding }
-  | { readonly kind: 'namespace'; readonly name: string; readonly labels: StringMap }
-  /** A string that sets annotations in a syntax that lint cannot read. */
-  | { readonly kind: 'unread'; readonly at: number }
+  | { readonly kind: 'Namespace' | 'GatewayClass'; readonly tree: Tree }
+  | { readonly kind: 'unchecked'; readonly at: number; readonly reason: 'template' | 'unreadable-string' }
 );
 
 interface Place {
   readonly source: Source;
   /** The object whose fields these are. Of the target of a patch, only the kind is known. */
-  readonly object?: Partial<KubeObject>;
+  readonly object?: { readonly kind: string; readonly tree?: Tree };
   readonly title?: string;
   /** The keys that lead here from the object, joined by dots. */
   readonly path: string;
@@ -51,6 +61,10 @@ interface Place {
   readonly isReplaced?: boolean;
 }
 
+/** A file with another name may still be YAML, as `service.yaml.j2` is, or one that starts as a manifest does. */
+const YAML_IN_NAME = /\.(ya?ml|json)\b[^/\\]*$/i;
+const MANIFEST_START = /^(?:(?:#.*|---)?\n){0,100}(?:(?:apiVersion|kind): \w|\{\s*"(?:apiVersion|kind)")/;
+const RANGES = 'loadBalancerSourceRanges';
 const MAX_STRING_DEPTH = 5;
 const MAX_STRING_MIB = 32;
 const MAX_PATH_LENGTH = 200;
@@ -72,38 +86,58 @@ export class FileSearch {
   readonly #searchedStrings = new Set<Tree>();
   #stringCharacters = 0;
 
-  search(text: string): void {
-    const place = { source: { text, depth: 0, inFile: (at: number) => at }, path: '', isPatch: false };
-    for (const document of documentsIn(text, this.#builder)) this.#document(document, place);
+  /** Parses what it can as YAML or JSON, and scans the rest: another language, or a template from its first directive. */
+  search(text: string, { file, path, isOptional }: LintInput): void {
+    const source = { text, depth: 0, inFile: (at: number) => at };
+    const place = { source, path: '', isPatch: false };
+    const mustParse = !path || MANIFEST_NAME.test(file);
+    try {
+      if (!mustParse && !YAML_IN_NAME.test(file) && !MANIFEST_START.test(text)) this.#scan(place, text, false);
+      else for (const document of documentsIn(text, this.#builder)) this.#document(document, place);
+    } catch (error) {
+      if (!(error instanceof FileFault)) throw error;
+      if (isOptional && !HOLDS_BALANCER.test(withoutComments(text))) return;
+      if (error.reason === 'limit' || (mustParse && !isTemplate(text, error))) throw error;
+      const { at = 0 } = error.finding;
+      const start = Math.max(text.lastIndexOf('\n---', at), 0);
+      const isChecked = this.#scan(place, text.slice(start).padStart(text.length), true);
+      // What is piped in should have been rendered, so a template there is a mistake.
+      if (isChecked && path) return;
+      if (mustParse && !isOptional) throw templateFault(at);
+      this.found.push({ kind: 'unchecked', source, at, reason: 'template' });
+    }
+  }
+
+  /** Returns whether the text has any key. */
+  #scan(place: Place, text: string, isYaml: boolean): boolean {
+    const { assignments, unread: at } = scan(text, isYaml);
+    this.#addSets(assignments, { ...place, object: undefined });
+    if (at !== undefined) this.found.push({ ...place, kind: 'unchecked', at, reason: 'unreadable-string' });
+    return assignments.length > 0 || at !== undefined;
   }
 
   #document(document: Tree, place: Place): void {
     const objects = [...objectsIn(document)];
-    const trees = objects.map(({ tree }) => tree);
+    const trees = objects.map(([tree]) => tree);
     this.#pairs(trees, place);
-    for (const object of objects) {
-      if (object.kind === undefined) this.#visit(object.tree, place);
-      else this.#object(object, place);
+    for (const [tree, kind] of objects) {
+      if (kind === undefined) this.#visit(tree, place);
+      else this.#object(tree, kind, place);
     }
   }
 
-  #object(object: KubeObject, outer: Place): void {
-    const { tree } = object;
-    const { source, isPatch } = outer;
-    const title = titleOf(object);
-    const manifest = outer.isReplaced ? undefined : manifestOf(object);
-    if (manifest) this.found.push({ kind: 'manifest', source, object: title, manifest, isPatch });
+  #object(tree: Tree, kind: string, outer: Place): void {
+    const place = { ...outer, object: { kind, tree }, title: titleOf(tree, kind), path: '' };
+    const manifest = outer.isReplaced ? undefined : manifestOf(tree, kind);
+    if (manifest) this.found.push({ ...place, kind: 'manifest', manifest });
     // If the `---` after a Service is missing, the next object's keys replace the Service's, which would go unchecked.
-    const kind = entryOf(tree, 'kind');
-    if (!manifest && kind && textAt(kind.repeats?.value) === 'Service') {
-      this.found.push({ kind: 'finding', source, finding: duplicateKeyFinding('kind', kind) });
+    const kindEntry = entryOf(tree, 'kind');
+    if (!manifest && kindEntry && textAt(kindEntry.repeats?.value) === 'Service') {
+      this.found.push({ kind: 'finding', source: place.source, finding: duplicateKeyFinding('kind', kindEntry) });
       return;
     }
-    if (object.kind === 'Namespace') {
-      const name = textAt(tree, 'metadata', 'name') ?? '';
-      this.found.push({ kind: 'namespace', source, name, labels: labelsOf(tree) });
-    }
-    if (tree.kind === 'map') this.#map(tree, { ...outer, object, title, path: '' });
+    if (kind === 'Namespace' || kind === 'GatewayClass') this.found.push({ ...place, kind, tree });
+    this.#map(tree, place);
   }
 
   #visit(tree: Tree, place: Place): void {
@@ -112,45 +146,47 @@ export class FileSearch {
       this.#pairs(tree.items, place);
       for (const item of tree.items) this.#visit(item, place);
     } else if (['apiVersion', 'kind', 'metadata'].every((key) => tree.entries.has(key))) {
-      this.#object({ kind: textAt(tree, 'kind'), apiVersion: textAt(tree, 'apiVersion'), tree }, place);
+      this.#object(tree, textAt(tree, 'kind') ?? '', place);
     } else this.#map(tree, place);
   }
 
-  #map(map: MapTree, place: Place): void {
+  #map(map: Tree, place: Place): void {
     const own: (KeyPath & MapEntry)[] = [];
     const pair = pairIn(map);
     // Ansible patches an object with `state: patched`, and kustomize says which object a patch is for in `target`.
     const isPatch = place.isPatch || textAt(map, 'state') === 'patched';
-    const target = map.entries.has('patch') ? textAt(map, 'target', 'kind') : undefined;
-    for (const [name, entry] of map.entries) {
+    const target = textAt(map, 'target', 'kind');
+    for (const [name, entry] of entriesAt(map)) {
       const named = keyNamedBy(name, place.path);
       if (named) own.push({ ...named, ...entry });
       if (named || SKIPPED_FIELDS.includes(name) || (pair && KEY_FIELDS.includes(name))) continue;
-      const pointer = name === 'value' && map.entries.has('op') ? textAt(map, 'path') : undefined;
+      const pointer = name === 'value' && entryOf(map, 'op') ? textAt(map, 'path') : undefined;
       const inner = { ...place, path: joined(place.path, pointer ?? name), isPatch: isPatch || /patch/i.test(name) };
       const patched = target && /^\w+$/.test(target) ? { object: { kind: target }, path: '' } : {};
+      this.#pairs([entry.value], inner);
       this.#visit(entry.value, name === 'patch' ? { ...inner, object: undefined, ...patched } : inner);
       if (entry.repeats) this.#visit(entry.repeats.value, { ...inner, isReplaced: true });
     }
     this.#addSets(own, place, own.length > 0 ? emptyAnnotationsIn(map) : undefined);
+    const field = place.isReplaced || place.object?.kind === 'Service' ? undefined : sourceRangesIn(map, place.path);
+    if (field) this.found.push({ ...place, kind: 'field', field });
   }
 
-  /** Collects the items of a list that each set one annotation. */
+  /** Collects the maps that each set one annotation. */
   #pairs(items: readonly Tree[], place: Place): void {
     const pairs = items.flatMap((item) => pairIn(item) ?? []);
     for (const { key, at, pointer } of pairs) {
       if (!pointer?.endsWith(key)) continue;
       const message = 'In the path of a JSON patch, the slash of a key must be written as ~1, or the patch fails.';
       const remedy = `End the path with ${quote(key.replace('/', '~1'), 128)}.`;
-      const finding = findingAt(at, 'wrong-type', key, message, remedy);
-      this.found.push({ kind: 'finding', source: place.source, object: place.title, finding });
+      this.found.push({ ...place, kind: 'finding', finding: findingAt(at, 'wrong-type', key, message, remedy) });
     }
     this.#addSets(pairs, place);
   }
 
   /** Groups annotations by the path in front of their keys. A key that comes again starts another set. */
   #addSets(written: readonly (KeyPath & MapEntry)[], place: Place, emptyKey?: string): void {
-    const { source, object, title, path, isReplaced } = place;
+    const { object, path, isReplaced } = place;
     const sets = new Map<string, Map<string, MapEntry>>();
     for (const { key, parent, ...entry } of written) {
       let entries = sets.get(parent);
@@ -162,7 +198,7 @@ export class FileSearch {
         const noEffect = isReplaced
           ? 'a parent key appears again further down, and replaces this map'
           : (ofIndentation ?? whyNoEffect(joined(path, parent), object));
-        this.found.push({ kind: 'annotations', source, object: title, set: { entries, noEffect, emptyParent } });
+        this.found.push({ ...place, kind: 'annotations', set: { entries, noEffect, emptyParent } });
       }
       entries.set(key, entry);
     }
@@ -176,17 +212,8 @@ export class FileSearch {
     // What a string holds is no field of the object around it. A JSON patch does give the fields of its target.
     const place = outer.path === '' ? { ...outer, source } : { ...outer, source, object: undefined, path: '' };
     const documents = this.#documentsIn(source);
-    if (documents) {
-      for (const document of documents) this.#document(document, place);
-      return;
-    }
-    const assignments = assignmentsIn(text).map(({ value, valueAt, ...key }) => ({
-      ...key,
-      value: { kind: 'scalar', at: valueAt, value, text: value } as const,
-    }));
-    this.#addSets(assignments, { ...place, object: undefined });
-    const at = assignments.length === 0 ? firstSettingIn(text) : undefined;
-    if (at !== undefined) this.found.push({ kind: 'unread', source, object: place.title, at });
+    if (!documents) this.#scan(place, text, true);
+    for (const document of documents ?? []) this.#document(document, place);
   }
 
   /** Returns undefined unless the string holds YAML or JSON maps or lists. */
@@ -226,32 +253,37 @@ function pairIn(tree: Tree): (KeyPath & MapEntry & { readonly pointer?: string }
 }
 
 /** Returns the key of an entry such as `annotations:` or `serviceAnnotations: {}` that has nothing under it. */
-function emptyAnnotationsIn({ entries }: MapTree): string | undefined {
+function emptyAnnotationsIn(map: Tree): string | undefined {
   const isEmpty = (tree: Tree): boolean => (tree.kind === 'map' ? tree.entries.size === 0 : isNull(tree));
-  return [...entries].find(([name, { value }]) => /annotations$/i.test(name) && isEmpty(value))?.[0];
+  return entriesAt(map).find(([name, { value }]) => /annotations$/i.test(name) && isEmpty(value))?.[0];
 }
 
 function joined(path: string, more: string): string {
   return [path, ...more.split('/')].filter(Boolean).join('.').slice(-MAX_PATH_LENGTH);
 }
 
-/** The labels of an object. One whose value is not text is left out, since the API server would refuse it. */
-function labelsOf(object: Tree): StringMap {
-  return Object.fromEntries(
-    entriesAt(object, 'metadata', 'labels').flatMap(([key, { value }]) =>
-      value.kind === 'scalar' && typeof value.value === 'string' ? [[key, value.value]] : [],
-    ),
-  );
+/** Reads the source ranges of a map that a chart makes a Service from. Traefik's has them under `spec`. */
+function sourceRangesIn(map: Tree, path: string): SpecField | undefined {
+  const fieldOf = (name: string): MapEntry | undefined => entryOf(map, name) ?? entryOf(valueAt(map, 'spec'), name);
+  const ranges = fieldOf(RANGES);
+  const items = itemsAt(ranges?.value).flatMap((item) => textAt(item) ?? []);
+  if (!ranges || !items[0] || /\bspec$/.test(path) || textAt(map, 'enabled') === 'false') return undefined;
+  const [type, loadBalancerClass] = ['type', 'loadBalancerClass'].map((name) => textAt(fieldOf(name)?.value));
+  const spec = { type: type ?? 'LoadBalancer', loadBalancerClass, [RANGES]: items };
+  const maps = entriesAt(map).flatMap(([name]) => (/annotations/i.test(name) ? entriesAt(map, name) : []));
+  const annotations = maps.filter(([key, { value }]) => isAnnotationKey(key, 'annotations') && !isNull(value));
+  return { key: `spec.${RANGES}`, at: ranges.at, spec, annotations };
 }
 
 /**
  * Says why annotations at `path` in the object have no effect. Returns undefined if they may have one, since any value
  * of a chart or field of a custom resource may end up on a Service.
  */
-function whyNoEffect(path: string, object: Partial<KubeObject> | undefined): string | undefined {
+function whyNoEffect(path: string, object: Place['object']): string | undefined {
   if (/(labels|selector)$/i.test(path)) return 'this is a map of labels';
   if (/podAnnotations$/i.test(path)) return 'this map is for pods';
-  const { kind, apiVersion = '', tree } = object ?? {};
+  const { kind, tree } = object ?? {};
+  const apiVersion = textAt(tree, 'apiVersion') ?? '';
   if (!kind) return undefined;
   if (kind === 'Service' && !apiVersion.includes('/'))
     return path === OWN_ANNOTATIONS ? undefined : `this map is not ${OWN_ANNOTATIONS}`;

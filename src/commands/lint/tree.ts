@@ -59,6 +59,11 @@ export function entriesAt(tree: Tree | undefined, ...path: readonly string[]): [
   return found?.kind === 'map' ? [...found.entries] : [];
 }
 
+export function itemsAt(tree: Tree | undefined, ...path: readonly string[]): readonly Tree[] {
+  const found = valueAt(tree, ...path);
+  return found?.kind === 'list' ? found.items : [];
+}
+
 export function textAt(tree: Tree | undefined, ...path: readonly string[]): string | undefined {
   const found = valueAt(tree, ...path);
   return found?.kind === 'scalar' && found.value !== null ? found.text : undefined;
@@ -156,7 +161,7 @@ function scalarOf({ source, tag, type }: YamlScalar.Parsed): Scalar {
  * Reads an unquoted value as kubectl does. That is YAML 1.1 without its dates and base-60 numbers, and with Go's number
  * syntax, so neither of the yaml library's schemas fits.
  */
-function plainScalar(text: string): Scalar {
+export function plainScalar(text: string): Scalar {
   if (NULL.test(text)) return null;
   if (TRUE.test(text)) return true;
   if (FALSE.test(text)) return false;

@@ -14,6 +14,7 @@ const ODD_NAMES = ['--strict', 'a $(touch made) `touch made` *.yaml'];
 const cwd = temporaryFolder('lint-action');
 for (const name of ODD_NAMES) writeFileSync(join(cwd, name), manifest(`${KEY}nope: x`));
 writeFileSync(join(cwd, 'empty.json'), '{}');
+writeFileSync(join(cwd, 'my values.yaml'), 'policy: { deny: [unknown-annotation] }');
 
 /** Runs the action's step as a runner does, with the inputs filled into its variables. */
 function runAction(given) {
@@ -39,6 +40,8 @@ test.each([
   [1, { strict: 'true' }],
   [1, { paths: 'empty.json' }],
   [0, { paths: 'empty.json', 'fail-on-empty': 'false' }],
+  [1, { values: 'empty.json\nmy values.yaml\n' }],
+  [2, { values: 'missing.yaml' }],
   [2, { strict: 'yes' }],
   [2, { paths: ' ' }],
 ])('the action exits %i with %j', async (code, inputs) => {

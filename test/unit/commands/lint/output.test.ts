@@ -56,6 +56,13 @@ test.each(['text', 'json', 'github', 'sarif'])('%s lets no control character thr
   expect(stdout.replaceAll('\n', '')).not.toMatch(/[\p{Cc}\p{Cf}]/u);
 });
 
+test.each(['text', 'json', 'github', 'sarif'])("%s names the template in Helm's # Source:", async (format) => {
+  const sourced = (name, text) => `---\n# Source: shop/templates/${name}.yaml\n${text}`;
+  const input = `${sourced('first', manifest())}${sourced('second', WARNED)}---\n${WARNED}`;
+  const { stdout } = await lint(['--format', format], { input });
+  expect(stdout.match(/shop\/templates\/\w+/g)).toEqual(['shop/templates/second']);
+});
+
 test('github escapes properties and messages', async () => {
   const [command] = githubReport(await lintInProcess([ODD_NAME], { cwd })).split('\n');
   expect(command).toContain(

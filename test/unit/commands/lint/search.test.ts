@@ -85,6 +85,11 @@ describe('a value is found, with its position, in', () => {
     ['a key that a policy adds', `mutate:\n  annotations:\n    +(${KEY}location): NBG1`],
     ['a Helm path as a key', `set:\n  ${HELM_PATH}: NBG1`],
     ['a field path', `patches:\n- path: metadata.annotations.[${KEY}location]\n  value: NBG1`],
+    [
+      'a parameter that a patch adds',
+      `- op: add\n  path: /spec/parameters/-\n  value:\n    name: ${HELM_PATH}\n    value: NBG1`,
+    ],
+    ['Terraform in a string', `a: |\n  annotations = {\n    "${KEY}location" = "NBG1"\n  }`],
     ['a command', `- shell: helm install x --set a=b,${HELM_PATH}=NBG1,c=d --wait`],
     ['a here document', `run: |\n  kubectl apply -f - <<EOF\n  metadata:\n    annotations:\n      ${BAD}\n  EOF`],
     [
@@ -222,7 +227,7 @@ test('an invalid type is not taken for ClusterIP', async () => {
 
 test('the summary says what was checked whole, in part and not at all', async () => {
   expect((await lint(['repository'])).stdout.split('\n').slice(-6, -1)).toEqual([
-    'Checked 8 files: 5 errors, 2 warnings.',
+    'Checked 7 files: 5 errors, 2 warnings.',
     'Checked whole: 2 Services.',
     'Checked in part: 7 sets of annotations (values, patches, unfilled variables).',
     'Not checked (a template): repository/chart/templates/service.yaml:4:9',
@@ -237,17 +242,9 @@ test.each([
   [2, 'alert: |\n  {{ $labels.pod }}\na: b: c\n'],
 ])('a folder exits %i with the file %j', async (code, text) => {
   const cwd = temporaryFolder('lint-template');
-  writeFileSync(join(cwd, 'file.yaml'), text);
+  writeFileSync(join(cwd, 'file.yaml'), `type: LoadBalancer\n${text}`);
   const unchecked = code === 0 ? [{ file: 'file.yaml', reason: 'template' }] : [];
   expect(await report(['.'], { cwd })).toMatchObject({ code, unchecked });
-});
-
-test('names a string that it cannot read', async () => {
-  const { unchecked, code } = await run(`a: |\n  annotations = {\n    "${KEY}location" = var.location\n  }`);
-  expect({ unchecked, code }).toMatchObject({
-    code: 0,
-    unchecked: [{ line: 3, column: 6, reason: 'unreadable-string' }],
-  });
 });
 
 test('accepts warnings in a Service and in values, and no error under any enforcement', async () => {
