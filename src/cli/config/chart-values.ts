@@ -20,11 +20,10 @@ export async function policyWithValues(files: readonly string[], flags: Flags, e
     try {
       text = await readFile(file);
       for (const root of [...documentsIn(text)].filter((tree) => !isNull(tree))) {
-        if (root.kind !== 'map' || entryOf(root, 'apiVersion') || entryOf(root, PRODUCT))
-          throw new FileFault(
-            `These are not the values of ${PRODUCT}'s chart.`,
-            'Pass only what Helm gives the chart.',
-          );
+        const isWrapped = entryOf(root, 'apiVersion') ?? entryOf(root, PRODUCT);
+        const remedy = 'Pass a file with keys such as nameTemplate at its top level.';
+        if (root.kind !== 'map' || isWrapped)
+          throw new FileFault(`These are not the values of ${PRODUCT}'s chart.`, remedy);
         values = merged(values, root);
       }
       const policy = valueAt(values, 'policy');
@@ -33,9 +32,8 @@ export async function policyWithValues(files: readonly string[], flags: Flags, e
       throw explained(error, `--values ${file}`, text);
     }
   }
-  const hasOwnLocation = LOCATION_VARIABLES.some((name) => env[name]);
-  const { HCLOUD_LOAD_BALANCERS_LOCATION, HCLOUD_LOAD_BALANCERS_NETWORK_ZONE, ...others } = variablesOf(values);
-  const inherited: Env = hasOwnLocation ? others : variablesOf(values);
+  const inherited = variablesOf(values);
+  if (LOCATION_VARIABLES.some((name) => env[name])) for (const name of LOCATION_VARIABLES) delete inherited[name];
   try {
     const policy = readPolicy(flags, { ...inherited, ...env });
     return { ...policy, tenantPolicy: (await readTenantPolicy(flags, env)) ?? tenantPolicy };
@@ -58,7 +56,7 @@ function merged(earlier: Tree | undefined, later: Tree): Tree {
 }
 
 /** Follows the chart's `_environment.tpl`. The rules ask only whether there is a network, so a Secret's key will do. */
-function variablesOf(values: Tree | undefined): Env {
+function variablesOf(values: Tree | undefined) {
   const textOf = (tree?: Tree): string | undefined => (tree?.kind === 'scalar' ? `${tree.value ?? ''}` : undefined);
   const env: Record<string, string | undefined> = {};
   for (const [name, flag] of Object.entries(POLICY_FLAGS.flags)) env[variableOf(flag)] = textOf(valueAt(values, name));

@@ -12,14 +12,12 @@ export function findingAt(at: number | undefined, ...fields: Parameters<typeof l
   return { ...lintFinding(...fields), at };
 }
 
-type FaultReason = 'syntax' | 'template' | 'limit';
-
 /** A file cannot be read or parsed any further. lint reports the finding and goes on to the next file. */
 export class FileFault extends Error {
   readonly finding: PlacedFinding;
-  readonly reason: FaultReason;
+  readonly reason: 'syntax' | 'template' | 'limit';
 
-  constructor(message: string, remedy: string, at?: number, reason: FaultReason = 'syntax') {
+  constructor(message: string, remedy: string, at?: number, reason: FileFault['reason'] = 'syntax') {
     super(message);
     this.reason = reason;
     this.finding = findingAt(at, at === undefined ? 'unreadable-file' : 'parse-error', '', message, remedy);

@@ -54,13 +54,16 @@ export function* documentsIn(text: string, builder = new TreeBuilder()): Generat
 export function isTemplate(text: string, { reason }: FileFault): boolean {
   if (reason !== 'syntax') return reason === 'template';
   const filled = text.replace(DIRECTIVE_LINE, '').replace(VARIABLE, 'x');
-  if (filled === text) return false;
+  const result = filled === text ? undefined : tryDocumentsIn(filled);
+  return Array.isArray(result) || result?.reason === 'template';
+}
+
+export function tryDocumentsIn(text: string, builder?: TreeBuilder): Tree[] | FileFault {
   try {
-    Array.from(documentsIn(filled));
-    return true;
+    return [...documentsIn(text, builder)];
   } catch (error) {
-    if (!(error instanceof FileFault)) throw error;
-    return error.reason === 'template';
+    if (error instanceof FileFault) return error;
+    throw error;
   }
 }
 

@@ -2,7 +2,7 @@ import type { StringMap } from '../../core/api/service.ts';
 import { quote, shorten } from '../../core/text.ts';
 import { findingAt, type PlacedFinding } from './codes.ts';
 import { isVariable } from './keys.ts';
-import { entryOf, isNull, type MapEntry, type Tree } from './tree.ts';
+import { entriesAt, isNull, type MapEntry, type Tree, valueAt } from './tree.ts';
 
 /** One field of a manifest, decoded as the API server would. A value that it would reject is added to `findings`. */
 export class Field {
@@ -16,24 +16,24 @@ export class Field {
     this.#findings = findings;
   }
 
-  /** Checks that this is a map, and gives access to its fields. */
-  fields(): (name: string) => Field {
+  /** Checks that this is a map, with a port if that is `required`, and gives access to its fields. */
+  fields(required?: 'port'): (name: string) => Field {
     const keyOf = (name: string): string => (this.#key ? `${this.#key}.${name}` : name);
     this.#entries(keyOf);
-    return (name) => new Field(entryOf(this.#tree, name)?.value, keyOf(name), this.#findings);
+    if (required && this.#tree?.kind === 'map' && isNull(valueAt(this.#tree, required)))
+      this.#reportWrongType('a map with the key port', 'Add a line such as port: 80');
+    return (name) => new Field(valueAt(this.#tree, name), keyOf(name), this.#findings);
   }
 
-  items(): Field[] {
+  items<Item>(read: (item: Field, index: number) => Item[]): Item[] {
     if (this.#tree?.kind !== 'list') return this.#reportWrongType('a list', 'Start each item with "- ".') ?? [];
-    return this.#tree.items.map((item, index) => new Field(item, `${this.#key}[${index}]`, this.#findings));
+    return this.#tree.items.flatMap((item, at) => read(new Field(item, `${this.#key}[${at}]`, this.#findings), at));
   }
 
   /** A null value becomes an empty string. A finding has the entry's key with no path, as admission's findings do. */
   textMap(): StringMap {
-    const entries = [...this.#entries((name) => name)];
-    return Object.fromEntries(
-      entries.map(([key, { value }]) => [key, new Field(value, key, this.#findings).text() ?? '']),
-    );
+    const textOf = (key: string, value: Tree): string => new Field(value, key, this.#findings).text() ?? '';
+    return Object.fromEntries(this.#entries((name) => name).map(([key, { value }]) => [key, textOf(key, value)]));
   }
 
   /** An unquoted value is returned as written, so that the same run also reports what is wrong once it is quoted. */
@@ -71,26 +71,17 @@ export class Field {
     return this.#reportWrongType('a boolean', 'Write true or false, without quotes.');
   }
 
-  /** Reports a map that lacks `name`. */
-  require(name: string, example: string): void {
-    if (this.#tree?.kind !== 'map') return;
-    const value = entryOf(this.#tree, name)?.value;
-    if (!value || isNull(value))
-      this.#reportWrongType(`a map with the key ${name}`, `Add a line such as ${name}: ${example}`);
-  }
-
   #scalar(): unknown {
     return this.#tree?.kind === 'scalar' ? this.#tree.value : undefined;
   }
 
-  #entries(keyOf: (name: string) => string): ReadonlyMap<string, MapEntry> {
-    if (this.#tree?.kind !== 'map') {
+  #entries(keyOf: (name: string) => string): [string, MapEntry][] {
+    if (this.#tree?.kind !== 'map')
       this.#reportWrongType('a map', 'Write indented lines of key: value, with a space after the colon.');
-      return new Map();
-    }
-    for (const [name, entry] of this.#tree.entries)
+    const entries = entriesAt(this.#tree);
+    for (const [name, entry] of entries)
       if (entry.repeats) this.#findings.push(duplicateKeyFinding(keyOf(name), entry));
-    return this.#tree.entries;
+    return entries;
   }
 
   /** Reports a value of the wrong type, unless the field is absent, null or an unfilled variable. */

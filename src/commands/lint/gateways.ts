@@ -1,8 +1,8 @@
 // A Gateway's Service may get its annotations from another object, such as an EnvoyProxy, which it or its class names.
 import { keyOf } from '../../core/annotations/table.ts';
 import { groupBy } from '../../core/group-by.ts';
-import type { Manifest } from './manifests.ts';
-import type { Found, SpecField } from './search.ts';
+import type { Manifest, SpecField } from './manifests.ts';
+import type { Found } from './search.ts';
 import { entriesAt, entryOf, textAt, valueAt } from './tree.ts';
 
 export interface GatewayFacts {
@@ -29,7 +29,7 @@ export function gatewaysAmong(found: readonly Found[]) {
     const types = new Set(annotations.flatMap(([key, { value }]) => (key === keyOf('type') ? textAt(value) : [])));
     const isKnown = types.size === 1 || (types.size === 0 && annotations.length > 0 && own?.length !== 0);
     const at = entryOf(spec, 'listeners')?.at;
-    const listeners = isKnown && at ? { key: 'spec.ports', at, spec: service.spec, annotations } : undefined;
+    const listeners = isKnown && at ? { at, spec: service.spec, annotations } : undefined;
     return { hasParameters: own !== undefined || Boolean(ofClass?.length), listeners };
   };
 }

@@ -1,14 +1,5 @@
 // Turns lint's arguments into the files to read, and reads them as text.
-import {
-  closeSync,
-  createReadStream,
-  type Dirent,
-  openSync,
-  readdirSync,
-  readSync,
-  realpathSync,
-  statSync,
-} from 'node:fs';
+import fs from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { Readable } from 'node:stream';
 import { getSystemErrorMap } from 'node:util';
@@ -48,20 +39,18 @@ export function* inputsAt(paths: string[], openStdin: () => Readable, isOptional
 }
 
 /** `entry` is given for what was found in a folder, and saves asking the system about each file. */
-function* walk(path: string, isOptional: boolean, seen: Set<string>, entry?: Dirent): Generator<LintInput> {
+function* walk(path: string, isOptional: boolean, seen: Set<string>, entry?: fs.Dirent): Generator<LintInput> {
   try {
-    const kind = entry && !entry.isSymbolicLink() ? entry : statSync(path, { throwIfNoEntry: !entry });
-    if (!kind?.isDirectory() && !kind?.isFile()) {
-      // A pipe is read only if it is an argument, as in `lint <(helm template .)`. A pipe in a folder might never end.
-      if (!entry) yield { file: path, isOptional, read: () => readFile(path) };
-      return;
-    }
+    const kind = entry && !entry.isSymbolicLink() ? entry : fs.statSync(path, { throwIfNoEntry: !entry });
+    const input = { file: path, isOptional, read: () => readFile(path) };
+    // A pipe is read only if it is an argument, as in `lint <(helm template .)`. A pipe in a folder might never end.
+    if (!kind?.isDirectory() && !kind?.isFile()) return yield* entry ? [] : [input];
     if (kind.isFile() && isOptional && !couldMatter(path)) return;
-    const identity = realpathSync.native(path);
+    const identity = fs.realpathSync.native(path);
     if (seen.has(identity)) return;
     seen.add(identity);
-    if (kind.isFile()) return yield { file: path, path: resolve(path), isOptional, read: () => readFile(path) };
-    for (const each of readdirSync(path, { withFileTypes: true }).sort((a, b) => (a.name < b.name ? -1 : 1)))
+    if (kind.isFile()) return yield { ...input, path: resolve(path) };
+    for (const each of fs.readdirSync(path, { withFileTypes: true }).sort((a, b) => (a.name < b.name ? -1 : 1)))
       if (!SKIPPED_FOLDERS.includes(each.name)) yield* walk(join(path, each.name), true, seen, each);
   } catch (error) {
     const isMissed = !entry || entry.isDirectory() || MANIFEST_NAME.test(path);
@@ -72,39 +61,38 @@ function* walk(path: string, isOptional: boolean, seen: Set<string>, entry?: Dir
 /** Runs on every file of a repository, so it reads into one buffer, and gives up a binary file after its first chunk. */
 function couldMatter(path: string): boolean {
   const pattern = MANIFEST_NAME.test(path) ? COULD_MATTER : HOLDS_BALANCER;
-  const descriptor = openSync(path, 'r');
+  const descriptor = fs.openSync(path, 'r');
   try {
     for (let at = 0; ; at += CHUNK.length - CHUNK_OVERLAP) {
-      const bytes = CHUNK.subarray(0, readSync(descriptor, CHUNK, 0, CHUNK.length, at));
+      const bytes = CHUNK.subarray(0, fs.readSync(descriptor, CHUNK, 0, CHUNK.length, at));
       const text = new TextDecoder(encodingOf(bytes)).decode(bytes);
       if (text.includes('\0')) return false;
       if (pattern.test(text)) return true;
       if (bytes.length < CHUNK.length) return false;
     }
   } finally {
-    closeSync(descriptor);
+    fs.closeSync(descriptor);
   }
 }
 
 /** Rejects with a FileFault. */
 export function readFile(path: string): Promise<string> {
-  return readText(createReadStream(path));
+  return readText(fs.createReadStream(path));
 }
 
 async function readText(stream: Readable): Promise<string> {
   const chunks: Buffer[] = [];
-  let bytesLeft = MAX_FILE_MIB * 2 ** 20;
+  let size = 0;
   try {
     for await (const chunk of stream) {
-      bytesLeft -= chunk.length;
-      if (bytesLeft < 0) break;
+      size += chunk.length;
+      if (size > MAX_FILE_MIB * 2 ** 20)
+        throw new FileFault(`It is larger than the limit of ${MAX_FILE_MIB} MiB.`, 'Split it into smaller files.');
       chunks.push(chunk);
     }
   } catch (error) {
-    throw unreadable(error);
+    throw error instanceof FileFault ? error : unreadable(error);
   }
-  if (bytesLeft < 0)
-    throw new FileFault(`It is larger than the limit of ${MAX_FILE_MIB} MiB.`, 'Split it into smaller files.');
   const bytes = Buffer.concat(chunks);
   const text = new TextDecoder(encodingOf(bytes)).decode(bytes);
   if (text.includes('\0')) throw new FileFault('It is not UTF-8 or UTF-16 text.', 'Pass a text file, saved as UTF-8.');

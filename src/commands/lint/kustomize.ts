@@ -1,17 +1,10 @@
 // Reads the kustomizations around the files, which alone can tell a patch that looks like a whole Service from one.
 import { existsSync, statSync } from 'node:fs';
 import { dirname, join, resolve } from 'node:path';
-import { FileFault } from './codes.ts';
-import { documentsIn } from './documents.ts';
+import { groupBy } from '../../core/group-by.ts';
+import { tryDocumentsIn } from './documents.ts';
 import { readFile } from './inputs.ts';
 import { itemsAt, textAt } from './tree.ts';
-
-interface Kustomization {
-  readonly file: string;
-  /** The files and folders that it builds on. All paths are absolute. */
-  readonly resources: readonly string[];
-  readonly patches: readonly string[];
-}
 
 export type Overlays = Awaited<ReturnType<typeof overlaysAround>>;
 
@@ -26,46 +19,36 @@ export async function overlaysAround(files: readonly string[]) {
       if (existsSync(join(folder, '.git'))) break;
     }
   }
-  const byFolder = new Map<string, Kustomization>();
-  const usersOf = new Map<string, Kustomization[]>();
-  for (const folder of folders) {
-    const kustomization = await kustomizationIn(folder);
-    if (!kustomization) continue;
-    byFolder.set(folder, kustomization);
-    for (const path of kustomization.resources) usersOf.set(path, [...(usersOf.get(path) ?? []), kustomization]);
-  }
-  const patches = new Set([...byFolder.values()].flatMap((each) => each.patches));
+  const all: Awaited<ReturnType<typeof kustomizationIn>> = [];
+  for (const folder of folders) all.push(...(await kustomizationIn(folder)));
+  const byFolder = groupBy(all, ({ file }) => dirname(file));
+  const usersOf = (path: string) => all.filter(({ resources }) => resources.has(path));
+  const patches = new Set(all.flatMap((each) => [...each.patches]));
   return {
     isPatch: (file: string) => patches.has(file),
     /** The kustomization files and patch files that may change the objects in this file. */
-    changing: (file: string): ReadonlySet<string> => {
+    changing: (file: string): string[] => {
       // A Set also iterates over what is added meanwhile. This goes up to the overlays, then down to their components.
-      const reached = new Set(usersOf.get(file));
-      for (const each of reached) for (const user of usersOf.get(dirname(each.file)) ?? []) reached.add(user);
+      const reached = new Set(usersOf(file));
+      for (const each of reached) for (const user of usersOf(dirname(each.file))) reached.add(user);
       for (const each of reached)
-        for (const used of each.resources.flatMap((path) => byFolder.get(path) ?? [])) reached.add(used);
-      return new Set([...reached].flatMap((each) => [each.file, ...each.patches]));
+        for (const used of [...each.resources].flatMap((path) => byFolder.get(path) ?? [])) reached.add(used);
+      return [...reached].flatMap((each) => [each.file, ...each.patches]);
     },
   };
 }
 
-async function kustomizationIn(folder: string): Promise<Kustomization | undefined> {
+/** Its paths are absolute. A kustomization that is broken lists nothing, and is reported if it holds a balancer. */
+async function kustomizationIn(folder: string) {
   const file = NAMES.map((name) => join(folder, name)).find((path) => existsSync(path) && statSync(path).isFile());
-  if (!file) return undefined;
-  try {
-    const [tree] = documentsIn(await readFile(file));
-    const paths = (...fields: string[]): string[] =>
-      fields
-        .flatMap((field) => itemsAt(tree, field).flatMap((item) => textAt(item) ?? textAt(item, 'path') ?? []))
-        .map((path) => resolve(folder, path));
-    return {
-      file,
-      resources: paths('resources', 'bases', 'components'),
-      patches: paths('patches', 'patchesStrategicMerge', 'patchesJson6902', 'transformers'),
-    };
-  } catch (error) {
-    // A broken kustomization is reported if it is among the files to check.
-    if (error instanceof FileFault) return undefined;
-    throw error;
-  }
+  const documents = file && tryDocumentsIn(await readFile(file).catch(() => ''));
+  if (!file || !Array.isArray(documents)) return [];
+  const paths = (...fields: string[]): Set<string> => {
+    const items = fields.flatMap((field) => itemsAt(documents[0], field));
+    return new Set(
+      items.flatMap((item) => textAt(item) ?? textAt(item, 'path') ?? []).map((to) => resolve(folder, to)),
+    );
+  };
+  const patches = paths('patches', 'patchesStrategicMerge', 'patchesJson6902', 'transformers');
+  return [{ file, resources: paths('resources', 'bases', 'components'), patches }];
 }

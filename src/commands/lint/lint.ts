@@ -1,8 +1,9 @@
+import { dirname } from 'node:path';
+import { keyOf } from '../../core/annotations/table.ts';
 import type { Finding } from '../../core/api/findings.ts';
 import { IGNORE_LABEL } from '../../core/api/names.ts';
 import type { Policy } from '../../core/api/policy.ts';
 import { isReviewed, type StringMap } from '../../core/api/service.ts';
-import { keepLast } from '../../core/keep-last.ts';
 import { shorten } from '../../core/text.ts';
 import { FileFault, type PlacedFinding } from './codes.ts';
 import { type GatewayFacts, gatewaysAmong } from './gateways.ts';
@@ -11,7 +12,7 @@ import { hasVariable, isAnnotationKey, isVariable } from './keys.ts';
 import { type Overlays, overlaysAround } from './kustomize.ts';
 import type { Manifest } from './manifests.ts';
 import { memberOf, reviewField, reviewManifest, reviewSet } from './review.ts';
-import { type AnnotationSet, FileSearch, type Found, type SpecField } from './search.ts';
+import { type AnnotationSet, FileSearch, type Found } from './search.ts';
 import { locatorFor, type Position } from './source.ts';
 import { judgeTogether, type Member } from './together.ts';
 import { entriesAt, entryOf, itemsAt, type Tree, textAt, valueAt } from './tree.ts';
@@ -49,7 +50,7 @@ const MAX_KEY_LENGTH = 320;
 /** A mistake in one of these keys may be the only reason why a Service seems out of scope, so it is still reported. */
 const SCOPE_KEYS = ['kind', 'spec', 'spec.type', 'spec.loadBalancerClass', IGNORE_LABEL];
 /** Documentation, records and tests are applied to no cluster, and may be wrong on purpose. They get only warnings. */
-const NOT_APPLIED = /\.(mdx?|rst|adoc|html?|log|diff|patch|tfstate(\.backup)?)$|[._](test|spec)\.(?!ya?ml|json)\w+$/i;
+const NOT_APPLIED = /(\.(mdx?|rst|adoc|html?|log|diff|patch|tfstate.*)|[._](test|spec)\.(?!ya?ml)\w+|\btest_\w+\.py)$/i;
 
 /** Searches every file first, because a Service's holder, its patches and its Namespace may be in any of them. */
 export async function lintFiles(inputs: Iterable<LintInput>, policy: Policy): Promise<LintReport> {
@@ -84,6 +85,7 @@ async function searchFile(input: LintInput) {
 function reviewFile(searched: SearchedFile, run: ReturnType<typeof runOf>, policy: Policy, tally: LintReport): void {
   const { file, path = '', fault } = searched;
   const locate = locatorFor(searched.text);
+  const patchedKeys = run.keysPatchedInto(path);
   const lenient: Policy = { ...policy, enforcement: 'warn' };
   // The search also meets a manifest's own annotations, and an anchored set once for each alias. Each is checked once.
   const seen = new Set(searched.found.flatMap(offsetsOfOwnAnnotations));
@@ -106,9 +108,11 @@ function reviewFile(searched: SearchedFile, run: ReturnType<typeof runOf>, polic
 
     if (found.kind === 'finding') report([found.finding]);
     else if (found.kind === 'unchecked') tally.unchecked.push({ ...placeOf(found.at), reason: found.reason });
-    // With no annotations beside the field, those that make the balancer private may be in other values.
-    else if (found.kind === 'field') report(reviewField(found.field, found.field.annotations[0] ? policy : lenient));
-    else if (found.kind === 'annotations') {
+    else if (found.kind === 'field') {
+      // Helm merges several files of values, and another may make the balancer private.
+      const isCertain = found.field.annotations.length > 0 && !run.hasPrivateNeighbour(path);
+      report(reviewField(found.field, isCertain ? policy : lenient));
+    } else if (found.kind === 'annotations') {
       const offsets = [...found.set.entries.values()].map(({ at }) => found.source.inFile(at));
       if (offsets.every((at) => seen.has(at))) continue;
       if (!found.set.noEffect) for (const at of offsets) seen.add(at);
@@ -117,7 +121,7 @@ function reviewFile(searched: SearchedFile, run: ReturnType<typeof runOf>, polic
       const { manifest } = found;
       const shown = run.completeness.get(found);
       if (shown && 'service' in shown) {
-        report(reviewManifest(manifest, shown.service, policy, run.surroundingsOf(shown, path)));
+        report(reviewManifest(shown, policy, { ...run, sharing: run.sharing.get(shown), patchedKeys }));
         if (shown.unfilledKeys.length > 0) tally.inPart.push(placeOf(manifest.tree.at));
         else tally[manifest.kind === 'Service' ? 'services' : 'gateways']++;
       } else {
@@ -148,10 +152,9 @@ function inOrder(findings: readonly FileFinding[]): FileFinding[] {
 }
 
 /** A manifest that the rules cannot judge whole. It has no annotations to check if it is ignored or another controller's. */
-interface PartialManifest extends AnnotationSet {
+interface PartialManifest extends AnnotationSet, Partial<GatewayFacts> {
   /** Whether admission would pass over the manifest if it were applied as it stands. */
   readonly isOutOfScope: boolean;
-  readonly listeners?: SpecField;
 }
 
 /** Works out what the files of one run say about each other, and so how much of each Service can be checked. */
@@ -161,7 +164,6 @@ function runOf(files: readonly SearchedFile[], overlays: Overlays, policy: Polic
   const gatewayOf = gatewaysAmong(everything);
   /** A manifest in an ignored namespace is absent. */
   const completeness = new Map<Found, Member | PartialManifest>();
-  const keysByFile = new Map<string, string[]>();
   for (const { file, path = '', found } of files) {
     for (const each of found) {
       if (each.kind !== 'manifest') continue;
@@ -171,19 +173,20 @@ function runOf(files: readonly SearchedFile[], overlays: Overlays, policy: Polic
       const partial = partOf(manifest, each.isPatch || overlays.isPatch(path), gateway);
       completeness.set(each, partial ?? memberOf(manifest, file, policy));
     }
-    const sets = found.map((each) => (each.kind === 'annotations' ? each.set : completeness.get(each)));
-    const keys = sets.flatMap((set) => (set && 'entries' in set && !set.noEffect ? [...set.entries.keys()] : []));
-    keysByFile.set(path, keys);
   }
   const members = [...completeness.values()].filter((each) => 'service' in each);
-  const sharing = judgeTogether(members, policy);
-  const keysPatchedInto = keepLast(
-    (path: string) => new Set([...overlays.changing(path)].flatMap((each) => keysByFile.get(each) ?? [])),
-  );
+  const keysOf = (by: Found) => (by.kind === 'annotations' && !by.set.noEffect ? [...by.set.entries.keys()] : []);
+  const keysByFile = new Map(files.map(({ path, found }) => [path, found.flatMap(keysOf)]));
+  const keysPatchedInto = (path: string) => new Set(overlays.changing(path).flatMap((by) => keysByFile.get(by) ?? []));
+  const closing = [...keysByFile].filter(([, keys]) => keys.includes(keyOf('disable-public-network')));
+  const hasPrivateNeighbour = (path: string) =>
+    closing.some(([by]) => by && by !== path && dirname(by) === dirname(path));
   return {
     completeness,
-    surroundingsOf: (member: Member, path: string) =>
-      ({ sharing: sharing.get(member), patchedKeys: keysPatchedInto(path), namespaceLabels }) as const,
+    namespaceLabels,
+    keysPatchedInto,
+    hasPrivateNeighbour,
+    sharing: judgeTogether(members, policy),
   };
 }
 

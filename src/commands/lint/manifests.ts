@@ -2,7 +2,8 @@
 import type { Service, ServicePort } from '../../core/api/service.ts';
 import type { PlacedFinding } from './codes.ts';
 import { Field, resembles } from './fields.ts';
-import { type Tree, textAt, valueAt } from './tree.ts';
+import { isAnnotationKey } from './keys.ts';
+import { entriesAt, entryOf, isNull, itemsAt, type MapEntry, type Tree, textAt, valueAt } from './tree.ts';
 
 /** A Service, or the one that a Gateway stands for. Its namespace is empty when the file gives none. */
 export interface Manifest {
@@ -13,6 +14,13 @@ export interface Manifest {
   readonly portsPath: readonly string[];
   /** The mistakes in how the manifest is written, such as a value of the wrong type. */
   readonly findings: readonly PlacedFinding[];
+}
+
+/** One field of a Service that is not whole, with the annotations that decide what the field may hold. */
+export interface SpecField {
+  readonly at: number;
+  readonly spec: Service['spec'];
+  readonly annotations: readonly (readonly [string, MapEntry])[];
 }
 
 const FIRST_NODE_PORT = 30_000;
@@ -49,7 +57,8 @@ function readService(tree: Tree): Manifest {
   const allocates = allocateLoadBalancerNodePorts !== false;
   const service: Service = {
     metadata: {
-      ...identityIn(metadata),
+      name: metadata('name').text() ?? '',
+      namespace: metadata('namespace').text() ?? '',
       deletionTimestamp: metadata('deletionTimestamp').text(),
       labels: metadata('labels').textMap(),
       annotations: metadata('annotations').textMap(),
@@ -57,32 +66,23 @@ function readService(tree: Tree): Manifest {
     spec: {
       type: spec('type').choice('LoadBalancer', 'ClusterIP', 'NodePort', 'ExternalName'),
       loadBalancerClass: spec('loadBalancerClass').text(),
-      ports: spec('ports')
-        .items()
-        .flatMap((item, index) => readPort(item, allocates ? FIRST_NODE_PORT + index : undefined)),
+      ports: spec('ports').items((item, index) => readPort(item, allocates ? FIRST_NODE_PORT + index : undefined)),
       selector: spec('selector').textMap(),
       allocateLoadBalancerNodePorts,
       externalTrafficPolicy: spec('externalTrafficPolicy').choice('Cluster', 'Local'),
       healthCheckNodePort: spec('healthCheckNodePort').integer(),
       sessionAffinity: spec('sessionAffinity').choice('None', 'ClientIP'),
       loadBalancerIP: spec('loadBalancerIP').text(),
-      loadBalancerSourceRanges: spec('loadBalancerSourceRanges')
-        .items()
-        .map((range) => range.text() ?? ''),
+      loadBalancerSourceRanges: spec('loadBalancerSourceRanges').items((range) => [range.text() ?? '']),
     },
   };
   const annotationsPath = ['metadata', 'annotations'];
   return { kind: 'Service', tree, service, findings, annotationsPath, portsPath: ['spec', 'ports'] };
 }
 
-function identityIn(metadata: (name: string) => Field): Service['metadata'] {
-  return { name: metadata('name').text() ?? '', namespace: metadata('namespace').text() ?? '' };
-}
-
 /** Reads a port, and adds the defaults that the API server fills in before it calls a webhook. */
 function readPort(item: Field, allocated: number | undefined): ServicePort[] {
-  const field = item.fields();
-  item.require('port', '80');
+  const field = item.fields('port');
   const port = field('port').integer();
   const filled = {
     name: field('name').text(),
@@ -100,24 +100,35 @@ function readGateway(tree: Tree): Manifest {
   const spec = root('spec').fields();
   const infrastructure = spec('infrastructure').fields();
 
-  // Listeners for several host names share one port.
-  const ports = new Map<string, ServicePort>();
-  for (const listener of spec('listeners').items()) {
-    const field = listener.fields();
-    listener.require('port', '80');
-    const port = field('port').integer();
-    const stated = field('protocol').text();
+  const listeners = spec('listeners').items((listener, index) => {
+    const field = listener.fields('port');
+    const [port, stated] = [field('port').integer(), field('protocol').text()];
     const protocol = stated === 'UDP' ? 'UDP' : 'TCP';
     const appProtocol = stated === 'HTTPS' || stated === 'TLS' ? 'https' : undefined;
-    if (port !== undefined)
-      ports.set(`${port}/${protocol}`, { port, protocol, appProtocol, nodePort: FIRST_NODE_PORT + ports.size });
-  }
-  const identity = identityIn(root('metadata').fields());
-  const annotations = infrastructure('annotations').textMap();
+    return port === undefined ? [] : [{ port, protocol, appProtocol, nodePort: FIRST_NODE_PORT + index }];
+  });
+  // Listeners for several host names share one port.
+  const ports = new Map(listeners.map((each) => [`${each.port}/${each.protocol}`, each]));
+  const metadata = root('metadata').fields();
+  const [name = '', namespace = ''] = [metadata('name').text(), metadata('namespace').text()];
+  const [labels, annotations] = [infrastructure('labels').textMap(), infrastructure('annotations').textMap()];
   const service: Service = {
-    metadata: { ...identity, labels: infrastructure('labels').textMap(), annotations },
-    spec: { type: 'LoadBalancer', ports: [...ports.values()], selector: { gateway: identity.name } },
+    metadata: { name, namespace, labels, annotations },
+    spec: { type: 'LoadBalancer', ports: [...ports.values()], selector: { gateway: name } },
   };
   const annotationsPath = ['spec', 'infrastructure', 'annotations'];
   return { kind: 'Gateway', tree, service, findings, annotationsPath, portsPath: ['spec', 'listeners'] };
+}
+
+/** Reads the source ranges of a map that a chart makes a Service from. Traefik's has them under `spec`. */
+export function sourceRangesIn(map: Tree, path: string): SpecField | undefined {
+  const fieldOf = (name: string): MapEntry | undefined => entryOf(map, name) ?? entryOf(valueAt(map, 'spec'), name);
+  const ranges = fieldOf('loadBalancerSourceRanges');
+  const items = itemsAt(ranges?.value).flatMap((item) => textAt(item) ?? []);
+  if (!ranges || !items[0] || /\bspec$/.test(path) || textAt(map, 'enabled') === 'false') return undefined;
+  const [type, loadBalancerClass] = ['type', 'loadBalancerClass'].map((name) => textAt(fieldOf(name)?.value));
+  const spec = { type: type ?? 'LoadBalancer', loadBalancerClass, loadBalancerSourceRanges: items };
+  const maps = entriesAt(map).flatMap(([name]) => (/annotations/i.test(name) ? entriesAt(map, name) : []));
+  const annotations = maps.filter(([key, { value }]) => isAnnotationKey(key, 'annotations') && !isNull(value));
+  return { at: ranges.at, spec, annotations };
 }

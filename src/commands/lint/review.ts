@@ -17,8 +17,8 @@ import { checkService } from '../../core/validation/validate.ts';
 import { findingAt, type PlacedFinding } from './codes.ts';
 import { duplicateKeyFinding } from './fields.ts';
 import { hasVariable, isAnnotationKey, isVariable, standInFor, withoutUnfilled } from './keys.ts';
-import type { Manifest } from './manifests.ts';
-import type { AnnotationSet, SpecField } from './search.ts';
+import type { Manifest, SpecField } from './manifests.ts';
+import type { AnnotationSet } from './search.ts';
 import type { Member, SharingResult } from './together.ts';
 import { entryOf, isNull, type MapEntry, type Tree } from './tree.ts';
 
@@ -30,46 +30,26 @@ const CURED_BY: Readonly<Record<string, readonly AnnotationName[]>> = {
   'missing-certificate-domains': ['http-managed-certificate-domains'],
   'too-many-ports': ['type'],
 };
-/** Findings with these codes point at the value, and all others point at the key. */
-const VALUE_CODES = ['invalid-value', 'not-offered', 'unrecognised-value', 'address-outside-subnet'];
-
+const VALUE_CODES = ['invalid-value', 'not-offered', 'unrecognised-value'];
 /** The findings that hold whatever else the Service says. */
-const CODES_OF_ONE_KEY = [
-  'invalid-value',
-  'unknown-annotation',
-  'open-to-all',
-  'unknown-code',
-  'read-only-annotation',
-  'not-offered',
-  'unrecognised-value',
-];
+const CODES_OF_ONE_KEY = [...VALUE_CODES, 'unknown-annotation', 'open-to-all', 'unknown-code', 'read-only-annotation'];
 
-/** The findings about a field that hold whatever the rest of the Service's `spec` says. */
-const CODES_OF_ONE_FIELD = ['too-many-ports', 'open-to-all', 'no-effect'];
+/** What the other files say about a Service. `patchedKeys` are the annotations that an overlay adds. */
+type Surroundings = { sharing?: SharingResult; patchedKeys: ReadonlySet<string>; namespaceLabels: NamespaceLabels };
 
-/**
- * Returns the mistakes in how the manifest is written, followed by what admission would say to its creation. `sharing`
- * is the one among the other Services of the run, and `patchedKeys` are the annotations that an overlay adds.
- */
-export function reviewManifest(
-  manifest: Manifest,
-  service: Service,
-  policy: Policy,
-  run: { sharing?: SharingResult; patchedKeys: ReadonlySet<string>; namespaceLabels: NamespaceLabels },
-): PlacedFinding[] {
+/** Returns the mistakes in how the manifest is written, followed by what admission would say to its creation. */
+export function reviewManifest({ manifest, service }: Member, policy: Policy, run: Surroundings): PlacedFinding[] {
   const { sharing, patchedKeys, namespaceLabels } = run;
   const context = ruleContext(policy, {}, isManagedOffline(service, policy), undefined, sharing?.isGuest ?? false);
   const { namespace } = manifest.service.metadata;
   const known = namespace === '' || hasVariable(namespace) ? undefined : namespace;
   const limits = limitsFor(policy.tenantPolicy, known, namespaceLabels.get(namespace));
   const ofPolicy = judgeOffline(service, context, limits).filter(({ key }) => !patchedKeys.has(key));
-  const reviewed = withoutUnfilled(
-    [...ofPolicy, ...checkService(service, context), ...(sharing?.findings ?? [])],
-    service,
-  );
+  const all = [...ofPolicy, ...checkService(service, context), ...(sharing?.findings ?? [])];
+  const reviewed = withoutUnfilled(all, service);
   const written = withRemediesOf(reviewed, manifest.findings);
   const hasUnparsedPort = written.some(
-    ({ code, key }) => code === 'wrong-type' && key.startsWith(manifest.portsPath.join('.')),
+    ({ code, key }) => code === 'wrong-type' && /^spec\.(ports|listeners)/.test(key),
   );
   const isMoot = ({ code }: Finding): boolean => {
     if (CURED_BY[code]?.some((name) => patchedKeys.has(keyOf(name)))) return true;
@@ -78,20 +58,18 @@ export function reviewManifest(
     if (code === 'control-plane-not-allowed') return hasVariable(namespace);
     return code === 'no-tcp-port' && hasUnparsedPort;
   };
-  const placed = reviewed
-    .filter((found) => !isMoot(found))
-    .map((found) => ({ ...found, at: offsetOf(found, manifest) }));
+  const placed = reviewed.flatMap((found) => (isMoot(found) ? [] : { ...found, at: offsetOf(found, manifest) }));
   return [...withoutAccepted(written, service), ...enforced(placed, service, policy)];
 }
 
-export function memberOf({ service: written }: Manifest, file: string, policy: Policy): Member {
-  const { namespace, annotations = {} } = written.metadata;
+export function memberOf(manifest: Manifest, file: string, policy: Policy): Member {
+  const { namespace, annotations = {} } = manifest.service.metadata;
   const unfilled = Object.entries(annotations).flatMap(([key, value]) =>
     isAnnotationKey(key, 'annotations') && hasVariable(value) ? [[key, standInFor(key, value)] as const] : [],
   );
-  const service = asAdmitted(withAnnotations(written, Object.fromEntries(unfilled)), policy);
+  const service = asAdmitted(withAnnotations(manifest.service, Object.fromEntries(unfilled)), policy);
   const hasNamespace = namespace !== '' && !hasVariable(namespace);
-  return { file, service, hasNamespace, unfilledKeys: unfilled.map(([key]) => key) };
+  return { file, manifest, service, hasNamespace, unfilledKeys: unfilled.map(([key]) => key) };
 }
 
 /** Adds the defaults. `kubectl -n` or Helm may put a Service with no namespace anywhere, so lint assumes an allowed one. */
@@ -101,18 +79,17 @@ function asAdmitted(written: Service, policy: Policy): Service {
   return withAnnotations(service, defaultsOffline(service, policy));
 }
 
-export function reviewField({ key, at, spec, annotations }: SpecField, policy: Policy): PlacedFinding[] {
+export function reviewField({ at, spec, annotations }: SpecField, policy: Policy): PlacedFinding[] {
   const service = asAdmitted({ ...serviceWith(annotations), spec }, policy);
   const reviewed = isReviewed(service) ? validateOffline(service, policy) : [];
-  const own = reviewed.filter((found) => found.key === key && CODES_OF_ONE_FIELD.includes(found.code));
+  const own = reviewed.filter(({ code, key }) => code === 'too-many-ports' || key === 'spec.loadBalancerSourceRanges');
   return enforced(own, service, policy).map((found) => ({ ...found, at }));
 }
 
 /** If an unquoted value is also invalid, as `yes` is for "true", quoting it is no fix. Admission's remedy is used. */
 function withRemediesOf(reviewed: readonly Finding[], written: readonly PlacedFinding[]): PlacedFinding[] {
-  const remedies = new Map(
-    reviewed.filter(({ code }) => code === 'invalid-value').map(({ key, remedy }) => [key, remedy]),
-  );
+  const invalid = reviewed.filter(({ code }) => code === 'invalid-value');
+  const remedies = new Map(invalid.map(({ key, remedy }) => [key, remedy]));
   return written.map((found) =>
     found.code === 'unquoted-value' ? { ...found, remedy: remedies.get(found.key) ?? found.remedy } : found,
   );
@@ -124,25 +101,22 @@ function enforced(findings: readonly PlacedFinding[], service: Service, policy: 
   return policy.enforcement === 'warn' ? kept.map((found) => ({ ...found, severity: 'warning' })) : kept;
 }
 
+/** A finding about a value points at the value, and all others point at the key. */
 function offsetIn({ at, value }: MapEntry, { code }: Finding): number {
-  return VALUE_CODES.includes(code) && value.kind === 'scalar' && value.value !== null ? value.at : at;
+  const isAboutValue = VALUE_CODES.includes(code) || code === 'address-outside-subnet';
+  return isAboutValue && value.kind === 'scalar' && value.value !== null ? value.at : at;
 }
 
 /** Returns the offset of the finding's key or value. If the file lacks that key, returns that of its nearest parent. */
-function offsetOf(found: Finding, manifest: Manifest): number {
-  let nearest: MapEntry = { at: manifest.tree.at, value: manifest.tree };
-  for (const key of pathOf(found.key, manifest)) {
+function offsetOf(found: Finding, { tree, annotationsPath, portsPath }: Manifest): number {
+  const known = { 'metadata.annotations': annotationsPath, 'spec.ports': portsPath }[found.key];
+  let nearest: MapEntry = { at: tree.at, value: tree };
+  for (const key of found.key.includes('/') ? [...annotationsPath, found.key] : (known ?? found.key.split('.'))) {
     const entry = entryOf(nearest.value, key);
     if (!entry) return nearest.at;
     nearest = entry;
   }
   return offsetIn(nearest, found);
-}
-
-function pathOf(key: string, { annotationsPath, portsPath }: Manifest): readonly string[] {
-  if (key.includes('/')) return [...annotationsPath, key];
-  if (key === 'metadata.annotations') return annotationsPath;
-  return key === 'spec.ports' ? portsPath : key.split('.');
 }
 
 export function reviewSet({ entries: all, noEffect, emptyParent }: AnnotationSet, policy: Policy) {
@@ -152,13 +126,17 @@ export function reviewSet({ entries: all, noEffect, emptyParent }: AnnotationSet
   if (!first) return { isChecked: false, findings: [] };
   const service = serviceWith(entries);
   if (noEffect) {
-    const warnings = withoutAccepted([noEffectFinding(first, entries.length, noEffect, emptyParent)], service);
+    const subject = entries.length > 1 ? `These ${entries.length} annotations have` : 'This annotation has';
+    const remedy = emptyParent
+      ? `Indent the annotations under ${quote(emptyParent)}.`
+      : `Move the annotations to a Service with type: LoadBalancer. If something copies them to one, add ${keyOf('accept')}: "no-effect"`;
+    const warning = finding('no-effect', first[0], `${subject} no effect, because ${noEffect}.`, remedy);
+    const findings: PlacedFinding[] = withoutAccepted([{ ...warning, at: first[1].at }], service);
     // Accepting this warning says that something copies the annotations to a Service, so they are checked.
-    if (warnings.length > 0) return { isChecked: false, findings: warnings };
+    if (findings.length > 0) return { isChecked: false, findings };
   }
-  const reviewed = withoutUnfilled(validateOffline(service, policy), service).filter(({ code }) =>
-    CODES_OF_ONE_KEY.includes(code),
-  );
+  const ofKeys = validateOffline(service, policy).filter(({ code }) => CODES_OF_ONE_KEY.includes(code));
+  const reviewed = withoutUnfilled(ofKeys, service);
   const mistakes = entries.flatMap(([key, entry]) => writingFindings(key, entry));
   const written = withRemediesOf(reviewed, mistakes);
   const placed = reviewed.map((found) => ({ ...found, at: offsetIn(all.get(found.key) ?? first[1], found) }));
@@ -191,17 +169,4 @@ function writingFindings(key: string, entry: MapEntry): PlacedFinding[] {
     findings.push(findingAt(value.at, 'unquoted-value', key, message, `Write ${quote(textOf(key, value))}.`));
   }
   return findings.map((found) => ({ ...found, severity: 'warning' }));
-}
-
-function noEffectFinding(
-  [key, { at }]: readonly [string, MapEntry],
-  count: number,
-  reason: string,
-  emptyParent: string | undefined,
-): PlacedFinding {
-  const subject = count > 1 ? `These ${count} annotations have` : 'This annotation has';
-  const remedy = emptyParent
-    ? `Indent the annotations under ${quote(emptyParent)}.`
-    : `Move the annotations to a Service with type: LoadBalancer. If something copies them to one, add ${keyOf('accept')}: "no-effect"`;
-  return { ...finding('no-effect', key, `${subject} no effect, because ${reason}.`, remedy), at };
 }

@@ -24,7 +24,9 @@ const LITERAL =
 const CODE_GOES_ON = /^[ \t]*[-+%.?|&=~*<\w]/;
 const WORD_GOES_ON = /^["']*[$\w]|^["'] *\+/;
 /** The key is quoted in prose, searched for, or one side of a condition. */
-const MENTION = /(?:`|\b(?:grep|sed) .*|\? )$/;
+const MENTION = /(?:`|\b(?:grep|sed) .*|(?:\?|[=!]=|\bcase) |\b(?:el)?if [^;{}]*\[)$/;
+/** The field that holds the key, where the next one holds the value. */
+const KEY_FIELD = /\b(?:name|path|key)\W*[:=]\s*[^\s[]*$/i;
 const MAP_CALL = /(?:\b(?:put|add|set|entry)\w*\(|\{ )$/i;
 /** The number of characters that are read on each side of a key. */
 const REACH = 500;
@@ -49,7 +51,7 @@ export function scan(text: string, isYaml: boolean) {
       unquoted = SHELL_WORD;
     else if (operator === ':' && !close)
       unquoted = gap && !open && /(?:^|[{,-]|\\n)\s*$/.test(line) ? YAML_WORDS : undefined;
-    else if (field || (close && operator && (operator !== ',' || MAP_CALL.test(line))))
+    else if ((field && KEY_FIELD.test(line)) || (close && operator && (operator !== ',' || MAP_CALL.test(line))))
       unquoted = isYaml && (field ?? operator)?.endsWith(':') ? YAML_WORDS : CODE_LITERAL;
     if (unquoted) assignments.push({ key, parent: '', at, value: valueAt(code, at + whole.length, unquoted) });
     else if (open && close) unread ??= at;

@@ -1,26 +1,14 @@
 // Searches a file for Services and for annotations, at any depth and inside strings, whatever tool the file is for.
-import type { Service } from '../../core/api/service.ts';
 import { quote } from '../../core/text.ts';
 import { FileFault, findingAt, type PlacedFinding } from './codes.ts';
-import { documentsIn, isTemplate, templateFault } from './documents.ts';
+import { documentsIn, isTemplate, templateFault, tryDocumentsIn } from './documents.ts';
 import { duplicateKeyFinding } from './fields.ts';
 import { HOLDS_BALANCER, type LintInput, MANIFEST_NAME } from './inputs.ts';
-import { isAnnotationKey, type KeyPath, keyAtEndOf, keyNamedBy } from './keys.ts';
-import { type Manifest, manifestOf, objectsIn, titleOf } from './manifests.ts';
+import { type KeyPath, keyAtEndOf, keyNamedBy } from './keys.ts';
+import { type Manifest, manifestOf, objectsIn, type SpecField, sourceRangesIn, titleOf } from './manifests.ts';
 import { scan, withoutComments } from './scanner.ts';
 import { type Source, stringSource } from './source.ts';
-import {
-  entriesAt,
-  entryOf,
-  isNull,
-  itemsAt,
-  type MapEntry,
-  type ScalarTree,
-  type Tree,
-  TreeBuilder,
-  textAt,
-  valueAt,
-} from './tree.ts';
+import { entriesAt, entryOf, isNull, type MapEntry, type Tree, TreeBuilder, textAt, valueAt } from './tree.ts';
 
 /** Annotations that are written together, apart from a whole Service. */
 export interface AnnotationSet {
@@ -29,14 +17,6 @@ export interface AnnotationSet {
   readonly noEffect?: string;
   /** The key, such as `annotations`, that is empty because these stand beside it instead of under it. */
   readonly emptyParent?: string;
-}
-
-/** One field of a Service that is not whole, with the annotations that decide what the field may hold. */
-export interface SpecField {
-  readonly key: string;
-  readonly at: number;
-  readonly spec: Service['spec'];
-  readonly annotations: readonly (readonly [string, MapEntry])[];
 }
 
 /** What the search found. Its offsets are into `source`, and `title` names the nearest object around it. */
@@ -64,7 +44,6 @@ interface Place {
 /** A file with another name may still be YAML, as `service.yaml.j2` is, or one that starts as a manifest does. */
 const YAML_IN_NAME = /\.(ya?ml|json)\b[^/\\]*$/i;
 const MANIFEST_START = /^(?:(?:#.*|---)?\n){0,100}(?:(?:apiVersion|kind): \w|\{\s*"(?:apiVersion|kind)")/;
-const RANGES = 'loadBalancerSourceRanges';
 const MAX_STRING_DEPTH = 5;
 const MAX_STRING_MIB = 32;
 const MAX_PATH_LENGTH = 200;
@@ -204,7 +183,7 @@ export class FileSearch {
     }
   }
 
-  #string(scalar: ScalarTree, outer: Place): void {
+  #string(scalar: Extract<Tree, { kind: 'scalar' }>, outer: Place): void {
     const { text } = scalar;
     if (!WORTH_PARSING.test(text) || !/[:=]/.test(text) || this.#searchedStrings.has(scalar)) return;
     this.#searchedStrings.add(scalar);
@@ -223,18 +202,12 @@ export class FileSearch {
     this.#stringCharacters += source.text.length;
     if (this.#stringCharacters > MAX_STRING_MIB * 2 ** 20)
       throw refusal(`The strings to search add up to more than the limit of ${MAX_STRING_MIB} MiB.`);
-    let documents: Tree[];
-    try {
-      documents = [...documentsIn(source.text, this.#builder)];
-    } catch (error) {
-      if (!(error instanceof FileFault)) throw error;
-      if (error.reason === 'limit') throw refusal(error.message, error.finding.at);
-      return undefined;
-    }
-    if (documents.some((tree) => tree.kind === 'scalar' && tree.value !== null)) return undefined;
+    const trees = tryDocumentsIn(source.text, this.#builder);
+    if (trees instanceof FileFault && trees.reason === 'limit') throw refusal(trees.message, trees.finding.at);
+    if (trees instanceof FileFault || trees.some((tree) => tree.kind === 'scalar' && !isNull(tree))) return undefined;
     if (source.depth > MAX_STRING_DEPTH)
       throw refusal(`YAML lies inside strings more deeply than the limit of ${MAX_STRING_DEPTH} levels.`);
-    return documents;
+    return trees;
   }
 }
 
@@ -243,13 +216,11 @@ function pairIn(tree: Tree): (KeyPath & MapEntry & { readonly pointer?: string }
   const value = valueAt(tree, 'value');
   const operation = textAt(tree, 'op');
   if (!value || operation === 'remove' || operation === 'test') return undefined;
-  for (const field of KEY_FIELDS) {
+  return KEY_FIELDS.flatMap((field) => {
     const path = valueAt(tree, field);
-    if (path?.kind !== 'scalar') continue;
-    const named = keyAtEndOf(path.text);
-    if (named) return { ...named, at: path.at, value, pointer: operation && path.text };
-  }
-  return undefined;
+    const named = path?.kind === 'scalar' && keyAtEndOf(path.text);
+    return named ? { ...named, at: path.at, value, pointer: operation && path.text } : [];
+  })[0];
 }
 
 /** Returns the key of an entry such as `annotations:` or `serviceAnnotations: {}` that has nothing under it. */
@@ -260,19 +231,6 @@ function emptyAnnotationsIn(map: Tree): string | undefined {
 
 function joined(path: string, more: string): string {
   return [path, ...more.split('/')].filter(Boolean).join('.').slice(-MAX_PATH_LENGTH);
-}
-
-/** Reads the source ranges of a map that a chart makes a Service from. Traefik's has them under `spec`. */
-function sourceRangesIn(map: Tree, path: string): SpecField | undefined {
-  const fieldOf = (name: string): MapEntry | undefined => entryOf(map, name) ?? entryOf(valueAt(map, 'spec'), name);
-  const ranges = fieldOf(RANGES);
-  const items = itemsAt(ranges?.value).flatMap((item) => textAt(item) ?? []);
-  if (!ranges || !items[0] || /\bspec$/.test(path) || textAt(map, 'enabled') === 'false') return undefined;
-  const [type, loadBalancerClass] = ['type', 'loadBalancerClass'].map((name) => textAt(fieldOf(name)?.value));
-  const spec = { type: type ?? 'LoadBalancer', loadBalancerClass, [RANGES]: items };
-  const maps = entriesAt(map).flatMap(([name]) => (/annotations/i.test(name) ? entriesAt(map, name) : []));
-  const annotations = maps.filter(([key, { value }]) => isAnnotationKey(key, 'annotations') && !isNull(value));
-  return { key: `spec.${RANGES}`, at: ranges.at, spec, annotations };
 }
 
 /**

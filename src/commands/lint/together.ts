@@ -11,9 +11,11 @@ import { groupBy } from '../../core/group-by.ts';
 import { wantedName } from '../../core/snapshot/owner-index.ts';
 import { EMPTY_CLUSTER, snapshotBuilder } from '../../core/snapshot/snapshot.ts';
 import { validateInCluster } from '../../core/validation/validate.ts';
+import type { Manifest } from './manifests.ts';
 
 export interface Member {
   readonly file: string;
+  readonly manifest: Manifest;
   /** The Service with its defaults. */
   readonly service: Service;
   /** False if the manifest leaves the namespace to `kubectl -n`, kustomize or a variable. */
@@ -38,17 +40,15 @@ export function judgeTogether(members: readonly Member[], policy: Policy): Map<M
     if (name === undefined || group.length < 2) continue;
     const unfilled = new Set(group.flatMap(({ unfilledKeys }) => unfilledKeys));
     if (unfilled.has(keyOf('name'))) continue;
-    const isConsentUnknown = unfilled.has(keyOf('share-with')) || group.some(({ hasNamespace }) => !hasNamespace);
-    const asJudged = ({ service }: Member): Service => (isConsentUnknown ? sharingWithAll(service) : service);
-    const ranked = new Map(group.map((member, index) => [member, asCreated(asJudged(member), index)]));
-    const firstOf = (some: readonly Member[]): Service[] =>
-      distinct(some.flatMap((member) => ranked.get(member) ?? []).sort(bySharing)).slice(0, MAX_COMPARED);
-    const everywhere = firstOf(group);
-    for (const inFile of groupBy(group, ({ file }) => file).values()) {
+    // Where the files do not show which namespaces a holder admits, or which one a guest is in, the guest is admitted.
+    const admitsAll = unfilled.has(keyOf('share-with')) || group.some(({ hasNamespace }) => !hasNamespace);
+    const ranked = group.map((member, index) => ({ member, service: asCreated(member.service, index, admitsAll) }));
+    const firstOf = (some: typeof ranked): Service[] =>
+      distinct(some.map(({ service }) => service).sort((a, b) => +shares(b) - +shares(a))).slice(0, MAX_COMPARED);
+    const everywhere = firstOf(ranked);
+    for (const inFile of groupBy(ranked, ({ member }) => member.file).values()) {
       const local = firstOf(inFile);
-      for (const member of inFile.slice(0, MAX_JUDGED_IN_FILE)) {
-        const service = ranked.get(member);
-        if (!service) continue;
+      for (const { member, service } of inFile.slice(0, MAX_JUDGED_IN_FILE)) {
         const { isGuest, findings } = judge(service, local, everywhere, policy);
         results.set(member, { isGuest, findings: findings.filter(({ key }) => !unfilled.has(key)) });
       }
@@ -67,12 +67,8 @@ function judge(service: Service, local: Service[], everywhere: Service[], policy
   const inRun = resultAmong(service, [...local, ...others], policy);
   if (inFile.findings.length > 0) return inRun;
   const doubt = 'The other Service is in another file, which may be for another cluster.';
-  const asWarning = (found: Finding): Finding => ({
-    ...found,
-    severity: 'warning',
-    message: `${found.message} ${doubt}`,
-  });
-  return { isGuest: inRun.isGuest, findings: inRun.findings.map(asWarning) };
+  const findings = inRun.findings.map((found) => ({ ...found, message: `${found.message} ${doubt}` }));
+  return { ...inRun, findings: findings.map((found) => ({ ...found, severity: 'warning' })) };
 }
 
 /** Asks the rules about a cluster that has only these Services, no HCCM, and no balancer yet. */
@@ -80,32 +76,21 @@ function resultAmong(service: Service, others: readonly Service[], policy: Polic
   const cluster = { ...EMPTY_CLUSTER, services: distinct([service, ...others]) };
   const snapshot = snapshotBuilder(policy)(cluster, { balancers: [], catalogue: BUILT_IN_CATALOGUE });
   const { ownership, findings } = validateInCluster(service, snapshot);
+  const isGuest = ownership.role === 'guest';
+  const own = findings.filter(({ code }) => code in CLUSTER_CODES || (code === 'open-to-all' && isGuest));
   // A Service that is refused a place on a balancer would not create one either.
-  return {
-    isGuest: ownership.role === 'guest' || findings.some(({ code }) => code === 'sharing-not-allowed'),
-    findings: findings.filter(
-      ({ code }) => code in CLUSTER_CODES || (code === 'open-to-all' && ownership.role === 'guest'),
-    ),
-  };
+  return { isGuest: isGuest || findings.some(({ code }) => code === 'sharing-not-allowed'), findings: own };
 }
 
 /** Services count as created in the order of the input, except that one with `share-with` is meant as the holder. */
-function asCreated(service: Service, index: number): Service {
+function asCreated(written: Service, index: number, admitsAll: boolean): Service {
+  const service = admitsAll && shares(written) ? withAnnotations(written, { [keyOf('share-with')]: '*' }) : written;
   const creationTimestamp = new Date((shares(service) ? 0 : 1e12) + index * 1000).toISOString();
   return { ...service, metadata: { ...service.metadata, uid: serviceKey(service), creationTimestamp } };
 }
 
-/** Where the files do not show which namespaces a holder admits, or which one a guest is in, the guest is admitted. */
-function sharingWithAll(service: Service): Service {
-  return shares(service) ? withAnnotations(service, { [keyOf('share-with')]: '*' }) : service;
-}
-
 function shares(service: Service): boolean {
   return Boolean(annotationText(service, 'share-with'));
-}
-
-function bySharing(a: Service, b: Service): number {
-  return Number(shares(b)) - Number(shares(a));
 }
 
 /** Keeps the first Service of each namespace and name. The others are versions of it, and never meet it in a cluster. */

@@ -41,8 +41,9 @@ const NOT_FINITE = /^([-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN))$/;
 const PREFIXED_INTEGER = /^(0x[\da-f]+|0o[0-7]+|0b[01]+)$/i;
 const DECIMAL = /^(\.\d+|\d+(\.\d*)?)(e[-+]?\d+)?$/i;
 
+/** As for the API server, a value that is absent is null. */
 export function isNull(tree: Tree | undefined): boolean {
-  return tree?.kind === 'scalar' && tree.value === null;
+  return !tree || (tree.kind === 'scalar' && tree.value === null);
 }
 
 export function entryOf(tree: Tree | undefined, key: string): MapEntry | undefined {

@@ -1,5 +1,8 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { stringify } from 'yaml';
+import { temporaryFolder } from '../../../../dev/sandbox/reaper.ts';
 import { KEY } from '../../webhook/client.ts';
 import { report } from './command.ts';
 
@@ -73,6 +76,13 @@ describe('source ranges in Helm values', () => {
     ['of a Service that is off', { enabled: false, ...ranges }, []],
   ])('%s', async (_, service, codes) => {
     expect(await codesIn([{ controller: { service } }])).toEqual(codes);
+  });
+
+  test('draw only a warning if other values in the folder may make the balancer private', async () => {
+    const cwd = temporaryFolder('lint-ranges');
+    writeFileSync(join(cwd, 'values.yaml'), stringify({ service: { annotations: closed } }));
+    writeFileSync(join(cwd, 'production.yaml'), stringify({ service: { annotations: NAMED, ...ranges } }));
+    expect(await report(['.'], { cwd })).toMatchObject({ code: 0, brief: ['open-to-all 5:3'] });
   });
 
   test('are not open under a private default', async () => {

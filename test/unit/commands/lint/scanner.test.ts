@@ -95,6 +95,10 @@ test.each([
   `kubectl get service -o yaml | grep "${K}=NBG1"`,
   `kubectl annotate service web ${K}-`,
   `if annotations["${K}"] == "NBG1":`,
+  `if key == "${KEY}ipv4":`,
+  `if annotations["${KEY}ipv4"]: return`,
+  `case "${KEY}id": return id`,
+  `name = annotations["${K}"]\nvalue = "NBG1"`,
   `keys = ["${KEY}id", "${KEY}ipv4"]`,
   `key = byZone ? "${KEY}network-zone" : "${K}"`,
   `site = annotations.get("${K}", "unknown")`,
@@ -109,10 +113,13 @@ test('a constant is named as not checked', async () => {
   expect(await report(['.'], { cwd })).toMatchObject({ code: 0, findings: [], unchecked });
 });
 
-test.each(['README.md', 'terraform.tfstate', 'stack_test.go'])('%s gets only warnings', async (name) => {
-  const cwd = folderWith({ [name]: `\`\`\`\n"${K}": "NBG1"\n\`\`\`\n` });
-  expect(await report(['.'], { cwd })).toMatchObject({ code: 0, brief: ['not-offered 2:41'] });
-});
+test.each(['README.md', 'terraform.tfstate', 'stack_test.go', 'test_stack.py'])(
+  '%s gets only warnings',
+  async (name) => {
+    const cwd = folderWith({ [name]: `\`\`\`\n"${K}": "NBG1"\n\`\`\`\n` });
+    expect(await report(['.'], { cwd })).toMatchObject({ code: 0, brief: ['not-offered 2:41'] });
+  },
+);
 
 test('an unquoted boolean draws a warning in a template, and none in Terraform', async () => {
   const key = `${KEY}ipv6-disabled`;
