@@ -26,7 +26,7 @@ const WORD_GOES_ON = /^["']*[$\w]|^["'] *\+/;
 /** The key is quoted in prose, searched for, or one side of a condition. */
 const MENTION = /(?:`|\b(?:grep|sed) .*|(?:\?|[=!]=|\bcase) |\b(?:el)?if [^;{}]*\[)$/;
 /** The field that holds the key, where the next one holds the value. */
-const KEY_FIELD = /\b(?:name|path|key)\W*[:=]\s*[^\s[]*$/i;
+const KEY_FIELD = /\b(?:name|path|key)\W*[:=]\s*(?:[^\s[]|\[\d)*$/i;
 const MAP_CALL = /(?:\b(?:put|add|set|entry)\w*\(|\{ )$/i;
 /** The number of characters that are read on each side of a key. */
 const REACH = 500;
@@ -54,7 +54,7 @@ export function scan(text: string, isYaml: boolean) {
     else if ((field && KEY_FIELD.test(line)) || (close && operator && (operator !== ',' || MAP_CALL.test(line))))
       unquoted = isYaml && (field ?? operator)?.endsWith(':') ? YAML_WORDS : CODE_LITERAL;
     if (unquoted) assignments.push({ key, parent: '', at, value: valueAt(code, at + whole.length, unquoted) });
-    else if (open && close) unread ??= at;
+    else if (close && (open || isCommand)) unread ??= at;
   }
   return { assignments, unread };
 }

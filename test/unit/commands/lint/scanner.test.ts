@@ -19,7 +19,7 @@ function folderWith(files) {
 
 test.each([
   ['main.tf', `annotations = {\n  "${KEY}name" = var.name\n  "${K}" = "NBG1" # near us\n}`],
-  ['main.tf', `set {\n  name  = "service.annotations.${ESCAPED}"\n  type  = "string"\n  value = "NBG1"\n}`],
+  ['main.tf', `set {\n  name  = "services[0].annotations.${ESCAPED}"\n  type  = "string"\n  value = "NBG1"\n}`],
   ['main.tf', `values = <<-EOT\n  name: \${var.name}\n  annotations:\n    ${K}: NBG1\nEOT`],
   ['service.yaml.j2', `{% if edge %}\nannotations:\n  "${K}": NBG1\n{% endif %}`],
   ['ansible.yml', `{% for site in sites %}\n- name: ${ESCAPED}\n  value: NBG1\n{% endfor %}`],
