@@ -51,7 +51,10 @@ export function scan(text: string, isYaml: boolean) {
       unquoted = SHELL_WORD;
     else if (operator === ':' && !close)
       unquoted = gap && !open && /(?:^|[{,-]|\\n)\s*$/.test(line) ? YAML_WORDS : undefined;
-    else if ((field && KEY_FIELD.test(line)) || (close && operator && (operator !== ',' || MAP_CALL.test(line))))
+    else if (
+      (field && KEY_FIELD.test(line)) ||
+      (close && close !== ']' && operator && (operator !== ',' || MAP_CALL.test(line)))
+    )
       unquoted = isYaml && (field ?? operator)?.endsWith(':') ? YAML_WORDS : CODE_LITERAL;
     if (unquoted) assignments.push({ key, parent: '', at, value: valueAt(code, at + whole.length, unquoted) });
     else if (close && (open || isCommand)) unread ??= at;

@@ -99,6 +99,7 @@ test.each([
   `if annotations["${KEY}ipv4"]: return`,
   `case "${KEY}id": return id`,
   `name = annotations["${K}"]\nvalue = "NBG1"`,
+  `The Service is invalid: metadata.annotations[${KEY}id]: denied`,
   `keys = ["${KEY}id", "${KEY}ipv4"]`,
   `key = byZone ? "${KEY}network-zone" : "${K}"`,
   `site = annotations.get("${K}", "unknown")`,
