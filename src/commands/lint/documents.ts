@@ -54,13 +54,16 @@ export function* documentsIn(text: string, builder = new TreeBuilder()): Generat
 export function isTemplate(text: string, { reason }: FileFault): boolean {
   if (reason !== 'syntax') return reason === 'template';
   const filled = text.replace(DIRECTIVE_LINE, '').replace(VARIABLE, 'x');
-  if (filled === text) return false;
+  const result = filled === text ? undefined : tryDocumentsIn(filled);
+  return Array.isArray(result) || result?.reason === 'template';
+}
+
+export function tryDocumentsIn(text: string, builder?: TreeBuilder): Tree[] | FileFault {
   try {
-    Array.from(documentsIn(filled));
-    return true;
+    return [...documentsIn(text, builder)];
   } catch (error) {
-    if (!(error instanceof FileFault)) throw error;
-    return error.reason === 'template';
+    if (error instanceof FileFault) return error;
+    throw error;
   }
 }
 
@@ -104,7 +107,7 @@ function syntaxFault(text: string, at: number, code: ErrorCode): FileFault {
   return new FileFault(message, remedy ?? 'Check the indentation, quotes and brackets here and just above.', at);
 }
 
-function templateFault(at: number): FileFault {
+export function templateFault(at: number): FileFault {
   const remedy = 'Render it first: helm template CHART | hcloud-warden lint';
-  return new FileFault('This is a template with {{ }}, not yet a manifest.', remedy, at, 'template');
+  return new FileFault('This is a template, not yet a manifest.', remedy, at, 'template');
 }

@@ -1,24 +1,14 @@
 // Searches a file for Services and for annotations, at any depth and inside strings, whatever tool the file is for.
-import type { StringMap } from '../../core/api/service.ts';
 import { quote } from '../../core/text.ts';
 import { FileFault, findingAt, type PlacedFinding } from './codes.ts';
-import { documentsIn } from './documents.ts';
+import { documentsIn, isTemplate, templateFault, tryDocumentsIn } from './documents.ts';
 import { duplicateKeyFinding } from './fields.ts';
-import { assignmentsIn, firstSettingIn, type KeyPath, keyAtEndOf, keyNamedBy } from './keys.ts';
-import { type KubeObject, type Manifest, manifestOf, objectsIn, titleOf } from './manifests.ts';
+import { HOLDS_BALANCER, type LintInput, MANIFEST_NAME } from './inputs.ts';
+import { type KeyPath, keyAtEndOf, keyNamedBy } from './keys.ts';
+import { type Manifest, manifestOf, objectsIn, type SpecField, sourceRangesIn, titleOf } from './manifests.ts';
+import { scan, withoutComments } from './scanner.ts';
 import { type Source, stringSource } from './source.ts';
-import {
-  entriesAt,
-  entryOf,
-  isNull,
-  type MapEntry,
-  type MapTree,
-  type ScalarTree,
-  type Tree,
-  TreeBuilder,
-  textAt,
-  valueAt,
-} from './tree.ts';
+import { entriesAt, entryOf, isNull, type MapEntry, type Tree, TreeBuilder, textAt, valueAt } from './tree.ts';
 
 /** Annotations that are written together, apart from a whole Service. */
 export interface AnnotationSet {
@@ -29,20 +19,20 @@ export interface AnnotationSet {
   readonly emptyParent?: string;
 }
 
-/** What the search found. Its offsets are into `source`, and `object` names the nearest object around it. */
-export type Found = { readonly source: Source; readonly object?: string } & (
+/** What the search found. Its offsets are into `source`, and `title` names the nearest object around it. */
+export type Found = { readonly source: Source; readonly title?: string } & (
   | { readonly kind: 'manifest'; readonly manifest: Manifest; readonly isPatch: boolean }
   | { readonly kind: 'annotations'; readonly set: AnnotationSet }
+  | { readonly kind: 'field'; readonly field: SpecField }
   | { readonly kind: 'finding'; readonly finding: PlacedFinding }
-  | { readonly kind: 'namespace'; readonly name: string; readonly labels: StringMap }
-  /** A string that sets annotations in a syntax that lint cannot read. */
-  | { readonly kind: 'unread'; readonly at: number }
+  | { readonly kind: 'Namespace' | 'GatewayClass'; readonly tree: Tree }
+  | { readonly kind: 'unchecked'; readonly at: number; readonly reason: 'template' | 'unreadable-string' }
 );
 
 interface Place {
   readonly source: Source;
   /** The object whose fields these are. Of the target of a patch, only the kind is known. */
-  readonly object?: Partial<KubeObject>;
+  readonly object?: { readonly kind: string; readonly tree?: Tree };
   readonly title?: string;
   /** The keys that lead here from the object, joined by dots. */
   readonly path: string;
@@ -51,6 +41,9 @@ interface Place {
   readonly isReplaced?: boolean;
 }
 
+/** A file with another name may still be YAML, as `service.yaml.j2` is, or one that starts as a manifest does. */
+const YAML_IN_NAME = /\.(ya?ml|json)\b[^/\\]*$/i;
+const MANIFEST_START = /^(?:(?:#.*|---)?\n){0,100}(?:(?:apiVersion|kind): \w|\{\s*"(?:apiVersion|kind)")/;
 const MAX_STRING_DEPTH = 5;
 const MAX_STRING_MIB = 32;
 const MAX_PATH_LENGTH = 200;
@@ -72,38 +65,58 @@ export class FileSearch {
   readonly #searchedStrings = new Set<Tree>();
   #stringCharacters = 0;
 
-  search(text: string): void {
-    const place = { source: { text, depth: 0, inFile: (at: number) => at }, path: '', isPatch: false };
-    for (const document of documentsIn(text, this.#builder)) this.#document(document, place);
+  /** Parses what it can as YAML or JSON, and scans the rest: another language, or a template from its first directive. */
+  search(text: string, { file, path, isOptional }: LintInput): void {
+    const source = { text, depth: 0, inFile: (at: number) => at };
+    const place = { source, path: '', isPatch: false };
+    const mustParse = !path || MANIFEST_NAME.test(file);
+    try {
+      if (!mustParse && !YAML_IN_NAME.test(file) && !MANIFEST_START.test(text)) this.#scan(place, text, false);
+      else for (const document of documentsIn(text, this.#builder)) this.#document(document, place);
+    } catch (error) {
+      if (!(error instanceof FileFault)) throw error;
+      if (isOptional && !HOLDS_BALANCER.test(withoutComments(text))) return;
+      if (error.reason === 'limit' || (mustParse && !isTemplate(text, error))) throw error;
+      const { at = 0 } = error.finding;
+      const start = Math.max(text.lastIndexOf('\n---', at), 0);
+      const isChecked = this.#scan(place, text.slice(start).padStart(text.length), true);
+      // What is piped in should have been rendered, so a template there is a mistake.
+      if (isChecked && path) return;
+      if (mustParse && !isOptional) throw templateFault(at);
+      this.found.push({ kind: 'unchecked', source, at, reason: 'template' });
+    }
+  }
+
+  /** Returns whether the text has any key. */
+  #scan(place: Place, text: string, isYaml: boolean): boolean {
+    const { assignments, unread: at } = scan(text, isYaml);
+    this.#addSets(assignments, { ...place, object: undefined });
+    if (at !== undefined) this.found.push({ ...place, kind: 'unchecked', at, reason: 'unreadable-string' });
+    return assignments.length > 0 || at !== undefined;
   }
 
   #document(document: Tree, place: Place): void {
     const objects = [...objectsIn(document)];
-    const trees = objects.map(({ tree }) => tree);
+    const trees = objects.map(([tree]) => tree);
     this.#pairs(trees, place);
-    for (const object of objects) {
-      if (object.kind === undefined) this.#visit(object.tree, place);
-      else this.#object(object, place);
+    for (const [tree, kind] of objects) {
+      if (kind === undefined) this.#visit(tree, place);
+      else this.#object(tree, kind, place);
     }
   }
 
-  #object(object: KubeObject, outer: Place): void {
-    const { tree } = object;
-    const { source, isPatch } = outer;
-    const title = titleOf(object);
-    const manifest = outer.isReplaced ? undefined : manifestOf(object);
-    if (manifest) this.found.push({ kind: 'manifest', source, object: title, manifest, isPatch });
+  #object(tree: Tree, kind: string, outer: Place): void {
+    const place = { ...outer, object: { kind, tree }, title: titleOf(tree, kind), path: '' };
+    const manifest = outer.isReplaced ? undefined : manifestOf(tree, kind);
+    if (manifest) this.found.push({ ...place, kind: 'manifest', manifest });
     // If the `---` after a Service is missing, the next object's keys replace the Service's, which would go unchecked.
-    const kind = entryOf(tree, 'kind');
-    if (!manifest && kind && textAt(kind.repeats?.value) === 'Service') {
-      this.found.push({ kind: 'finding', source, finding: duplicateKeyFinding('kind', kind) });
+    const kindEntry = entryOf(tree, 'kind');
+    if (!manifest && kindEntry && textAt(kindEntry.repeats?.value) === 'Service') {
+      this.found.push({ kind: 'finding', source: place.source, finding: duplicateKeyFinding('kind', kindEntry) });
       return;
     }
-    if (object.kind === 'Namespace') {
-      const name = textAt(tree, 'metadata', 'name') ?? '';
-      this.found.push({ kind: 'namespace', source, name, labels: labelsOf(tree) });
-    }
-    if (tree.kind === 'map') this.#map(tree, { ...outer, object, title, path: '' });
+    if (kind === 'Namespace' || kind === 'GatewayClass') this.found.push({ ...place, kind, tree });
+    this.#map(tree, place);
   }
 
   #visit(tree: Tree, place: Place): void {
@@ -112,45 +125,47 @@ export class FileSearch {
       this.#pairs(tree.items, place);
       for (const item of tree.items) this.#visit(item, place);
     } else if (['apiVersion', 'kind', 'metadata'].every((key) => tree.entries.has(key))) {
-      this.#object({ kind: textAt(tree, 'kind'), apiVersion: textAt(tree, 'apiVersion'), tree }, place);
+      this.#object(tree, textAt(tree, 'kind') ?? '', place);
     } else this.#map(tree, place);
   }
 
-  #map(map: MapTree, place: Place): void {
+  #map(map: Tree, place: Place): void {
     const own: (KeyPath & MapEntry)[] = [];
     const pair = pairIn(map);
     // Ansible patches an object with `state: patched`, and kustomize says which object a patch is for in `target`.
     const isPatch = place.isPatch || textAt(map, 'state') === 'patched';
-    const target = map.entries.has('patch') ? textAt(map, 'target', 'kind') : undefined;
-    for (const [name, entry] of map.entries) {
+    const target = textAt(map, 'target', 'kind');
+    for (const [name, entry] of entriesAt(map)) {
       const named = keyNamedBy(name, place.path);
       if (named) own.push({ ...named, ...entry });
       if (named || SKIPPED_FIELDS.includes(name) || (pair && KEY_FIELDS.includes(name))) continue;
-      const pointer = name === 'value' && map.entries.has('op') ? textAt(map, 'path') : undefined;
+      const pointer = name === 'value' && entryOf(map, 'op') ? textAt(map, 'path') : undefined;
       const inner = { ...place, path: joined(place.path, pointer ?? name), isPatch: isPatch || /patch/i.test(name) };
       const patched = target && /^\w+$/.test(target) ? { object: { kind: target }, path: '' } : {};
+      this.#pairs([entry.value], inner);
       this.#visit(entry.value, name === 'patch' ? { ...inner, object: undefined, ...patched } : inner);
       if (entry.repeats) this.#visit(entry.repeats.value, { ...inner, isReplaced: true });
     }
     this.#addSets(own, place, own.length > 0 ? emptyAnnotationsIn(map) : undefined);
+    const field = place.isReplaced || place.object?.kind === 'Service' ? undefined : sourceRangesIn(map, place.path);
+    if (field) this.found.push({ ...place, kind: 'field', field });
   }
 
-  /** Collects the items of a list that each set one annotation. */
+  /** Collects the maps that each set one annotation. */
   #pairs(items: readonly Tree[], place: Place): void {
     const pairs = items.flatMap((item) => pairIn(item) ?? []);
     for (const { key, at, pointer } of pairs) {
       if (!pointer?.endsWith(key)) continue;
       const message = 'In the path of a JSON patch, the slash of a key must be written as ~1, or the patch fails.';
       const remedy = `End the path with ${quote(key.replace('/', '~1'), 128)}.`;
-      const finding = findingAt(at, 'wrong-type', key, message, remedy);
-      this.found.push({ kind: 'finding', source: place.source, object: place.title, finding });
+      this.found.push({ ...place, kind: 'finding', finding: findingAt(at, 'wrong-type', key, message, remedy) });
     }
     this.#addSets(pairs, place);
   }
 
   /** Groups annotations by the path in front of their keys. A key that comes again starts another set. */
   #addSets(written: readonly (KeyPath & MapEntry)[], place: Place, emptyKey?: string): void {
-    const { source, object, title, path, isReplaced } = place;
+    const { object, path, isReplaced } = place;
     const sets = new Map<string, Map<string, MapEntry>>();
     for (const { key, parent, ...entry } of written) {
       let entries = sets.get(parent);
@@ -162,13 +177,13 @@ export class FileSearch {
         const noEffect = isReplaced
           ? 'a parent key appears again further down, and replaces this map'
           : (ofIndentation ?? whyNoEffect(joined(path, parent), object));
-        this.found.push({ kind: 'annotations', source, object: title, set: { entries, noEffect, emptyParent } });
+        this.found.push({ ...place, kind: 'annotations', set: { entries, noEffect, emptyParent } });
       }
       entries.set(key, entry);
     }
   }
 
-  #string(scalar: ScalarTree, outer: Place): void {
+  #string(scalar: Extract<Tree, { kind: 'scalar' }>, outer: Place): void {
     const { text } = scalar;
     if (!WORTH_PARSING.test(text) || !/[:=]/.test(text) || this.#searchedStrings.has(scalar)) return;
     this.#searchedStrings.add(scalar);
@@ -176,17 +191,8 @@ export class FileSearch {
     // What a string holds is no field of the object around it. A JSON patch does give the fields of its target.
     const place = outer.path === '' ? { ...outer, source } : { ...outer, source, object: undefined, path: '' };
     const documents = this.#documentsIn(source);
-    if (documents) {
-      for (const document of documents) this.#document(document, place);
-      return;
-    }
-    const assignments = assignmentsIn(text).map(({ value, valueAt, ...key }) => ({
-      ...key,
-      value: { kind: 'scalar', at: valueAt, value, text: value } as const,
-    }));
-    this.#addSets(assignments, { ...place, object: undefined });
-    const at = assignments.length === 0 ? firstSettingIn(text) : undefined;
-    if (at !== undefined) this.found.push({ kind: 'unread', source, object: place.title, at });
+    if (!documents) this.#scan(place, text, true);
+    for (const document of documents ?? []) this.#document(document, place);
   }
 
   /** Returns undefined unless the string holds YAML or JSON maps or lists. */
@@ -196,18 +202,12 @@ export class FileSearch {
     this.#stringCharacters += source.text.length;
     if (this.#stringCharacters > MAX_STRING_MIB * 2 ** 20)
       throw refusal(`The strings to search add up to more than the limit of ${MAX_STRING_MIB} MiB.`);
-    let documents: Tree[];
-    try {
-      documents = [...documentsIn(source.text, this.#builder)];
-    } catch (error) {
-      if (!(error instanceof FileFault)) throw error;
-      if (error.reason === 'limit') throw refusal(error.message, error.finding.at);
-      return undefined;
-    }
-    if (documents.some((tree) => tree.kind === 'scalar' && tree.value !== null)) return undefined;
+    const trees = tryDocumentsIn(source.text, this.#builder);
+    if (trees instanceof FileFault && trees.reason === 'limit') throw refusal(trees.message, trees.finding.at);
+    if (trees instanceof FileFault || trees.some((tree) => tree.kind === 'scalar' && !isNull(tree))) return undefined;
     if (source.depth > MAX_STRING_DEPTH)
       throw refusal(`YAML lies inside strings more deeply than the limit of ${MAX_STRING_DEPTH} levels.`);
-    return documents;
+    return trees;
   }
 }
 
@@ -216,42 +216,32 @@ function pairIn(tree: Tree): (KeyPath & MapEntry & { readonly pointer?: string }
   const value = valueAt(tree, 'value');
   const operation = textAt(tree, 'op');
   if (!value || operation === 'remove' || operation === 'test') return undefined;
-  for (const field of KEY_FIELDS) {
+  return KEY_FIELDS.flatMap((field) => {
     const path = valueAt(tree, field);
-    if (path?.kind !== 'scalar') continue;
-    const named = keyAtEndOf(path.text);
-    if (named) return { ...named, at: path.at, value, pointer: operation && path.text };
-  }
-  return undefined;
+    const named = path?.kind === 'scalar' && keyAtEndOf(path.text);
+    return named ? { ...named, at: path.at, value, pointer: operation && path.text } : [];
+  })[0];
 }
 
 /** Returns the key of an entry such as `annotations:` or `serviceAnnotations: {}` that has nothing under it. */
-function emptyAnnotationsIn({ entries }: MapTree): string | undefined {
+function emptyAnnotationsIn(map: Tree): string | undefined {
   const isEmpty = (tree: Tree): boolean => (tree.kind === 'map' ? tree.entries.size === 0 : isNull(tree));
-  return [...entries].find(([name, { value }]) => /annotations$/i.test(name) && isEmpty(value))?.[0];
+  return entriesAt(map).find(([name, { value }]) => /annotations$/i.test(name) && isEmpty(value))?.[0];
 }
 
 function joined(path: string, more: string): string {
   return [path, ...more.split('/')].filter(Boolean).join('.').slice(-MAX_PATH_LENGTH);
 }
 
-/** The labels of an object. One whose value is not text is left out, since the API server would refuse it. */
-function labelsOf(object: Tree): StringMap {
-  return Object.fromEntries(
-    entriesAt(object, 'metadata', 'labels').flatMap(([key, { value }]) =>
-      value.kind === 'scalar' && typeof value.value === 'string' ? [[key, value.value]] : [],
-    ),
-  );
-}
-
 /**
  * Says why annotations at `path` in the object have no effect. Returns undefined if they may have one, since any value
  * of a chart or field of a custom resource may end up on a Service.
  */
-function whyNoEffect(path: string, object: Partial<KubeObject> | undefined): string | undefined {
+function whyNoEffect(path: string, object: Place['object']): string | undefined {
   if (/(labels|selector)$/i.test(path)) return 'this is a map of labels';
   if (/podAnnotations$/i.test(path)) return 'this map is for pods';
-  const { kind, apiVersion = '', tree } = object ?? {};
+  const { kind, tree } = object ?? {};
+  const apiVersion = textAt(tree, 'apiVersion') ?? '';
   if (!kind) return undefined;
   if (kind === 'Service' && !apiVersion.includes('/'))
     return path === OWN_ANNOTATIONS ? undefined : `this map is not ${OWN_ANNOTATIONS}`;

@@ -41,8 +41,9 @@ const NOT_FINITE = /^([-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN))$/;
 const PREFIXED_INTEGER = /^(0x[\da-f]+|0o[0-7]+|0b[01]+)$/i;
 const DECIMAL = /^(\.\d+|\d+(\.\d*)?)(e[-+]?\d+)?$/i;
 
+/** As for the API server, a value that is absent is null. */
 export function isNull(tree: Tree | undefined): boolean {
-  return tree?.kind === 'scalar' && tree.value === null;
+  return !tree || (tree.kind === 'scalar' && tree.value === null);
 }
 
 export function entryOf(tree: Tree | undefined, key: string): MapEntry | undefined {
@@ -57,6 +58,11 @@ export function valueAt(tree: Tree | undefined, ...path: readonly string[]): Tre
 export function entriesAt(tree: Tree | undefined, ...path: readonly string[]): [string, MapEntry][] {
   const found = valueAt(tree, ...path);
   return found?.kind === 'map' ? [...found.entries] : [];
+}
+
+export function itemsAt(tree: Tree | undefined, ...path: readonly string[]): readonly Tree[] {
+  const found = valueAt(tree, ...path);
+  return found?.kind === 'list' ? found.items : [];
 }
 
 export function textAt(tree: Tree | undefined, ...path: readonly string[]): string | undefined {
@@ -156,7 +162,7 @@ function scalarOf({ source, tag, type }: YamlScalar.Parsed): Scalar {
  * Reads an unquoted value as kubectl does. That is YAML 1.1 without its dates and base-60 numbers, and with Go's number
  * syntax, so neither of the yaml library's schemas fits.
  */
-function plainScalar(text: string): Scalar {
+export function plainScalar(text: string): Scalar {
   if (NULL.test(text)) return null;
   if (TRUE.test(text)) return true;
   if (FALSE.test(text)) return false;
