@@ -65,7 +65,7 @@ test('in a new cluster, the command that doctor prints admits a Service with no 
     },
   ]);
   expect(await doctor()).not.toHaveProperty('installAdvice');
-  expect((await sandbox.cli(['doctor'])).stdout).toContain(`"${sandbox.hetzner.balancers()[0].name}"`);
+  expect((await sandbox.cli(['doctor', '--verbose'])).stdout).toContain(`"${sandbox.hetzner.balancers()[0].name}"`);
   await k.deleteService(name);
   await warden.stop();
 });

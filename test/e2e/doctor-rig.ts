@@ -28,8 +28,8 @@ export async function doctor(env = {}, args = []) {
 }
 
 /** Gives the text report, in which only a command to paste may be wider than 80 columns. */
-export async function text(env = {}) {
-  const { stdout } = await sandbox.cli(['doctor'], { env });
+export async function text(env = {}, args = []) {
+  const { stdout } = await sandbox.cli(['doctor', ...args], { env });
   expect(stdout.split('\n').filter((line) => line.length > 80 && !/^ {4}(kubectl|hcloud) /.test(line))).toEqual([]);
   expect(stdout).not.toContain('\x1b');
   return stdout;

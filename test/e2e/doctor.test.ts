@@ -50,7 +50,7 @@ describe('before an install', () => {
       'skipped',
       'skipped',
     ]);
-    expect(await text()).toMatch(/Assumed:\n +--enforcement=deny --manage=auto/);
+    expect(await text({}, ['--verbose'])).toMatch(/Assumed:\n +--enforcement=deny --manage=auto/);
 
     await paste(report.problem('provider-id-empty').commands);
     expect((await doctor()).nodes.map(({ providerId }) => providerId)).toEqual(
@@ -72,6 +72,16 @@ describe('before an install', () => {
     expect(handOver.problem('provider-id-foreign').severity).toBe('warning');
     await paste(handOver.problem('hccm-still-on').commands);
     expect((await doctor()).hccm).toEqual({ workload: 'kube-system/hccm', runsBalancers: false });
+  });
+
+  test("does not advise following a default of HCCM's beside the advice to switch it off", async () => {
+    await addHccm([
+      { name: 'HCLOUD_NETWORK', value: 'k8s' },
+      { name: 'HCLOUD_LOAD_BALANCERS_LOCATION', value: 'hel1' },
+    ]);
+    const env = { HCLOUD_LOAD_BALANCERS_LOCATION: 'fsn1' };
+    expect((await doctor(env)).codes).toEqual(['hccm-setting-differs']);
+    expect((await doctor(env, ['--manage', 'all'])).codes).toEqual(['hccm-still-on']);
   });
 
   test('gives the name line for an id annotation, and tolerates the ID of its own balancer', async () => {
@@ -103,7 +113,7 @@ describe('before an install', () => {
     });
     expect(report.codes).toContain('hccm-imports-balancer');
     expect(report.codes).not.toContain('missing-location');
-    expect(await text()).toContain(`node01.example.com (${server.id})`);
+    expect(await text({}, ['--verbose'])).toContain(`node01.example.com (${server.id})`);
   });
 
   test("finds a selector's label on the server, and its command puts it on the Node", async () => {
@@ -223,7 +233,7 @@ describe('on a partial view', () => {
     await k.addNode({ name: 'worker-2' }, { providerID: 'hcloud://999' });
     await k.addService('web', { name: 'web' });
     const report = await doctor(NO_TOKEN);
-    expect(report.codes).toEqual(['provider-id-empty', 'no-controller']);
+    expect(report.codes).toEqual(['no-controller', 'provider-id-empty']);
     expect(report.unseen).toMatchObject([{ what: 'the Hetzner project' }]);
     expect(report.services[0]).not.toHaveProperty('balancer');
     expect(await text(NO_TOKEN)).toContain('in what could be seen');
@@ -269,6 +279,9 @@ test('names the missing webhook and the missing replicas of a broken install', a
   const report = await doctor();
   expect(report.problem('webhook-missing').message).toContain('no validatingwebhookconfiguration named');
   expect(report.problem('webhook-down').message).toContain('no replica is available');
+
+  await sandbox.cluster.kubectl(['-n', 'kube-system', 'scale', 'deployment/hcloud-warden', '--replicas=0']);
+  expect((await doctor()).problem('webhook-down').commands).toEqual([expect.stringContaining('--replicas=2')]);
 });
 
 describe('after an install', () => {

@@ -70,7 +70,7 @@ async function run({ metadata: { name } }, node: number) {
 
 async function findingsOf(name) {
   const { problems } = JSON.parse(
-    (await k.cli(['doctor', '--format', 'json'], { env: { HCLOUD_NETWORK: 'k8s' } })).stdout,
+    (await k.cli(['doctor', `default/${name}`, '--format', 'json'], { env: { HCLOUD_NETWORK: 'k8s' } })).stdout,
   );
   return problems.filter(
     ({ code, objects }) => code.endsWith('-drops-requests') && objects.includes(`Service/default/${name}`),

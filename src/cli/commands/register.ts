@@ -117,11 +117,12 @@ function addReportFlags(command: Command, notes: string): void {
 
 const DOCTOR_NOTES = `
 Exit code: 0 with no findings or only warnings, 1 on errors, 2 when the cluster
-cannot be read at all. Anything else that cannot be read is listed in the
-report, and does not change the exit code.
+or the named Service cannot be read at all. Anything else that cannot be read
+is listed in the report, and does not change the exit code.
 
 Examples:
   hcloud-warden doctor
+  hcloud-warden doctor default/web
   hcloud-warden doctor --format json | jq .problems`;
 
 function registerDoctor(program: Command): void {
@@ -131,7 +132,11 @@ function registerDoctor(program: Command): void {
     .description(
       'Examines the Nodes, the LoadBalancer Services and the Hetzner project, and gives the fix for each problem. It changes nothing, and works before hcloud-warden is installed.',
     )
-    .action(async (flags: object) => (await import('../run/doctor.ts')).doctor(flags, process.env));
+    .argument('[namespace/name]', 'Report only what affects this Service')
+    .option('--verbose', 'Add the settings, the tables and whole lists')
+    .action(async (key: string | undefined, flags: object) =>
+      (await import('../run/doctor.ts')).doctor(key, flags, process.env),
+    );
   addReportFlags(command, DOCTOR_NOTES);
 }
 

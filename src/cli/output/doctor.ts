@@ -1,19 +1,19 @@
 import type { ServiceController } from '../../commands/doctor/controller.ts';
-import type { DoctorReport } from '../../commands/doctor/diagnose.ts';
-import type { DoctorFinding } from '../../commands/doctor/findings.ts';
+import type { DoctorReport, ReportedFinding } from '../../commands/doctor/diagnose.ts';
 import type { Denial, InstallAdvice } from '../../commands/doctor/install.ts';
 import { variableFor } from '../../commands/doctor/install-values.ts';
 import type { NodeReport } from '../../commands/doctor/nodes.ts';
 import type { ServiceReport } from '../../commands/doctor/services.ts';
 import { isError, withKey } from '../../core/api/findings.ts';
+import { groupBy } from '../../core/group-by.ts';
+import { namePorts } from '../../core/health/condition.ts';
 import { listSome, plural, quote } from '../../core/text.ts';
 import { describeHeader } from './report.ts';
 import { columns, type Page } from './terminal.ts';
 
 const UNKNOWN = 'unknown';
-/** The text shows at most this many names in a list. The JSON has all of them. */
-const MAX_LISTED_NAMES = 12;
-const MAX_LISTED_EFFECTS = 4;
+/** Without --verbose, the text shows at most this many names or commands in a list. The JSON has all of them. */
+const MAX_LISTED = 8;
 const MAX_COLUMN_WIDTH = 24;
 
 const OWNERS: Readonly<Record<ServiceController, string>> = {
@@ -29,25 +29,31 @@ const NO_SERVER = { found: '', absent: 'none', ambiguous: 'ambiguous', unknown: 
 
 /** The report for `--format json`, without the fields that only the text needs. */
 export function reportJson(report: DoctorReport): object {
-  return { ...report, nodes: report.nodes?.map(({ briefEvidence: _, ...node }) => node) };
+  const services = report.services?.map(({ isManaged: _, nodes, ...service }) => ({
+    ...service,
+    nodes: nodes?.map(({ node, isTarget, reason }) => ({ node, isTarget, reason })),
+  }));
+  return { ...report, nodes: report.nodes?.map(({ briefEvidence: _, ...node }) => node), services };
 }
 
-export function describeReport(report: DoctorReport, page: Page): void {
-  const { nodes, services, unclaimedBalancers = [], unseen, problems } = report;
-  describeHeader(report, page);
-  describeCluster(report, page);
-  if (nodes) describeNodes(nodes, page);
-  if (services?.length === 0) page.heading('No Service is of type LoadBalancer.');
-  for (const service of services ?? []) describeService(service, page);
-  if (unclaimedBalancers.length > 0) page.heading('Balancers with no Service in this cluster');
-  for (const { id, name, labelledBy } of unclaimedBalancers) {
-    page.prose('  ', `${quote(name)} (${id}), labelled ${LABELLED_BY[labelledBy]}`);
-  }
+/** `only` is the Service that was asked about. */
+export function describeReport(report: DoctorReport, page: Page, verbose = false, only?: string): void {
+  const { services, unseen, problems } = report;
+  const limit = verbose ? Number.POSITIVE_INFINITY : MAX_LISTED;
+  // The errors of one Service are to fit on a screen, so its warnings are then only named.
+  const named = only && !verbose && problems.some(isError) ? problems.filter((one) => !isError(one)) : [];
+  for (const one of problems) if (!named.includes(one)) describeProblem(one, page, limit);
+  if (named.length > 0) page.heading(`Warnings: ${[...new Set(named.map(({ code }) => code))].join(', ')}`, 'yellow');
   if (unseen.length > 0) page.heading('Could not see');
   for (const { what, why } of unseen) page.prose('  - ', `${what}: ${why}`);
-  for (const one of problems) describeProblem(one, page);
-  if (report.installAdvice) describeInstallAdvice(report.installAdvice, page);
-  page.heading(summaryOf(report));
+  const hasTables = verbose || (problems.length === 0 && !only);
+  if (hasTables) describeCluster(report, page, limit);
+  if (hasTables || only) for (const service of services ?? []) describeService(service, page, limit);
+  if (hasTables && !only && services?.length === 0) page.heading('No Service is of type LoadBalancer.');
+  if (report.installAdvice) describeInstallAdvice(report.installAdvice, page, limit);
+  page.blank();
+  if (!hasTables) page.prose('', `The cluster is ${report.server}. For everything, add --verbose.`, 'dim');
+  page.prose('', summaryOf(report), 'bold');
 }
 
 function describeField(page: Page, label: string, text: string): void {
@@ -60,8 +66,16 @@ function formatOptional<T>(value: T | null | undefined, format: (value: T) => st
   return value === null ? 'none' : format(value);
 }
 
-function describeCluster(report: DoctorReport, page: Page): void {
-  const { hccm, webhooks, network, budget, otherControllers, nodesWithoutFirewall = [] } = report;
+function describeCluster(report: DoctorReport, page: Page, limit: number): void {
+  const {
+    hccm,
+    webhooks,
+    network,
+    budget,
+    otherControllers,
+    nodesWithoutFirewall = [],
+    unclaimedBalancers = [],
+  } = report;
   const expiry = webhooks?.certificateExpires ? `, certificate until ${webhooks.certificateExpires.slice(0, 10)}` : '';
   const fields = {
     HCCM:
@@ -71,11 +85,16 @@ function describeCluster(report: DoctorReport, page: Page): void {
     Others: otherControllers.map(({ name }) => name).join(', '),
     Webhooks: formatOptional(webhooks, ({ registered }) => (registered ? `registered${expiry}` : 'not registered')),
     Network: formatOptional(network, ({ id, name }) => `${quote(name)} (${id})`),
-    Firewalls: nodesWithoutFirewall.length > 0 ? `none on ${listSome(nodesWithoutFirewall, MAX_LISTED_NAMES)}` : '',
+    Firewalls: nodesWithoutFirewall.length > 0 ? `none on ${listSome(nodesWithoutFirewall, limit)}` : '',
     Budget: formatOptional(budget, ({ remaining, limit }) => `${remaining} of ${limit} hourly API requests left`),
   };
+  describeHeader(report, page);
   page.heading('Cluster');
   for (const [label, text] of Object.entries(fields)) if (text) describeField(page, label, text);
+  if (report.nodes) describeNodes(report.nodes, page);
+  if (unclaimedBalancers.length > 0) page.heading('Balancers with no Service in this cluster');
+  for (const { id, name, labelledBy } of unclaimedBalancers)
+    page.prose('  ', `${quote(name)} (${id}), labelled ${LABELLED_BY[labelledBy]}`);
 }
 
 function describeNodes(nodes: readonly NodeReport[], page: Page): void {
@@ -95,7 +114,8 @@ function describeNodes(nodes: readonly NodeReport[], page: Page): void {
   }
 }
 
-function describeService({ service, owner, balancer, addresses, nodes, unhealthy }: ServiceReport, page: Page): void {
+function describeService(report: ServiceReport, page: Page, limit: number): void {
+  const { service, owner, balancer, addresses, nodes = [], unhealthy } = report;
   page.heading(`Service ${service}`);
   describeField(page, 'Run by', OWNERS[owner]);
   if (owner === 'out-of-scope') return;
@@ -103,33 +123,43 @@ function describeService({ service, owner, balancer, addresses, nodes, unhealthy
   describeField(page, 'Balancer', outline);
   describeField(page, 'Addresses', addresses.join(', ') || 'none');
   for (const isTarget of [true, false]) {
-    const states = nodes?.filter((state) => state.isTarget === isTarget) ?? [];
-    for (const reason of new Set(states.map((state) => state.reason))) {
-      const names = states.filter((state) => state.reason === reason).map(({ node }) => node);
-      describeField(page, isTarget ? 'Targets' : 'Left out', `${listSome(names, MAX_LISTED_NAMES)}: ${reason}`);
+    const states = nodes.filter((state) => state.isTarget === isTarget);
+    for (const [reason, same] of groupBy(states, (state) => state.reason)) {
+      const names = same.map(({ node }) => node);
+      describeField(page, isTarget ? 'Targets' : 'Left out', `${listSome(names, limit)}: ${reason}`);
     }
   }
-  const failures = unhealthy.map(({ target, port, detail }) => `${target} on port ${port} (${detail})`);
-  if (failures.length > 0) describeField(page, 'Unhealthy', listSome(failures, MAX_LISTED_NAMES));
+  for (const [detail, same] of groupBy(unhealthy, (each) => each.detail)) {
+    const [targets, ports] = [new Set(same.map(({ target }) => target)), new Set(same.map(({ port }) => port))];
+    describeField(page, 'Unhealthy', `${listSome([...targets], limit)} on ${namePorts([...ports])}: ${detail}`);
+  }
 }
 
-function describeProblem(problem: DoctorFinding, page: Page): void {
-  const { severity, code, objects, remedy, commands, effects = [] } = problem;
-  const tone = isError(problem) ? 'red' : 'yellow';
-  page.heading(`${severity} ${code}${objects.length > 0 ? `: ${nameObjects(objects)}` : ''}`, tone);
+function describeProblem(problem: ReportedFinding, page: Page, limit: number): void {
+  const { severity, code, objects, services, remedy, commands, effects } = problem;
+  const subject = objects.length > 0 ? `: ${nameObjects(objects, limit)}` : '';
+  page.heading(`${severity} ${code}${subject}`, isError(problem) ? 'red' : 'yellow');
   page.prose('  ', withKey(problem).message);
-  for (const { objects, message } of effects.slice(0, MAX_LISTED_EFFECTS)) {
-    page.prose('  Effect: ', objects.length > 0 ? `${nameObjects(objects)}: ${message}` : message);
+  if (services.some((service) => !objects.includes(service))) page.prose('  Affects: ', nameObjects(services, limit));
+  // One effect stands for the others with its code, unless whole lists were asked for.
+  for (const [first, ...others] of groupBy(effects, (one) => (limit > MAX_LISTED ? one : one.code)).values()) {
+    const isNamed = first.objects.length > 0 && `${first.objects}` !== `${services}`;
+    const more = others.length > 0 ? ` (And ${others.flatMap((one) => one.objects).length} more like it.)` : '';
+    const label = first.code === code ? '  Such as: ' : '  Effect: ';
+    page.prose(label, `${isNamed ? `${nameObjects(first.objects, limit)}: ` : ''}${first.message}${more}`);
   }
-  if (effects.length > MAX_LISTED_EFFECTS) page.prose('  Effect: ', `${effects.length - MAX_LISTED_EFFECTS} more.`);
   page.prose('  Fix: ', remedy);
-  for (const command of commands) page.verbatim(`    ${command}`, 'green');
+  // The last command stays, since a remedy may refer to it.
+  const hidden = commands.length - limit + 1;
+  const shown =
+    hidden > 1 ? commands.toSpliced(limit - 2, hidden, `# ${hidden} more, which --verbose lists`) : commands;
+  for (const command of shown) page.verbatim(`    ${command}`, 'green');
 }
 
 /** The objects of one problem are all of one kind. */
-function nameObjects(objects: readonly string[]): string {
+function nameObjects(objects: readonly string[], limit: number): string {
   const names = objects.map((object) => object.slice(object.indexOf('/') + 1));
-  return `${objects[0]?.split('/')[0]}${names.length > 1 ? 's' : ''} ${listSome(names, MAX_LISTED_NAMES)}`;
+  return `${objects[0]?.split('/')[0]}${names.length > 1 ? 's' : ''} ${listSome(names, limit)}`;
 }
 
 function summaryOf({ problems, unseen }: DoctorReport): string {
@@ -140,46 +170,30 @@ function summaryOf({ problems, unseen }: DoctorReport): string {
   return `${counts}${unseen.length > 0 ? ' in what could be seen' : ''}.`;
 }
 
-const MAX_LISTED_SERVICES = 12;
-
-function describeInstallAdvice(advice: InstallAdvice, page: Page): void {
+function describeInstallAdvice(advice: InstallAdvice, page: Page, limit: number): void {
   const { deniedByDefault, deniedWithValues, values, commands } = advice;
   page.heading('To install');
   page.prose('  ', 'Existing Services keep running. A change to one is denied only if it adds a mistake.');
-  describeDenials("With the chart's defaults", deniedByDefault, page);
-  describeDenials('With the values below', deniedWithValues, page);
+  describeDenials("With the chart's defaults", deniedByDefault, page, limit);
+  describeDenials('With the values below', deniedWithValues, page, limit);
   page.blank();
   for (const { name, why } of values) page.prose('  - ', `${name}: ${why}`, 'dim');
   page.blank();
-  const unknown = values.map((each) =>
-    each.value === undefined ? `, and ${variableFor(each)} to your ${each.name}` : '',
-  );
-  const token = commands.some((command) => command.includes('HCLOUD_TOKEN'))
-    ? ' Set HCLOUD_TOKEN to a Read & Write token.'
-    : '';
-  page.prose(
-    '  ',
-    `Build and push the image, as the README says. Set IMAGE to its repository${unknown.join('')}.${token} Then run this in a clone of hcloud-warden:`,
-  );
+  const unknown = values.filter(({ value }) => value === undefined);
+  const variables = unknown.map((each) => `, and ${variableFor(each)} to your ${each.name}`).join('');
+  const token = commands.join().includes('HCLOUD_TOKEN') ? ' Set HCLOUD_TOKEN to a Read & Write token.' : '';
+  const steps = `Build and push the image, as the README says. Set IMAGE to its repository${variables}.${token}`;
+  page.prose('  ', `${steps} Then run this in a clone of hcloud-warden:`);
   for (const line of commands.join('\n').split('\n')) page.verbatim(`    ${line}`, 'green');
 }
 
-function describeDenials(condition: string, denials: readonly Denial[], page: Page): void {
-  if (denials.length === 0) {
-    page.prose(
-      '  ',
-      `${condition}, a new Service would be admitted if it has no annotations or is like an existing one.`,
-    );
-    return;
-  }
-  page.prose('  ', `${condition}, these new Services would be denied:`);
-  const byCodes = new Map<string, string[]>();
-  for (const { service, findings } of denials) {
-    const codes = [...new Set(findings.map(({ code }) => code))].join(', ');
-    if (service === null) page.prose('    - ', `one with no annotations, as most charts make: ${codes}`);
-    else byCodes.set(codes, [...(byCodes.get(codes) ?? []), service]);
-  }
-  for (const [codes, services] of byCodes) {
-    page.prose('    - ', `one like ${listSome(services, MAX_LISTED_SERVICES)}: ${codes}`);
+function describeDenials(condition: string, denials: readonly Denial[], page: Page, limit: number): void {
+  const admitted = 'a new Service would be admitted if it has no annotations or is like an existing one.';
+  page.prose('  ', `${condition}, ${denials.length === 0 ? admitted : 'these new Services would be denied:'}`);
+  const codesOf = ({ findings }: Denial): string => [...new Set(findings.map(({ code }) => code))].join(', ');
+  for (const same of groupBy(denials, (denial) => denial.service && codesOf(denial)).values()) {
+    const names = same.flatMap(({ service }) => service ?? []);
+    const kind = names.length > 0 ? `like ${listSome(names, limit)}` : 'with no annotations, as most charts make';
+    page.prose('    - ', `one ${kind}: ${codesOf(same[0])}`);
   }
 }

@@ -11,12 +11,13 @@ import type { ParsedService } from '../../core/snapshot/parsed-service.ts';
 import { listSome, quote } from '../../core/text.ts';
 import { leaseHolder } from '../../kube/leader-election.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type DoctorFinding, describePods, type Fix, kubectl, type ProblemDetails, problem } from './findings.ts';
+import { type DoctorFinding, type Fix, kubectl, type ProblemDetails, problem } from './findings.ts';
 
 /** What doctor's checks of one Service read. */
 export interface ServiceContext {
   readonly input: ParsedService;
   readonly balancer: Balancer | undefined;
+  readonly scope: Scope;
   readonly owner: ServiceController;
   /** Whether the Service is for hcloud-warden to manage, even if it is not running. */
   readonly isManaged: boolean;
@@ -46,10 +47,12 @@ export async function withLeader(clusterRead: ClusterRead): Promise<ControllerRe
   return { ...clusterRead, hasLeader: isHeld ?? isAvailable };
 }
 
-export function checkController(context: ServiceContext, scope: Scope, clusterRead: ControllerRead): DoctorFinding[] {
-  const { hccm, install } = clusterRead;
+/** `errors` are the codes of the Service's own mistakes, which explain why it gets no address. */
+export function checkController(context: ServiceContext, read: ControllerRead, errors: string[]): DoctorFinding[] {
+  const { hccm, install } = read;
+  const { owner, scope } = context;
   const { service } = context.input;
-  if (context.owner === 'other' && scope.kind === 'skipped') {
+  if (owner === 'other' && scope.kind === 'skipped') {
     const isWaiting = scope.message === scope.cause && hccm;
     const fix: Fix = isWaiting
       ? { remedy: 'Wait for the rollout:', commands: [kubectl('rollout status', hccm.resource, hccm.raw)] }
@@ -57,54 +60,49 @@ export function checkController(context: ServiceContext, scope: Scope, clusterRe
     return [problem('service-skipped', service, { message: scope.cause, ...fix })];
   }
   const hasAddress = hasIngress(service);
-  if (context.owner === 'nobody') {
-    if (scope.kind === 'managed') return checkNotRunning(service, clusterRead);
+  if (owner === 'nobody') {
+    if (scope.kind === 'managed') return checkNotRunning(service, install);
     // A Service that has an address may be MetalLB's, or belong to an HCCM that runs where doctor does not look.
     if (hasAddress && !(hccm && context.balancer)) return [];
     const message = `No controller runs the balancer: --manage class leaves it to HCCM, which runs no balancers here. ${NOBODY_EFFECT}`;
-    const remedy = "Turn HCCM's balancer controller on, or run hcloud-warden with --manage all. To preview that:";
-    return [problem('no-controller', service, { message, remedy, commands: ['hcloud-warden plan --manage all'] })];
+    return [problem('no-controller', service, { message, ...byTakeover() })];
   }
   if (hasAddress) return [];
-  const waitsFor = (controller: string, logs: string, codes: readonly string[]): DoctorFinding[] => [
-    problem('no-address-yet', service, {
-      message: `${controller} has not given the Service an address.`,
-      remedy: "A new balancer takes a few seconds. After that, the Service's Events and the log have the error:",
-      commands: [kubectl('describe', 'service', service), logs],
-      causes: [{ codes }],
-    }),
-  ];
-  if (context.owner === 'hccm' && hccm) return waitsFor('HCCM', kubectl('logs', hccm.resource, hccm.raw), []);
-  if (context.owner !== 'hcloud-warden' || typeof install === 'string' || readyCondition(service)) return [];
-  return waitsFor(PRODUCT, kubectl('logs', 'deployment', install), NOT_WORKING);
+  const isWardens = owner === 'hcloud-warden' && typeof install !== 'string' && !readyCondition(service);
+  const ofHccm = owner === 'hccm' && hccm && kubectl('logs', hccm.resource, hccm.raw);
+  const logs = isWardens ? kubectl('logs', 'deployment', install) : ofHccm;
+  if (!logs) return [];
+  const message = `${isWardens ? PRODUCT : 'HCCM'} has not given the Service an address.`;
+  const remedy = "A new balancer takes a few seconds. After that, the Service's Events and the log have the error:";
+  const commands = [kubectl('describe', 'service', service), logs];
+  const causes = [{ codes: isWardens ? [...NOT_WORKING, 'network-not-found', ...errors] : errors }];
+  return [problem('no-address-yet', service, { message, remedy, commands, causes })];
 }
 
 const NOBODY_EFFECT = 'A new Service stays pending, and an existing balancer no longer follows the Nodes.';
 
-function checkNotRunning(service: Service, clusterRead: ControllerRead): DoctorFinding[] {
+function checkNotRunning(service: Service, install: ClusterRead['install']): DoctorFinding[] {
   // `checkFinalizers` reports this Service, and the fix is the same.
-  if (clusterRead.install === 'absent' && hasFinalizer(service, FINALIZER)) return [];
-  const message = `No controller runs the balancer: ${whyNotRunning(clusterRead)}. ${NOBODY_EFFECT}`;
-  const causes = clusterRead.install === 'absent' ? [] : [{ codes: NOT_WORKING }];
-  return [problem('no-controller', service, { message, ...howToStart(clusterRead), causes })];
+  if (install === 'absent' && hasFinalizer(service, FINALIZER)) return [];
+  const [why, fix] = notRunning(install);
+  const message = `No controller runs the balancer: ${why}. ${NOBODY_EFFECT}`;
+  const causes = install === 'absent' ? [] : [{ codes: NOT_WORKING }];
+  return [problem('no-controller', service, { message, ...fix, causes })];
 }
 
-function whyNotRunning({ install }: ControllerRead): string {
-  if (typeof install === 'string') return 'hcloud-warden is not installed';
-  return install.spec?.replicas === 0
-    ? 'hcloud-warden is scaled to zero'
-    : 'no replica of hcloud-warden is running as the leader';
-}
-
-function howToStart({ install }: Pick<ClusterRead, 'install'>): Fix {
+/** Says why hcloud-warden is not running, and how to start it. */
+export function notRunning(install: ClusterRead['install']): [why: string, fix: Fix] {
   if (typeof install === 'string') {
-    return { remedy: 'Install hcloud-warden. To see what it would then do:', commands: ['hcloud-warden plan'] };
+    const remedy = 'Install hcloud-warden. To see what it would then do:';
+    return ['hcloud-warden is not installed', { remedy, commands: ['hcloud-warden plan'] }];
   }
   if (install.spec?.replicas === 0) {
-    return { remedy: 'Start it again:', commands: [kubectl('scale', 'deployment', install, '--replicas=2')] };
+    const commands = [kubectl('scale', 'deployment', install, '--replicas=2')];
+    return ['hcloud-warden is scaled to zero', { remedy: 'Start it again:', commands }];
   }
-  const commands = [describePods(install), kubectl('logs', 'deployment', install)];
-  return { remedy: 'See why its pods do not work:', commands };
+  const describe = `kubectl -n ${install.metadata.namespace} describe pods -l app.kubernetes.io/name=${PRODUCT}`;
+  const fix = { remedy: 'See why its pods do not work:', commands: [describe, kubectl('logs', 'deployment', install)] };
+  return ['no replica of hcloud-warden is running as the leader', fix];
 }
 
 /** Finds replicas that share a Node although there is another. Kubernetes never moves a running pod to spread them. */
@@ -152,9 +150,9 @@ function obstacleOf(service: Service, clusterRead: ControllerRead): ProblemDetai
   if (!hasFinalizer(service, FINALIZER)) return hccmObstacleOf(service, clusterRead);
   const waits = `The deletion waits for the finalizer ${FINALIZER}`;
   if (!clusterRead.hasLeader) {
-    const message = `${waits}, and ${whyNotRunning(clusterRead)}.`;
-    if (clusterRead.install !== 'absent')
-      return { message, ...howToStart(clusterRead), causes: [{ codes: NOT_WORKING }] };
+    const [why, fix] = notRunning(clusterRead.install);
+    const message = `${waits}, and ${why}.`;
+    if (clusterRead.install !== 'absent') return { message, ...fix, causes: [{ codes: NOT_WORKING }] };
     const remedy =
       'Install hcloud-warden again, and it cleans up at Hetzner. Or let the deletion finish and keep the balancer, which goes on costing money:';
     return { message, remedy, commands: ['hcloud-warden release'] };
@@ -175,26 +173,23 @@ function hccmObstacleOf(service: Service, clusterRead: ControllerRead): ProblemD
   const isTakenOver = hasLeader && snapshot.policy.manage === 'all';
   if (!hasFinalizer(service, CLOUD_PROVIDER_FINALIZER) || !hccm || snapshot.hccm !== 'off' || isTakenOver)
     return undefined;
-  return {
-    message: `The deletion waits for the finalizer ${CLOUD_PROVIDER_FINALIZER}, and HCCM's balancer controller is off.`,
-    ...withoutHccm(service, clusterRead),
-  };
+  const message = `The deletion waits for the finalizer ${CLOUD_PROVIDER_FINALIZER}, and HCCM's balancer controller is off.`;
+  return { message, ...withoutHccm(service, clusterRead) };
 }
 
 /** The command that removes the finalizer is given only when it leaves no balancer behind. */
 function withoutHccm(service: Service, { snapshot }: ControllerRead): Fix {
   if (snapshot.cloud.balancers && !snapshot.owners.bindingOf(service).hccm) {
     const patch = { metadata: { '$deleteFromPrimitiveList/finalizers': [CLOUD_PROVIDER_FINALIZER] } };
-    return {
-      remedy: 'The project has no balancer for the Service, so remove the finalizer:',
-      commands: [kubectl('patch', 'service', service, '-p', JSON.stringify(patch))],
-    };
+    const commands = [kubectl('patch', 'service', service, '-p', JSON.stringify(patch))];
+    return { remedy: 'The project has no balancer for the Service, so remove the finalizer:', commands };
   }
-  return {
-    remedy:
-      "Turn HCCM's balancer controller on, or run hcloud-warden with --manage all. Either one deletes the balancer. To preview that:",
-    commands: ['hcloud-warden plan --manage all'],
-  };
+  return byTakeover('Either one deletes the balancer. ');
+}
+
+function byTakeover(consequence = ''): Fix {
+  const remedy = `Turn HCCM's balancer controller on, or run hcloud-warden with --manage all. ${consequence}To preview that:`;
+  return { remedy, commands: ['hcloud-warden plan --manage all'] };
 }
 
 function overdue(service: Service, clusterRead: ControllerRead): ProblemDetails {
@@ -211,9 +206,6 @@ function overdue(service: Service, clusterRead: ControllerRead): ProblemDetails 
     if (!hccm) return { message: `${message} No HCCM was found.`, ...withoutHccm(service, clusterRead) };
     return { message, remedy, commands: [describe, kubectl('logs', hccm.resource, hccm.raw)] };
   }
-  return {
-    message,
-    remedy: 'The finalizer belongs to another controller. Start or repair that controller.',
-    commands: [describe],
-  };
+  const foreign = 'The finalizer belongs to another controller. Start or repair that controller.';
+  return { message, remedy: foreign, commands: [describe] };
 }

@@ -1,22 +1,18 @@
 import type { OtherController } from '../../core/snapshot/other-controllers.ts';
 import type { ReadError } from '../../state/read-errors.ts';
 import { type ClusterRead, headerOf, type ReportHeader } from '../../state/read-once.ts';
+import { affects, servicesAround } from './affected.ts';
+import { type ListedFinding, listFindings, withoutAcceptedProblems } from './causes.ts';
 import { checkDeletions, checkFinalizers, checkSpread, withLeader } from './controller.ts';
-import { type DoctorFinding, foldEffects, groupProblems, withoutAcceptedProblems } from './findings.ts';
+import type { DoctorFinding } from './findings.ts';
 import { readPublicNodes } from './firewalls.ts';
 import { checkCertificates } from './health.ts';
 import { adviseInstall, type InstallAdvice } from './install.ts';
 import { examineNodes, type NodeReport } from './nodes.ts';
 import { checkHccm, findOtherControllers, otherControllerProblem } from './other-controllers.ts';
-import {
-  checkGoneClusters,
-  checkProject,
-  findUnclaimed,
-  type UnclaimedBalancer,
-  unclaimedProblems,
-} from './project.ts';
+import { checkGoneClusters, checkProject, findUnclaimed, type UnclaimedBalancer, unclaimedProblem } from './project.ts';
 import { checkGraceful, checkRollouts } from './rollouts.ts';
-import { examineServices, type ServiceReport } from './services.ts';
+import { examineService, type ServiceReport } from './services.ts';
 import { examineWebhooks, type WebhookReport } from './webhooks.ts';
 
 /** In each field, null means that there is none, and undefined means that it could not be read. */
@@ -34,40 +30,47 @@ export interface DoctorReport extends ReportHeader {
   /** Given only before the install. */
   readonly installAdvice: InstallAdvice | undefined;
   readonly unseen: readonly Pick<ReadError, 'what' | 'why'>[];
-  readonly problems: readonly DoctorFinding[];
+  readonly problems: readonly ReportedFinding[];
 }
 
-export async function diagnose(read: ClusterRead): Promise<DoctorReport> {
-  const clusterRead = await withLeader(read);
+/** `services` has every Service that the problem affects, in the form of `objects`. */
+export type ReportedFinding = ListedFinding & { readonly services: readonly string[] };
+
+/** With `only`, a `namespace/name`, the report has just that Service and the problems that affect it. */
+export async function diagnose(read: ClusterRead, only?: string): Promise<DoctorReport> {
+  const clusterRead = await withLeader({ ...read, services: only ? servicesAround(only, read) : read.services });
   const { hccm, readErrors, snapshot, budget } = clusterRead;
-  const hccmProblems = await checkHccm(clusterRead);
-  const otherControllers = await findOtherControllers(clusterRead);
-  const admission = await examineWebhooks(clusterRead);
-  const nodes = examineNodes(clusterRead);
-  const publicNodes = await readPublicNodes(clusterRead);
-  const services = examineServices(clusterRead, publicNodes ?? []);
-  const rolloutProblems = await checkRollouts(clusterRead, admission.addsSleep ?? false);
-  const unclaimedBalancers = findUnclaimed(clusterRead);
-  const problems = withoutAcceptedProblems(clusterRead.services, [
-    ...checkProject(clusterRead),
+  const otherControllers = await findOtherControllers(read);
+  const admission = await examineWebhooks(read);
+  const nodes = examineNodes(read);
+  const publicNodes = await readPublicNodes(read);
+  const balanced = clusterRead.services.filter(({ spec }) => spec.type === 'LoadBalancer');
+  const examined = balanced.map((service) => examineService(service, clusterRead, publicNodes));
+  const unclaimedBalancers = findUnclaimed(read);
+  const found = withoutAcceptedProblems(read.services, [
+    ...checkProject(read),
     ...admission.problems,
-    ...(await checkSpread(clusterRead)),
-    ...hccmProblems,
+    ...(await checkSpread(read)),
+    ...(await checkHccm(read)),
     ...nodes.problems,
-    ...services.problems,
+    ...examined.flatMap(({ problems }) => problems),
     ...checkFinalizers(clusterRead),
     ...checkDeletions(clusterRead, Date.now()),
     ...checkCertificates(clusterRead),
     ...checkGraceful(clusterRead),
-    ...rolloutProblems,
     ...otherControllers.map(otherControllerProblem),
-    ...checkGoneClusters(clusterRead),
-    ...(unclaimedBalancers ?? []).flatMap(unclaimedProblems),
+    ...checkGoneClusters(read),
+    ...(unclaimedBalancers ?? []).flatMap(unclaimedProblem),
   ]);
-  const installAdvice = await adviseInstall(
-    clusterRead,
-    otherControllers.map(({ name }) => name),
-  );
+  found.push(...withoutAcceptedProblems(read.services, await checkRollouts(clusterRead, found, admission.addsSleep)));
+  const services = examined.map(({ report }) => report).filter(({ service }) => !only || service === only);
+  const isWanted = (one: DoctorFinding): boolean =>
+    !only || one.objects.includes(`Service/${only}`) || services.some((report) => affects(one, report));
+  const problems = listFindings(found, found.filter(isWanted)).map((one) => {
+    const named = [one, ...one.effects].flatMap(({ objects }) => objects.filter((each) => each.startsWith('Service/')));
+    const reached = services.flatMap((report) => (affects(one, report) ? `Service/${report.service}` : []));
+    return { ...one, services: [...new Set([...named, ...reached])] };
+  });
   const { network } = snapshot.cloud;
   const hasNoNetwork = snapshot.policy.network === undefined && readErrors.hasRead('settings');
   const noHccm = readErrors.hasRead('scope') ? null : undefined;
@@ -79,11 +82,11 @@ export async function diagnose(read: ClusterRead): Promise<DoctorReport> {
     network: hasNoNetwork ? null : network && { id: network.id, name: network.name },
     budget,
     nodes: readErrors.hasRead('nodes') ? nodes.nodes : undefined,
-    services: readErrors.hasRead('services') ? services.services : undefined,
+    services: readErrors.hasRead('services') ? services : undefined,
     unclaimedBalancers,
-    nodesWithoutFirewall: publicNodes?.flatMap(({ name, firewalls }) => (firewalls.length === 0 ? name : [])),
-    installAdvice,
+    nodesWithoutFirewall: publicNodes?.unfiltered,
+    installAdvice: only ? undefined : await adviseInstall(read, otherControllers),
     unseen: readErrors.all.map(({ what, why }) => ({ what, why })),
-    problems: groupProblems(foldEffects(problems)),
+    problems,
   };
 }

@@ -1,5 +1,6 @@
 import type { HealthReason } from '../../core/api/reasons.ts';
 import type { Service } from '../../core/api/service.ts';
+import { groupBy } from '../../core/group-by.ts';
 import { assessHealth, type TargetStatus } from '../../core/health/assess.ts';
 import { NO_READY_PODS, warningsAbout } from '../../core/health/causes.ts';
 import { namePorts } from '../../core/health/condition.ts';
@@ -7,6 +8,7 @@ import { diagnoseHealth, type PortHealth } from '../../core/health/diagnose.ts';
 import { certificatesServing } from '../../core/ownership/certificates.ts';
 import { riskOf } from '../../core/plan/certificates/expiry.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
+import { withoutPorts } from './causes.ts';
 import type { ServiceContext } from './controller.ts';
 import { type Cause, type DoctorFinding, kubectl, nodeCause, problem } from './findings.ts';
 
@@ -15,6 +17,8 @@ export interface UnhealthyTarget {
   readonly port: number;
   readonly detail: string;
 }
+
+type HealthReport = { readonly unhealthy: UnhealthyTarget[]; readonly problems: DoctorFinding[] };
 
 const DETAILS: Readonly<Record<string, string>> = {
   layer4_no_connection: 'the connection is refused',
@@ -27,32 +31,45 @@ const DETAILS: Readonly<Record<string, string>> = {
 /** The faults in which a target gives no answer, which the state of its server or its firewall may explain. */
 const UNREACHABLE: readonly HealthReason[] = ['CheckTimesOut', 'TargetsFailing', 'PrivateAddressInStatus'];
 
+/** The warnings of admission that foretell a fault. */
+const MISTAKES: Readonly<Partial<Record<HealthReason, readonly string[]>>> = {
+  WrongCheckPort: ['check-port-not-on-node', 'check-protocol-differs'],
+  TLSMismatch: ['check-protocol-differs'],
+};
+
 const WARNING_CODES = { AddressBlocked: 'address-blocked', LoadBalancerTypeDeprecated: 'type-deprecated' } as const;
 
 /** Reports each cause for which targets of the Service fail Hetzner's health checks, and what Hetzner has blocked. */
-export function checkHealth({ input, balancer }: ServiceContext): {
-  unhealthy: UnhealthyTarget[];
-  problems: DoctorFinding[];
-} {
+export function checkHealth({ input, balancer }: ServiceContext): HealthReport {
   if (!balancer) return { unhealthy: [], problems: [] };
   const { service } = input;
   const ports = diagnoseHealth(balancer, assessHealth(input, balancer));
-  // A balancer with no target has a finding of its own.
-  const reasons = new Set(ports.flatMap(({ faults }) => faults.map(({ reason }) => reason)));
-  reasons.delete('NoTargets');
-  const failures = [...reasons].map((reason) => {
-    const affected = ports.filter(({ faults }) => faults.some((fault) => fault.reason === reason));
-    const faults = affected.flatMap((port) => port.faults.filter((fault) => fault.reason === reason));
+  const faults = ports.flatMap((port) => port.faults.map((fault) => ({ ...fault, port })));
+  const failures = [...groupBy(faults, ({ reason }) => reason)].flatMap(([reason, same]) => {
+    const affected = [...new Set(same.map(({ port }) => port))];
     const down = affected.filter(({ state }) => state === 'down');
-    if (reason === 'NoReadyPods') return noReadyPods(service, down.length > 0 ? 'port-down' : 'targets-unhealthy');
-    return problem(down.length > 0 ? 'port-down' : 'targets-unhealthy', service, {
-      message: [...describeExtent(down, affected), ...new Set(faults.map(({ message }) => message))].join(' '),
-      remedy: [...new Set(faults.map(({ remedy }) => remedy))].join(' '),
-      causes: UNREACHABLE.includes(reason) ? causesOfSilence(affected) : [],
+    const code = down.length > 0 ? 'port-down' : 'targets-unhealthy';
+    // A balancer with no target has a finding of its own.
+    if (reason === 'NoTargets') return [];
+    if (reason === 'NoReadyPods') return noReadyPods(service, code);
+    const details = [...new Set(affected.flatMap(({ failing }) => failing.map(detailOf)))].sort().join(', ');
+    return problem(code, service, {
+      message: [...describeExtent(down, affected), ...onceEach(same.map(({ message }) => message))].join(' '),
+      remedy: onceEach(same.map(({ remedy }) => remedy)).join(' '),
+      shared: `The health checks fail in the same way${details && `: ${details}`}.`,
+      causes: UNREACHABLE.includes(reason) ? causesOfSilence(affected) : [{ codes: MISTAKES[reason] ?? [] }],
     });
   });
   const warnings = warningsAbout(balancer).map(({ reason, ...text }) => problem(WARNING_CODES[reason], service, text));
   return { unhealthy: ports.flatMap(unhealthyOn), problems: [...failures, ...warnings] };
+}
+
+/** Sentences that differ only in their ports are said once, with all those ports. */
+function onceEach(texts: readonly string[]): string[] {
+  return [...groupBy(texts, withoutPorts).values()].map((same) => {
+    const parts = same.map((text) => text.split(/(?<=[pP]ort )(\d+)/));
+    return parts[0]?.map((_, at) => [...new Set(parts.map((each) => each[at]))].join(' and ')).join('') ?? '';
+  });
 }
 
 /** The message names no port, so every Service that has no pod shares one finding. */
@@ -67,10 +84,9 @@ function causesOfSilence(affected: readonly PortHealth[]): Cause[] {
 
 function describeExtent(down: readonly PortHealth[], affected: readonly PortHealth[]): string[] {
   if (down.length > 0) return [`No target is healthy on ${namePorts(down.map(({ port }) => port.port))}.`];
-  return affected.map(
-    ({ port, failing, targets }) =>
-      `On port ${port.port}, the health check fails for ${failing.length} of ${targets.length} targets.`,
-  );
+  const extentOf = ({ port, failing, targets }: PortHealth): string =>
+    `On port ${port.port}, the health check fails for ${failing.length} of ${targets.length} targets.`;
+  return affected.map(extentOf);
 }
 
 /** Under `externalTrafficPolicy: Local`, a Node with no pod is listed only if no other Node serves. */

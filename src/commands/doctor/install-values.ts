@@ -29,12 +29,6 @@ export interface ChartValue {
   readonly why: string;
 }
 
-/** The values, and the policy that an install with them would have. */
-export interface InstallChoice {
-  readonly values: readonly ChartValue[];
-  readonly policy: Policy;
-}
-
 export const DEFAULT_TOKEN: KeySelector = { name: 'hcloud', key: 'token' };
 
 /** The README's. It does not begin with a brace, which Helm's --set and YAML would take for the start of a collection. */
@@ -46,7 +40,8 @@ const REGION_LABEL = 'topology.kubernetes.io/region';
 
 type Choice<Value> = { readonly value: Value; readonly why: string } | undefined;
 
-export function chooseInstall(facts: InstallFacts): InstallChoice {
+/** Returns the values, and the policy that an install with them would have. */
+export function chooseInstall(facts: InstallFacts): { values: ChartValue[]; policy: Policy } {
   const { snapshot, hccmToken = DEFAULT_TOKEN, hccmVariables } = facts;
   const { policy } = snapshot;
   const nameTemplate = policy.nameTemplate

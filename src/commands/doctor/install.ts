@@ -5,6 +5,7 @@ import type { Policy } from '../../core/api/policy.ts';
 import { type Service, serviceKey, withAnnotations } from '../../core/api/service.ts';
 import { clusterValidator } from '../../core/review/review.ts';
 import { hccmContainerOf } from '../../core/snapshot/hccm.ts';
+import type { OtherController } from '../../core/snapshot/other-controllers.ts';
 import { OwnerIndex } from '../../core/snapshot/owner-index.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { shellWord } from '../../core/text.ts';
@@ -37,6 +38,8 @@ const STOCK_SERVICE: Service = {
   spec: { type: 'LoadBalancer', ports: [{ port: 80, nodePort: 30_080 }] },
 };
 
+const CHART_DEFAULTS = { manage: 'auto', nameTemplate: undefined, network: undefined, defaults: {} } as const;
+
 const WARN_ONLY: ChartValue = {
   name: 'enforcement',
   value: 'warn',
@@ -44,22 +47,20 @@ const WARN_ONLY: ChartValue = {
 };
 
 /** Returns undefined unless hcloud-warden is known not to be installed, and the cluster could be read. */
-export async function adviseInstall(
-  clusterRead: ClusterRead,
-  otherControllers: readonly string[],
-): Promise<InstallAdvice | undefined> {
-  const { client, install, readErrors, services, snapshot, hccm } = clusterRead;
+export async function adviseInstall(read: ClusterRead, others: OtherController[]): Promise<InstallAdvice | undefined> {
+  const { client, install, readErrors, services, settings, snapshot, hccm } = read;
   if (install !== 'absent' || !readErrors.hasRead('services', 'scope', 'nodes')) return undefined;
-  const facts = await readFacts(clusterRead, otherControllers);
+  const variables = hccm && (await readHccmVariables(client, hccm.raw, SHARED_VARIABLES));
+  const tokenVariable = hccm && hccmContainerOf(hccm.raw)?.env?.findLast(({ name }) => name === 'HCLOUD_TOKEN');
+  const facts: InstallFacts = {
+    snapshot,
+    givenClusterName: settings.find(({ name }) => name === '--cluster-name')?.value,
+    hccmVariables: variables && new Map([...variables].map(([name, { value }]) => [name, value?.trim() ?? ''])),
+    hccmToken: tokenVariable?.valueFrom?.secretKeyRef,
+    otherControllers: others.map(({ name }) => name),
+  };
   const choice = chooseInstall(facts);
   const active = services.filter((service) => snapshot.owners.isActive(service));
-  const bare: Policy = {
-    ...snapshot.policy,
-    manage: 'auto',
-    nameTemplate: undefined,
-    network: undefined,
-    defaults: {},
-  };
   const deniedWithValues = denialsUnder(choice.policy, active, snapshot);
   const needsWarn = deniedWithValues.length > 0 && choice.policy.enforcement === 'deny';
   const values = [...choice.values, ...(needsWarn ? [WARN_ONLY] : [])];
@@ -71,24 +72,10 @@ export async function adviseInstall(
   const isMissing = !secret.unreadable && Object.keys(secret.data).length === 0;
   const createSecret = `kubectl -n ${shellWord(namespace)} create secret generic ${shellWord(token.name)} --from-literal=${shellWord(token.key)}=${required('HCLOUD_TOKEN')}`;
   return {
-    deniedByDefault: denialsUnder(bare, active, snapshot),
+    deniedByDefault: denialsUnder({ ...snapshot.policy, ...CHART_DEFAULTS }, active, snapshot),
     deniedWithValues,
     values,
     commands: [...(isMissing ? [createSecret] : []), helmCommand(namespace, values)],
-  };
-}
-
-async function readFacts(clusterRead: ClusterRead, otherControllers: readonly string[]): Promise<InstallFacts> {
-  const { client, hccm, settings, snapshot } = clusterRead;
-  const variables = hccm && (await readHccmVariables(client, hccm.raw, SHARED_VARIABLES));
-  const values = variables && [...variables].map(([name, { value }]) => [name, value?.trim() ?? ''] as const);
-  const token = hccm && hccmContainerOf(hccm.raw)?.env?.findLast(({ name }) => name === 'HCLOUD_TOKEN');
-  return {
-    snapshot,
-    givenClusterName: settings.find(({ name }) => name === '--cluster-name')?.value,
-    hccmVariables: values && new Map(values),
-    hccmToken: token?.valueFrom?.secretKeyRef,
-    otherControllers,
   };
 }
 
@@ -98,8 +85,7 @@ async function readFacts(clusterRead: ClusterRead, otherControllers: readonly st
  */
 function denialsUnder(policy: Policy, services: readonly Service[], live: Snapshot): Denial[] {
   const { owners } = live;
-  const own = services.flatMap((service) => owners.bindingOf(service).held ?? owners.bindingOf(service).hccm ?? []);
-  const ownIds = new Set(own.map(({ id }) => id));
+  const ownIds = new Set(services.map((one) => (owners.bindingOf(one).held ?? owners.bindingOf(one).hccm)?.id));
   const balancers = live.cloud.balancers?.filter(({ id }) => !ownIds.has(id));
   const cloud = { ...live.cloud, balancers };
   const noOwners = new OwnerIndex([], balancers ?? [], new Map(), new Set());

@@ -30,10 +30,8 @@ export function examineNodes(clusterRead: ClusterRead): { nodes: NodeReport[]; p
   const nodes = clusterRead.snapshot.nodeIndex.resolved.map((resolvedNode): NodeReport => {
     const { node, identity } = resolvedNode;
     const isIgnored = isOptedOut(node) && !hasHetznerId(node);
-    const nodeProblems =
-      isIgnored || node.deleting
-        ? []
-        : [checkIdentity, checkPower, checkTaint].flatMap((check) => check(resolvedNode, clusterRead));
+    const checks = isIgnored || node.deleting ? [] : [checkIdentity, checkPower, checkTaint];
+    const nodeProblems = checks.flatMap((check) => check(resolvedNode, clusterRead));
     problems.push(...nodeProblems);
     return {
       name: node.name,

@@ -9,6 +9,7 @@ import {
   remedyBeside,
   serviceLbOn,
 } from '../../core/snapshot/other-controllers.ts';
+import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { quote, shellWord } from '../../core/text.ts';
 import { readHccmVariables } from '../../state/hccm-settings.ts';
 import { SHARED_VARIABLES } from '../../state/installation.ts';
@@ -19,8 +20,11 @@ import { type DoctorFinding, type Fix, kubectl, problem } from './findings.ts';
 export async function checkHccm(clusterRead: ClusterRead): Promise<DoctorFinding[]> {
   const { hccm, snapshot, readErrors } = clusterRead;
   if (!hccm) return [];
-  const differences = readErrors.hasRead('settings') ? await checkSettings(hccm, clusterRead) : [];
-  if (!competesWithHccm(snapshot.policy, snapshot.hccm)) return differences;
+  const competes = competesWithHccm(snapshot.policy, snapshot.hccm);
+  // The settings are compared for the HCCM that is left after the fix below.
+  const staying = { ...hccm, runsBalancers: hccm.runsBalancers && !competes };
+  const differences = readErrors.hasRead('settings') ? await checkSettings(staying, clusterRead) : [];
+  if (!competes) return differences;
   const conflict = problem('hccm-still-on', undefined, {
     message: 'Under --manage all, HCCM and hcloud-warden both write to the same balancers.',
     remedy: "Switch HCCM's balancer controller off, and keep that in its chart's values:",
@@ -43,7 +47,7 @@ async function checkSettings(hccm: HccmWorkload, clusterRead: ClusterRead): Prom
     const isHarmless = hccmValue === undefined && (name !== 'HCLOUD_NETWORK' || !hccm.runsBalancers);
     // Before the install, the advised command carries each of HCCM's settings over.
     const isAdvised = install === 'absent' && wardenValue === undefined;
-    if (unreadable || isHarmless || isAdvised || isSameValue(name, hccmValue, wardenValue, clusterRead)) return [];
+    if (unreadable || isHarmless || isAdvised || isSameValue(name, snapshot, hccmValue, wardenValue)) return [];
     const format = (text: string | undefined): string => (text === undefined ? 'unset' : quote(text));
     const setting = hccmValue === undefined ? `${name}-` : `${name}=${hccmValue}`;
     const message = `It is ${format(hccmValue)} for HCCM and ${format(wardenValue)} for hcloud-warden.`;
@@ -62,27 +66,20 @@ async function checkSettings(hccm: HccmWorkload, clusterRead: ClusterRead): Prom
   });
 }
 
-function isSameValue(
-  name: string,
-  hccmValue: string | undefined,
-  wardenValue: string | undefined,
-  { snapshot }: ClusterRead,
-): boolean {
+function isSameValue(name: string, { cloud }: Snapshot, hccmValue?: string, wardenValue?: string): boolean {
   if (name === 'ROBOT_ENABLED') return BOOLEAN.parse(hccmValue ?? 'false') === BOOLEAN.parse(wardenValue ?? 'false');
   if (hccmValue === wardenValue || hccmValue === undefined || wardenValue === undefined)
     return hccmValue === wardenValue;
   const annotation = DEFAULT_VARIABLES.find(({ variable }) => variable === name)?.name;
   if (annotation)
     return ANNOTATIONS[annotation].type.parse(hccmValue) === ANNOTATIONS[annotation].type.parse(wardenValue);
-  const { network } = snapshot.cloud;
+  const { network } = cloud;
   if (network) return hccmValue === network.name || hccmValue === `${network.id}`;
   // If the network could not be read, a name and an ID may well mean the same network.
   return network === undefined && /^\d+$/.test(hccmValue) !== /^\d+$/.test(wardenValue);
 }
 
-interface PoolList {
-  readonly items?: readonly { readonly metadata: { name: string }; readonly spec?: { disabled?: boolean } }[];
-}
+type PoolList = { readonly items?: readonly { metadata: { name: string }; spec?: { disabled?: boolean } }[] };
 
 /** Finds other controllers that give addresses to Services with no class. It misses any that runs as a static pod. */
 export async function findOtherControllers(clusterRead: ClusterRead): Promise<OtherController[]> {
@@ -96,9 +93,8 @@ export async function findOtherControllers(clusterRead: ClusterRead): Promise<Ot
     const pools = await readErrors.tryRead('extras', what, client.get<PoolList>(path));
     const pool = pools?.items?.find(({ spec }) => !spec?.disabled);
     if (!pool) continue;
-    const config = client.get<{ data?: Record<string, string> }>(
-      '/api/v1/namespaces/kube-system/configmaps/cilium-config',
-    );
+    const configPath = '/api/v1/namespaces/kube-system/configmaps/cilium-config';
+    const config = client.get<{ data?: Record<string, string> }>(configPath);
     const mode = (await readErrors.tryRead('extras', what, config))?.data?.['default-lb-service-ipam'] ?? 'lbipam';
     if (mode === 'lbipam') controllers.push({ name: 'Cilium LB IPAM', evidence: `the IP pool ${pool.metadata.name}` });
   }

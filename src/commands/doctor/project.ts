@@ -51,12 +51,9 @@ export function checkProject({ snapshot, install, inherited, isTokenRejected, bu
   }
   if (snapshot.cloud.network === null) {
     const message = `The project has no network ${quote(snapshot.policy.network ?? '')}, so no balancer can be created.`;
-    const remedy = 'Set it to a name or an ID from:';
-    const commands = ['hcloud network list'];
+    const fix = { remedy: 'Set it to a name or an ID from:', commands: ['hcloud network list'] };
     const causes = [{ codes: ['wrong-project'] }];
-    problems.push(
-      problem('network-not-found', undefined, { key: 'HCLOUD_NETWORK', message, remedy, commands, causes }),
-    );
+    problems.push(problem('network-not-found', undefined, { key: 'HCLOUD_NETWORK', message, ...fix, causes }));
   }
   if (budget && budget.remaining < budget.limit * BUDGET_SHARES.slow) {
     const message = `Only ${budget.remaining} of the project's ${budget.limit} hourly API requests are left, so changes made at Hetzner are noticed later.`;
@@ -73,12 +70,8 @@ export function checkProject({ snapshot, install, inherited, isTokenRejected, bu
  */
 export function findUnclaimed({ snapshot, readErrors, services }: ClusterRead): UnclaimedBalancer[] | undefined {
   if (!readErrors.hasRead('services', 'settings', 'records')) return undefined;
-  const ownerships = services
-    .filter((service) => snapshot.owners.isActive(service))
-    .map((service) => resolveOwnership(service, snapshot));
-  const wanted = new Set(
-    ownerships.map((ownership) => (ownership.role === 'holder' ? ownership.balancer?.id : undefined)),
-  );
+  const ownerships = services.flatMap((one) => (snapshot.owners.isActive(one) ? resolveOwnership(one, snapshot) : []));
+  const wanted = new Set(ownerships.map((one) => (one.role === 'holder' ? one.balancer?.id : undefined)));
   return snapshot.cloud.balancers?.flatMap((balancer) => {
     const { id, name } = balancer;
     const { createdBy, hccm } = labelsOf(balancer);
@@ -91,23 +84,19 @@ export function findUnclaimed({ snapshot, readErrors, services }: ClusterRead): 
 }
 
 /** A balancer that is labelled for another cluster is listed in the report, but is not a problem of this cluster. */
-export function unclaimedProblems({ id, labelledBy, isOrphan }: UnclaimedBalancer): DoctorFinding[] {
+export function unclaimedProblem({ id, labelledBy, isOrphan }: UnclaimedBalancer): DoctorFinding[] {
   if (labelledBy === 'another-cluster') return [];
-  const ownMessage = isOrphan
+  const prune = `hcloud-warden prune${isOrphan ? '' : ' --retained'}`;
+  let remedy = `If nothing needs it or its addresses, "${prune}" deletes it, or says why not. To look at it first:`;
+  let message = isOrphan
     ? "The balancer's Service was deleted without a cleanup. The balancer still costs money, and still forwards to that Service's NodePorts."
     : 'The balancer was kept when its Service was deleted, and still costs money.';
-  const message =
-    labelledBy === 'hccm'
-      ? "The balancer has HCCM's label for a Service that is not in this cluster. It costs money, and may belong to another cluster."
-      : ownMessage;
-  const prune = `hcloud-warden prune${isOrphan ? '' : ' --retained'}`;
-  const remedy =
-    labelledBy === 'hccm'
-      ? 'hcloud-warden never deletes it. If nothing needs it or its addresses, delete it yourself. To look at it first:'
-      : `If nothing needs it or its addresses, "${prune}" deletes it, or says why not. To look at it first:`;
-  const commands = [`hcloud load-balancer describe ${id}`];
-  const causes = [{ codes: ['gone-cluster'] }];
-  return [problem('balancer-unclaimed', `Balancer/${id}`, { message, remedy, commands, causes })];
+  if (labelledBy === 'hccm') {
+    message = `The balancer has HCCM's label for a Service that is not in this cluster. It costs money, and may belong to another cluster.`;
+    remedy = `hcloud-warden never deletes it. If nothing needs it or its addresses, delete it yourself. To look at it first:`;
+  }
+  const details = { commands: [`hcloud load-balancer describe ${id}`], causes: [{ codes: ['gone-cluster'] }] };
+  return [problem('balancer-unclaimed', `Balancer/${id}`, { message, remedy, ...details })];
 }
 
 export function checkGoneClusters({ snapshot, readErrors, install }: ClusterRead): DoctorFinding[] {
@@ -116,13 +105,10 @@ export function checkGoneClusters({ snapshot, readErrors, install }: ClusterRead
     const name = shellWord(gone.name);
     const message = `The cluster ${quote(gone.name)} has no server behind any of its balancers, and you still pay for ${plural(gone.balancers.size, 'balancer')}.`;
     const moves = [...gone.balancers].map(([nameHere, balancer]) => move(balancer, nameHere, snapshot));
-    const [how, takeBack] =
-      install === 'absent'
-        ? ['install under its name, as the first command prints', [`hcloud-warden doctor --cluster-name ${name}`]]
-        : [
-            'run all but the last command',
-            [...moves.flatMap(({ command }) => command ?? []), ...moveCertificates(gone, snapshot)],
-          ];
+    const isNew = install === 'absent';
+    const how = isNew ? 'install under its name, as the first command prints' : 'run all but the last command';
+    const relabel = [...moves.flatMap(({ command }) => command ?? []), ...moveCertificates(gone, snapshot)];
+    const takeBack = isNew ? [`hcloud-warden doctor --cluster-name ${name}`] : relabel;
     const notes = moves.flatMap(({ note }) => note ?? []).join(' ');
     const remedy = `If it still runs, do nothing. If this cluster replaces it, take them back with their addresses: ${how}. ${notes && `${notes} `}The last command deletes them instead.`;
     const commands = [...takeBack, `hcloud-warden prune --gone-cluster ${name} --retained`];

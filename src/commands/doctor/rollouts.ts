@@ -1,48 +1,83 @@
 /** Finds the workloads whose pods come and go faster than the balancer can follow, or can all be drained at once. */
 
-import { detectionSeconds } from '../../core/annotations/health-check.ts';
+import { checkTiming, detectionSeconds } from '../../core/annotations/health-check.ts';
 import { annotationText, isControlPlane, parseAnnotations } from '../../core/annotations/parse.ts';
 import { keyOf } from '../../core/annotations/table.ts';
-import { hasLocalPolicy, type Service, selects, tcpPorts } from '../../core/api/service.ts';
+import { hasLocalPolicy, type Service, selects, tcpPorts, withAnnotations } from '../../core/api/service.ts';
 import { type Container, type LabelSelector, type Pod, type Workload, workloadName } from '../../core/api/workload.ts';
 import { isLocal } from '../../core/desired/pods.ts';
 import { graceSecondsOf, MARGIN_SECONDS, sleepAmong, sleepToOutlast, withSleep } from '../../core/desired/pre-stop.ts';
-import { drainRisk } from '../../core/health/causes.ts';
+import { groupBy } from '../../core/group-by.ts';
+import { drainRisk, NO_READY_PODS } from '../../core/health/causes.ts';
 import { isAlreadyManaged, scopeOf } from '../../core/ownership/scope.ts';
 import { parseService } from '../../core/snapshot/parsed-service.ts';
 import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { QUICK_SECONDS } from '../../core/validation/listeners.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
-import { type DoctorFinding, kubectl, problem } from './findings.ts';
+import { type DoctorFinding, kubectl, objectOf, problem } from './findings.ts';
 
-const KINDS = ['Deployment', 'DaemonSet', 'StatefulSet'] as const;
-type Kind = (typeof KINDS)[number];
+type DisruptionBudget = { readonly spec?: { readonly selector?: LabelSelector } };
 
-interface DisruptionBudget {
-  readonly spec?: { readonly selector?: LabelSelector };
+/** A workload and a Service that selects it. `lag` is the time that the Service's balancer takes to notice a pod. */
+interface Backend {
+  readonly service: Service;
+  readonly lag: number;
+  /** The `preStop` sleep that outlasts the lag. */
+  readonly seconds: number;
+  /** Whether the report tells the Service to turn graceful. The other fields then assume that it has. */
+  readonly turnsGraceful: boolean;
+  readonly kind: string;
+  readonly workload: Workload;
 }
 
-/** Lists the workloads of each namespace that has a balancer. What may not be listed is only named as unseen. */
-export async function checkRollouts(read: ClusterRead, addsSleep: boolean): Promise<DoctorFinding[]> {
+/** Whether the fix may change the health check, the traffic policy or the controller, and so what a rollout needs. */
+function changesCheck({ code, key, message }: DoctorFinding): boolean {
+  const codes = ['port-down', 'targets-unhealthy', 'balancer-deleted', 'hccm-skips-nodes', 'hccm-imports-balancer'];
+  return (codes.includes(code) && message !== NO_READY_PODS.message) || key.includes('health-check-');
+}
+
+/**
+ * Lists the workloads of each namespace that has a balancer. What may not be listed is only named as unseen. The advice is
+ * for the state after the fixes of the problems in `found`, and is left out where that state is not known.
+ */
+export async function checkRollouts(
+  read: ClusterRead,
+  found: DoctorFinding[],
+  addsSleep = false,
+): Promise<DoctorFinding[]> {
   const { client, readErrors, services, snapshot } = read;
-  const examined = services.filter((one) => snapshot.owners.isActive(one) && lagOf(one, snapshot) !== undefined);
+  const byObject = groupBy(found, ({ objects }) => objects[0]);
+  const examined = services.flatMap((live) => {
+    const own = byObject.get(objectOf(live)) ?? [];
+    const turnsGraceful = own.some(({ code, key }) => code === 'not-graceful' && key === keyOf('graceful'));
+    const service = turnsGraceful ? withAnnotations(live, { [keyOf('graceful')]: 'true' }) : live;
+    const lag = snapshot.owners.isActive(live) ? lagOf(service, snapshot, turnsGraceful) : undefined;
+    if (lag === undefined) return [];
+    const seconds = Math.max(sleepAmong([service], snapshot), sleepToOutlast(lag));
+    return { service, lag, seconds, turnsGraceful, isKnown: lag === 0 || !own.some(changesCheck) };
+  });
+  examined.sort((a, b) => b.seconds - a.seconds || b.lag - a.lag);
   const problems: DoctorFinding[] = [];
-  for (const namespace of new Set(examined.map(({ metadata }) => metadata.namespace))) {
+  for (const [namespace, neighbours] of groupBy(examined, ({ service }) => service.metadata.namespace)) {
     const list = <Item>(group: string, resource: string): Promise<Item[] | undefined> => {
       const items = client.list(`/${group}/v1/namespaces/${namespace}/${resource}`, (raw: Item) => raw);
       return readErrors.tryRead('extras', 'the workloads behind the Services', items);
     };
-    const neighbours = examined.filter(({ metadata }) => metadata.namespace === namespace);
     const pods = (await list<Pod>('api', 'pods'))?.filter(({ metadata }) => !metadata?.deletionTimestamp) ?? [];
     const budgets = await list<DisruptionBudget>('apis/policy', 'poddisruptionbudgets');
-    for (const kind of KINDS) {
+    for (const kind of ['Deployment', 'DaemonSet', 'StatefulSet']) {
       for (const workload of (await list<Workload>('apis/apps', `${kind.toLowerCase()}s`)) ?? []) {
-        const selecting = neighbours.filter((service) => selects(service, workload.spec?.template?.metadata?.labels));
-        const sleep = addsSleep ? sleepAmong(selecting, snapshot) : 0;
-        for (const service of workload.spec?.replicas === 0 ? [] : selecting) {
-          problems.push(...checkRollout(service, kind, workload, snapshot, { sleep, pods }));
-          if (kind !== 'DaemonSet') problems.push(...checkDrain(service, kind, workload, snapshot, budgets));
-        }
+        const { replicas, template } = workload.spec ?? {};
+        const backends = neighbours
+          .filter(({ service }) => replicas !== 0 && selects(service, template?.metadata?.labels))
+          .map((one) => ({ ...one, kind, workload }));
+        const selectors = backends.map(({ service }) => service);
+        const sleep = addsSleep ? sleepAmong(selectors, snapshot) : 0;
+        const isKnown = backends.every((one) => one.isKnown);
+        const rollouts = isKnown ? backends.flatMap((one) => checkRollout(one, sleep, pods)) : [];
+        // A workload behind several Services gets one patch, which is that for the Service that needs the most.
+        problems.push(...rollouts.map((one) => ({ ...one, ...rollouts[0], objects: one.objects })));
+        if (kind !== 'DaemonSet') problems.push(...backends.flatMap((one) => checkDrain(one, snapshot, budgets)));
       }
     }
   }
@@ -50,26 +85,21 @@ export async function checkRollouts(read: ClusterRead, addsSleep: boolean): Prom
 }
 
 /** `sleep` is what the pod webhook adds to a new pod, and `pods` are those of the namespace. */
-export function checkRollout(
-  service: Service,
-  kind: Kind,
-  workload: Workload,
-  snapshot: Snapshot,
-  { sleep = 0, pods = [] }: { sleep?: number; pods?: readonly Pod[] } = {},
-): DoctorFinding[] {
-  const lag = lagOf(service, snapshot);
+function checkRollout(backend: Backend, sleep: number, pods: Pod[]): DoctorFinding[] {
+  const { service, lag, seconds, turnsGraceful, kind, workload } = backend;
   const { minReadySeconds = 0, replicas = 1, template = {} } = workload.spec ?? {};
   const container = servingContainer(service, template);
-  if (lag === undefined || !container || replicas === 0 || !selects(service, template.metadata?.labels)) return [];
-  const seconds = Math.max(sleepAmong([service], snapshot), sleepToOutlast(lag));
+  if (!container) return [];
   const needed = Math.max(seconds - MARGIN_SECONDS, 1);
   const stopsEarly = (pod: Pod): boolean => servingSeconds(service, pod) < needed;
   const created = withSleep(template, sleep);
   // Under a quick check, the other pods serve until the balancer has noticed the new one.
   const startsLate = minReadySeconds < lag && (lag > QUICK_SECONDS || (replicas === 1 && kind !== 'DaemonSet'));
   const subject = `rollout of the ${kind} ${workloadName(workload)} can drop requests`;
+  const shared = 'A rollout of the workloads behind them can drop requests.';
+  const first = turnsGraceful ? 'First fix not-graceful, which these figures assume. ' : '';
   const report = (message: string, remedy: string, ...commands: string[]): DoctorFinding[] => [
-    problem('rollout-drops-requests', service, { message, remedy, commands }),
+    problem('rollout-drops-requests', service, { message, remedy: first + remedy, commands, shared }),
   ];
   if (!startsLate && !stopsEarly(created)) {
     const isOwn = (pod: Pod): boolean => matchesPod(workload.spec?.selector, pod);
@@ -107,13 +137,8 @@ export function checkRollout(
 }
 
 /** `budgets` is undefined if they could not be read. */
-function checkDrain(
-  service: Service,
-  kind: Kind,
-  workload: Workload,
-  snapshot: Snapshot,
-  budgets: readonly DisruptionBudget[] | undefined,
-): DoctorFinding[] {
+function checkDrain(backend: Backend, snapshot: Snapshot, budgets: DisruptionBudget[] | undefined): DoctorFinding[] {
+  const { service, kind, workload } = backend;
   const risk = drainRisk(parseService(service, snapshot));
   if (risk) return [problem('drain-drops-requests', service, risk)];
   const { template = {}, selector } = workload.spec ?? {};
@@ -124,18 +149,22 @@ function checkDrain(
   const message = `No PodDisruptionBudget covers the ${kind} ${workloadName(workload)}, so a second drain can stop its last pod before the first is replaced.`;
   const remedy = "Add one, in its manifest or its chart's values. This command does it:";
   const command = `kubectl -n ${namespace} create poddisruptionbudget ${name} --selector=${labels.join()} --max-unavailable=1`;
-  return [problem('drain-drops-requests', service, { message, remedy, commands: [command] })];
+  const shared = 'No PodDisruptionBudget covers the workloads behind them.';
+  return [problem('drain-drops-requests', service, { message, remedy, commands: [command], shared })];
 }
 
 /** The seconds that the balancer takes to notice a pod. It is undefined for a Service with no selector or no listener. */
-function lagOf(service: Service, snapshot: Snapshot): number | undefined {
+function lagOf(service: Service, snapshot: Snapshot, getsNewCheck: boolean): number | undefined {
   const { shared, held, hccm } = snapshot.owners.bindingOf(service);
   const ports = tcpPorts(service).map(({ port }) => port);
   const listeners = (shared ?? held ?? hccm)?.services.filter(({ listen_port }) => ports.includes(listen_port));
   if (!listeners?.length || Object.keys(service.spec.selector ?? {}).length === 0) return undefined;
+  const input = parseService(service, snapshot);
+  const checks = listeners.map(({ listen_port, health_check }) =>
+    getsNewCheck ? checkTiming(input.parsed.forPort(listen_port)) : health_check,
+  );
   // Under `Cluster` only kube-proxy has to notice.
-  if (!isLocal(parseService(service, snapshot))) return 0;
-  return Math.max(...listeners.map(({ health_check }) => detectionSeconds(health_check)));
+  return isLocal(input) ? Math.max(...checks.map(detectionSeconds)) : 0;
 }
 
 /** The grace period covers the sleep, and leaves the process as long to stop as it had before. */
@@ -196,11 +225,9 @@ const RISKS = {
 /** Recommends `graceful` and `prefer-same-node` for the running Services that never got them as defaults. */
 export function checkGraceful({ services, snapshot }: ClusterRead): DoctorFinding[] {
   if (!snapshot.policy.graceful) return [];
-  const running = services.filter(
-    (one) =>
-      snapshot.owners.isActive(one) && scopeOf(one, snapshot).kind === 'managed' && isAlreadyManaged(one, snapshot),
-  );
-  return running.flatMap((service) => {
+  return services.flatMap((service) => {
+    const isManaged = snapshot.owners.isActive(service) && scopeOf(service, snapshot).kind === 'managed';
+    if (!isManaged || !isAlreadyManaged(service, snapshot)) return [];
     const parsed = parseAnnotations(service);
     const mayPrefer = service.spec.selector && !hasLocalPolicy(service) && !snapshot.nodeIndex.lacksSameNode;
     const wanted = mayPrefer ? (['graceful', 'prefer-same-node'] as const) : (['graceful'] as const);

@@ -15,7 +15,8 @@ import {
   withAnnotations,
 } from '../../core/api/service.ts';
 import { takeoverDefaults } from '../../core/desired/takeover-defaults.ts';
-import { isIntended } from '../../core/nodes/left-out.ts';
+import { keepLast } from '../../core/keep-last.ts';
+import { isIntended, type LeftOutReason } from '../../core/nodes/left-out.ts';
 import { needsConsent } from '../../core/ownership/lookup.ts';
 import { isAlreadyManaged, otherControllerOf, type Scope } from '../../core/ownership/scope.ts';
 import { asProblem } from '../../core/plan/builder/builder.ts';
@@ -24,6 +25,7 @@ import type { DesiredStatus, Plan } from '../../core/plan/builder/types.ts';
 import { planService } from '../../core/plan/plan.ts';
 import { planWarnings } from '../../core/review/plan-warnings.ts';
 import { validateOffline } from '../../core/review/review.ts';
+import type { Snapshot } from '../../core/snapshot/snapshot.ts';
 import { quote } from '../../core/text.ts';
 import { removeIdRemedy, replaceIdRemedy } from '../../core/validation/balancer.ts';
 import { withDenials } from '../../core/validation/policy.ts';
@@ -31,42 +33,31 @@ import { isUnconfirmed, withoutLists } from '../../core/validation/unknown-lists
 import { type ValidationResult, validateInCluster } from '../../core/validation/validate.ts';
 import type { ClusterRead } from '../../state/read-once.ts';
 import { type ControllerRead, checkController, type ServiceContext, type ServiceController } from './controller.ts';
-import { asEffect, causedBy, type DoctorFinding, type Fix, kubectl, nodeCause, objectOf, problem } from './findings.ts';
-import { checkFirewalls, type PublicNode } from './firewalls.ts';
+import { type DoctorFinding, type Fix, kubectl, nodeCause, objectOf, problem } from './findings.ts';
+import { checkFirewalls, type PublicNodes } from './firewalls.ts';
 import { checkHealth, type UnhealthyTarget } from './health.ts';
 import { checkSelector, checkTargets, type NodeTargetState, nodeTargetStates } from './targets.ts';
 
 export interface ServiceReport {
   readonly service: string;
   readonly owner: ServiceController;
+  readonly isManaged: boolean;
   /** Null when the Service has no balancer, and undefined when that is unknown. */
   readonly balancer: { id: number; name: string; type: string; location: string } | null | undefined;
   readonly addresses: readonly string[];
   /** Undefined when the targets could not be worked out. */
-  readonly nodes: readonly Omit<NodeTargetState, 'blocker'>[] | undefined;
+  readonly nodes: readonly NodeTargetState[] | undefined;
   readonly unhealthy: readonly UnhealthyTarget[];
 }
+
+type ExaminedService = { readonly report: ServiceReport; readonly problems: readonly DoctorFinding[] };
 
 /** Admission's warnings about the targets that a Service will get. Other checks see the targets that it has. */
 const NO_TARGET_WARNINGS = ['no-targets', 'no-reachable-targets'];
 const TARGET_WARNINGS = [...NO_TARGET_WARNINGS, 'too-many-targets', 'hccm-skips-nodes'];
 
-/** Reports on every LoadBalancer Service: who runs it, its balancer and targets, and its problems. */
-export function examineServices(
-  clusterRead: ControllerRead,
-  publicNodes: readonly PublicNode[],
-): { services: ServiceReport[]; problems: DoctorFinding[] } {
-  const examined = clusterRead.services
-    .filter((service) => service.spec.type === 'LoadBalancer')
-    .map((service) => examine(service, clusterRead, publicNodes));
-  return { services: examined.map(({ report }) => report), problems: examined.flatMap(({ problems }) => problems) };
-}
-
-function examine(
-  live: Service,
-  clusterRead: ControllerRead,
-  publicNodes: readonly PublicNode[],
-): { report: ServiceReport; problems: DoctorFinding[] } {
+/** Reports on a LoadBalancer Service: who runs it, its balancer and targets, and its problems. */
+export function examineService(live: Service, clusterRead: ControllerRead, publicNodes?: PublicNodes): ExaminedService {
   const { snapshot, readErrors } = clusterRead;
   // The reconciler's defaults are added, so that a key which the reconciler would fill is not reported as missing.
   const getsDefaults = !isAlreadyManaged(live, snapshot) && !otherControllerOf(live, snapshot);
@@ -75,9 +66,11 @@ function examine(
   const { input, ownership, scope, context } = validation;
   const owner = controllerOf(scope, clusterRead);
   const balancer = owner === 'out-of-scope' ? snapshot.owners.bindingOf(service).hccm : context.balancer;
+  const isManaged = scope.kind === 'managed';
   const report: ServiceReport = {
     service: serviceKey(service),
     owner,
+    isManaged,
     balancer: balancer ? summaryOf(balancer) : snapshot.cloud.balancers && null,
     addresses: service.status?.loadBalancer?.ingress?.flatMap(({ ip, hostname }) => ip ?? hostname ?? []) ?? [],
     nodes: undefined,
@@ -86,58 +79,46 @@ function examine(
   if (!snapshot.owners.isActive(service)) return { report, problems: [] };
 
   const canPlan = readErrors.blocker === undefined;
-  const isManaged = scope.kind === 'managed';
   const plan = canPlan && isManaged ? planService(observe(live, snapshot)) : undefined;
   const holder = ownership.role === 'guest' && ownership.holder ? serviceKey(ownership.holder) : undefined;
-  const serviceContext: ServiceContext = { input, balancer, owner, isManaged, holder, planned: plan?.targets };
+  const serviceContext: ServiceContext = { input, balancer, scope, owner, isManaged, holder, planned: plan?.targets };
   const nodes = canPlan && (owner !== 'other' || balancer) ? nodeTargetStates(serviceContext) : undefined;
   const health = checkHealth(serviceContext);
   const mistakes = [...checkSelector(input), ...admissionProblems(live, validation, clusterRead)];
   const ofTargets = [...checkTargets(serviceContext, nodes ?? [], clusterRead.hccm), ...health.problems];
-  const ofController = checkController(serviceContext, scope, clusterRead);
   const errorCodes = mistakes.filter(isError).map(({ code }) => code);
-  return {
-    report: {
-      ...report,
-      nodes: nodes?.map(({ node, isTarget, reason }) => ({ node, isTarget, reason })),
-      unhealthy: health.unhealthy,
-    },
-    problems: [
-      ...withTargetCauses(mistakes, ofTargets, nodes ?? []),
-      ...checkLostBalancer(serviceContext, clusterRead, isManaged ? errorCodes : []),
-      ...checkFirewalls(serviceContext, publicNodes),
-      ...ofTargets,
-      ...(owner === 'nobody' || owner === 'other' ? ofController : causedBy(ofController, { codes: errorCodes })),
-      ...(errorCodes.length > 0 || repeatsCondition(live, [...mistakes, ...ofTargets])
-        ? []
-        : checkCondition(serviceContext, plan)),
-    ],
-  };
+  const codes = [...mistakes, ...ofTargets].map(({ code }) => code);
+  const problems = [
+    ...mistakes.flatMap((one) => besideOthers(one, codes, nodes ?? [])),
+    ...checkLostBalancer(serviceContext, clusterRead, isManaged ? errorCodes : []),
+    ...checkFirewalls(serviceContext, publicNodes),
+    ...ofTargets,
+    ...checkController(serviceContext, clusterRead, errorCodes),
+    ...(errorCodes.length > 0 || repeatsCondition(live, codes) ? [] : checkCondition(serviceContext, plan)),
+  ];
+  return { report: { ...report, nodes, unhealthy: health.unhealthy }, problems };
 }
 
-/** A warning that there will be no target is dropped if another problem says that there is none, or why. */
-function withTargetCauses(
-  mistakes: readonly DoctorFinding[],
-  ofTargets: readonly DoctorFinding[],
-  states: readonly NodeTargetState[],
-): DoctorFinding[] {
-  const isSaid = [...mistakes, ...ofTargets].some(({ code }) =>
-    ['selector-on-server', 'balancer-empty', 'port-down'].includes(code),
-  );
-  const blocked = states.flatMap(({ node, blocker }) => (blocker && !isIntended(blocker) ? node : []));
-  const skipped = states.flatMap(({ node, blocker }) => (blocker?.code === 'skipped-by-hccm' ? node : []));
-  return mistakes.flatMap((one) => {
-    if (one.code === 'hccm-skips-nodes') return causedBy([one], nodeCause(skipped));
-    if (!NO_TARGET_WARNINGS.includes(one.code)) return one;
-    return isSaid ? [] : causedBy([one], nodeCause(blocked));
-  });
+/** Gives a finding of admission its cause, or drops it if a problem with one of `codes` says the same or supersedes it. */
+function besideOthers(one: DoctorFinding, codes: string[], states: NodeTargetState[]): DoctorFinding[] {
+  const causedBy = (matches: (blocker: LeftOutReason) => boolean): DoctorFinding[] => {
+    const nodes = states.filter(({ blocker }) => blocker && matches(blocker)).map(({ node }) => node);
+    return [{ ...one, causes: [nodeCause(nodes)] }];
+  };
+  if (one.code === 'hccm-skips-nodes') return causedBy(({ code }) => code === 'skipped-by-hccm');
+  // The fix of a check at the wrong port brings the graceful check back.
+  const isOfPort = one.code === 'graceful-undone' && one.key.endsWith('health-check-port');
+  if (isOfPort && codes.some((code) => code === 'port-down' || code.startsWith('check-'))) return [];
+  if (!NO_TARGET_WARNINGS.includes(one.code)) return [one];
+  const isSaid = codes.some((code) => ['selector-on-server', 'balancer-empty', 'port-down'].includes(code));
+  return isSaid ? [] : causedBy((blocker) => !isIntended(blocker));
 }
 
 /** Whether the Service's condition, or the one that it is about to get, only says what these problems say. */
-function repeatsCondition(service: Service, problems: readonly DoctorFinding[]): boolean {
+function repeatsCondition(service: Service, codes: readonly string[]): boolean {
   const condition = readyCondition(service);
   if (condition?.status === 'False' && condition.reason !== 'NoTargets') return false;
-  return problems.some(({ code }) => code === 'balancer-empty' || TARGET_WARNINGS.includes(code));
+  return codes.some((code) => code === 'balancer-empty' || TARGET_WARNINGS.includes(code));
 }
 
 function summaryOf({ id, name, load_balancer_type, location }: Balancer): ServiceReport['balancer'] {
@@ -145,12 +126,9 @@ function summaryOf({ id, name, load_balancer_type, location }: Balancer): Servic
 }
 
 /** Admission's findings about a Service that already exists. */
-function admissionProblems(
-  live: Service,
-  validation: ValidationResult,
-  { snapshot, readErrors }: ClusterRead,
-): DoctorFinding[] {
+function admissionProblems(live: Service, validation: ValidationResult, { readErrors }: ClusterRead): DoctorFinding[] {
   const { input, scope, context } = validation;
+  const { snapshot } = input;
   // MetalLB and its like need none of Hetzner's annotations.
   const isForeign = scope.kind === 'skipped' && !context.balancer;
   const seesCluster = readErrors.hasRead('settings', 'scope', 'nodes', 'records');
@@ -197,9 +175,9 @@ function controllerOf(scope: Scope, { readErrors, hasLeader, snapshot }: Control
 const EXPIRY_CODES = ['certificate-expired', 'certificate-expiring', 'certificate-renewal-failed'];
 const RETRIED = 'hcloud-warden retries by itself.';
 
-/** The fixes that the plan's problems do not have, and the problems of doctor that have the same cause. */
+/** The fixes that the plan's problems lack, doctor's problems with the same cause, and the message for many Services. */
 // biome-ignore format: one reason to a row
-const REASONS: Readonly<Partial<Record<ConditionReason, { readonly remedy?: string; readonly causes?: readonly string[] }>>> = {
+const REASONS: Readonly<Partial<Record<ConditionReason, { readonly remedy?: string; readonly causes?: readonly string[]; readonly shared?: string }>>> = {
   WaitingForHolder: { remedy: "Fix that Service's problem. This one then gets its listeners." },
   MovingLoadBalancer: { remedy: 'Give the successor a ready pod, and mend its errors.' },
   NoTargets: { remedy: 'Add a Node that the balancer can reach, or make one of those eligible.' },
@@ -211,9 +189,9 @@ const REASONS: Readonly<Partial<Record<ConditionReason, { readonly remedy?: stri
   NotInCatalogue: { remedy: 'Choose from "hcloud location list" and "hcloud load-balancer-type list".' },
   CheckingForSecondWriter: { remedy: 'Wait two minutes. If this is a copy of another cluster, give it another --cluster-name.' },
   WrongProject: { causes: ['wrong-project'] },
-  HetznerRefused: { remedy: `If that is a limit, ask for a higher one in the Hetzner Console or delete what is unused. Otherwise change the annotation that asks for it. ${RETRIED}` },
-  HetznerUnavailable: { remedy: `Check Hetzner's status page, and that hcloud-warden's pods can reach Hetzner's API. ${RETRIED}` },
-  TokenRejected: { remedy: "Put a valid Read & Write token in hcloud-warden's Secret. It needs no restart.", causes: ['token-rejected', 'token-missing'] },
+  HetznerRefused: { shared: 'Hetzner refuses a change.', remedy: `If that is a limit, ask for a higher one in the Hetzner Console or delete what is unused. Otherwise change the annotation that asks for it. ${RETRIED}` },
+  HetznerUnavailable: { shared: 'Requests to Hetzner fail.', remedy: `Check Hetzner's status page, and that hcloud-warden's pods can reach Hetzner's API. ${RETRIED}` },
+  TokenRejected: { shared: "Hetzner refuses hcloud-warden's token.", remedy: "Put a valid Read & Write token in hcloud-warden's Secret. It needs no restart.", causes: ['token-rejected', 'token-missing'] },
 };
 
 const ASK_FOR_LESS = `Remove that obstacle, or change the Service so that it asks for less. ${RETRIED}`;
@@ -226,37 +204,27 @@ export function checkCondition(context: ServiceContext, plan: Plan | undefined):
   const { service } = context.input;
   const condition = readyCondition(service);
   const planned = plan?.outcome.kind === 'status' ? plan.outcome : undefined;
-  if (condition?.status !== 'False')
-    return planned?.degraded && plan?.balancer ? checkDegraded(context, planned, plan) : [];
+  const isDegraded = context.owner === 'hcloud-warden' && planned?.degraded && plan?.balancer;
+  if (condition?.status !== 'False') return isDegraded ? [degraded(service, planned, plan)] : [];
   if (condition.reason === 'WaitingToReplace') return [];
-  const { remedy, causes = [] } = REASONS[condition.reason as ConditionReason] ?? {};
+  const { remedy, causes = [], shared } = REASONS[condition.reason as ConditionReason] ?? {};
   const isAsPlanned = planned?.conditions[0].reason === condition.reason && planned.problems.length > 0;
   const found = merged(isAsPlanned ? planned.problems : [asProblem(condition.message)]);
-  const notReady = problem('not-ready', objectOf(service), {
-    message: found.message,
-    remedy:
-      [found.remedy, remedy].filter(Boolean).join(' ') || (isAsPlanned ? ASK_FOR_LESS : 'Do as the message says.'),
-    commands: [kubectl('describe', 'service', service)],
-    causes: [{ codes: [...causes, 'balancer-deleted'] }],
-  });
-  // The Services that hit one limit share a finding, and each is listed with Hetzner's answer.
-  if (condition.reason !== 'HetznerRefused') return [notReady];
-  return [{ ...notReady, message: 'Hetzner refuses a change.', effects: [asEffect(notReady)] }];
+  const fix =
+    [found.remedy, remedy].filter(Boolean).join(' ') || (isAsPlanned ? ASK_FOR_LESS : 'Do as the message says.');
+  const commands = [kubectl('describe', 'service', service)];
+  const details = { commands, causes: [{ codes: [...causes, 'balancer-deleted'] }], shared };
+  return [problem('not-ready', service, { message: found.message, remedy: fix, ...details })];
 }
 
-function checkDegraded(
-  { input, owner }: ServiceContext,
-  { problems }: DesiredStatus,
-  { targets }: Plan,
-): DoctorFinding[] {
-  if (owner !== 'hcloud-warden') return [];
+function degraded(service: Service, { problems }: DesiredStatus, { targets }: Plan): DoctorFinding {
   const missed = [...(targets?.leftOut.values() ?? [])].filter(({ reason }) => !isIntended(reason));
   // An unusable Secret comes first. It is the cause of an expiry, and not its effect.
   const codes = problems[0]?.reason === 'CertificateAtRisk' ? EXPIRY_CODES : ['tls-secret-forbidden'];
   const { message, remedy } = merged(problems);
   // Nodes that are missing are a problem of their own, whatever is wrong with a certificate.
   const cause = missed.length > 0 ? nodeCause(missed.flatMap(({ nodes }) => nodes)) : { codes };
-  return [problem('degraded', objectOf(input.service), { message, remedy: remedy || ASK_FOR_LESS, causes: [cause] })];
+  return problem('degraded', service, { message, remedy: remedy || ASK_FOR_LESS, causes: [cause] });
 }
 
 function merged(problems: readonly Problem[]): Problem {
@@ -265,11 +233,7 @@ function merged(problems: readonly Problem[]): Problem {
 }
 
 /** Finds a Service that has had a balancer which the project no longer has. `obstacles` are its errors' codes. */
-export function checkLostBalancer(
-  context: ServiceContext,
-  clusterRead: ClusterRead,
-  obstacles: readonly string[] = [],
-): DoctorFinding[] {
+export function checkLostBalancer(context: ServiceContext, read: ClusterRead, obstacles: string[]): DoctorFinding[] {
   const { service, snapshot } = context.input;
   const { owners, cloud } = snapshot;
   if (!cloud.balancers || context.owner === 'unknown') return [];
@@ -277,12 +241,13 @@ export function checkLostBalancer(
   const wasAdopted = !context.balancer && owners.missesAdoptedBalancer(service);
   if (!record && !wasAdopted && !publishesLostAddress(context)) return [];
   const [address = 'its address'] = record?.addresses ?? addressesOf(service);
-  const fix = fixFor(context, wasAdopted, clusterRead);
+  const fix = fixFor(context, wasAdopted, read);
   const first = `First fix this Service's other errors (${[...new Set(obstacles)].join(', ')}).`;
   const message = `The balancer has been deleted at Hetzner, so nothing answers at ${address}.`;
   const remedy = obstacles.length > 0 ? `${first} ${fix.remedy}` : fix.remedy;
+  const shared = 'The balancers have been deleted at Hetzner.';
   const causes = [{ codes: ['wrong-project'] }];
-  return [problem('balancer-deleted', service, { ...fix, message, remedy, causes })];
+  return [problem('balancer-deleted', service, { ...fix, message, remedy, causes, shared })];
 }
 
 /** This needs no record of the balancer, and so also works for HCCM's Services and before the install. */
@@ -293,30 +258,24 @@ function publishesLostAddress({ input: { service, snapshot }, balancer, owner }:
   const addresses = addressesOf(service);
   // The status may hold a host name in place of the addresses. An address beside HCCM's balancer is MetalLB's.
   if (addresses.length === 0 || (!isWardens && snapshot.owners.bindingOf(service).hccm)) return !balancer;
-  const known = new Set([
-    ...(snapshot.cloud.balancers ?? []).flatMap(({ public_net, private_net }) =>
-      [public_net.ipv4, public_net.ipv6, ...private_net].map(({ ip }) => ip),
-    ),
-    // ServiceLB has HCCM's finalizer, and publishes the addresses of the Nodes.
-    ...snapshot.nodeIndex.nodes.flatMap((node) => node.addresses),
-  ]);
-  return !addresses.some((address) => known.has(address));
+  return !addresses.some((address) => knownAddresses(snapshot).has(address));
 }
+
+const knownAddresses = keepLast(({ cloud: { balancers = [] }, nodeIndex }: Snapshot) => {
+  const interfaces = balancers.flatMap(({ public_net: { ipv4, ipv6 }, private_net }) => [ipv4, ipv6, ...private_net]);
+  // ServiceLB has HCCM's finalizer, and publishes the addresses of the Nodes.
+  return new Set([...interfaces.map(({ ip }) => ip), ...nodeIndex.nodes.flatMap((node) => node.addresses)]);
+});
 
 function fixFor({ owner, isManaged }: ServiceContext, wasAdopted: boolean, { hccm }: ClusterRead): Fix {
   const dns = 'Then point DNS at the new address.';
-  if (wasAdopted) {
+  if (wasAdopted)
     return { remedy: `It was made outside the cluster. Create it there again, under the same name. ${dns}` };
-  }
   if (owner === 'hccm' && hccm) {
-    return {
-      remedy: `HCCM creates another only when the Service changes or HCCM restarts, so restart it. ${dns}`,
-      commands: [kubectl('rollout restart', hccm.resource, hccm.raw)],
-    };
+    const remedy = `HCCM creates another only when the Service changes or HCCM restarts, so restart it. ${dns}`;
+    return { remedy, commands: [kubectl('rollout restart', hccm.resource, hccm.raw)] };
   }
   if (owner === 'hcloud-warden') return { remedy: `hcloud-warden creates another at its next resync. ${dns}` };
-  return {
-    remedy: `A running hcloud-warden creates another${isManaged ? '' : ' under --manage all'}. ${dns} To preview that:`,
-    commands: [`hcloud-warden plan${isManaged ? '' : ' --manage all'}`],
-  };
+  const remedy = `A running hcloud-warden creates another${isManaged ? '' : ' under --manage all'}. ${dns} To preview that:`;
+  return { remedy, commands: [`hcloud-warden plan${isManaged ? '' : ' --manage all'}`] };
 }

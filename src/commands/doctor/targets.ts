@@ -1,6 +1,5 @@
 import { matchesSelector } from '../../core/annotations/selector.ts';
 import { keyOf } from '../../core/annotations/table.ts';
-import type { Balancer } from '../../core/api/hetzner.ts';
 import { allTargets, targetKey } from '../../core/api/targets.ts';
 import { desiredBalancer, hccmTargetSettings, nodeFilterWithEndpoints } from '../../core/desired/balancer.ts';
 import { isIntended, type LeftOutReason, remedyForNoTargets, wordingOf } from '../../core/nodes/left-out.ts';
@@ -8,7 +7,7 @@ import { exclusionOf, type NodeFilter, type ResolvedNode } from '../../core/node
 import { targetFor } from '../../core/nodes/target.ts';
 import type { ParsedService } from '../../core/snapshot/parsed-service.ts';
 import { listSome, shellWord } from '../../core/text.ts';
-import type { ClusterRead, HccmWorkload } from '../../state/read-once.ts';
+import type { HccmWorkload } from '../../state/read-once.ts';
 import type { ServiceContext } from './controller.ts';
 import { type DoctorFinding, kubectl, nodeCause, problem } from './findings.ts';
 import { noReadyPods } from './health.ts';
@@ -47,15 +46,10 @@ export function nodeTargetStates(serviceContext: ServiceContext): NodeTargetStat
 }
 
 /** Finds a balancer with no target, and the Nodes that HCCM should have added and has not. */
-export function checkTargets(
-  context: ServiceContext,
-  states: readonly NodeTargetState[],
-  hccm: ClusterRead['hccm'],
-): DoctorFinding[] {
-  const { balancer, owner } = context;
-  if (!balancer) return [];
-  const missing = owner === 'hccm' && hccm ? checkHccmTargets(context, balancer, states, hccm) : [];
-  return allTargets(balancer).length > 0 ? missing : [...missing, emptyProblem(context, states)];
+export function checkTargets(context: ServiceContext, states: NodeTargetState[], hccm?: HccmWorkload): DoctorFinding[] {
+  if (!context.balancer) return [];
+  const missing = context.owner === 'hccm' && hccm ? checkHccmTargets(context, states, hccm) : [];
+  return allTargets(context.balancer).length > 0 ? missing : [...missing, emptyProblem(context, states)];
 }
 
 function emptyProblem(context: ServiceContext, states: readonly NodeTargetState[]): DoctorFinding {
@@ -66,17 +60,12 @@ function emptyProblem(context: ServiceContext, states: readonly NodeTargetState[
   const isBlocked = blockers.length === states.length && !context.holder;
   const why = [...new Set(states.map(({ reason }) => reason))].slice(0, 3).join('; ');
   const isUnread = states.length === 0 && snapshot.nodeIndex.nodes.length > 0;
-  const fix =
-    isBlocked && !isUnread
-      ? { remedy: remedyForNoTargets(blockers) }
-      : {
-          remedy: "The controller adds targets within seconds. After that, the Service's Events have its error:",
-          commands: [kubectl('describe', 'service', service)],
-        };
+  const remedy = "The controller adds targets within seconds. After that, the Service's Events have its error:";
+  const wait = { remedy, commands: [kubectl('describe', 'service', service)] };
   const blocked = states.filter(({ blocker }) => blocker && !isIntended(blocker)).map(({ node }) => node);
   return problem('balancer-empty', service, {
     message: `The balancer has no targets, so it answers nothing.${why && ` Why each Node is left out: ${why}.`}`,
-    ...fix,
+    ...(isBlocked && !isUnread ? { remedy: remedyForNoTargets(blockers) } : wait),
     causes: [
       ...(context.holder ? [{ codes: ['balancer-empty', 'port-down'], objects: [`Service/${context.holder}`] }] : []),
       ...(isBlocked ? [nodeCause(blocked)] : [{ codes: ['no-controller', 'finalizer-left'] }]),
@@ -86,31 +75,26 @@ function emptyProblem(context: ServiceContext, states: readonly NodeTargetState[
 }
 
 /** The reasons for which Hetzner refuses a target that HCCM asks for. HCCM then adds no further Node. */
-const REFUSED_TARGETS: readonly LeftOutReason['code'][] = ['server-off-network', 'no-public-address', 'other-zone'];
+const REFUSED: readonly LeftOutReason['code'][] = ['server-off-network', 'no-public-address', 'other-zone'];
 
-function checkHccmTargets(
-  { input }: ServiceContext,
-  balancer: Balancer,
-  states: readonly NodeTargetState[],
-  hccm: HccmWorkload,
-): DoctorFinding[] {
-  const refused = states.flatMap(({ isTarget, blocker }) =>
-    !isTarget && blocker && REFUSED_TARGETS.includes(blocker.code) ? blocker : [],
-  );
-  const missing = states.filter(({ isTarget, blocker }) => !isTarget && (!blocker || refused.includes(blocker)));
-  if (missing.length === 0) return [];
+function checkHccmTargets(context: ServiceContext, states: NodeTargetState[], hccm: HccmWorkload): DoctorFinding[] {
+  const { input, balancer } = context;
+  const missing = states.filter(({ isTarget, blocker }) => !isTarget && (!blocker || REFUSED.includes(blocker.code)));
+  if (!balancer || missing.length === 0) return [];
   const names = missing.map(({ node }) => node);
   const { max_targets: limit } = balancer.load_balancer_type;
-  const reason = balancer.targets.length >= limit ? ({ code: 'type-full', limit } as const) : refused[0];
+  const refused = missing.find(({ blocker }) => blocker)?.blocker;
+  const reason = balancer.targets.length >= limit ? ({ code: 'type-full', limit } as const) : refused;
+  const shared = 'HCCM has not made targets of Nodes that the Services ask for.';
   if (reason) {
     const message = `HCCM cannot make targets of ${listSome(names, 5)}: ${wordingOf(reason).text}.`;
-    return [problem('nodes-not-added', input.service, { message, remedy: remedyForNoTargets([reason]) })];
+    return [problem('nodes-not-added', input.service, { message, remedy: remedyForNoTargets([reason]), shared })];
   }
   const message = `HCCM has not made targets of these eligible Nodes: ${listSome(names, 5)}.`;
   const remedy =
     'HCCM normally adds a new Node within seconds, but does not notice when a target is removed at Hetzner. Look for an error in its log. If there is none, restart it:';
   const commands = ['logs', 'rollout restart'].map((verb) => kubectl(verb, hccm.resource, hccm.raw));
-  return [problem('nodes-not-added', input.service, { message, remedy, commands })];
+  return [problem('nodes-not-added', input.service, { message, remedy, commands, shared })];
 }
 
 /** Finds a `node-selector` that matches the labels of Hetzner servers, but those of no Node. */
@@ -137,12 +121,9 @@ export function checkSelector(input: ParsedService): DoctorFinding[] {
  * Works out why a Node cannot be a target when there is no plan to say so, as for a balancer that HCCM runs. Targets
  * count as private only if the Service says so.
  */
-function blockerOf(
-  { node, identity }: ResolvedNode,
-  nodeFilter: NodeFilter,
-  serviceContext: ServiceContext,
-): LeftOutReason | undefined {
-  const { input, balancer, isManaged } = serviceContext;
+function blockerOf(resolved: ResolvedNode, nodeFilter: NodeFilter, context: ServiceContext): LeftOutReason | undefined {
+  const { node, identity } = resolved;
+  const { input, balancer, isManaged } = context;
   const exclusion = exclusionOf(node, nodeFilter);
   if (exclusion) return exclusion;
   if (!isManaged && !input.snapshot.nodeIndex.hccmReads(node)) return { code: 'skipped-by-hccm' };

@@ -9,7 +9,8 @@ import {
   type WebhookConfiguration,
 } from '../../tls/configurations.ts';
 import { covers, expiryOf, isIssuedBy, splitBundle } from '../../tls/inspect.ts';
-import { type DoctorFinding, describePods, kubectl, problem } from './findings.ts';
+import { notRunning } from './controller.ts';
+import { type DoctorFinding, kubectl, problem } from './findings.ts';
 
 export interface WebhookReport {
   readonly registered: boolean;
@@ -63,8 +64,7 @@ function checkRegistration(configurations: readonly WebhookConfiguration[], { in
   );
   if (!callsPods || install.status?.availableReplicas) return problems;
   const message = `The webhooks are registered, and no replica is available. ${effect}`;
-  const remedy = 'See why the pods do not run:';
-  return [...problems, problem('webhook-down', undefined, { message, remedy, commands: [describePods(install)] })];
+  return [...problems, problem('webhook-down', undefined, { message, ...notRunning(install)[1] })];
 }
 
 /**
@@ -83,9 +83,6 @@ export function certificateFault(
   if (expiryOf(leaf) <= now) return `The certificate expired at ${new Date(expiryOf(leaf)).toISOString()}`;
   const uncovered = hostsOf(configurations).find((host) => !covers(leaf, [host]));
   if (uncovered) return `The certificate is not valid for ${uncovered}`;
-  const isTrustAnchor = (authority: string): boolean =>
-    chain.some((cert) => cert === authority || isIssuedBy(cert, authority));
-  return bundles.every((bundle) => bundle.some(isTrustAnchor))
-    ? undefined
-    : "A caBundle lacks the certificate's issuer";
+  const isAnchor = (ca: string): boolean => chain.some((cert) => cert === ca || isIssuedBy(cert, ca));
+  return bundles.every((bundle) => bundle.some(isAnchor)) ? undefined : "A caBundle lacks the certificate's issuer";
 }

@@ -4,7 +4,7 @@ import { startHetzner } from '../../../dev/simulator/simulator.ts';
 import { readHetznerSettings } from '../../../src/cli/config/hetzner.ts';
 import { readPolicy } from '../../../src/cli/config/policy.ts';
 import { connectHetzner } from '../../../src/cli/connect-hetzner.ts';
-import { examineServices } from '../../../src/commands/doctor/services.ts';
+import { examineService } from '../../../src/commands/doctor/services.ts';
 import { isError } from '../../../src/core/api/findings.ts';
 import { snapshotBuilder } from '../../../src/core/snapshot/snapshot.ts';
 import { ReadErrors } from '../../../src/state/read-errors.ts';
@@ -58,7 +58,7 @@ function clusterWith({ services = [], env = {}, adoptions = new Map() } = {}) {
       const readErrors = new ReadErrors();
       readErrors.add('hetzner', 'the Hetzner project', 'It did not answer');
       const read = { snapshot: snapshot(cloud, [stored]), services: [stored], install: 'unknown', readErrors };
-      return examineServices(read).problems.map(({ code }) => code);
+      return examineService(stored, read).problems.map(({ code }) => code);
     },
   };
 }

@@ -1,5 +1,6 @@
 import { describe, expect, test } from 'vitest';
-import { foldEffects, objectOf } from '../../../../src/commands/doctor/findings.ts';
+import { listFindings } from '../../../../src/commands/doctor/causes.ts';
+import { objectOf } from '../../../../src/commands/doctor/findings.ts';
 import { checkCondition } from '../../../../src/commands/doctor/services.ts';
 import { observe } from '../../../../src/core/plan/builder/observe.ts';
 import { planService } from '../../../../src/core/plan/plan.ts';
@@ -52,8 +53,8 @@ describe.each([
 
   test('for want of the right to read Secrets is one finding with that cause', () => {
     const { problems, object } = diagnose([...before, { kind: 'forbidden' }]);
-    const cause = { code: 'tls-secret-forbidden', severity: 'warning', objects: [object] };
-    expect(foldEffects([cause, ...problems])).toMatchObject([{ code: cause.code, effects: [{ code }] }]);
+    const cause = { code: 'tls-secret-forbidden', severity: 'warning', objects: [object], commands: [] };
+    expect(listFindings([cause, ...problems])).toMatchObject([{ code: cause.code, effects: [{ code }] }]);
   });
 });
 
@@ -63,8 +64,8 @@ test("a Secret that doctor's user may not read is no problem of a listener that 
 
 test('an expired certificate is one finding', () => {
   const { problems, object } = diagnose([VALID], undefined, '2026-05-31T00:00:00Z');
-  const cause = { code: 'certificate-expired', severity: 'error', objects: [object] };
-  expect(foldEffects([cause, ...problems])).toMatchObject([{ code: cause.code, effects: [{ code: 'not-ready' }] }]);
+  const cause = { code: 'certificate-expired', severity: 'error', objects: [object], commands: [] };
+  expect(listFindings([cause, ...problems])).toMatchObject([{ code: cause.code, effects: [{ code: 'not-ready' }] }]);
 });
 
 test('a second problem is not printed as the fix of the first', () => {

@@ -1,6 +1,7 @@
 import { describe, expect, test } from 'vitest';
+import { listFindings } from '../../../../src/commands/doctor/causes.ts';
 import { checkDeletions } from '../../../../src/commands/doctor/controller.ts';
-import { foldEffects, groupProblems, nodeCause, problem } from '../../../../src/commands/doctor/findings.ts';
+import { nodeCause, problem } from '../../../../src/commands/doctor/findings.ts';
 import { checkFirewalls, publicNodesOf } from '../../../../src/commands/doctor/firewalls.ts';
 import { checkLostBalancer } from '../../../../src/commands/doctor/services.ts';
 import { checkTargets, nodeTargetStates } from '../../../../src/commands/doctor/targets.ts';
@@ -33,7 +34,7 @@ function contextOf(web, live, options = {}, owner = 'hcloud-warden') {
 describe('a problem whose cause is found', () => {
   const found = (code, object, ...causes) => problem(code, object, { message: code, remedy: '', causes });
   const fold = (...problems) =>
-    groupProblems(foldEffects(problems)).map(({ severity, code, effects }) =>
+    listFindings(problems).map(({ severity, code, effects }) =>
       [severity, code, ...effects.map((effect) => effect.code)].join(' '),
     );
   const empty = found('balancer-empty', 'Service/a/b', nodeCause(['n1', 'n2']));
@@ -52,6 +53,27 @@ describe('a problem whose cause is found', () => {
   test('keeps the exit code at 1 when its cause is a warning', () => {
     const down = found('port-down', 'Service/a/b', { codes: ['budget-low'] });
     expect(fold(found('budget-low'), down)).toEqual(['error budget-low port-down']);
+  });
+
+  test("is not made an error by another Service's effect when one Service is asked about", () => {
+    const [down, slow] = [
+      ['port-down', 'Service/a/b'],
+      ['degraded', 'Service/a/c'],
+    ].map(([code, object]) => found(code, object, { codes: ['budget-low'] }));
+    expect(listFindings([found('budget-low'), down, slow], [slow])).toMatchObject([
+      { code: 'budget-low', severity: 'warning', effects: [{ code: 'degraded' }] },
+    ]);
+  });
+
+  test('comes after what may have caused it, and before every warning', () => {
+    const codes = ['budget-low', 'port-down', 'balancer-deleted', 'no-controller', 'token-missing'];
+    expect(fold(...codes.map((code) => found(code, 'Service/a/b'))).map((line) => line.split(' ')[1])).toEqual([
+      'token-missing',
+      'no-controller',
+      'balancer-deleted',
+      'port-down',
+      'budget-low',
+    ]);
   });
 });
 
@@ -97,6 +119,13 @@ describe('firewalls', () => {
     expect(check(firewalls, fields).map(({ code }) => code)).toEqual(codes);
   });
 
+  test('private targets are advised only if the servers are on the network', () => {
+    const remedyWith = (options) => check([firewall([])], {}, options)[0].remedy;
+    expect(remedyWith({ network: true })).toMatch(/^Use private targets/);
+    expect(remedyWith({ network: null })).toMatch(/^Add these rules/);
+    expect(remedyWith({ network: true, servers: [server(1), server(2, { private_net: [] })] })).toMatch(/^Add these/);
+  });
+
   test('a server with no public address needs none', () => {
     const servers = [server(1), server(2, { public_net: { ipv4: null, ipv6: null } })];
     expect(check([firewall([], [1])], PRIVATE, { servers })).toEqual([]);
@@ -123,7 +152,7 @@ describe('firewalls', () => {
 
 describe('a deleted balancer', () => {
   const check = (fields, live, options, owner) =>
-    checkLostBalancer(contextOf(service('web', {}, fields), live, options, owner), {});
+    checkLostBalancer(contextOf(service('web', {}, fields), live, options, owner), {}, []);
   const showing = (entry) => ({ status: { loadBalancer: { ingress: [entry] } } });
 
   test('is found by the address or the host name that the Service still shows', () => {
@@ -146,7 +175,7 @@ describe('a deleted balancer', () => {
     const record = { version: 1, name: 'web', addresses: ['192.0.2.1'], labels: heldBy('web') };
     const owners = new OwnerIndex([web], [], new Map(), new Set(), parseRecords({ 1: JSON.stringify(record) }), 'prod');
     const context = { input: parseService(web, { ...state, owners }), owner: 'nobody', isManaged: true };
-    expect(checkLostBalancer(context, {})).toMatchObject([{ message: expect.stringContaining('192.0.2.1') }]);
+    expect(checkLostBalancer(context, {}, [])).toMatchObject([{ message: expect.stringContaining('192.0.2.1') }]);
   });
 
   test('is not promised a replacement that the policy refuses', () => {

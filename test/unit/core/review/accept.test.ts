@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { readPolicy } from '../../../../src/cli/config/policy.ts';
-import { problem, withoutAcceptedProblems } from '../../../../src/commands/doctor/findings.ts';
+import { withoutAcceptedProblems } from '../../../../src/commands/doctor/causes.ts';
+import { problem } from '../../../../src/commands/doctor/findings.ts';
 import { parseAnnotations } from '../../../../src/core/annotations/parse.ts';
 import { offlineValidator, validateChange } from '../../../../src/core/review/review.ts';
 import { withoutAccepted } from '../../../../src/core/validation/accept.ts';
