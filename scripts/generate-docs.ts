@@ -16,11 +16,13 @@ const INTRODUCTION = `<!-- Generated from src/core/annotations/table.ts by \`npm
 
 # Annotations
 
-Keys shown without a prefix are under \`${HETZNER_PREFIX}\`, and mean what they mean to Hetzner's cloud
-controller manager (HCCM). Keys under \`hcloud-warden/\`, apart from \`accept\`, work only on Services whose
-balancer hcloud-warden runs.
+Keys shown without a prefix are under \`${HETZNER_PREFIX}\`, and mean what they mean to HCCM. Keys under
+\`hcloud-warden/\`, apart from \`accept\`, work only on Services whose balancer hcloud-warden runs.
 
-Quote every value. The accepted spellings are HCCM's:
+A bad value is denied. A misspelt key is ignored with a warning, since Hetzner adds keys over time. It is denied only if it was
+meant to keep the balancer [private](../guides/private.md), if the real key is required, or by a [policy](../guides/policy.md#denying-warnings).
+
+Quote every value:
 
 | Type | Accepted | Refused |
 | --- | --- | --- |
@@ -34,39 +36,35 @@ const SECTIONS: Record<Group, readonly [title: string, note: string]> = {
   rollouts: ['Rollouts', 'See [rollouts](../guides/rollouts.md).'],
   sharing: ['Sharing and moving', 'See [sharing](../guides/sharing.md) and [moving](../guides/moving.md).'],
   status: ['Status', 'These change only what the Service publishes in `status.loadBalancer.ingress`.'],
-  listener: [
-    'Listeners',
-    'Each TCP port is one listener. `hcloud-warden/port.<port>.<key>` overrides any of these keys for one port, as in\n' +
-      '`hcloud-warden/port.443.protocol: "https"`. A Service has at most one managed certificate.',
-  ],
+  listener: ['Listeners', 'These can be [overridden for one port](listeners.md#per-port-settings).'],
   'health-check': [
     'Health checks',
-    'These can be overridden for one port in the same way. A check that follows an `https` listener speaks TLS to the\n' +
-      'Node, while the traffic itself arrives as plain HTTP: set `health-check-protocol` to `http` or `tcp` there.',
+    'These can be overridden for one port too. A graceful Service has [other defaults](health.md#the-check).',
   ],
   findings: [
     'Accepting warnings',
     'This works on any Service, whoever runs its balancer. [Findings](findings.md) lists the codes.',
   ],
   'read-only': ['Read-only keys', 'Nothing reads these. Adding or changing one is denied; an unchanged one passes.'],
-  record: ['Written by hcloud-warden', 'A key leaves this list when you change its value.'],
+  record: ['Written by hcloud-warden', 'You set only `retry`.'],
 };
 
 const DEFAULTS = `## Defaults
 
-Defaults are written when a Service is created or becomes a LoadBalancer, and fill absent keys only. A later change of
-the settings leaves them as they are, and [a key that is removed](../guides/gitops.md#when-a-key-goes) gets its default again. A default that would clash with a key on the Service is
-left out, unless it makes the balancer private: the Service is then denied. If the named balancer exists, its own location, type, algorithm and public interface come first. While
-Hetzner does not answer, \`type\` is left for the controller to fill in. On a Service that HCCM runs,
-[HCCM's own defaults](../guides/hccm.md#hccms-defaults) come first.`;
+Admission writes defaults into the absent keys of a new Service. Changing the settings later does not change them. A key that
+[you remove](../guides/gitops.md#when-a-key-goes) gets its default again.
+
+A default that would clash with the Service is left out, unless it makes the balancer private: the Service is then denied. An
+existing balancer's own location, type, algorithm and public interface come first, and so do
+[HCCM's defaults](../guides/hccm.md#hccms-defaults) for its Services.`;
 
 const FINDINGS_INTRODUCTION = `<!-- Generated from the tables of codes in src/ by \`npm run generate:docs\`. -->
 
 # Findings
 
 Every finding has a stable code, to search for and filter on. Admission denies an error, unless the Service already had
-it before the update or \`--enforcement\` is \`warn\`. A Service can [accept](lint.md#accepting-a-warning) any warning, and of the
-errors only \`open-to-all\`.`;
+it before the update or \`--enforcement\` is \`warn\`. A Service can [accept](annotations.md#accepting-warnings) a warning.
+[Get started](../start.md#words-in-this-manual) explains the words.`;
 
 /** One section of the findings page for each table of codes. */
 const CODE_TABLES: readonly { title: string; note: string; codes: Readonly<Record<string, CodeInfo>> }[] = [
@@ -92,13 +90,8 @@ const REASONS_INTRODUCTION = `<!-- Generated from src/core/api/reasons.ts by \`n
 
 # Conditions and Events
 
-hcloud-warden reports on a Service in two conditions and in Events, and on a Node in Events. The
-reasons are stable, to search for and filter on. The message beside each one has the details and the fix.
-
-\`\`\`sh
-kubectl get service web -o jsonpath='{.status.conditions[?(@.type=="LoadBalancerReady")]}'
-kubectl events --for service/web
-\`\`\``;
+The reasons are stable, to search for and filter on. [The message beside each one](../guides/troubleshooting.md) has the details and the fix.
+[Get started](../start.md#words-in-this-manual) explains the words.`;
 
 function table(head: readonly string[], rows: readonly (readonly string[])[]): string {
   return [head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
@@ -107,10 +100,16 @@ function table(head: readonly string[], rows: readonly (readonly string[])[]): s
 function keysIn(group: Group): string {
   const rows = namesInGroup(group).map((name) => {
     const { type, doc, default: fallback = '' } = ANNOTATIONS[name];
-    const expects = type.expects.replace(/"(.+?)"/g, '`$1`');
+    // The introduction says how lists and durations are spelt.
+    const expects = type.expects
+      .replace(/, separated by commas with no spaces| with a unit,/, '')
+      .replace(/"(.+?)"/g, '`$1`');
     return [`\`${keyOf(name).replace(HETZNER_PREFIX, '')}\``, expects, fallback, doc];
   });
-  return table(['Key', 'Value', 'Default', 'Meaning'], rows);
+  const columns = [['Key', 'Value', 'Default', 'Meaning'], ...rows];
+  const hasDefaults = rows.some(([, , fallback]) => fallback);
+  const [head = [], ...body] = hasDefaults ? columns : columns.map((cells) => cells.toSpliced(2, 1));
+  return table(head, body);
 }
 
 export function referencePage(): string {
@@ -120,15 +119,18 @@ export function referencePage(): string {
     ...Object.entries(SECTIONS).flatMap(([group, [title, note]]) => [`## ${title}`, note, keysIn(group as Group)]),
     DEFAULTS,
     table(['Variable', 'Fills'], variables),
-    '## Rules',
-    '[Findings](findings.md) lists what is denied and what draws a warning.',
   ].join('\n\n')}\n`;
 }
 
 export function findingsPage(): string {
   const sections = CODE_TABLES.flatMap(({ title, note, codes }) => {
-    const rows = Object.entries(codes).map(([code, { severity, summary }]) => [`\`${code}\``, severity, summary]);
-    return [`## ${title}`, note, table(['Code', 'Severity', 'When'], rows)];
+    const tables = (['Error', 'Warning'] as const).flatMap((head) => {
+      const rows = Object.entries(codes)
+        .filter(([, { severity }]) => severity === head.toLowerCase())
+        .map(([code, { summary }]) => [`\`${code}\``, summary]);
+      return rows.length > 0 ? table([head, 'When'], rows) : [];
+    });
+    return [`## ${title}`, note, ...tables];
   });
   return `${[FINDINGS_INTRODUCTION, ...sections].join('\n\n')}\n`;
 }
@@ -148,10 +150,10 @@ export function reasonsPage(): string {
   return `${[
     REASONS_INTRODUCTION,
     '## LoadBalancerReady',
-    'The condition says that the listeners and targets are in place. It does not say that the targets are healthy.',
+    'Whether the listeners and targets are in place, healthy or not.',
     conditionTable(CONDITION_REASONS),
     '## LoadBalancerHealthy',
-    "The condition says whether Hetzner's health checks pass on a target of every listener.",
+    'Whether every listener has a target that passes its [health check](health.md).',
     conditionTable(HEALTH_REASONS),
     '## Reconciling and Stalled',
     'These say that what the Service asks for is not in effect. [Helm and Flux](../guides/gitops.md) read them. Each is absent unless it is true.',

@@ -5,8 +5,8 @@ import { parse } from 'yaml';
 import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
 import { eventuallyPasses } from '../../dev/sandbox/eventually.ts';
 import { outputOf } from '../../dev/sandbox/processes.ts';
-import { PROJECT_ROOT } from '../../dev/sandbox/product.ts';
 import { type Sandbox, startSandbox, type Warden } from '../../dev/sandbox/sandbox.ts';
+import { blocksOf } from './guide.ts';
 
 const API = 'kube-system/kube-api';
 const [EXTERNAL, INTERNAL] = ['kubeapi.example.com', 'kubeapi-internal.example.com'];
@@ -24,12 +24,9 @@ const LOCKOUTS = [
 let sandbox: Sandbox;
 let warden: Warden;
 let k: Driver;
-let page: string;
 let manifest: string;
 
 beforeAll(async () => {
-  page = await readFile(join(PROJECT_ROOT, 'docs/guides/control-plane.md'), 'utf8');
-  manifest = /```yaml\n(.*?)```/s.exec(page)[1];
   sandbox = await startSandbox();
   k = driverFor(sandbox);
   warden = await sandbox.startWarden();
@@ -61,9 +58,12 @@ test.each([
   expect(await apply(printed, '--dry-run=server')).toMatchObject({ code: 0, stderr: '' });
 });
 
-test("the manual's manifest is what its command prints, and balances the control-plane Nodes", async () => {
-  const args = /```sh\nhcloud-warden control-plane (.*?)\n```/s.exec(page)[1].split(/[\s\\]+/);
-  expect(await cli(...args)).toMatchObject({ stdout: manifest, stderr: expect.stringContaining('both interfaces') });
+test("the manual's command prints a Service that balances the control-plane Nodes", async () => {
+  const [command] = blocksOf('guides/control-plane.md', 'The Service');
+  const ports = '--listen-port 7443 --external-port 8443 --internal-port 9443';
+  const printed = await sandbox.shell(command.replace('>', `${ports} >`));
+  expect(printed).toMatchObject({ code: 0, stderr: expect.stringContaining('both interfaces') });
+  manifest = await readFile(join(sandbox.cluster.folder, 'kube-api.yaml'), 'utf8');
   expect(await apply(manifest)).toMatchObject({ code: 0, stderr: '' });
 
   const { status, spec } = await k.ready(API);

@@ -34,10 +34,11 @@ function putSlice(service, ready, { unready = [], terminating = [], slice = serv
 }
 
 describe.concurrent('endpoint targets', () => {
-  test(`${HCCM}#506: the documented Service targets only Nodes with a ready endpoint, in any slice`, async () => {
+  test(`${HCCM}#506: a Service targets only Nodes with a ready endpoint, in any slice`, async () => {
     await putSlice('ingress', [1], { unready: [2] });
     await putSlice('ingress', [3], { slice: 'ingress-more' });
-    await k.applyPage('reference/targets.md');
+    const spec = { selector: { app: 'ingress' }, externalTrafficPolicy: 'Local' };
+    expect((await k.expose('ingress', { [keyOf('targets')]: 'endpoints' }, { spec })).warnings).toEqual([]);
     await k.ready('ingress', /web-2, web-4, web-5, web-6 \(no ready endpoint\)/);
     expect(k.targetsOf('ingress')).toEqual(targets(1, 3));
     expect(k.writesTo('ingress')).toEqual([]);

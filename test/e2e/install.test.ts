@@ -24,6 +24,7 @@ import {
 
 const DAY_SECONDS = 86_400;
 const OPERATIONS_PAGE = readFileSync(join(PROJECT_ROOT, 'docs/reference/operations.md'), 'utf8');
+const MONITORING_PAGE = readFileSync(join(PROJECT_ROOT, 'docs/guides/monitoring.md'), 'utf8');
 
 let sandbox: Sandbox;
 let k: OutcomeDriver;
@@ -121,10 +122,10 @@ describe('a helm release', () => {
     await eventually(async () => expect(await withNames()).toEqual([]));
   });
 
-  test('has every metric that the operations page and the alerts name, and no other', async () => {
+  test('has every metric that the monitoring page and the alerts name, and no other', async () => {
     const NAME = /hcloud_warden_[a-z_]+?(?=(_bucket|_sum|_count)?\b)/g;
     const exported = distinct(await warden.metrics(), NAME);
-    expect(distinct(OPERATIONS_PAGE, NAME)).toEqual(exported);
+    expect(distinct(MONITORING_PAGE, NAME)).toEqual(exported);
     const objects = await renderChart({ metrics: { prometheusRule: { enabled: true } } });
     expect(exported).toEqual(expect.arrayContaining(distinct(JSON.stringify(objects), NAME)));
   });

@@ -1,4 +1,4 @@
-// Runs the commands of docs/guides/rebuild.md and docs/guides/teardown.md as they are written.
+// Runs the commands of the guides as they are written.
 import { symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { onTestFinished } from 'vitest';
@@ -44,7 +44,7 @@ export function userOf(sandbox: Sandbox) {
     async startPod() {
       const { body } = await k.accepted('GET', '/apis/apps/v1/namespaces/kube-system/deployments/hcloud-warden');
       const settings = body.spec.template.spec.containers[0].env
-        .filter(({ name }) => /^(WARDEN_(CLUSTER_NAME|NAME_TEMPLATE)|HCLOUD_LOAD_BALANCERS_)/.test(name))
+        .filter(({ name }) => /^(WARDEN_(CLUSTER_NAME|NAME_TEMPLATE|MANAGE)|HCLOUD_LOAD_BALANCERS_)/.test(name))
         .map(({ name, value }) => [name, value]);
       const env = { HCLOUD_NETWORK: undefined, ...Object.fromEntries(settings) };
       return sandbox.startWarden({ namespace: 'kube-system', args: ['--resync-period', '1s'], env });

@@ -1,12 +1,12 @@
 // A sandbox whose replica reads the chart's policy from a folder that changes as a mounted ConfigMap does.
-import { mkdtempSync, readFileSync, renameSync, symlinkSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, renameSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { parse, stringify } from 'yaml';
 import { driverFor } from '../../dev/sandbox/driver.ts';
 import { eventually } from '../../dev/sandbox/eventually.ts';
-import { PROJECT_ROOT } from '../../dev/sandbox/product.ts';
 import { temporaryFolder } from '../../dev/sandbox/reaper.ts';
 import { startSandbox, type Warden } from '../../dev/sandbox/sandbox.ts';
+import { blocksOf } from './guide.ts';
 
 const POLICY_CONFIG_MAP = '/api/v1/namespaces/kube-system/configmaps/hcloud-warden-policy';
 /** The options of a Service that the webhooks are never asked about. */
@@ -14,11 +14,8 @@ export const UNREVIEWED = { labels: { unreviewed: 'true' } };
 
 const objectSelector = { matchExpressions: [{ key: 'unreviewed', operator: 'DoesNotExist' }] };
 
-/** The chart values that docs/reference/security.md recommends. */
-function recommendedValues() {
-  const page = readFileSync(join(PROJECT_ROOT, 'docs/reference/security.md'), 'utf8');
-  return parse(/^```yaml\n(policy:.*?)^```/ms.exec(page)[1]);
-}
+/** The chart values with the policy that docs/guides/policy.md recommends. */
+const recommendedValues = () => ({ policy: parse(blocksOf('guides/policy.md', 'Set a policy', 'yaml')[0]) });
 
 /** Installs the chart with the recommended policy, and starts a replica. */
 export async function startPolicyRig() {

@@ -185,7 +185,7 @@ test("every install in the manual sets the cluster's name, and the overlay does 
 
   const sandbox = await startProject();
   mkdirSync(join(sandbox.cluster.folder, 'overlay'));
-  const [overlay] = blocksOf('reference/operations.md', 'Install', 'yaml');
+  const [overlay] = blocksOf('start.md', 'Without Helm', 'yaml');
   writeFileSync(join(sandbox.cluster.folder, 'overlay/kustomization.yaml'), overlay);
   const commands = 'kubectl apply -k overlay; kubectl -n kube-system set env deployment/hcloud-warden --list';
   expect(outputOf(await userOf(sandbox).run(commands))).toContain('WARDEN_CLUSTER_NAME=prod');

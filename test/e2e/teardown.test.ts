@@ -1,4 +1,4 @@
-// Follows docs/guides/teardown.md, with real Helm.
+// Follows docs/guides/teardown.md and terraform.md, with real Helm.
 import { expect, test } from 'vitest';
 import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
 import { outputOf } from '../../dev/sandbox/processes.ts';
@@ -6,7 +6,7 @@ import { blocksOf } from './guide.ts';
 import { managedCertificate, oneLine, startProject, userOf } from './lifecycle-rig.ts';
 
 const [INSTALL] = blocksOf('guides/rebuild.md', 'Under the same name')[0].split(/^(?=kubectl)/m);
-const [DESTROY] = blocksOf('guides/teardown.md', 'Destroy a cluster');
+const [DESTROY] = blocksOf('guides/terraform.md', 'Destroy a cluster');
 const [REMOVE] = blocksOf('guides/teardown.md', 'Remove hcloud-warden');
 const [DELETE_RELEASED] = blocksOf('guides/teardown.md', 'Delete released balancers');
 const GONE = { KUBECONFIG: '/dev/null' };

@@ -116,14 +116,14 @@ export const ANNOTATIONS = {
     'Only Nodes with these labels become targets. Labels on Hetzner servers do not count.', { default: 'all Nodes' }),
   targets: warden('balancer', oneOf(['nodes', 'endpoints', 'control-plane']),
     '`endpoints`: only Nodes with a ready endpoint. `control-plane`: the API servers, on their host ports.',
-    { default: '`nodes`' }),
+    { default: '`nodes`, narrowed by `prefer-same-node`' }),
   'include-excluded-nodes': warden('balancer', BOOLEAN,
     'Also targets Nodes labelled `node.kubernetes.io/exclude-from-external-load-balancers`.', { default: OFF }),
   retain: warden('balancer', BOOLEAN, 'The balancer outlives the Service and keeps its addresses.',
     { default: '`true` for the control plane' }),
   protect: warden('balancer', BOOLEAN, "Turns on Hetzner's delete protection.",
     { default: '`true` for the control plane' }),
-  labels: warden('balancer', LABELS, 'Labels for the balancer at Hetzner, on top of those of `--balancer-labels`.'),
+  labels: warden('balancer', LABELS, 'Labels for the balancer at Hetzner, as `team=shop,env=prod`.'),
 
   graceful: warden('rollouts', BOOLEAN, 'Chooses health checks and targets so that rollouts and drains lose no request.',
     { default: '`true` at creation, if hcloud-warden runs the balancer' }),
@@ -161,7 +161,7 @@ export const ANNOTATIONS = {
   'http-certificates': hetzner('listener', list('certificate IDs or names', 'example-com', /^\S(.{0,253}\S)?$/, 100),
     'Certificates that exist in the Hetzner project.', { precondition: 'uploaded' }),
   'tls-secret': warden('listener', SECRET_NAMES,
-    "`kubernetes.io/tls` Secrets in the Service's namespace, whose certificates are uploaded and kept current.", { precondition: 'uploaded' }),
+    '`kubernetes.io/tls` Secrets, whose certificates are uploaded and kept current.', { precondition: 'uploaded' }),
   'http-managed-certificate-name': hetzner('listener', ANY_TEXT, "The managed certificate's name.",
     { default: '`ccm-managed-certificate-<Service UID>`', precondition: 'managed' }),
   'http-managed-certificate-domains': hetzner('listener', DOMAINS,
@@ -170,7 +170,7 @@ export const ANNOTATIONS = {
     { default: OFF, precondition: 'managed' }),
 
   'health-check-protocol': hetzner('health-check', PROTOCOL, '`https` is an HTTP check over TLS.',
-    { default: "`tcp`; the listener's protocol once the check's port, interval, timeout or retries is set" }),
+    { default: '`tcp`, or [derived from the listener](health.md#the-check)' }),
   'health-check-port': hetzner('health-check', integer(1, 65535, '10254'), 'The port on the Node that is checked.',
     { default: 'the NodePort' }),
   'health-check-interval': hetzner('health-check', duration(3, 60, '15s'), 'The time between checks.',
@@ -201,7 +201,7 @@ export const ANNOTATIONS = {
   rollback: warden('record', ANY_TEXT, 'Left by an earlier release, and read once at the upgrade. It can then be removed.'),
   'traffic-distribution': warden('record', ANY_TEXT, 'The `trafficDistribution` that hcloud-warden has set, and may remove.'),
   overridden: warden('record', ANY_TEXT, 'The defaults that return when the keys which override them are removed, as JSON.'),
-  defaulted: warden('record', ANY_TEXT, 'The keys that were filled in as defaults, separated by commas.'),
+  defaulted: warden('record', ANY_TEXT, 'The keys that were filled in as defaults, separated by commas. A key leaves it when you change its value.'),
 } as const;
 
 export type AnnotationName = keyof typeof ANNOTATIONS;

@@ -3,7 +3,7 @@ import { type CodeInfo, type Finding, findingsOf } from './findings.ts';
 /** The findings that come from parsing the annotations. */
 const ANNOTATION_CODES = {
   'invalid-value': { severity: 'error', summary: 'A value has the wrong type or is out of range.' },
-  'unknown-annotation': { severity: 'warning', summary: 'A key is unknown, or its prefix is misspelt.' },
+  'unknown-annotation': { severity: 'warning', summary: 'A key is unknown or misspelt, so it is ignored.' },
   'unknown-port': { severity: 'warning', summary: 'An override names a TCP port that the Service lacks.' },
 } as const;
 
@@ -61,7 +61,7 @@ export const ADMISSION_CODES = {
   'unsupported-protocol': { severity: 'warning', summary: 'UDP and SCTP ports get no listener.' },
   'pod-protocol-differs': { severity: 'warning', summary: 'An `http` or `https` listener forwards to a port that seems to expect TLS, or not HTTP at all.' },
   'client-protocol-differs': { severity: 'warning', summary: '`https` covers port 80, or `http` covers port 443.' },
-  'check-protocol-differs': { severity: 'warning', summary: 'A health check speaks TLS to a plain port, or plain HTTP to a port that seems not to speak it, or may bring the PROXY header to kube-proxy.' },
+  'check-protocol-differs': { severity: 'warning', summary: 'A health check seems to speak another protocol than its port, or may bring the PROXY header to kube-proxy.' },
   'check-port-not-on-node': { severity: 'warning', summary: '`health-check-port` is a port of the pods or of the Service, and not of the Node.' },
   'check-always-passes': { severity: 'warning', summary: "A TCP check is aimed at one of kube-proxy's health ports, which are open on every Node." },
   'removal-changes-traffic': { severity: 'warning', summary: 'Removing a key changes what a live balancer does.' },
@@ -70,7 +70,7 @@ export const ADMISSION_CODES = {
   'default-restored': { severity: 'warning', summary: 'A removed key is put back, because it was filled in as a default or keeps the balancer private.' },
   'setting-stays': { severity: 'warning', summary: 'A key is removed, and the balancer keeps the place, size or address that the key gave it.' },
   'hccm-ignores-change': { severity: 'warning', summary: 'HCCM runs this balancer and will not carry the change out.' },
-  'hccm-may-fail': { severity: 'warning', summary: 'HCCM sends something that Hetzner may refuse. Only the simulator is known to.' },
+  'hccm-may-fail': { severity: 'warning', summary: 'HCCM sends something that the simulator refuses, and that Hetzner may refuse too.' },
   'hccm-location-unknown': { severity: 'warning', summary: "The Service has no location, and HCCM's default for it cannot be read." },
   'timeout-above-interval': { severity: 'warning', summary: "A health check's timeout is cut to its interval." },
   'no-address': { severity: 'warning', summary: 'The Service would publish no address.' },
@@ -120,8 +120,8 @@ export const CLUSTER_CODES = {
   'no-reachable-targets': { severity: 'warning', summary: 'No selected Node is a server that the balancer can reach.',
     needs: { servers: 'keep' } },
   'too-many-targets': { severity: 'warning', summary: 'More Nodes are eligible than the type holds.' },
-  'adopts-balancer': { severity: 'warning', summary: 'The Service adopts an existing balancer, and what that changes.' },
-  'twin-of-gone-cluster': { severity: 'warning', summary: 'The Service buys a balancer, and a cluster whose servers are all gone has left one for the same Service.' },
+  'adopts-balancer': { severity: 'warning', summary: 'The Service adopts an existing balancer. The message says what changes.' },
+  'twin-of-gone-cluster': { severity: 'warning', summary: 'The Service buys a balancer, although a destroyed cluster has left one for it.' },
   'adopted-name-stays': { severity: 'warning', summary: 'An adopted balancer is not renamed.' },
   'tls-secret-forbidden': { severity: 'warning', summary: "`tls-secret` is set in a namespace whose Secrets hcloud-warden may not read." },
   'node-port-open': { severity: 'warning', summary: "The balancer is private, and its Nodes have public addresses and no Hetzner firewall.",

@@ -1,18 +1,19 @@
-import { readFileSync, writeFileSync } from 'node:fs';
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { renderChart } from '../../../dev/sandbox/chart.ts';
 import { run } from '../../../dev/sandbox/processes.ts';
-import { CHART, PRODUCT, PROJECT_ROOT } from '../../../dev/sandbox/product.ts';
+import { CHART, PRODUCT } from '../../../dev/sandbox/product.ts';
 import { temporaryFolder } from '../../../dev/sandbox/reaper.ts';
 import { tenantPolicyIn } from '../../../src/cli/config/policy-file.ts';
 import { ADMISSION_CODES, CLUSTER_CODES } from '../../../src/core/api/codes.ts';
 import { DENIABLE_CODES, limitsFor } from '../../../src/core/api/policy.ts';
+import { blocksOf } from '../../e2e/guide.ts';
 import { lint, manifest } from '../commands/lint/command.ts';
 import { KEY, review, service } from '../webhook/client.ts';
 import { LOOPBACK, startStandalone } from './standalone.ts';
 
-const EXAMPLE = /^```yaml\n(.*?)^```/ms.exec(readFileSync(join(PROJECT_ROOT, 'docs/guides/policy.md'), 'utf8'))[1];
+const [EXAMPLE] = blocksOf('guides/policy.md', 'Rules', 'yaml');
 
 function fileWith(text) {
   const file = join(temporaryFolder('policy'), 'policy.yaml');
