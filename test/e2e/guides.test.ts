@@ -17,11 +17,13 @@ const MERGE = { contentType: 'application/merge-patch+json' };
 /** Installs hcloud-warden as the manual says, in a cluster with one Node. No replica runs yet. */
 async function installedIn(sandbox, node = 'worker') {
   const user = userOf(sandbox);
-  const server = await user.k.addWorker({ name: node, network: 'k8s' });
-  const follow = async (commands: string, env = {}) => outputOf(await user.run(commands, env));
+  await user.k.addWorker({ name: node, network: 'k8s' });
+  // No pod runs, so doctor may find problems and exit with 1.
+  const follow = async (commands: string, env = {}) =>
+    outputOf(await user.run(commands.replace(/^hcloud-warden doctor.*/m, '$& || [ $? = 1 ]'), env));
   const save = (name: string, text: string) => writeFileSync(join(sandbox.cluster.folder, name), text);
   await follow(INSTALL.replace('my-network', 'k8s'));
-  return { ...user, hetzner: sandbox.hetzner, folder: sandbox.cluster.folder, server, follow, save };
+  return { ...user, hetzner: sandbox.hetzner, folder: sandbox.cluster.folder, follow, save };
 }
 
 async function withFirstService(sandbox) {
@@ -33,22 +35,19 @@ async function withFirstService(sandbox) {
 }
 
 test('the first Service turns healthy, a mistake is denied, and an upgrade and a label keep its balancer', async () => {
-  const { k, hetzner, server, web, follow, run } = await withFirstService(await startProject());
-  await hetzner.serveBackend(server, web.spec.ports[0].nodePort);
+  const { k, hetzner, web, follow, run } = await withFirstService(await startProject());
+  await hetzner.serveBackend('worker', web.spec.ports[0].nodePort);
   await k.accepted('POST', '/apis/discovery.k8s.io/v1/namespaces/default/endpointslices', {
     metadata: { name: 'web', labels: { 'kubernetes.io/service-name': 'web' } },
     addressType: 'IPv4',
     endpoints: [{ addresses: ['10.244.0.2'], nodeName: 'worker' }],
   });
   const [look, mistake] = blocksOf('start.md', 'See that it works');
-  expect((await run(look)).stdout).toContain('service/web condition met');
+  expect(await follow(look)).toContain('service/web condition met');
   expect(await run(mistake)).toMatchObject({ code: 1, stderr: expect.stringContaining('Write "true"') });
 
   const { id } = hetzner.balancer('k8s-prod-default-web');
-  // No pod runs, which doctor reports.
-  expect(await follow(blocksOf('guides/upgrade.md', 'Upgrade')[0].replace('doctor', 'doctor || true'))).toContain(
-    'REVISION: 2',
-  );
+  expect(await follow(blocksOf('guides/upgrade.md', 'Upgrade')[0])).toContain('REVISION: 2');
   await follow(blocksOf('guides/cost.md', 'Labels')[0]);
   await eventuallyPasses(() => expect(hetzner.balancers()).toMatchObject([{ id, labels: { team: 'shop' } }]));
 });
@@ -60,7 +59,7 @@ test('the commands for rollouts make a Service graceful, and give its new pods t
   await eventuallyPasses(() => expect(interval()).toBe(15));
 
   const [turnOn, budget] = blocksOf('guides/rollouts.md', 'Turn it on');
-  await follow(`${turnOn}${budget.replace('hcloud-warden doctor', '')}`);
+  await follow(`${turnOn}${budget}`);
   await eventuallyPasses(() => expect(interval()).toBe(3));
   await follow('kubectl create serviceaccount default');
   const pod = JSON.parse(await follow('kubectl run web --image=nginx --labels=app=web --dry-run=server -o json'));
@@ -86,7 +85,7 @@ test('a balancer with a listener is adopted once it has the label, and a retaine
 test("the hand-over takes HCCM's balancer, with its address", async () => {
   const sandbox = await startProject();
   await declareHccm(sandbox);
-  const { k, hetzner, server, startPod, save, follow } = await installedIn(sandbox);
+  const { k, hetzner, startPod, save, follow } = await installedIn(sandbox);
   const before = await startPod();
   save('web.yaml', WEB.replace(/.*loadBalancerClass.*\n/, ''));
   await follow(CREATE);
@@ -95,7 +94,7 @@ test("the hand-over takes HCCM's balancer, with its address", async () => {
     name: 'k8s-prod-default-web',
     labels: { 'hcloud-ccm/service-uid': metadata.uid },
     services: [{ listen_port: 80, destination_port: spec.ports[0].nodePort }],
-    targets: [server],
+    targets: ['worker'],
   });
 
   const [plan, turnOff, takeOver] = blocksOf('guides/hccm.md', 'Handing over');
@@ -141,7 +140,7 @@ test("a new token leaves the Secret's other keys, and the policy reaches its Con
   expect((await k.accepted('GET', secret)).body.data).toEqual({ token: btoa('next'), network: btoa('k8s') });
 
   save('policy.yaml', blocksOf('guides/policy.md', 'Set a policy', 'yaml')[0]);
-  await follow(blocksOf('guides/policy.md', 'Set a policy')[0].replace(/^hcloud-warden doctor.*/, '$& || true'));
+  await follow(blocksOf('guides/policy.md', 'Set a policy')[0]);
   const { body } = await k.accepted('GET', '/api/v1/namespaces/kube-system/configmaps/hcloud-warden-policy');
   expect(oneLine(body.data['policy.yaml'])).toContain('maxBalancers: 2');
 });
