@@ -180,7 +180,7 @@ test("every install in the manual sets the cluster's name, and the overlay does 
   const installs = pages
     .flatMap((page) => readFileSync(join(PROJECT_ROOT, page), 'utf8').match(/^```\w+\n.*?^```/gms) ?? [])
     .filter((block) => /helm install hcloud-warden|: manifests\/chart/.test(block));
-  expect(installs.length).toBeGreaterThanOrEqual(6);
+  for (const block of [blocksOf('start.md', 'Install')[1], INSTALL]) expect(installs.join()).toContain(block);
   expect(installs.filter((block) => !block.includes('clusterName'))).toEqual([]);
 
   const sandbox = await startProject();
