@@ -180,12 +180,12 @@ test("every install in the manual sets the cluster's name, and the overlay does 
   const installs = pages
     .flatMap((page) => readFileSync(join(PROJECT_ROOT, page), 'utf8').match(/^```\w+\n.*?^```/gms) ?? [])
     .filter((block) => /helm install hcloud-warden|: manifests\/chart/.test(block));
-  expect(installs.length).toBeGreaterThanOrEqual(6);
+  for (const block of [blocksOf('start.md', 'Install')[1], INSTALL]) expect(installs.join()).toContain(block);
   expect(installs.filter((block) => !block.includes('clusterName'))).toEqual([]);
 
   const sandbox = await startProject();
   mkdirSync(join(sandbox.cluster.folder, 'overlay'));
-  const [overlay] = blocksOf('reference/operations.md', 'Install', 'yaml');
+  const [overlay] = blocksOf('start.md', 'Without Helm', 'yaml');
   writeFileSync(join(sandbox.cluster.folder, 'overlay/kustomization.yaml'), overlay);
   const commands = 'kubectl apply -k overlay; kubectl -n kube-system set env deployment/hcloud-warden --list';
   expect(outputOf(await userOf(sandbox).run(commands))).toContain('WARDEN_CLUSTER_NAME=prod');
