@@ -1,11 +1,14 @@
-import { IMAGE_NODE_FLAGS } from './contenders.ts';
+import { Agent } from 'node:https';
+import { IMAGE_NODE_FLAGS, type Product } from './contenders.ts';
 import { LIMITED, startFullSite, untilHealthy, useUpReads } from './full-site.ts';
 import { compareLoads, type Load, PLACEHOLDER, UNITS } from './load.ts';
-import { interleave, type Result, type Run, withCleanup } from './results.ts';
+import { interleave, median, type Result, type Run, withCleanup } from './results.ts';
 import { creationReview } from './samples.ts';
 import { loadedSite, peakRss } from './scale.ts';
+import { podReview, timeReview } from './webhooks.ts';
 
 const ALL = 'all';
+const PODS_A_ROUND = 500;
 
 const flagsWithout = (leftOut: string) => IMAGE_NODE_FLAGS.filter((flag) => flag !== leftOut);
 
@@ -13,13 +16,20 @@ async function underLoad(run: Run) {
   const site = await startFullSite(run, { nodes: 50, services: 5 });
   await site.startWarden();
   await untilHealthy(site);
-  const loads: Record<string, Load> = {};
+  const loads: Record<string, Load & { webhook: Product }> = {};
   for (const leftOut of [ALL, ...IMAGE_NODE_FLAGS]) {
     const webhook = await site.startReplica({ nodeFlags: flagsWithout(leftOut) });
-    await useUpReads(webhook);
     loads[leftOut] = { webhook, review: creationReview(PLACEHOLDER, {}, LIMITED) };
   }
-  return compareLoads(run, loads);
+  // These come first, while most of the code is still as cold as in a cluster where few pods start.
+  const agent = new Agent({ keepAlive: true });
+  const sendPod = ({ webhook }) => timeReview(webhook.urlOf('/mutate/pods'), podReview('pod', 'other'), agent, false);
+  const rounds: Record<string, number[]>[] = [];
+  while (rounds.length <= run.rounds) rounds.push(await interleave(PODS_A_ROUND, loads, sendPod));
+  agent.destroy();
+  for (const { webhook } of Object.values(loads)) await useUpReads(webhook);
+  const podMs = (leftOut: string) => rounds.slice(1).map((round) => median(round[leftOut]));
+  return { podMs, loaded: await compareLoads(run, loads) };
 }
 
 async function peaks(run: Run) {
@@ -30,9 +40,10 @@ async function peaks(run: Run) {
 
 /** What each V8 flag of the image gains: a replica with all of them, beside one that lacks that flag. */
 export async function flags(run: Run): Promise<Result[]> {
-  const loaded = await withCleanup(run, underLoad);
+  const { podMs, loaded } = await withCleanup(run, underLoad);
   const peak = await withCleanup(run, peaks);
   const measures: [name: string, unit: string, figuresOf: (leftOut: string) => number[]][] = [
+    ['the answer to one of the first pods', 'ms', podMs],
     ['creates a second', UNITS.rate, (leftOut) => loaded[leftOut].rate],
     ['RSS under that load', UNITS.rss, (leftOut) => loaded[leftOut].rss],
     ['peak RSS with 500 Services', UNITS.rss, (leftOut) => peak[leftOut]],

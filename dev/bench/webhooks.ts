@@ -22,7 +22,7 @@ interface Subject {
   times: number;
 }
 
-function podReview(id: string, app: string, containers = 1) {
+export function podReview(id: string, app: string, containers = 1) {
   const labels = ingressService(app).spec.selector;
   const spec = { containers: Array.from({ length: containers }, (_, at) => ({ name: `web-${at}`, image: 'web' })) };
   return reviewOf(id, { kind: 'Pod', metadata: { name: id, namespace: LIMITED, labels }, spec });
@@ -54,7 +54,7 @@ const CASES: Record<string, [path: string, review: (id: string, subject: Subject
   'A sleep for 1, 10 and 100 containers': ['/mutate/pods', (id, { times }) => podReview(id, 'web-0', times), true],
 };
 
-async function timeReview(url: string, review: object, agent: Agent, isPatched: boolean): Promise<number> {
+export async function timeReview(url: string, review: object, agent: Agent, isPatched: boolean): Promise<number> {
   const start = performance.now();
   const response = await sendReview(url, review, agent);
   const ms = performance.now() - start;

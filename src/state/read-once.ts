@@ -7,6 +7,7 @@ import { type Policy, readsNamespaceLabels } from '../core/api/policy.ts';
 import { hasFinalizer, isInScope, type Service, serviceKey } from '../core/api/service.ts';
 import { type Workload, workloadName } from '../core/api/workload.ts';
 import { dependsOnEndpoints } from '../core/desired/pods.ts';
+import { groupBy } from '../core/group-by.ts';
 import { type HccmInstall, hccmInstallsIn } from '../core/snapshot/hccm.ts';
 import type { OtherController } from '../core/snapshot/other-controllers.ts';
 import { type EndpointState, type Snapshot, snapshotBuilder } from '../core/snapshot/snapshot.ts';
@@ -134,7 +135,8 @@ async function readEndpoints(services: readonly Service[], options: ReadOnceOpti
   const { path, transform, labelSelector } = ENDPOINT_SLICES;
   const read = options.client.list(path, transform, { labelSelector });
   const slices = await options.readErrors.tryRead(isNeeded ? 'records' : 'extras', 'the EndpointSlices', read);
+  const byService = slices && groupBy(slices, (slice) => slice.serviceKey);
   const endpointsOf = (service: Service): Endpoints | undefined =>
-    slices && endpointsIn(slices.filter((slice) => slice.serviceKey === serviceKey(service)));
+    byService && endpointsIn(byService.get(serviceKey(service)) ?? []);
   return { endpointsOf, endpointNodes: (service) => endpointsOf(service)?.ready };
 }

@@ -179,12 +179,13 @@ function registerList(program: Command): void {
   addFlags(command, OUTPUT_FLAGS, LOOKUP_FLAGS, INSTALLED_NAME_FLAGS);
 }
 
-const OWNER_FLAGS = flagGroup(POLICY_FLAGS.heading, { clusterName: POLICY_FLAGS.flags.clusterName });
+const OWNER_FLAGS = flagGroup(POLICY_FLAGS.heading, {
+  clusterName: { ...POLICY_FLAGS.flags.clusterName, help: 'Owner label on the balancers (default: as it last ran)' },
+});
 
 const RELEASE_NOTES = `
 Uninstall or stop hcloud-warden first: a running one takes its Services back.
-To remove the labels at Hetzner, set HCLOUD_TOKEN, and give the same
---cluster-name that hcloud-warden ran with.
+To remove the labels at Hetzner, set HCLOUD_TOKEN.
 
 Exit code: 0 when all is released, 1 when something is not, 2 on bad usage.`;
 

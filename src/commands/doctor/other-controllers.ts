@@ -43,11 +43,14 @@ async function checkSettings(hccm: HccmWorkload, clusterRead: ClusterRead): Prom
     if (unreadable) readErrors.add('extras', `HCCM's settings in the ${source}`, unreadable);
     const hccmValue = value?.trim() || undefined;
     const wardenValue = settings.find((setting) => setting.name === name)?.value;
+    // With a network, hcloud-warden's own defaults turn these two on.
+    const byDefault = snapshot.policy.network && /_PRIVATE_(IP|INGRESS)$/.test(name) ? 'true' : undefined;
+    if (isSameValue(name, snapshot, hccmValue, wardenValue ?? byDefault)) return [];
     // A default that only hcloud-warden has does no harm: it is written on each Service, where HCCM reads it too.
     const isHarmless = hccmValue === undefined && (name !== 'HCLOUD_NETWORK' || !hccm.runsBalancers);
     // Before the install, the advised command carries each of HCCM's settings over.
     const isAdvised = install === 'absent' && wardenValue === undefined;
-    if (unreadable || isHarmless || isAdvised || isSameValue(name, snapshot, hccmValue, wardenValue)) return [];
+    if (unreadable || isHarmless || isAdvised) return [];
     const format = (text: string | undefined): string => (text === undefined ? 'unset' : quote(text));
     const setting = hccmValue === undefined ? `${name}-` : `${name}=${hccmValue}`;
     const message = `It is ${format(hccmValue)} for HCCM and ${format(wardenValue)} for hcloud-warden.`;

@@ -86,6 +86,11 @@ export function detectionSeconds({ interval, timeout, retries }: CheckTiming): n
   return interval * retries + timeout;
 }
 
+/** The same for a target that is silent, where an interval may begin only after a timeout. */
+export function silenceSeconds({ interval, timeout, retries }: CheckTiming): number {
+  return (interval + timeout) * retries;
+}
+
 /**
  * The protocol of a port's health check, unless that check asks `healthCheckNodePort`. `destination` is the port that
  * the listener forwards to, if it is known.

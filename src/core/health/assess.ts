@@ -3,7 +3,7 @@
  * status can be trusted yet. The condition, the choice of targets, their removal and every trial read it.
  */
 
-import { detectionSeconds, whatIsChecked } from '../annotations/health-check.ts';
+import { detectionSeconds, silenceSeconds, whatIsChecked } from '../annotations/health-check.ts';
 import { isControlPlane } from '../annotations/parse.ts';
 import { namesNodes } from '../api/endpoints.ts';
 import { type Balancer, type HealthCheck, type Listener, listenerOn, type TargetHealth } from '../api/hetzner.ts';
@@ -96,12 +96,9 @@ export function resultOf(targets: readonly TargetStatus[]): TargetStatus['result
   return (['passed', 'pending', 'failed'] as const).find(has) ?? 'idle';
 }
 
-/**
- * The time after a change, in seconds, from which the API is sure to show its result. On a silent target an interval may
- * begin only after a timeout, and the API may lag behind the balancer.
- */
-export function trustedAfterSeconds({ interval, timeout, retries }: HealthCheck): number {
-  return (interval + timeout) * retries + 5;
+/** The time after a change, in seconds, from which the API is sure to show its result. It may lag behind the balancer. */
+export function trustedAfterSeconds(check: HealthCheck): number {
+  return silenceSeconds(check) + 5;
 }
 
 /** On a shared balancer, a Service can name a port whose listener is another Service's. */

@@ -6,6 +6,7 @@ import {
   checkTiming,
   detectionSeconds,
   KUBE_PROXY_HEALTH_PORT,
+  silenceSeconds,
 } from '../annotations/health-check.ts';
 import { certificateRequest, redirects } from '../annotations/listener.ts';
 import { isControlPlane } from '../annotations/parse.ts';
@@ -208,9 +209,9 @@ export function checkGraceful(input: RuleInput): Finding[] {
   if (!hasGracefulTargets(input) || context.managed === false) return [];
   const findings = ports.flatMap(({ port }) => {
     const values = parsed.forPort(port);
-    const seconds = detectionSeconds(checkTiming(values));
-    const name = seconds > QUICK_SECONDS && CHECK_KEYS.find((each) => values[each] !== undefined);
-    const message = `This undoes graceful: a dead Node gets requests for up to ${seconds} s.`;
+    const check = checkTiming(values);
+    const name = detectionSeconds(check) > QUICK_SECONDS && CHECK_KEYS.find((each) => values[each] !== undefined);
+    const message = `This undoes graceful: a dead Node gets requests for up to ${silenceSeconds(check)} s.`;
     return name ? finding('graceful-undone', sourceKey(input, port, name), message, QUICK_CHECK) : [];
   });
   if (!context.guest && context.balancer?.targets.some(({ type }) => type === 'label_selector')) {

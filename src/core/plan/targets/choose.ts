@@ -64,7 +64,9 @@ function replaceFailing(
   const lot = ({ node }: TargetCandidate): string => digest(`${node.name} ${Math.floor(now / 1000 / TURN_SECONDS)}`);
   const outside = missing
     .filter((one) => placement.canServe(one.node) && !added.includes(one))
-    .sort((a, b) => (digest(lot(a)) < digest(lot(b)) ? -1 : 1));
+    .map((one) => ({ one, lot: digest(lot(one)) }))
+    .sort((a, b) => (a.lot < b.lot ? -1 : 1))
+    .map(({ one }) => one);
   const dead = failing.filter(({ node }) => node.notReady);
   const others = failing.filter(({ node }) => !node.notReady).slice(0, NODES_PER_TURN);
   const dropped = [...dead, ...others].slice(0, outside.length);

@@ -15,9 +15,9 @@ function reviewOf(scenario, annotations, spec = {}) {
 
 describe('a stated check', () => {
   test.each([
-    [SLOW, 'health-check-interval', /up to 55 s\. Write health-check-interval: "3s"/],
-    [{ 'health-check-protocol': 'tcp' }, 'health-check-protocol', /up to 55 s/],
-    [{ 'hcloud-warden/port.80.health-check-retries': '5' }, 'port.80.health-check-retries', /up to 17 s/],
+    [SLOW, 'health-check-interval', /up to 75 s\. Write health-check-interval: "3s"/],
+    [{ 'health-check-protocol': 'tcp' }, 'health-check-protocol', /up to 75 s/],
+    [{ 'hcloud-warden/port.80.health-check-retries': '5' }, 'port.80.health-check-retries', /up to 25 s/],
   ])('%j undoes graceful', (annotations, key, text) => {
     expect(reviewOf(running(GRACEFUL), annotations)).toEqual([
       { code: 'warning graceful-undone', key: expect.stringContaining(key), text: expect.stringMatching(text) },
