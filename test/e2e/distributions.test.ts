@@ -99,7 +99,9 @@ test("kube-hetzner: Terraform's balancer is taken over with its address and its 
 
   await k.install(...NETWORK_FROM_SECRET);
   await k.answer('prod-traefik');
-  expect(errorsIn(await k.problems())).toEqual([]);
+  const problems = await k.problems();
+  expect(errorsIn(problems)).toEqual([]);
+  expect(problems).not.toContain('warning hccm-setting-differs');
   const reusing = { 'load-balancer.hetzner.cloud/name': undefined, 'load-balancer.hetzner.cloud/id': `${id}` };
   expect(denial(await dryRun(k, renamed(SERVICES['kube-hetzner'], 'reusing', reusing)))).toContain('read-only');
   expect(k.hetzner.writes()).toEqual([]);

@@ -18,6 +18,7 @@ export class ApiServer {
   forbidden: RegExp | undefined;
   onChange = (_resource: string, _before, _after) => {};
   #isDown = false;
+  #refusesEvents = false;
   #toLose: { skip: number; wasLost: boolean }[] = [];
   #history: { revision: number; resource: string; before; after }[] = [];
   #compactedAt = 0;
@@ -74,9 +75,16 @@ export class ApiServer {
     this.#isDown = false;
   }
 
+  async refuseEvents(seconds: number) {
+    this.#refusesEvents = true;
+    await sleep(seconds);
+    this.#refusesEvents = false;
+  }
+
   async #answer(method: string, url: string, body, contentType: string, skipsAdmission = false) {
     if (url.includes('/selfsubjectaccessreviews')) return { status: 201, body: { status: { allowed: true } } };
     if (url.includes('/events')) {
+      if (this.#refusesEvents) return { status: 403, body: { message: 'exceeded quota' } };
       this.events.push({ name: body.involvedObject.name, reason: body.reason, message: body.message });
       return { status: 201, body };
     }
