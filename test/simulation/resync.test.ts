@@ -8,7 +8,7 @@ import { sleep } from './world/clock.ts';
 const conditionOf = ({ cluster }, type, name = 'web') =>
   cluster.store.get('services', 'default', name).status.conditions?.find((each) => each.type === type);
 const isHealthy = (world, name) => conditionOf(world, 'LoadBalancerHealthy', name)?.status === 'True';
-const eventsOf = ({ cluster }, reason) => cluster.events.filter((each) => each.reason === reason);
+const eventsOf = ({ cluster }, reason) => cluster.server.events.filter((each) => each.reason === reason);
 
 /** Gives a function that returns how many plans the Service has had since this call. */
 function countPlans(name) {
@@ -94,7 +94,7 @@ describe('a Service that has not changed', () => {
       world.hetzner.edit('web', (stored) => {
         stored.public_net.ipv4.blocked = true;
       });
-      await world.cluster.refuseEvents(90);
+      await world.cluster.server.refuseEvents(90);
       expect(eventsOf(world, 'AddressBlocked')).toEqual([]);
       expect(await secondsUntil(() => eventsOf(world, 'AddressBlocked').length > 0)).toBeLessThan(65);
     }),
