@@ -51,7 +51,7 @@ const SECTIONS: Record<Group, readonly [title: string, note: string]> = {
 
 const DEFAULTS = `## Defaults
 
-Admission writes defaults into the absent keys of a new Service. Changing the settings later does not change them. A key that
+Admission writes defaults into the absent keys of a Service that is new or becomes a LoadBalancer. Changing the settings later does not change them. A key that
 [you remove](../guides/gitops.md#when-a-key-goes) gets its default again.
 
 A default that would clash with the Service is left out, unless it makes the balancer private: the Service is then denied. An
