@@ -12,6 +12,8 @@ export const REFERENCE_PAGE = new URL('../docs/reference/annotations.md', import
 export const FINDINGS_PAGE = new URL('../docs/reference/findings.md', import.meta.url);
 export const REASONS_PAGE = new URL('../docs/reference/reasons.md', import.meta.url);
 
+const VARIABLE_PREFIX = 'HCLOUD_LOAD_BALANCERS_';
+
 const INTRODUCTION = `<!-- Generated from src/core/annotations/table.ts by \`npm run generate:docs\`. -->
 
 # Annotations
@@ -43,7 +45,8 @@ const SECTIONS: Record<Group, readonly [title: string, note: string]> = {
   ],
   findings: [
     'Accepting warnings',
-    'This works on any Service, whoever runs its balancer. [Findings](findings.md) lists the codes.',
+    'In Helm values it covers the annotations beside it. [Findings](findings.md) lists the codes. A warning at apply ends with\n' +
+      'its code, if that fits into 256 characters.',
   ],
   'read-only': ['Read-only keys', 'Nothing reads these. Adding or changing one is denied; an unchanged one passes.'],
   record: ['Written by hcloud-warden', 'You set only `retry`.'],
@@ -97,11 +100,26 @@ function table(head: readonly string[], rows: readonly (readonly string[])[]): s
   return [head, head.map(() => '---'), ...rows].map((cells) => `| ${cells.join(' | ')} |`).join('\n');
 }
 
+/** A table of names and summaries for each head that `headOf` gives, in the order of their first rows. */
+function tablesBy<Info extends { readonly summary: string }>(
+  entries: Readonly<Record<string, Info>>,
+  headOf: (info: Info) => string,
+): string[] {
+  const rows = Object.entries(entries);
+  return [...new Set(rows.map(([, info]) => headOf(info)))].map((head) =>
+    table(
+      [head, 'When'],
+      rows.filter(([, info]) => headOf(info) === head).map(([name, { summary }]) => [`\`${name}\``, summary]),
+    ),
+  );
+}
+
 function keysIn(group: Group): string {
   const rows = namesInGroup(group).map((name) => {
     const { type, doc, default: fallback = '' } = ANNOTATIONS[name];
-    // The introduction says how lists and durations are spelt.
+    // The introduction says how booleans, lists and durations are spelt.
     const expects = type.expects
+      .replace('"true" or "false"', 'Boolean')
       .replace(/, separated by commas with no spaces| with a unit,/, '')
       .replace(/"(.+?)"/g, '`$1`');
     return [`\`${keyOf(name).replace(HETZNER_PREFIX, '')}\``, expects, fallback, doc];
@@ -113,56 +131,39 @@ function keysIn(group: Group): string {
 }
 
 export function referencePage(): string {
-  const variables = DEFAULT_VARIABLES.map(({ variable, name }) => [`\`${variable}\``, `\`${name}\``]);
+  const variables = DEFAULT_VARIABLES.map(({ variable }) => `\`${variable.replace(VARIABLE_PREFIX, '')}\``);
   return `${[
     INTRODUCTION,
     ...Object.entries(SECTIONS).flatMap(([group, [title, note]]) => [`## ${title}`, note, keysIn(group as Group)]),
     DEFAULTS,
-    table(['Variable', 'Fills'], variables),
+    `The defaults come from the chart's \`loadBalancers\`, or from these variables under \`${VARIABLE_PREFIX}\`:\n${variables.join(', ')}.\nEach fills the key of its name, and \`DISABLE_IPV6\` fills \`ipv6-disabled\`.`,
   ].join('\n\n')}\n`;
 }
 
 export function findingsPage(): string {
-  const sections = CODE_TABLES.flatMap(({ title, note, codes }) => {
-    const tables = (['Error', 'Warning'] as const).flatMap((head) => {
-      const rows = Object.entries(codes)
-        .filter(([, { severity }]) => severity === head.toLowerCase())
-        .map(([code, { summary }]) => [`\`${code}\``, summary]);
-      return rows.length > 0 ? table([head, 'When'], rows) : [];
-    });
-    return [`## ${title}`, note, ...tables];
-  });
+  const sections = CODE_TABLES.flatMap(({ title, note, codes }) => [
+    `## ${title}`,
+    note,
+    ...tablesBy(codes, ({ severity }) => (severity === 'error' ? 'Error' : 'Warning')),
+  ]);
   return `${[FINDINGS_INTRODUCTION, ...sections].join('\n\n')}\n`;
 }
 
 export function reasonsPage(): string {
-  const conditionTable = (reasons: typeof CONDITION_REASONS | typeof HEALTH_REASONS): string =>
-    table(
-      ['Reason', 'Status', 'When'],
-      Object.entries(reasons).map(([reason, { status, summary }]) => [`\`${reason}\``, status, summary]),
-    );
-  const events = Object.entries(EVENT_REASONS).map(([reason, { object, type, summary }]) => [
-    `\`${reason}\``,
-    object,
-    type,
-    summary,
-  ]);
+  const byStatus = ({ status }: { readonly status: string }): string => `Reason for ${status}`;
   return `${[
     REASONS_INTRODUCTION,
     '## LoadBalancerReady',
     'Whether the listeners and targets are in place, healthy or not.',
-    conditionTable(CONDITION_REASONS),
+    ...tablesBy(CONDITION_REASONS, byStatus),
     '## LoadBalancerHealthy',
     'Whether every listener has a target that passes its [health check](health.md).',
-    conditionTable(HEALTH_REASONS),
+    ...tablesBy(HEALTH_REASONS, byStatus),
     '## Reconciling and Stalled',
     'These say that what the Service asks for is not in effect. [Helm and Flux](../guides/gitops.md) read them. Each is absent unless it is true.',
-    table(
-      ['Reason', 'Condition', 'When'],
-      Object.entries(PROGRESS_REASONS).map(([reason, { type, summary }]) => [`\`${reason}\``, `\`${type}\``, summary]),
-    ),
+    ...tablesBy(PROGRESS_REASONS, ({ type }) => `Reason for ${type}`),
     '## Events',
-    table(['Reason', 'On a', 'Type', 'When'], events),
+    ...tablesBy(EVENT_REASONS, ({ object, type }) => `${type}, on a ${object}`),
   ].join('\n\n')}\n`;
 }
 
