@@ -22,10 +22,10 @@ const AFTER_ANY_PATH = new RegExp(String.raw`^(\S*?)[./["']+(${KEY})["'\]]*$`);
 
 /**
  * Text that another tool replaces before the cluster sees it: `${A}` and `$A` (Flux, envsubst, Terraform), `$(A)`
- * (kustomize), `{{ a }}` (Helm, Ansible, Argo CD), `<a>` (Argo CD's Vault plugin, examples), `__A__`, `ENC[` (SOPS) and
- * `ref+` (helmfile).
+ * (kustomize), `{{ a }}` (Helm, Ansible, Argo CD), `<a>` (Argo CD's Vault plugin, examples), `__A__`, `@A@`, `%A%`, `ENC[`
+ * (SOPS) and `ref+` (helmfile).
  */
-const VARIABLE = /\$[{(A-Za-z_]|\{[{%]|<[^<>]{1,200}>|__[A-Z]\w{0,80}__|^ENC\[|^ref\+\w+:/;
+const VARIABLE = /\$[{(A-Za-z_]|\{[{%]|<[^<>]{1,200}>|(__|@|%)[A-Z]\w{0,80}\1(?<!%\w\w%)|^ENC\[|^ref\+\w+:/;
 
 /** This is invalid for every key that a rule depends on, and the rules take an invalid value as set but unknown. */
 const UNFILLED = 'not filled in\n';

@@ -76,7 +76,7 @@ async function searchFile(input: LintInput) {
     search.search(text, input);
   } catch (error) {
     if (!(error instanceof FileFault)) throw error;
-    fault = error.finding;
+    if (!input.isOptional || !NOT_APPLIED.test(input.file)) fault = error.finding;
   }
   // The text of a file that holds nothing of interest is not kept.
   return { ...input, found: search.found, fault, text: search.found.length > 0 || fault ? text : '' };

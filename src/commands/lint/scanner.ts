@@ -4,12 +4,12 @@ import { type MapEntry, plainScalar, type ScalarTree } from './tree.ts';
 
 /** A comment to the end of its line, or a block of C, Go's templates, Jinja or HTML that starts a line. */
 const COMMENT =
-  /(?:^[ \t]*(?:#|\/\/|-- )|[ \t](?:#|\/\/|\/\*) ).*|^[ \t]*(?:(?:\{\{-? ?)?\/\*(?![)|])|\{#|<!--)[\s\S]*?(?:\*\/|#\}|-->|(?![\s\S]))/gm;
+  /(?:^[ \t]*(?:#|\/\/|-- )|[ \t](?:#|\/\/|\/\*) ).*|^[ \t]*(?:(?:\{\{-? ?)?\/\*(?![)|./])|\{#|<!--)[\s\S]*?(?:\*\/|#\}|-->|(?![\s\S]))/gm;
 const QUOTE = String.raw`\\{0,7}["']`;
 /** A key, and then what separates it from its value: the next field, as in Terraform's `set`, or an operator. */
 const ASSIGNMENT = new RegExp(
   String.raw`(?<open>["'])?(?<name>${KEY})(?<close>(?:${QUOTE}|\]){1,3})?` +
-    String.raw`(?:(?<field>[,;]?\s*(?:type\s*=\s*"\w+"\s+)?["']?value["']?[ \t]*[:=])|[ \t]*(?<operator>=>|=(?!=)|:|,))?(?<gap>[ \t]*)`,
+    String.raw`(?:(?<field>[,;]?\s*(?:type\s*=\s*"\w+"\s+)?["']?value["']?[ \t]*[:=])|[ \t]*(?<operator>=>|=(?!=)|:|,))?(?<gap>\n[ \t]*(?=["'][^"'\n]*["'](?![ \t]*[:=]))|[ \t]*)`,
   'gi',
 );
 /** Go's infrastructure libraries wrap each literal, as in `pulumi.String("a")`. */
@@ -24,7 +24,7 @@ const LITERAL =
 const CODE_GOES_ON = /^[ \t]*[-+%.?|&=~*<\w]/;
 const WORD_GOES_ON = /^["']*[$\w]|^["'] *\+/;
 /** The key is quoted in prose, searched for, or one side of a condition. */
-const MENTION = /(?:`|\b(?:grep|sed) .*|(?:\?|[=!]=|\bcase) |\b(?:el)?if [^;{}]*\[)$/;
+const MENTION = /(?:`|\b(?:grep|sed) (?!.* annotate ).*|(?:\?|[=!]=|\bcase) |\b(?:el)?if [^;{}]*\[)$/;
 /** The field that holds the key, where the next one holds the value. */
 const KEY_FIELD = /\b(?:name|path|key)\W*[:=]\s*(?:[^\s[]|\[\d)*$/i;
 const MAP_CALL = /(?:\b(?:put|add|set|entry)\w*\(|\{ )$/i;

@@ -33,6 +33,9 @@ test.each([
     `web:\n\tkubectl patch service web -p '[{"path":"/metadata/annotations/${K.replace('/', '~1')}","value":"NBG1"}]'`,
   ],
   ['index.ts', `const annotations = { '${K}': 'NBG1' };`],
+  ['wrapped.ts', `const annotations = {\n  '${K}':\n    'NBG1',\n};`],
+  ['all.sh', `kubectl get service -o name | grep web | xargs -I{} kubectl annotate {} ${K}=NBG1`],
+  ['clean.sh', `rm -f \\\n  /*.tmp\nkubectl annotate service web ${K}=NBG1`],
   ['stack.py', `annotations["${K}"] = "NBG1"`],
   ['main.go', `Annotations: pulumi.StringMap{\n\t"${K}": pulumi.String("NBG1"),\n},`],
   ['Stack.java', `annotations.put("${K}", "NBG1");`],
@@ -71,6 +74,7 @@ test.each([
   `${K}: nbg{{ number }}`,
   `${K}: <%= site %>`,
   `${K}: MY_LOCATION`,
+  `"${K}":\n"other": "NBG1"`,
   `kubectl annotate service web ${K}=$1 ${KEY}type="$2" ${KEY}protocol=\`cat protocol\``,
   `kubectl annotate service web ${K}=nbg"$NUMBER"`,
   `run("kubectl annotate service web ${K}=nbg" + number)`,
@@ -121,6 +125,20 @@ test.each(['README.md', 'terraform.tfstate', 'stack_test.go', 'test_stack.py'])(
     expect(await report(['.'], { cwd })).toMatchObject({ code: 0, brief: ['not-offered 2:41'] });
   },
 );
+
+test.each([
+  ['@SECONDS@', []],
+  ['%SECONDS%', []],
+  ['%C3%A9', ['invalid-value']],
+])('the value %s in a manifest gives %j', async (value, codes) => {
+  const { findings } = await report(['-'], { input: manifest(`${KEY}health-check-interval: "${value}"`) });
+  expect(findings.map(({ code }) => code)).toEqual(codes);
+});
+
+test('a log that is too large fails the run only if it is named', async () => {
+  const cwd = folderWith({ 'apply.log': `${K}: nbg1\n`.padEnd(17 * 2 ** 20) });
+  expect([(await lint(['.'], { cwd })).code, (await lint(['apply.log'], { cwd })).code]).toEqual([0, 2]);
+});
 
 test('an unquoted boolean draws a warning in a template, and none in Terraform', async () => {
   const key = `${KEY}ipv6-disabled`;
