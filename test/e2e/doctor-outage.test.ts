@@ -143,6 +143,13 @@ describe('with hcloud-warden', () => {
     await expectOneCause('port-down', 14);
   });
 
+  test('pods that have gone while the checks still pass', async () => {
+    await addWorkers();
+    await addServices({ pods: [] });
+    await allTargetsAre('healthy');
+    expect((await expectOneCause('port-down', 14)).message).toMatch(/ready/);
+  });
+
   test('a health check of a port that is not on the Nodes', async () => {
     await addWorkers();
     await addServices({ annotations: { 'health-check-port': '10999' } });
