@@ -67,22 +67,14 @@ function formatOptional<T>(value: T | null | undefined, format: (value: T) => st
 }
 
 function describeCluster(report: DoctorReport, page: Page, limit: number): void {
-  const {
-    hccm,
-    webhooks,
-    network,
-    budget,
-    otherControllers,
-    nodesWithoutFirewall = [],
-    unclaimedBalancers = [],
-  } = report;
+  const { hccm, webhooks, network, budget, nodesWithoutFirewall = [], unclaimedBalancers = [] } = report;
   const expiry = webhooks?.certificateExpires ? `, certificate until ${webhooks.certificateExpires.slice(0, 10)}` : '';
   const fields = {
     HCCM:
       hccm === null
         ? 'not found'
         : formatOptional(hccm, (one) => `${one.workload}, balancer controller ${one.runsBalancers ? 'on' : 'off'}`),
-    Others: otherControllers.map(({ name }) => name).join(', '),
+    Others: report.otherControllers.map(({ name }) => name).join(', '),
     Webhooks: formatOptional(webhooks, ({ registered }) => (registered ? `registered${expiry}` : 'not registered')),
     Network: formatOptional(network, ({ id, name }) => `${quote(name)} (${id})`),
     Firewalls: nodesWithoutFirewall.length > 0 ? `none on ${listSome(nodesWithoutFirewall, limit)}` : '',

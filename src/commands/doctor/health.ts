@@ -42,12 +42,13 @@ const WARNING_CODES = { AddressBlocked: 'address-blocked', LoadBalancerTypeDepre
 /** Reports each cause for which targets of the Service fail Hetzner's health checks, and what Hetzner has blocked. */
 export function checkHealth({ input, balancer }: ServiceContext): HealthReport {
   if (!balancer) return { unhealthy: [], problems: [] };
-  const { service } = input;
-  const endpoints = input.snapshot.endpointsOf(service);
+  const { service, snapshot } = input;
+  const { serving, hasNoSlice } = snapshot.endpointsOf(service) ?? {};
   // Hetzner's checks go on passing for a while after the last pod has gone.
-  const hasNoPod = endpoints?.serving.size === 0 && !endpoints.hasNoSlice;
   const corrected = (one: TargetStatus): TargetStatus =>
-    hasNoPod && one.pod === 'none' && one.status === 'healthy' ? { ...one, outdated: 'pod-gone' } : one;
+    !serving?.size && !hasNoSlice && one.pod === 'none' && one.status === 'healthy'
+      ? { ...one, outdated: 'pod-gone' }
+      : one;
   const assessed = assessHealth(input, balancer).map((port) => ({ ...port, targets: port.targets.map(corrected) }));
   const ports = diagnoseHealth(balancer, assessed);
   const faults = ports.flatMap((port) => port.faults.map((fault) => ({ ...fault, port })));

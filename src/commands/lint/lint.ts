@@ -181,13 +181,8 @@ function runOf(files: readonly SearchedFile[], overlays: Overlays, policy: Polic
   const closing = [...keysByFile].filter(([, keys]) => keys.includes(keyOf('disable-public-network')));
   const hasPrivateNeighbour = (path: string) =>
     closing.some(([by]) => by && by !== path && dirname(by) === dirname(path));
-  return {
-    completeness,
-    namespaceLabels,
-    keysPatchedInto,
-    hasPrivateNeighbour,
-    sharing: judgeTogether(members, policy),
-  };
+  const sharing = judgeTogether(members, policy);
+  return { completeness, namespaceLabels, keysPatchedInto, hasPrivateNeighbour, sharing };
 }
 
 /** The API server adds the label with the name, and would refuse one whose value is not text. */
