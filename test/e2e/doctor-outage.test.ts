@@ -150,6 +150,15 @@ describe('with hcloud-warden', () => {
     expect((await expectOneCause('port-down', 14)).message).toMatch(/ready/);
   });
 
+  test('a Service that is down, when doctor cannot read Hetzner', async () => {
+    await addWorkers();
+    await addServices({ serving: [] });
+    await eventually(async () => {
+      const report = await doctor({ HCLOUD_TOKEN: 'wrong' }, ['default/web']);
+      return report.problem('port-down')?.message.includes('0 of 3 targets');
+    });
+  });
+
   test('a health check of a port that is not on the Nodes', async () => {
     await addWorkers();
     await addServices({ annotations: { 'health-check-port': '10999' } });

@@ -1,5 +1,5 @@
 import type { HealthReason } from '../../core/api/reasons.ts';
-import type { Service } from '../../core/api/service.ts';
+import { healthyCondition, type Service } from '../../core/api/service.ts';
 import { groupBy } from '../../core/group-by.ts';
 import { assessHealth, type TargetStatus } from '../../core/health/assess.ts';
 import { NO_READY_PODS, warningsAbout } from '../../core/health/causes.ts';
@@ -40,9 +40,12 @@ const MISTAKES: Readonly<Partial<Record<HealthReason, readonly string[]>>> = {
 const WARNING_CODES = { AddressBlocked: 'address-blocked', LoadBalancerTypeDeprecated: 'type-deprecated' } as const;
 
 /** Reports each cause for which targets of the Service fail Hetzner's health checks, and what Hetzner has blocked. */
-export function checkHealth({ input, balancer }: ServiceContext): HealthReport {
-  if (!balancer) return { unhealthy: [], problems: [] };
+export function checkHealth({ input, balancer, owner }: ServiceContext): HealthReport {
   const { service, snapshot } = input;
+  const { status, message = '' } = healthyCondition(service) ?? {};
+  const isDownUnseen = !snapshot.cloud.balancers && owner === 'hcloud-warden' && status === 'False';
+  const reported = { message, remedy: "Do as the message says. It is the Service's LoadBalancerHealthy condition." };
+  if (!balancer) return { unhealthy: [], problems: isDownUnseen ? [problem('port-down', service, reported)] : [] };
   const { serving, hasNoSlice } = snapshot.endpointsOf(service) ?? {};
   // Hetzner's checks go on passing for a while after the last pod has gone.
   const corrected = (one: TargetStatus): TargetStatus =>
