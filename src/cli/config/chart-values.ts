@@ -1,10 +1,11 @@
 // Reads hcloud-warden's own chart values, and gives the variables and the policy that the chart would give to `serve`.
+import CHART_SCHEMA from '../../../manifests/chart/values.schema.json' with { type: 'json' };
 import { FileFault } from '../../commands/lint/codes.ts';
 import { documentsIn } from '../../commands/lint/documents.ts';
 import { readFile } from '../../commands/lint/inputs.ts';
-import { entriesAt, entryOf, isNull, itemsAt, type Tree, textAt, valueAt } from '../../commands/lint/tree.ts';
+import { entriesAt, isNull, itemsAt, type Tree, textAt, valueAt } from '../../commands/lint/tree.ts';
 import { LOCATION_VARIABLES } from '../../core/annotations/table.ts';
-import { PRODUCT } from '../../core/api/names.ts';
+import { nearest } from '../../core/annotations/value-types.ts';
 import type { Policy } from '../../core/api/policy.ts';
 import { POLICY_FLAGS } from './flags.ts';
 import { readPolicy } from './policy.ts';
@@ -19,15 +20,10 @@ export async function policyWithValues(files: readonly string[], flags: Flags, e
     let text = '';
     try {
       text = await readFile(file);
-      for (const root of [...documentsIn(text)].filter((tree) => !isNull(tree))) {
-        const isWrapped = entryOf(root, 'apiVersion') ?? entryOf(root, PRODUCT);
-        const remedy = 'Pass a file with keys such as nameTemplate at its top level.';
-        if (root.kind !== 'map' || isWrapped)
-          throw new FileFault(`These are not the values of ${PRODUCT}'s chart.`, remedy);
-        values = merged(values, root);
-      }
+      for (const root of documentsIn(text)) if (!isNull(root)) values = merged(values, root);
       const policy = valueAt(values, 'policy');
       tenantPolicy = policy && tenantPolicyOf(policy);
+      if (values) checkKeys(values, CHART_SCHEMA);
     } catch (error) {
       throw explained(error, `--values ${file}`, text);
     }
@@ -41,6 +37,20 @@ export async function policyWithValues(files: readonly string[], flags: Flags, e
     if (error instanceof SettingError && error.source in inherited && !(error.source in env))
       error.message = `--values, which sets ${error.message}`;
     throw error;
+  }
+}
+
+type Schema = { properties?: Record<string, object>; additionalProperties?: unknown };
+
+/** Helm refuses a key that the chart lacks. None is quoted, since the file may be another by mistake, such as a token's. */
+function checkKeys(tree: Tree, { properties = {}, additionalProperties }: Schema): void {
+  if (additionalProperties !== false) return;
+  const [message, remedy] = ["This is not among the values of hcloud-warden's chart.", 'See its values.yaml.'];
+  if (tree.kind !== 'map') throw new FileFault(message, remedy, tree.at);
+  for (const [name, { at, value }] of tree.entries) {
+    const meant = nearest(name, Object.keys(properties), 3);
+    if (meant !== name) throw new FileFault(message, meant ? `Write ${meant}.` : remedy, at);
+    checkKeys(value, properties[name] ?? {});
   }
 }
 

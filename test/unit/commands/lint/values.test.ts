@@ -96,9 +96,13 @@ test('a Service that the installed defaults complete passes, and the policy appl
 test.each([
   ['manage: some', /--values, which sets WARDEN_MANAGE: "some" is not one of/],
   ['policy:\n  rule: []', /0\.yaml, line 2: The policy has no field "rule"/],
+  ['manage: all\nnameTemplte: x', /0\.yaml, line 2: This is not among the values .* Write nameTemplate\./],
+  ['loadBalancers:\n  usePrivateIP: true', /line 2: .* Write usePrivateIp\./],
+  ['loadBalancers: nbg1', /line 1: This is not among the values/],
+  ['a token', /line 1: This is not among the values of hcloud-warden's chart\. See its values\.yaml\.\n$/],
   ['a: b: c', /0\.yaml, line 1: This is not valid YAML/],
-  ['apiVersion: helm.toolkit.fluxcd.io/v2\nkind: HelmRelease', /not the values of hcloud-warden's chart/],
-  ['hcloud-warden: { manage: all }', /not the values of hcloud-warden's chart/],
+  ['apiVersion: helm.toolkit.fluxcd.io/v2\nkind: HelmRelease', /not among the values of hcloud-warden's chart/],
+  ['hcloud-warden: { manage: all }', /not among the values of hcloud-warden's chart/],
 ])('the values %j are refused', async (text, message) => {
   const { code, stderr } = await lint(['--values', ...filesOf(text)], { input: BARE });
   expect({ code, stderr }).toEqual({ code: 2, stderr: expect.stringMatching(message) });

@@ -9,7 +9,7 @@ import { PROJECT_ROOT } from '../../../../dev/sandbox/product.ts';
 async function typecheckWith(edits) {
   const folder = mkdtempSync(join(tmpdir(), 'hcloud-warden-steps-'));
   onTestFinished(() => rmSync(folder, { recursive: true }));
-  for (const name of ['src', 'package.json', 'tsconfig.json']) {
+  for (const name of ['src', 'manifests', 'package.json', 'tsconfig.json']) {
     cpSync(join(PROJECT_ROOT, name), join(folder, name), { recursive: true });
   }
   symlinkSync(join(PROJECT_ROOT, 'node_modules'), join(folder, 'node_modules'));
