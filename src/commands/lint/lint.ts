@@ -76,7 +76,7 @@ async function searchFile(input: LintInput) {
     search.search(text, input);
   } catch (error) {
     if (!(error instanceof FileFault)) throw error;
-    fault = error.finding;
+    if (!input.isOptional || !NOT_APPLIED.test(input.file)) fault = error.finding;
   }
   // The text of a file that holds nothing of interest is not kept.
   return { ...input, found: search.found, fault, text: search.found.length > 0 || fault ? text : '' };
@@ -181,13 +181,8 @@ function runOf(files: readonly SearchedFile[], overlays: Overlays, policy: Polic
   const closing = [...keysByFile].filter(([, keys]) => keys.includes(keyOf('disable-public-network')));
   const hasPrivateNeighbour = (path: string) =>
     closing.some(([by]) => by && by !== path && dirname(by) === dirname(path));
-  return {
-    completeness,
-    namespaceLabels,
-    keysPatchedInto,
-    hasPrivateNeighbour,
-    sharing: judgeTogether(members, policy),
-  };
+  const sharing = judgeTogether(members, policy);
+  return { completeness, namespaceLabels, keysPatchedInto, hasPrivateNeighbour, sharing };
 }
 
 /** The API server adds the label with the name, and would refuse one whose value is not text. */
