@@ -6,6 +6,7 @@ RUN npm ci --ignore-scripts --no-audit --no-fund
 COPY tsconfig.json ./
 COPY scripts/build.mjs scripts/
 COPY src src/
+COPY manifests/chart/values.schema.json manifests/chart/
 RUN npm run build
 
 FROM node:24-alpine

@@ -9,7 +9,7 @@ import type { Site } from './site.ts';
 function commandsFor({ cluster }: Site): Record<string, [args: string[], answer: RegExp]> {
   const address = ['--external-fqdn=localhost', `--external-port=${new URL(cluster.server).port}`];
   return {
-    doctor: [['doctor'], /warning|error/i],
+    doctor: [['doctor'], /problem|warning|error/i],
     'doctor NAMESPACE/NAME': [['doctor', `${LIMITED}/web-0`], /web-0/],
     plan: [['plan'], /change/],
     list: [['list'], /web-0/],

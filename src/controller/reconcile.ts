@@ -314,8 +314,9 @@ export class Reconcile {
 function isFinal({ ports }: Observed, { outcome, balancer }: Plan, { condition }: HealthReport): boolean {
   if (outcome.kind !== 'status' || !balancer || warningsAbout(balancer).length > 0) return false;
   const hasNoProblem = outcome.conditions.length === 1 && outcome.problems.every(({ reason }) => !reason);
-  const isTrusted = ({ isSettled, outdated, status }: TargetStatus): boolean =>
-    isSettled && !outdated && status !== 'unknown';
+  // A target that fails may have to make room for another Node, even on a guest's port, and each turn draws others.
+  const isTrusted = ({ isSettled, outdated, status, result }: TargetStatus): boolean =>
+    isSettled && !outdated && status !== 'unknown' && result !== 'failed';
   return hasNoProblem && condition.status === 'True' && ports.every(({ targets }) => targets.every(isTrusted));
 }
 

@@ -50,6 +50,18 @@ describe('a Service that has not changed', () => {
   );
 
   test(
+    'is planned at every resync while one of its targets fails',
+    inSmallWorld(async (world) => {
+      await world.expose('web');
+      world.passes = (_, { name }) => name !== 'n2';
+      await sleep(300);
+      const plans = countPlans('web');
+      await sleep(600);
+      expect([isHealthy(world), plans()]).toEqual([true, 10]);
+    }),
+  );
+
+  test(
     'reports an outage and its end',
     inSmallWorld(async (world) => {
       await world.expose('web');

@@ -89,9 +89,9 @@ test('loads only the code that the command needs', async () => {
   const bundled = readdirSync(chunks)
     .filter((file) => file.endsWith('.js'))
     .map((file) => readFileSync(join(chunks, file), 'utf8'));
-  const libraries = (code) => ['FST_ERR_', 'loadFromClusterAndUser'].filter((mark) => code.includes(mark));
-  expect(libraries(bundled.join())).toEqual(['FST_ERR_', 'loadFromClusterAndUser']);
-  expect(libraries(loadedCode(serving))).toEqual(['FST_ERR_', 'loadFromClusterAndUser']);
+  const libraries = (code) => ['pino.metadata', 'loadFromClusterAndUser'].filter((mark) => code.includes(mark));
+  expect(libraries(bundled.join())).toEqual(['pino.metadata', 'loadFromClusterAndUser']);
+  expect(libraries(loadedCode(serving))).toEqual(['pino.metadata', 'loadFromClusterAndUser']);
   expect(libraries(loadedCode(helping))).toEqual([]);
 });
 

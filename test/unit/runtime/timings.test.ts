@@ -15,6 +15,7 @@ test('the production timings are these', () => {
       unansweredMs: 60_000,
       secondWriterMs: 120_000,
       planMs: 2000,
+      replanMs: 1_800_000,
       share: { burst: 80, refillMs: 6000 },
       endpoints: { lingerMs: 15_000, burst: 25, removalBurst: 75, refillMs: 60_000 },
       health: {

@@ -1,5 +1,6 @@
 import { createPrivateKey, generateKeyPairSync, X509Certificate } from 'node:crypto';
 import { inspect } from 'node:util';
+import forge from 'node-forge';
 import { describe, expect, test } from 'vitest';
 import { paddedTo, pemOf, piecesOfKeyIn, rsaKey, tlsPair, tlsSecret } from '../../../dev/sandbox/tls-secrets.ts';
 import { withoutPrivateKey } from '../../../src/hetzner/errors.ts';
@@ -81,8 +82,9 @@ describe('a Secret is invalid', () => {
 
   test('with a key that has only the public numbers of the certificate', () => {
     const leaf = new X509Certificate(pair.cert);
-    const jwk = { ...rsaKey(1).export({ format: 'jwk' }), ...leaf.publicKey.export({ format: 'jwk' }) };
-    const madeUp = createPrivateKey({ key: jwk, format: 'jwk' });
+    const { n, e } = forge.pki.publicKeyFromPem(leaf.publicKey.export({ type: 'spki', format: 'pem' }));
+    const numbers = { ...forge.pki.privateKeyFromPem(pemOf(rsaKey(1))), n, e };
+    const madeUp = createPrivateKey(forge.pki.privateKeyToPem(numbers));
     expect(leaf.checkPrivateKey(madeUp), 'a comparison of the keys is not enough').toBe(true);
     expect(check({ key: pemOf(madeUp) }).facts).toMatchObject({ kind: 'invalid' });
   });
