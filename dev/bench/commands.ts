@@ -3,7 +3,7 @@ import { run as runProgram } from '../sandbox/processes.ts';
 import { PRODUCT } from '../sandbox/product.ts';
 import { LIMITED } from './full-site.ts';
 import { interleave, median, print, type Run } from './results.ts';
-import type { Site } from './site.ts';
+import { freeLease, type Site } from './site.ts';
 
 /** The arguments of each command, and what its output must hold to count as an answer. */
 function commandsFor({ cluster }: Site): Record<string, [args: string[], answer: RegExp]> {
@@ -51,6 +51,7 @@ export async function commandRows(run: Run, sites: Site[]): Promise<string[][]> 
     return [title, ...cells];
   }
   const rows = [await row('`serve`, until it is ready', timeStart)];
+  for (const { cluster } of sites) await freeLease(cluster);
   for (const name of Object.keys(commandsFor(sites[0])))
     rows.push(await row(`\`${name}\``, (site) => time(run, site, name)));
   return rows;

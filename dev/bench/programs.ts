@@ -39,15 +39,10 @@ export async function findWrk(): Promise<string> {
   return onPath('wrk') ?? join(await cached('wrk', installWrk), 'bin/wrk');
 }
 
-/** Returns the path of a Node.js of this major version, or else of the one that runs the benchmark. */
+/** Returns the path of a Node.js of this major version. An older one would refuse the image's flags. */
 export async function findNode(major: string): Promise<string> {
   if (process.versions.node.startsWith(`${major}.`)) return process.execPath;
-  try {
-    return join(await findNodeRuntime(major), 'bin/node');
-  } catch (error) {
-    console.error(`${error.message}\nUsing Node ${process.versions.node}.`);
-    return process.execPath;
-  }
+  return join(await findNodeRuntime(major), 'bin/node');
 }
 
 /** Returns the `node_modules` folder that holds Pepr. */

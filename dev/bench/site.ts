@@ -1,4 +1,4 @@
-import { startCluster } from '../sandbox/cluster.ts';
+import { type Cluster, startCluster } from '../sandbox/cluster.ts';
 import { driverFor } from '../sandbox/driver.ts';
 import { eventually } from '../sandbox/eventually.ts';
 import { freePort } from '../sandbox/ports.ts';
@@ -17,6 +17,11 @@ const SETTLE_TIMEOUT_MS = 1_200_000;
 
 export const workerName = (at: number) => `worker-${String(at).padStart(4, '0')}`;
 export const onlyNamespace = (name: string) => ({ matchLabels: { 'kubernetes.io/metadata.name': name } });
+
+/** A replica that was killed still holds the Lease. */
+export function freeLease({ api }: Cluster) {
+  return api('DELETE', `/apis/coordination.k8s.io/v1/namespaces/${WARDEN_NAMESPACE}/leases/${WARDEN_NAME}`);
+}
 
 /** Calls `act` for 0 to `count - 1`, a few at a time. */
 export async function forEachOf(count: number, act: (at: number) => Promise<unknown>, atOnce = WRITERS): Promise<void> {
@@ -101,8 +106,7 @@ export async function startSite(run: Run, options: SiteOptions) {
     const webhook = { services: { namespaceSelector: onlyNamespace(ADMITTED) } };
     installed ??= installChart(cluster, `https://127.0.0.1:${port}`, { ...chartValues, webhook });
     await installed;
-    // A replica that was killed still holds the Lease.
-    await cluster.api('DELETE', `/apis/coordination.k8s.io/v1/namespaces/${WARDEN_NAMESPACE}/leases/${WARDEN_NAME}`);
+    await freeLease(cluster);
     const product = await startReplica({ ...options, port, args });
     const hasReconciled = async () =>
       (await product.reconciles()) >= services &&

@@ -14,7 +14,7 @@ export async function startReplicas(sandbox: Sandbox, onFailure: (text: string) 
 
   async function start(): Promise<void> {
     // The image's flags are for its own version of Node, and an older one refuses to start with those that it lacks.
-    const sizes = IMAGE_NODE_FLAGS.filter((flag) => flag.includes('='));
+    const sizes = IMAGE_NODE_FLAGS.filter((flag) => /semi-space|heap/.test(flag));
     const replica = await sandbox.startWarden({ timings: 'production', nodeArgs: [...sizes, ...PROBE_FLAGS] });
     running.add(replica);
     void replica.exited.then(() => {
