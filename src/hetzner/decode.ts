@@ -1,7 +1,7 @@
 // Each decoder takes an object as Hetzner sent it, which has more fields than its type and may lack some. The decoder
 // keeps the fields that are used and normalises them, so that equal settings compare equal.
 
-import { isDeepStrictEqual } from 'node:util';
+import { dequal } from 'dequal/lite';
 import { normaliseAddress } from '../core/address.ts';
 import { API_DEFAULTS } from '../core/annotations/table.ts';
 import type {
@@ -288,12 +288,17 @@ export function reusing<Item>(last: readonly Item[] | undefined, keyOf: (item: I
   const known = new Map(last?.map((item) => [keyOf(item), item]));
   return (item) => {
     const before = known.get(keyOf(item));
-    return before !== undefined && isDeepStrictEqual(before, item) ? before : item;
+    return before !== undefined && dequal(before, item) ? before : item;
   };
 }
 
 /** Returns a function that gives one object for all equal values. It suits small values that thousands of items repeat. */
 function sharing<Value>(): (value: Value) => Value {
   const known = new RecentResults<Value>(MOST_SHARED);
-  return (value) => known.get([JSON.stringify(value)], () => value);
+  let last: Value;
+  return (value) => {
+    // Neighbours mostly have the same value, and comparing them is faster than making a key.
+    if (!dequal(value, last)) last = known.get([JSON.stringify(value)], () => value);
+    return last;
+  };
 }
