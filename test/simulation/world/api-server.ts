@@ -125,8 +125,8 @@ export class ApiServer {
     };
     const { patch } = await handlers.mutate(review(asked));
     const object = patch ? jsonPatch.applyPatch(clone(asked), patch).newDocument : asked;
-    const { allowed, status } = await handlers.validate(review(object));
-    return allowed ? object : new Refusal(400, status.message);
+    const { allowed, message } = await handlers.validate(review(object));
+    return allowed ? object : new Refusal(400, message);
   }
 
   #watch(url: string, response) {
