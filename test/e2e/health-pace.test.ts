@@ -6,6 +6,9 @@ import { OPPOSITE_BEHAVIOUR } from '../../dev/simulator/unconfirmed.ts';
 import { type Rig, startRig } from './balancer-rig.ts';
 import { healthDriver, healthOf } from './health-rig.ts';
 
+const PACE = { 'health-check-interval': '3s', 'health-check-timeout': '2s', 'health-check-retries': '2' };
+const BAD_CHECK = { ...PACE, 'health-check-port': '8099' };
+
 describe.concurrent.each([
   ['expected', {}],
   ['opposite', OPPOSITE_BEHAVIOUR],
@@ -39,6 +42,19 @@ describe.concurrent.each([
     ).not.toContain('True');
   }, 120_000);
 
+  test('a bad check that comes with the pods is rolled back, though Hetzner still shows them failing', async () => {
+    const nodes = await h.create('lag');
+    await h.health('lag', 'NoReadyPods');
+    const balancer = () => k.hetzner.balancer('lag');
+    await eventually(() => balancer().targets.every(({ health_status }) => health_status[0].status === 'unhealthy'));
+    await h.deploy('lag', nodes);
+    await eventually(async () => healthOf(await k.service('lag')).reason !== 'NoReadyPods');
+    await k.annotate('lag', BAD_CHECK);
+    await eventually(() => balancer().services[0].health_check.port === 8099);
+    await eventually(() => balancer().services[0].health_check.port !== 8099);
+    await k.answer('lag', 80);
+  }, 240_000);
+
   test('the gate follows the pods, and does not pass on the verdicts from before a broken check', async ({
     annotate,
   }) => {
@@ -50,8 +66,7 @@ describe.concurrent.each([
     await annotate(`true ${Date.now() - startedAt} ms after the pods were ready`);
     expect(await k.hetzner.request('web', 80)).toMatchObject({ status: 200 });
 
-    const pace = { 'health-check-interval': '3s', 'health-check-timeout': '2s', 'health-check-retries': '2' };
-    await k.annotate('web', { ...pace, 'health-check-port': '8099' });
+    await k.annotate('web', BAD_CHECK);
     await eventually(() => k.hetzner.balancer('web').services[0].health_check.port === 8099);
     expect(healthOf(await k.service('web')).status).not.toBe('True');
     // The change is rolled back once it has failed, and only then may the Service be healthy again.

@@ -5,6 +5,7 @@ import { eventually, eventuallyPasses } from '../../dev/sandbox/eventually.ts';
 import { hetznerAnnotations, loadBalancerService } from '../../dev/sandbox/objects.ts';
 import { RECORDS } from '../../dev/sandbox/ownership-accidents.ts';
 import { denial, type Rig, startRig } from './balancer-rig.ts';
+import { healthDriver } from './health-rig.ts';
 
 /** What asks to be closed is never reachable from the internet. The many cases are in test/unit/core/review/exposure.test.ts. */
 
@@ -85,9 +86,10 @@ test.each([
 });
 
 test('a live Service that turns private gets its private address, also while a changed check is tried', async () => {
+  const h = healthDriver(k);
   await k.addService('late');
-  await k.runPods('late', ['web-1', 'web-2']);
-  await k.answer('late', 80);
+  await h.deploy('late', ['web-1', 'web-2']);
+  await h.health('late', 'Healthy');
   // The trial of so slow a check outlasts the test.
   await k.annotate('late', {
     'health-check-protocol': 'http',

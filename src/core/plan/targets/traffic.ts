@@ -114,9 +114,9 @@ export class Traffic {
     return !this.#withPods.has(listen_port) || pod === 'ready' || pod === 'unknown' || pod === least;
   }
 
-  /** An update of the listener can reset the status, and a check that is on trial can fail a target that works. */
-  #isInDoubt({ status, isSettled, listen_port: port }: TargetStatus): boolean {
-    if (!trialOf(this.#builder, 'check', port)) return status === 'unknown' && !isSettled;
+  /** A status may have been reset or may predate a pod, and a check that is on trial can fail a target that works. */
+  #isInDoubt({ status, isSettled, outdated, listen_port: port }: TargetStatus): boolean {
+    if (!trialOf(this.#builder, 'check', port)) return status === 'unknown' ? !isSettled : outdated === 'awaited';
     return !isSettled || updateOf(this.#builder, port) !== undefined;
   }
 }

@@ -12,7 +12,7 @@ import { type Balancer, type Listener, listenerOn } from '../../api/hetzner.ts';
 import { hasLocalPolicy, type Service, tcpPorts } from '../../api/service.ts';
 import { distinctTargets, healthyPorts, isPrivateTarget, targetKey } from '../../api/targets.ts';
 import { type CheckChange, type Conversion, type Move, parseRollbackRecord, type Trial } from '../../api/trials.ts';
-import { hasReadyPod, resultOf, type TargetStatus, trustedAfterSeconds } from '../../health/assess.ts';
+import { type PortStatus, resultOf, type TargetStatus, trustedAfterSeconds } from '../../health/assess.ts';
 import { forwardedPorts, portsOfPredecessor } from '../../ownership/lookup.ts';
 import type { ParsedService } from '../../snapshot/parsed-service.ts';
 import { plural } from '../../text.ts';
@@ -237,37 +237,41 @@ export function updateOf({ steps }: PlanBuilder, port: number): StepOf<'update-l
   return steps.filter((step) => step.kind === 'update-listener').find(({ after }) => after.listen_port === port);
 }
 
-/** A check that ready pods fail is not worth going back to, unless another trial on the balancer may be the cause. */
+/** The ports whose setting is worth going back to on these targets. A status lags, so a pod that has yet to fail counts. */
+function portsThatMayWork(ports: readonly PortStatus[], filter: (target: TargetStatus) => boolean): number[] {
+  const mayPass = ({ result, pod }: TargetStatus): boolean => result === 'pending' && pod !== 'none';
+  const mayWork = (targets: readonly TargetStatus[]): boolean =>
+    targets.some(({ status }) => status === 'healthy') ||
+    (targets.some(mayPass) && targets.every(({ result }) => result !== 'failed'));
+  return ports.filter(({ targets }) => mayWork(targets.filter(filter))).map(({ port }) => port.port);
+}
+
+/** A check that fails is not worth going back to, unless it has no pod to ask or another trial may be the cause. */
 function risksTraffic({ before, after }: StepOf<'update-listener'>, { ports, trials, live }: PlanBuilder): boolean {
   const port = ports.find((each) => each.port.port === before.listen_port);
   if (!port || isSameCheck(before.health_check, after.health_check)) return false;
   const { owners } = port.input.snapshot;
   if (trials.length > 0 || owners.records.trials.has(owners.holderUidOf(live) ?? '')) return true;
-  const statuses = port.targets.filter(({ result }) => result !== 'idle').map(({ status }) => status);
-  return (
-    statuses.includes('healthy') || statuses.length === 0 || (hasReadyPod(port) && !statuses.includes('unhealthy'))
-  );
+  return resultOf(port.targets) === 'idle' || portsThatMayWork([port], ({ result }) => result !== 'idle').length > 0;
 }
 
-function plannedConversion({ steps, live }: PlanBuilder): Conversion | undefined {
-  const keys = new Set(steps.flatMap((step) => (step.kind === 'convert-target' ? targetKey(step.before) : [])));
-  const serving = distinctTargets(live).filter(
-    (target) => keys.has(targetKey(target)) && healthyPorts(target).length > 0,
-  );
+function plannedConversion({ steps, ports }: PlanBuilder): Conversion | undefined {
+  const portsOf = (...keys: string[]): number[] => portsThatMayWork(ports, ({ key }) => keys.includes(key));
+  const converted = steps.flatMap((step) => (step.kind === 'convert-target' ? step.before : []));
+  const serving = converted.filter((target) => portsOf(targetKey(target)).length > 0);
   const [first] = serving;
   if (!first) return undefined;
-  const [targets, ports] = [serving.map(targetKey), [...new Set(serving.flatMap(healthyPorts))]];
-  return { kind: 'conversion', rolledBack: false, toPrivate: !isPrivateTarget(first), targets, ports };
+  const [targets, toPrivate] = [serving.map(targetKey), !isPrivateTarget(first)];
+  return { kind: 'conversion', rolledBack: false, toPrivate, targets, ports: portsOf(...targets) };
 }
 
 function plannedMove(builder: PlanBuilder, input: ParsedService): Move | undefined {
-  const { steps, live } = builder;
   const recorded = trialOf(builder, 'move');
-  const isStarted = steps.some(({ kind }) => kind === 'detach-network');
-  const address = live.private_net[0]?.ip;
+  const isStarted = builder.steps.some(({ kind }) => kind === 'detach-network');
+  const address = builder.live.private_net[0]?.ip;
   if (recorded) return recorded.rolledBack || isStarted || address !== recorded.before ? recorded : undefined;
-  const ports = [...new Set(distinctTargets(live).filter(isPrivateTarget).flatMap(healthyPorts))];
-  if (!isStarted || address === undefined || ports.length === 0) return undefined;
+  const ports = isStarted ? portsThatMayWork(builder.ports, ({ isPrivate }) => isPrivate) : [];
+  if (address === undefined || ports.length === 0) return undefined;
   return { kind: 'move', rolledBack: false, before: address, after: wantedAddress(input), ports };
 }
 

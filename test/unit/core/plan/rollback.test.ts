@@ -339,6 +339,47 @@ describe('a move of the private address', () => {
   });
 });
 
+describe.each([
+  ['Hetzner has yet to show that the pods are back', { endpoints: [] }, UNHEALTHY, { endpoints: ['n1'] }, UNHEALTHY],
+  ['Hetzner has reset the results', { endpoints: ['n1'] }, HEALTHY, {}, {}],
+  ['Hetzner has reset the results, and the pods are unknown', {}, HEALTHY, {}, {}],
+])('a change that is made while %s', (_, first, firstVerdicts, then, verdicts) => {
+  function inDoubt(annotations, nodes = 2) {
+    const scenario = running(annotations, { network: true, nodes, ...first });
+    at(setVerdicts(scenario, firstVerdicts).startClock(), 100, firstVerdicts);
+    Object.assign(scenario.options, then);
+    at(scenario, 101, verdicts);
+    return scenario;
+  }
+
+  test('is rolled back if it is a bad check', () => {
+    const scenario = inDoubt({});
+    expect(scenario.update({ 'health-check-port': '9' }).steps).toEqual(UPDATE);
+    at(scenario, 200, UNHEALTHY);
+    expect(checkedPort(scenario)).toBe(30_080);
+  });
+
+  test('is rolled back if it is a bad move', () => {
+    const scenario = inDoubt({});
+    expect(scenario.update({ 'private-ipv4': '10.0.1.5' }).steps).toContain('detach-network');
+    at(scenario, 200, UNHEALTHY);
+    expect(scenario.balancer.private_net[0].ip).toBe('10.0.0.2');
+  });
+
+  test('is rolled back if it is a bad conversion of the only target', () => {
+    const scenario = inDoubt({ 'use-private-ip': 'false' }, 1);
+    expect(scenario.update(PRIVATE).steps).toContain('convert-target 1 private');
+    at(scenario, 200, UNHEALTHY);
+    expect(scenario.balancer.targets).toMatchObject([{ use_private_ip: false }]);
+  });
+
+  test('does not convert all targets at once', () => {
+    const scenario = inDoubt({ 'use-private-ip': 'false' });
+    expect(scenario.update(PRIVATE)).toMatchObject(WAITS);
+    expect(at(scenario, 200, HEALTHY).steps).toEqual(['record-rollback', 'convert-target 1 private']);
+  });
+});
+
 describe('the record', () => {
   const check = (port) => ({ protocol: 'tcp', port, interval: 15, timeout: 10, retries: 3 });
   const change = { kind: 'check', rolledBack: true, port: 80, before: check(1), after: check(30_080) };
