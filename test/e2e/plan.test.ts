@@ -4,6 +4,7 @@ import { type Driver, driverFor } from '../../dev/sandbox/driver.ts';
 import { eventually } from '../../dev/sandbox/eventually.ts';
 import { RECORDS } from '../../dev/sandbox/ownership-accidents.ts';
 import { type Sandbox, startSandbox, WARDEN_USER, type Warden } from '../../dev/sandbox/sandbox.ts';
+import { healthOf } from './health-rig.ts';
 
 let sandbox: Sandbox;
 let k: Driver;
@@ -101,6 +102,11 @@ async function planThenServe(args = []) {
   warden = await sandbox.startWarden({ args });
   await eventually(() => expect(sent().length).toBeGreaterThanOrEqual(requests.length));
   await eventually(async () => expect((await plan(args)).writes).toEqual([]));
+  // The next leader would await a result that this one has not seen, whereas a plan takes each status as it is.
+  await eventually(async () => {
+    const { items } = (await k.accepted('GET', '/api/v1/services')).body;
+    return expect(items.map((service) => healthOf(service)?.reason)).not.toContain('AwaitingVerdict');
+  });
   await stop();
   expect(sent().sort()).toEqual([...requests, ...(await healthWritesSince(services))].sort());
   return planned;

@@ -237,9 +237,10 @@ export function updateOf({ steps }: PlanBuilder, port: number): StepOf<'update-l
   return steps.filter((step) => step.kind === 'update-listener').find(({ after }) => after.listen_port === port);
 }
 
-/** The ports whose setting is worth going back to on these targets. A status lags, so a pod that has yet to fail counts. */
+/** The ports whose setting is worth going back to on these targets. A pod whose result is still to come may pass. */
 function portsThatMayWork(ports: readonly PortStatus[], filter: (target: TargetStatus) => boolean): number[] {
-  const mayPass = ({ result, pod }: TargetStatus): boolean => result === 'pending' && pod !== 'none';
+  const mayPass = ({ result, pod, status, outdated }: TargetStatus): boolean =>
+    result === 'pending' && pod !== 'none' && (status === 'unknown' || outdated === 'awaited');
   const mayWork = (targets: readonly TargetStatus[]): boolean =>
     targets.some(({ status }) => status === 'healthy') ||
     (targets.some(mayPass) && targets.every(({ result }) => result !== 'failed'));
@@ -259,9 +260,8 @@ function plannedConversion({ steps, ports }: PlanBuilder): Conversion | undefine
   const portsOf = (...keys: string[]): number[] => portsThatMayWork(ports, ({ key }) => keys.includes(key));
   const converted = steps.flatMap((step) => (step.kind === 'convert-target' ? step.before : []));
   const serving = converted.filter((target) => portsOf(targetKey(target)).length > 0);
-  const [first] = serving;
-  if (!first) return undefined;
-  const [targets, toPrivate] = [serving.map(targetKey), !isPrivateTarget(first)];
+  if (!serving[0]) return undefined;
+  const [targets, toPrivate] = [serving.map(targetKey), !isPrivateTarget(serving[0])];
   return { kind: 'conversion', rolledBack: false, toPrivate, targets, ports: portsOf(...targets) };
 }
 

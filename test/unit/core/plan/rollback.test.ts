@@ -169,6 +169,11 @@ describe('a changed health check', () => {
     expect(scenario.update(annotations, fields).steps).toEqual(['update-listener 80']);
   });
 
+  test('has nothing to go back to under a new leader either, if ready pods failed the old one', () => {
+    const scenario = setVerdicts(running({}, { endpoints: ['n1'] }), UNHEALTHY).startClock();
+    expect(scenario.changeLeader().update({ 'health-check-port': '10254' }).steps).toEqual(['update-listener 80']);
+  });
+
   test('is verified for a guest too', () => {
     const scenario = running({ 'hcloud-warden/share-with': 'shop' });
     scenario.create('guest', {}, { ports: [81], creationTimestamp: '2026-01-02T00:00:00Z' });
