@@ -20,8 +20,11 @@ async function clusterWith(services: Record<string, Record<string, string>>) {
   await k.addWorker({ name: 'worker' });
   outputOf(await run(INSTALL));
   const pod = await user.startPod();
-  for (const [name, annotations] of Object.entries(services)) await k.addService(name, { name, ...annotations });
-  for (const name of Object.keys(services)) await k.ready(name);
+  // Each Service waits for the one before it, so that Hetzner lists the balancers in this order.
+  for (const [name, annotations] of Object.entries(services)) {
+    await k.addService(name, { name, ...annotations });
+    await k.ready(name);
+  }
   return {
     ...user,
     hetzner,
